@@ -1,0 +1,39 @@
+# Each part keeps its own rules in a `rules.mk` beside its source, and adds its targets to LINTS and TESTS.
+
+# `debug` builds quickly, for tests. Demos and benchmarks run `make PROFILE=release`.
+PROFILE ?= debug
+PYTHON ?= python3
+export CARGO_TARGET_DIR ?= $(CURDIR)/target
+
+BUILD := $(CURDIR)/build
+CARGO_OUT := $(CARGO_TARGET_DIR)/$(PROFILE)
+CARGO_PROFILE := $(if $(filter release,$(PROFILE)),--release)
+# One environment a profile, so that a benchmark never loads a debug build.
+VENV := $(BUILD)/venv-$(PROFILE)
+PY := $(VENV)/bin/python
+
+.DEFAULT_GOAL := test
+.NOTPARALLEL:
+.PHONY: test lint rust-lint rust-test clean
+
+LINTS := rust-lint
+TESTS := rust-test
+
+$(PY):
+	$(PYTHON) -m venv $(VENV)
+
+include $(wildcard bindings/*/rules.mk tests/rules.mk benches/rules.mk examples/rules.mk docs/rules.mk)
+
+test: lint $(TESTS)
+
+lint: $(LINTS)
+
+rust-lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+rust-test:
+	cargo test --locked -p herdgate
+
+clean:
+	rm -rf $(BUILD) $(CARGO_TARGET_DIR) node_modules
