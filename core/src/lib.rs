@@ -1,1 +1,56 @@
-//! herdgate
+//! A read-through cache that keeps a stampede off the database.
+//!
+//! However many threads, tasks and processes ask for a key at once, the origin is asked once. Busy
+//! keys are refreshed before they expire, and a memory tier stands in front of Redis.
+//!
+//! ```
+//! use std::time::Duration;
+//! use herdgate::{Cache, Config, Options};
+//!
+//! // For a fleet: Config::new().redis("redis://127.0.0.1:6379").namespace("shop")
+//! let cache = Cache::new(Config::new())?;
+//! let products = cache.with(&Options::new().ttl(Duration::from_secs(60)).tags(["products"]))?;
+//!
+//! let catalog = products.get_or_fetch("catalog", |_| Ok("from the database"))?;
+//! assert_eq!(catalog.bytes(), b"from the database");
+//!
+//! cache.invalidate_tags(&["products"]).wait()?;
+//! assert!(cache.get("catalog", None).wait()?.is_none());
+//! # Ok::<(), herdgate::Error>(())
+//! ```
+//!
+//! Operations without a fetcher return a [`Pending`], which can be awaited or waited for. Bindings
+//! for other languages build on [`Cache::lookup`], [`Step`] and [`Ticket`].
+
+mod cache;
+mod call;
+mod engine;
+mod entry;
+mod error;
+mod fleet;
+mod host;
+mod ledger;
+pub mod limits;
+mod memory;
+mod options;
+mod policy;
+mod services;
+mod stats;
+pub mod store;
+mod tags;
+mod tiers;
+mod time;
+
+pub use bytes::Bytes;
+pub use cache::{Cache, Environment, Health};
+pub use call::{Caller, Entered, Fetch, Permit, Request, Step};
+pub use engine::{Deleted, before_exit};
+pub use entry::{Entry, Value};
+pub use error::{Error, ErrorKind, Result};
+pub use host::{Clock, Log, Pending, PerProcess, WakeQueue, forks, spawn_blocking};
+pub use log::Level;
+pub use memory::{Ticket, TicketWords};
+pub use options::{Config, Dialect, Options, Setting};
+pub use stats::Stats;
+pub use store::RedisState;
+pub use time::FOREVER;

@@ -1,0 +1,221 @@
+//! Read-through calls for Rust programs: the steps, taken on the caller's thread or task.
+
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+
+use log::Level;
+
+use super::Cache;
+use crate::call::{Caller, Fetch, Permit, Request, Step};
+use crate::entry::{Entry, Value};
+use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::host::spawn_blocking;
+
+/// A fetcher's own error. Callers find it in [`Error::cause`].
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+impl Cache {
+    /// The key's value: from memory, from Redis, from another caller's fetch, or else from `fetcher`.
+    ///
+    /// This blocks the thread. The fetcher must own what it uses, since with `background` it may
+    /// outlive the call. `None` from it is "not found".
+    #[inline]
+    pub fn get_or_fetch<V: Into<Value>>(
+        &self,
+        key: &str,
+        fetcher: impl FnOnce(&Fetch) -> Result<V, Failure> + Send + 'static,
+    ) -> Result<Entry> {
+        if let Some(entry) = self.ticket_hit(key) {
+            return Ok(entry);
+        }
+        let mut job = Some(move |permit: Permit| {
+            let fetched = run(permit.fetch(), fetcher);
+            settle(permit, fetched.map(|value| vec![value.into()]))
+        });
+        let entries =
+            self.walk(self.lookup_held(key, caller(true))?, || job.take().expect("one key is fetched once"))?;
+        Ok(self.only(key, entries))
+    }
+
+    /// As [`get_or_fetch`](Self::get_or_fetch), on any executor. Dropping the call, or `timeout`,
+    /// drops the fetcher's future; but with `background` that runs on as a tokio task.
+    pub async fn get_or_fetch_async<V, F>(
+        &self,
+        key: &str,
+        fetcher: impl FnOnce(Fetch) -> F + Send + 'static,
+    ) -> Result<Entry>
+    where
+        V: Into<Value>,
+        F: Future<Output = Result<V, Failure>> + Send + 'static,
+    {
+        if let Some(entry) = self.ticket_hit(key) {
+            return Ok(entry);
+        }
+        let mut fetcher = Some(fetcher);
+        let job = move |permit: Permit| {
+            let (fetcher, fetch) = (fetcher.take().expect("one key is fetched once"), permit.fetch().clone());
+            run_async(permit, async move { Ok(vec![fetcher(fetch).await.map_err(Error::fetcher)?.into()]) })
+        };
+        let entries = self.walk_async(self.lookup_held(key, caller(false))?, job).await?;
+        Ok(self.only(key, entries))
+    }
+
+    /// An entry for each key. `fetcher` gets the keys that this call has to fetch, and may run more
+    /// than once. Keys that it leaves out are "not found"; one that it was not asked for is an error.
+    pub fn get_or_fetch_many<V: Into<Value>>(
+        &self,
+        keys: &[impl AsRef<str>],
+        fetcher: impl Fn(&[String], &Fetch) -> Result<HashMap<String, V>, Failure> + Send + Sync + 'static,
+    ) -> Result<HashMap<String, Entry>> {
+        let (keys, step) = self.begin_batch(keys, true)?;
+        let shared = Arc::new((keys.clone(), fetcher));
+        let job = || {
+            let shared = shared.clone();
+            move |permit: Permit| {
+                let wanted = wanted_keys(&permit, &shared.0);
+                let fetched = run(permit.fetch(), |fetch| shared.1(&wanted, fetch));
+                settle(permit, fetched.and_then(|values| in_order(&wanted, values)))
+            }
+        };
+        Ok(keys.into_iter().zip(self.walk(step, job)?).collect())
+    }
+
+    /// As [`get_or_fetch_many`](Self::get_or_fetch_many), on any executor.
+    pub async fn get_or_fetch_many_async<V, F>(
+        &self,
+        keys: &[impl AsRef<str>],
+        fetcher: impl Fn(Vec<String>, Fetch) -> F + Send + Sync + 'static,
+    ) -> Result<HashMap<String, Entry>>
+    where
+        V: Into<Value>,
+        F: Future<Output = Result<HashMap<String, V>, Failure>> + Send + 'static,
+    {
+        let (keys, step) = self.begin_batch(keys, false)?;
+        let fetcher = Arc::new(fetcher);
+        let job = |permit: Permit| {
+            let (fetcher, fetch, wanted) = (fetcher.clone(), permit.fetch().clone(), wanted_keys(&permit, &keys));
+            run_async(permit, async move {
+                in_order(&wanted, fetcher(wanted.clone(), fetch).await.map_err(Error::fetcher)?)
+            })
+        };
+        let entries = self.walk_async(step, job).await?;
+        Ok(keys.into_iter().zip(entries).collect())
+    }
+
+    fn begin_batch(&self, keys: &[impl AsRef<str>], blocking: bool) -> Result<(Vec<String>, Step)> {
+        let mut seen = HashSet::new();
+        let requests: Vec<_> =
+            keys.iter().map(AsRef::as_ref).filter(|key| seen.insert(*key)).map(Request::new).collect();
+        let step = self.lookup_many(&requests, caller(blocking))?;
+        Ok((requests.iter().map(|request| request.key.to_owned()).collect(), step))
+    }
+
+    fn walk<J: FnOnce(Permit) -> Result<Step> + Send + 'static>(
+        &self,
+        mut step: Step,
+        mut job: impl FnMut() -> J,
+    ) -> Result<Vec<Entry>> {
+        loop {
+            step = match step {
+                Step::Hit(entry) => return Ok(vec![entry]),
+                Step::Hits(entries) => return Ok(entries),
+                Step::Lead(permit) => job()(permit)?,
+                Step::Wait(next) => next.wait()?,
+                Step::Background(permit, next) => {
+                    let (cache, job) = (self.clone(), job());
+                    permit.leave_thread();
+                    spawn_blocking(move || cache.log_unreceived(job(permit)));
+                    *next
+                }
+            };
+        }
+    }
+
+    async fn walk_async<F: Future<Output = Result<Step>> + Send + 'static>(
+        &self,
+        mut step: Step,
+        mut job: impl FnMut(Permit) -> F,
+    ) -> Result<Vec<Entry>> {
+        loop {
+            step = match step {
+                Step::Hit(entry) => return Ok(vec![entry]),
+                Step::Hits(entries) => return Ok(entries),
+                Step::Lead(permit) => job(permit).await?,
+                Step::Wait(next) => next.await?,
+                Step::Background(permit, next) => {
+                    let (cache, fetching) = (self.clone(), job(permit));
+                    let task = async move { cache.log_unreceived(fetching.await) };
+                    match tokio::runtime::Handle::try_current() {
+                        Ok(callers_runtime) => callers_runtime.spawn(task),
+                        Err(_) => self.shared.engine()?.services.runtime.spawn(task),
+                    };
+                    *next
+                }
+            };
+        }
+    }
+
+    fn only(&self, key: &str, mut entries: Vec<Entry>) -> Entry {
+        let entry = entries.pop().expect("a call for one key has one answer");
+        self.hold(key, &entry);
+        entry
+    }
+
+    fn log_unreceived(&self, outcome: Result<Step>) {
+        if let Err(error) = outcome {
+            self.log(Level::Warn, format!("a background fetch failed: {:?}", error.to_string()));
+        }
+    }
+}
+
+fn caller(blocking: bool) -> Caller {
+    Caller { parent: Fetch::current(), blocking, private: false }
+}
+
+fn run<T>(fetch: &Fetch, fetcher: impl FnOnce(&Fetch) -> Result<T, Failure>) -> Result<T> {
+    let _entered = fetch.enter();
+    fetcher(fetch).map_err(Error::fetcher)
+}
+
+async fn run_async(permit: Permit, fetching: impl Future<Output = Result<Vec<Value>>>) -> Result<Step> {
+    let fetch = permit.fetch().clone();
+    let fetched = {
+        let mut fetching = pin!(fetching);
+        let fetching = std::future::poll_fn(|context| {
+            let _entered = fetch.enter();
+            fetching.as_mut().poll(context)
+        });
+        tokio::select! {
+            biased;
+            fetched = fetching => Some(fetched),
+            _ = async { fetch.expired().await } => None,
+        }
+    };
+    match fetched {
+        Some(fetched) => settle(permit, fetched),
+        None => permit.time_out(),
+    }
+}
+
+fn settle(permit: Permit, fetched: Result<Vec<Value>>) -> Result<Step> {
+    match fetched {
+        Ok(values) => permit.complete_many(values),
+        Err(error) => permit.fail(error),
+    }
+}
+
+fn wanted_keys(permit: &Permit, keys: &[String]) -> Vec<String> {
+    permit.wanted().iter().map(|index| keys[*index].clone()).collect()
+}
+
+fn in_order<V: Into<Value>>(wanted: &[String], mut values: HashMap<String, V>) -> Result<Vec<Value>> {
+    let ordered = wanted.iter().map(|key| values.remove(key).into()).collect();
+    match values.keys().next() {
+        Some(extra) => Err(Error::new(
+            ErrorKind::InvalidValue,
+            format!("the fetcher returned {}, which it was not asked for; nothing was stored", quoted(extra)),
+        )),
+        None => Ok(ordered),
+    }
+}

@@ -1,0 +1,100 @@
+//! The public face of the crate.
+
+mod fetching;
+mod observing;
+mod plain;
+mod shared;
+mod tickets;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use observing::Health;
+pub use shared::Environment;
+use shared::Shared;
+
+use crate::call::{self, Caller, Request, Step};
+use crate::error::Result;
+use crate::host::Pending;
+use crate::options::{Config, Options, Rules};
+
+/// A cache, seen through one set of options. Cheap to clone, and safe to use across `fork`.
+///
+/// It connects, and starts herdgate's one thread, only when first needed. Dropping the last view
+/// closes it, without waiting; call [`close`](Self::close) to know that all was delivered.
+#[derive(Clone)]
+pub struct Cache {
+    shared: Arc<Shared>,
+    rules: Arc<Rules>,
+}
+
+impl Cache {
+    /// Fails for a senseless option or URL, but never because Redis is down.
+    pub fn new(config: Config) -> Result<Self> {
+        Self::with_environment(config, Environment::default())
+    }
+
+    /// As [`new`](Self::new), with a clock, seed, store, runtime or log of the caller's.
+    pub fn with_environment(config: Config, environment: Environment) -> Result<Self> {
+        let (setup, rules) = config.check()?;
+        Ok(Self { shared: Arc::new(Shared::new(setup, environment)?), rules: Arc::new(rules) })
+    }
+
+    /// A view of the same cache, with `options` laid over this one's. Keep it for repeated calls.
+    pub fn with(&self, options: &Options) -> Result<Self> {
+        Ok(Self { shared: self.shared.clone(), rules: Arc::new(self.rules.for_call(options)?) })
+    }
+
+    /// Begins a read-through call, which ends in [`Step::Hit`]. This is what bindings build on;
+    /// Rust programs want [`get_or_fetch`](Self::get_or_fetch).
+    pub fn lookup(&self, request: Request<'_>, caller: Caller) -> Result<Step> {
+        call::lookup(self.shared.engine()?, &self.rules, request, caller)
+    }
+
+    /// Begins a read-through call for distinct keys, which ends in [`Step::Hits`].
+    pub fn lookup_many(&self, requests: &[Request<'_>], caller: Caller) -> Result<Step> {
+        call::lookup_many(self.shared.engine()?, &self.rules, requests, caller)
+    }
+
+    /// Waits until Redis has confirmed every write and invalidation so far. Fails with
+    /// [`Unconfirmed`](crate::ErrorKind::Unconfirmed) once it has confirmed none for 2 s; they stay queued.
+    pub fn flush(&self) -> Pending<()> {
+        match self.shared.started().cloned() {
+            Some(engine) => Pending::detached(&engine.services.runtime.clone(), async move { engine.flush().await }),
+            None => Pending::ready(Ok(())),
+        }
+    }
+
+    /// Flushes, gives up leases, disconnects and frees the memory tier, for all views. Calls under
+    /// way still get their answers; later ones fail. What could not be flushed is lost, and logged.
+    pub fn close(&self) -> Pending<()> {
+        self.shared.close()
+    }
+
+    /// Which of a key's entries this view reads and writes, by its `codec` and `version`.
+    pub fn variant(&self) -> u64 {
+        self.rules.variant
+    }
+
+    /// Whether `redis` was given, so that values may come from outside the process. True for
+    /// `memory://` too, which is there to test under the same rules.
+    pub fn is_shared(&self) -> bool {
+        self.shared.setup.redis.is_some()
+    }
+
+    /// Whether `secret` was given, so that no entry is returned whose signature is not good.
+    pub fn is_signed(&self) -> bool {
+        !self.shared.setup.secrets.is_empty()
+    }
+
+    /// The `namespace`; empty if none was given.
+    pub fn namespace(&self) -> &str {
+        &self.shared.setup.namespace
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("namespace", &self.namespace()).finish_non_exhaustive()
+    }
+}

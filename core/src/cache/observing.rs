@@ -1,0 +1,94 @@
+//! What a cache tells about itself.
+
+use std::time::Duration;
+
+use log::Level;
+
+use super::Cache;
+use crate::entry::Entry;
+use crate::host::Log;
+use crate::policy;
+use crate::stats::Stats;
+use crate::store::RedisState;
+use crate::time::FOREVER;
+
+/// How a cache stands with Redis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    /// The state of the worst connection.
+    pub redis: RedisState,
+    /// Whether other processes' invalidations are proven to arrive. If not, memory is checked against Redis.
+    pub bus_alive: bool,
+    /// Invalidations that Redis has yet to confirm.
+    pub queued_invalidations: usize,
+    /// What is wrong, or the last command that Redis refused. It holds no secret.
+    pub error: Option<String>,
+    /// Whether the cache was closed.
+    pub closed: bool,
+}
+
+impl Health {
+    /// Whether every promise holds in full. Read-through calls work either way, until the cache is closed.
+    pub fn is_ok(&self) -> bool {
+        let in_touch = self.redis == RedisState::None || (self.redis == RedisState::Up && self.bus_alive);
+        in_touch && self.queued_invalidations == 0 && self.error.is_none() && !self.closed
+    }
+}
+
+impl Cache {
+    /// This process's figures, for all views.
+    pub fn stats(&self) -> Stats {
+        self.shared.started().map(|engine| engine.stats()).unwrap_or_default()
+    }
+
+    /// The state as last seen; this never waits. It begins to connect, if no call has yet.
+    pub fn health(&self) -> Health {
+        let alone = Health {
+            redis: RedisState::None,
+            bus_alive: false,
+            queued_invalidations: 0,
+            error: None,
+            closed: self.shared.is_closed(),
+        };
+        let Some(fleet) = self.shared.engine().ok().and_then(|engine| engine.fleet()) else { return alone };
+        let (redis, error) = fleet.condition();
+        Health {
+            redis,
+            error,
+            bus_alive: fleet.trust.is_proven(self.shared.clock.now()),
+            queued_invalidations: fleet.outbox.unconfirmed(),
+            ..alone
+        }
+    }
+
+    /// Whether [`take_logs`](Self::take_logs) has anything. It takes no lock.
+    pub fn has_logs(&self) -> bool {
+        self.shared.started().is_some_and(|engine| engine.services.logs.any())
+    }
+
+    /// The lines since the last call, if the cache was made with [`on_log`](crate::Environment::on_log).
+    pub fn take_logs(&self) -> Vec<Log> {
+        self.shared.started().map(|engine| engine.services.logs.take()).unwrap_or_default()
+    }
+
+    /// Adds a binding's line to the cache's log.
+    pub fn log(&self, level: Level, message: impl Into<String>) {
+        self.shared.started().inspect(|engine| engine.services.logs.write(level, message.into()));
+    }
+
+    /// The time since the entry was stored.
+    pub fn age(&self, entry: &Entry) -> Duration {
+        self.shared.clock.now().since(entry.0.born)
+    }
+
+    /// How much longer the entry is fresh for this view; `None` if forever.
+    pub fn remaining(&self, entry: &Entry) -> Option<Duration> {
+        Some(policy::expiry(&entry.0, &self.rules).since(self.shared.clock.now())).filter(|left| *left != FOREVER)
+    }
+
+    /// For tests: ages the memory tier by `duration`. Redis keeps its own time.
+    pub fn advance_clock(&self, duration: Duration) {
+        self.shared.clock.advance(duration);
+        self.shared.words.doubt_all();
+    }
+}

@@ -1,0 +1,138 @@
+//! Operations without a fetcher. Each has begun when it returns, and without Redis has ended too.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::Cache;
+use crate::call::Fetch;
+use crate::engine::{Deleted, Engine};
+use crate::entry::{Entry, Value};
+use crate::error::Result;
+use crate::host::Pending;
+use crate::ledger::Scope;
+use crate::limits;
+use crate::options::Rules;
+use crate::tags::Tags;
+
+impl Cache {
+    /// The key's value, if it is fresh. A `parent` inherits its tags.
+    pub fn get(&self, key: &str, parent: Option<&Fetch>) -> Pending<Option<Entry>> {
+        self.get_many(&[key], parent).map(|mut entries| entries.pop().flatten())
+    }
+
+    /// As [`get`](Self::get), for each key in order.
+    pub fn get_many(&self, keys: &[impl AsRef<str>], parent: Option<&Fetch>) -> Pending<Vec<Option<Entry>>> {
+        let engine = match limits::check_keys(keys.iter().map(AsRef::as_ref)).and_then(|()| self.shared.engine()) {
+            Ok(engine) => engine,
+            Err(error) => return Pending::ready(Err(error)),
+        };
+        let mut remote: Vec<(usize, Arc<str>)> = Vec::new();
+        let locally = |(index, key): (usize, &str)| {
+            engine.get_locally(key, &self.rules).unwrap_or_else(|| {
+                remote.push((index, key.into()));
+                None
+            })
+        };
+        let mut entries: Vec<_> = keys.iter().map(AsRef::as_ref).enumerate().map(locally).collect();
+        let parent = parent.filter(|parent| parent.is_running()).cloned();
+        let inherit = move |entries: Vec<Option<Entry>>| {
+            parent.inspect(|parent| entries.iter().flatten().for_each(|entry| parent.inherit(&entry.0.tags)));
+            entries
+        };
+        if remote.is_empty() {
+            return Pending::ready(Ok(inherit(entries)));
+        }
+        let (engine, rules) = (engine.clone(), self.rules.clone());
+        Pending::begun(async move {
+            let found = try_join_all(remote.iter().map(|(_, key)| engine.get_from_redis(key, &rules))).await?;
+            remote.iter().zip(found).for_each(|((index, _), entry)| entries[*index] = entry);
+            Ok(inherit(entries))
+        })
+    }
+
+    /// Replaces every variant of the key, and fences off fetches under way. False if Redis has yet
+    /// to confirm: the value then holds in this process, and a delete is queued for the others.
+    pub fn set(&self, key: &str, value: impl Into<Value>) -> Pending<bool> {
+        self.set_all(vec![(key.into(), value.into())])
+    }
+
+    /// As [`set`](Self::set), for each key in order. True if all were confirmed.
+    pub fn set_many(&self, items: Vec<(String, Value)>) -> Pending<bool> {
+        self.set_all(items.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+
+    /// Removes every variant of the key, and fences off fetches under way.
+    pub fn delete(&self, key: &str) -> Pending<Deleted> {
+        self.delete_many(&[key])
+    }
+
+    /// As [`delete`](Self::delete), for each key.
+    pub fn delete_many(&self, keys: &[impl AsRef<str>]) -> Pending<Deleted> {
+        let checked = limits::check_keys(keys.iter().map(AsRef::as_ref));
+        let keys = checked.map(|()| keys.iter().map(|key| key.as_ref().into()).collect());
+        self.write(keys, async |engine, rules, keys| engine.delete(keys, &rules).await)
+    }
+
+    /// Sets the key, for exactly `ttl`, unless it has a fresh value. False if it has. Fails if Redis
+    /// does not confirm.
+    pub fn add(&self, key: &str, value: impl Into<Value>) -> Pending<bool> {
+        let value = value.into();
+        let item = limits::check_value(key, &value.bytes).and_then(|()| Ok((checked(key)?, value)));
+        self.write(item, async |engine, rules, (key, value)| engine.add(key, value, &rules).await)
+    }
+
+    /// Adds to a counter atomically, and keeps its life. A missing one starts at 0, for exactly
+    /// `ttl`. Fails if Redis does not confirm.
+    pub fn incr(&self, key: &str, delta: i64) -> Pending<i64> {
+        self.write(checked(key), async move |engine, rules, key| {
+            Ok(engine.incr(key, delta, true, &rules).await?.unwrap_or(delta))
+        })
+    }
+
+    /// As [`incr`](Self::incr), but a missing counter stays missing.
+    pub fn incr_existing(&self, key: &str, delta: i64) -> Pending<Option<i64>> {
+        self.write(checked(key), async move |engine, rules, key| engine.incr(key, delta, false, &rules).await)
+    }
+
+    /// Gives a fresh value a new life of exactly `ttl`. False if there is none, or if Redis has yet
+    /// to confirm: the key is deleted then.
+    pub fn touch(&self, key: &str) -> Pending<bool> {
+        self.write(checked(key), async |engine, rules, key| engine.touch(key, &rules).await)
+    }
+
+    /// Ends every entry that has one of the tags, at a cost that does not depend on how many there
+    /// are. False if Redis has yet to confirm: it holds in this process, and is queued.
+    pub fn invalidate_tags(&self, tags: &[impl AsRef<str>]) -> Pending<bool> {
+        let scopes = Tags::parse(tags).map(|tags| tags.hashes().iter().copied().map(Scope::Tag).collect::<Vec<_>>());
+        self.write(scopes, async |engine, _, scopes| Ok(scopes.is_empty() || engine.invalidate_scopes(scopes).await))
+    }
+
+    /// As [`invalidate_tags`](Self::invalidate_tags), for every entry in the namespace.
+    pub fn clear(&self) -> Pending<bool> {
+        self.write(Ok(()), async |engine, _, ()| Ok(engine.invalidate_scopes(vec![Scope::Everything]).await))
+    }
+
+    fn set_all(&self, items: Vec<(Arc<str>, Value)>) -> Pending<bool> {
+        let checked = limits::check_keys(items.iter().map(|(key, _)| &**key))
+            .and_then(|()| items.iter().try_for_each(|(key, value)| limits::check_value(key, &value.bytes)));
+        self.write(checked.map(|()| items), async |engine, rules, items| engine.set(items, &rules).await)
+    }
+
+    fn write<I, T, F>(&self, input: Result<I>, operation: impl FnOnce(Arc<Engine>, Arc<Rules>, I) -> F) -> Pending<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        match input.and_then(|input| Ok((input, self.shared.engine()?))) {
+            Ok((input, engine)) => {
+                Pending::detached(&engine.services.runtime, operation(engine.clone(), self.rules.clone(), input))
+            }
+            Err(error) => Pending::ready(Err(error)),
+        }
+    }
+}
+
+fn checked(key: &str) -> Result<Arc<str>> {
+    limits::check_name("key", key).map(|()| key.into())
+}

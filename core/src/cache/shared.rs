@@ -1,0 +1,129 @@
+//! What all views of a cache share, and how each process builds its engine from it.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result};
+use crate::fleet::Fleet;
+use crate::host::{Clock, Logs, Notifier, Pending, PerProcess, Random, Runtime, Timekeeper, forks};
+use crate::ledger::Ledger;
+use crate::memory::{Memory, TicketWords};
+use crate::options::Setup;
+use crate::services::Services;
+use crate::store::{Location, RedisStore, StoreFactory};
+use crate::tiers::Tiers;
+
+/// What a cache takes from its surroundings. Tests and simulations inject their own.
+#[derive(Clone, Default)]
+pub struct Environment {
+    /// The clock by which entries age.
+    pub clock: Option<Arc<dyn Clock>>,
+    /// Makes every random draw repeatable. No two caches on one Redis may have the same seed.
+    pub seed: Option<u64>,
+    /// Stands in for the server that `redis` names.
+    pub store: Option<StoreFactory>,
+    /// Runs timers and I/O instead of herdgate's own thread. It does not survive a fork.
+    pub runtime: Option<tokio::runtime::Handle>,
+    /// Called, on any thread, when [`take_logs`](crate::Cache::take_logs) has something. It must not
+    /// call the cache. Without it, lines go to the `log` crate.
+    pub on_log: Option<Notifier>,
+}
+
+/// Dropping it closes the cache.
+pub(super) struct Shared {
+    pub setup: Setup,
+    pub words: Arc<TicketWords>,
+    pub clock: Arc<Timekeeper>,
+    /// The store, and its database number.
+    store: Option<(StoreFactory, i64)>,
+    environment: Environment,
+    forks: u32,
+    closed: AtomicBool,
+    engine: PerProcess<OnceLock<Arc<Engine>>>,
+}
+
+impl Shared {
+    pub fn new(setup: Setup, environment: Environment) -> Result<Self> {
+        let location = setup.redis.as_deref().map(Location::parse).transpose()?.flatten();
+        if location.is_some() && setup.namespace.is_empty() {
+            return Err(Error::option(
+                "`redis` needs a `namespace`, such as the application's name, so that applications never read each other's keys",
+            ));
+        }
+        let store = location.map(|location| {
+            let (database, timeout, runtime) =
+                (location.login.db(), setup.redis_timeout, Runtime(environment.runtime.clone()));
+            let redis =
+                move |context| Arc::new(RedisStore::open(location.clone(), timeout, runtime.clone(), context)) as _;
+            (environment.store.clone().unwrap_or(Arc::new(redis)), database)
+        });
+        Ok(Self {
+            setup,
+            words: Arc::new(TicketWords::new()),
+            clock: Arc::new(Timekeeper::new(environment.clock.clone())),
+            store,
+            environment,
+            forks: forks(),
+            closed: AtomicBool::new(false),
+            engine: PerProcess::new(),
+        })
+    }
+
+    /// This process's engine, started on first need.
+    pub fn engine(&self) -> Result<&Arc<Engine>> {
+        if self.is_closed() {
+            return Err(Error::new(ErrorKind::Closed, "the cache is closed; make a new one"));
+        }
+        Ok(self.engine.get_or_make(OnceLock::new).get_or_init(|| self.start()))
+    }
+
+    #[inline]
+    pub fn started(&self) -> Option<&Arc<Engine>> {
+        self.engine.get()?.get()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(SeqCst)
+    }
+
+    pub fn close(&self) -> Pending<()> {
+        self.closed.store(true, SeqCst);
+        self.words.doubt_all();
+        match self.started().cloned() {
+            Some(engine) => Pending::detached(&engine.services.runtime.clone(), async move { engine.close().await }),
+            None => Pending::ready(Ok(())),
+        }
+    }
+
+    fn start(&self) -> Arc<Engine> {
+        let Self { setup, words, clock, environment, .. } = self;
+        let services = Arc::new(Services {
+            clock: clock.clone(),
+            // Forked siblings must not draw the same tokens.
+            random: Random::new(environment.seed.filter(|_| self.forks == forks())),
+            runtime: Runtime(environment.runtime.clone()),
+            logs: Logs::new(environment.on_log.clone()),
+            counters: Arc::default(),
+        });
+        let ledger = Arc::new(Ledger::new(words.clone()));
+        let fleet = |(store, database): &(StoreFactory, i64)| {
+            Arc::new(Fleet::new(setup, *database, store, words, ledger.clone(), services.clone()))
+        };
+        let tiers = Tiers {
+            memory: Memory::new(setup.max_memory, words.clone(), clock.clone(), services.counters.clone()),
+            fleet: self.store.as_ref().map(fleet),
+            ledger,
+            memory_ttl: setup.memory_ttl,
+        };
+        Engine::start(setup, tiers, services)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if !self.is_closed() {
+            drop(self.close());
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The hit path. A binding keeps a table of `key -> (decoded value, ticket)` and serves from it
+//! while the ticket holds. The check has no policy in it: all was decided when the ticket was issued.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cache;
+use crate::call::{Caller, Fetch, Request, Step};
+use crate::entry::Entry;
+use crate::error::Result;
+use crate::memory::{Ticket, TicketWords};
+use crate::policy;
+use crate::tiers::Recalled;
+
+impl Cache {
+    /// A ticket for an entry that a call through this view has returned, if it may be served again
+    /// without asking. `decoded_bytes`, the weight of what the binding keeps, counts in `max_memory`.
+    pub fn ticket(&self, key: &str, entry: &Entry, decoded_bytes: usize) -> Option<Ticket> {
+        let blank = self.shared.words.blank_ticket(key);
+        let (engine, rules, now) = (self.shared.engine().ok()?, &*self.rules, self.shared.clock.now());
+        if rules.ttl.is_zero() || (rules.direct && engine.fleet().is_some()) {
+            return None;
+        }
+        let Recalled::Trusted(resident, until) = engine.tiers.recall(key, rules.variant, now) else { return None };
+        let deadline = policy::ticket_deadline(&resident.entry.0, rules, now).min(until);
+        let is_weighed = || resident.decoded_bytes >= decoded_bytes || engine.add_decoded(key, entry, decoded_bytes);
+        (resident.entry.id() == entry.id() && now < deadline && is_weighed()).then_some(Ticket { deadline, ..blank })
+    }
+
+    /// A ticket serves only views for which this is the same.
+    #[inline]
+    pub fn options_id(&self) -> u64 {
+        self.rules.id
+    }
+
+    /// Whether the ticket still holds. Inside a fetcher, look up instead, so that tags are inherited.
+    #[inline]
+    pub fn honours(&self, ticket: &Ticket) -> bool {
+        let words = &*self.shared.words;
+        !words.is_revoked(ticket) && !words.is_doubted(ticket) && self.shared.clock.is_before(ticket.deadline)
+    }
+
+    /// Whether the ticket's entry may have left the memory tier, so that its decoded value should go too.
+    #[inline]
+    pub fn is_revoked(&self, ticket: &Ticket) -> bool {
+        self.shared.words.is_revoked(ticket)
+    }
+
+    /// For a host that checks tickets itself: one holds while `words[0] == ticket.doubt`,
+    /// `words[ticket.word] == ticket.value`, and its [life](Self::ticket_life) lasts.
+    pub fn ticket_words(&self) -> Arc<TicketWords> {
+        self.shared.words.clone()
+    }
+
+    /// What is left of the ticket's life. Add it to a reading of the host's clock from before this call.
+    pub fn ticket_life(&self, ticket: &Ticket) -> Duration {
+        ticket.deadline.since(self.shared.clock.now())
+    }
+
+    /// Adds the hits that a binding's table has served to [`stats`](Self::stats).
+    pub fn count_ticket_hits(&self, hits: u64) {
+        self.shared.started().inspect(|engine| engine.services.counters.memory_hits.add(hits));
+    }
+
+    /// A hit from the core's own table, which serves Rust and C. It takes no lock and allocates nothing.
+    #[inline]
+    pub fn ticket_hit(&self, key: &str) -> Option<Entry> {
+        let engine = self.shared.started().filter(|_| Fetch::current().is_none())?;
+        let entry = engine.tiers.memory.held.hit(key, self.rules.id, |ticket| self.honours(ticket))?;
+        engine.services.counters.ticket_hits.add(1);
+        Some(entry)
+    }
+
+    /// [`lookup`](Self::lookup), for a key that [`ticket_hit`](Self::ticket_hit) did not answer.
+    pub fn lookup_held(&self, key: &str, caller: Caller) -> Result<Step> {
+        let hits = self.shared.engine()?.tiers.memory.held.take_hits(key);
+        self.lookup(Request { hits, ..Request::new(key) }, caller)
+    }
+
+    /// Puts the answer of a lookup in the core's own table.
+    pub fn hold(&self, key: &str, entry: &Entry) {
+        let (Some(ticket), Some(engine)) = (self.ticket(key, entry, 0), self.shared.started()) else { return };
+        let held = &engine.tiers.memory.held;
+        held.insert(
+            key,
+            self.rules.id,
+            entry.clone(),
+            ticket,
+            policy::is_drawing(&entry.0, &self.rules, ticket.deadline),
+        );
+        // An eviction just now found nothing to remove.
+        if self.is_revoked(&ticket) {
+            held.remove(key);
+        }
+    }
+}

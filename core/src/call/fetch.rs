@@ -1,0 +1,184 @@
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use foldhash::HashSet;
+use tokio::time::Instant;
+
+use crate::engine::{Engine, SlotShare};
+use crate::entry::Entry;
+use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::host::{Pending, forks, lock};
+use crate::options::{Dialect, Given, Setting, endless_if_vast};
+use crate::tags::Tags;
+
+thread_local! {
+    // Without a destructor, so that it can be read in exit handlers too.
+    static CURRENT: Cell<Option<ManuallyDrop<Fetch>>> = const { Cell::new(None) };
+}
+
+/// A fetcher's view of its fetch, through which it can also say how the result is to be kept.
+#[derive(Clone)]
+pub struct Fetch(pub(super) Arc<Context>);
+
+pub(super) struct Context {
+    pub engine: Arc<Engine>,
+    /// The fetch that waits for this one.
+    pub parent: Option<Fetch>,
+    pub variant: u64,
+    pub keys: Keys,
+    pub deadline: Instant,
+    pub previous: Option<Entry>,
+    pub share: Option<Arc<SlotShare>>,
+    pub running: AtomicBool,
+    pub forks: u32,
+    pub wishes: Mutex<Wishes>,
+}
+
+pub(super) enum Keys {
+    One(Arc<str>),
+    Many(HashSet<Arc<str>>),
+}
+
+/// What the fetcher has said about its result.
+#[derive(Clone, Default)]
+pub(super) struct Wishes {
+    pub ttl: Option<Duration>,
+    pub stale: Option<Duration>,
+    pub stale_if_error: Option<Duration>,
+    pub tags: Tags,
+    pub private: bool,
+}
+
+impl Fetch {
+    /// The fetch whose fetcher is running on this thread, as marked by [`enter`](Self::enter).
+    #[inline]
+    pub fn current() -> Option<Self> {
+        let current = CURRENT.take()?;
+        let running = current.is_running().then(|| Self::clone(&current));
+        CURRENT.set(Some(current));
+        running
+    }
+
+    /// Makes this the [`current`](Self::current) fetch until the guard is dropped.
+    pub fn enter(&self) -> Entered {
+        Entered(CURRENT.replace(Some(ManuallyDrop::new(self.clone()))), PhantomData)
+    }
+
+    /// The time left before `timeout`.
+    pub fn remaining(&self) -> Duration {
+        self.0.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// Ready once `timeout` has passed.
+    pub fn expired(&self) -> Pending<()> {
+        let timer = self.0.engine.services.runtime.sleep_until(self.0.deadline);
+        Pending::lazy(async {
+            timer.await;
+            Ok(())
+        })
+    }
+
+    /// The entry that is being replaced. There is none after an invalidation, or in a batch.
+    pub fn previous(&self) -> Option<Entry> {
+        self.0.previous.clone()
+    }
+
+    /// Stores the result with this `ttl`. Readers that give a `ttl` per call still accept no older value.
+    pub fn set_ttl(&self, ttl: Duration) {
+        lock(&self.0.wishes).ttl = Some(endless_if_vast(ttl));
+    }
+
+    /// The longest `stale` window that any reader may use for the result.
+    pub fn set_stale(&self, window: Duration) {
+        lock(&self.0.wishes).stale = Some(endless_if_vast(window));
+    }
+
+    /// The longest `stale_if_error` window that any reader may use for the result.
+    pub fn set_stale_if_error(&self, window: Duration) {
+        lock(&self.0.wishes).stale_if_error = Some(endless_if_vast(window));
+    }
+
+    /// Adds to the result's tags.
+    pub fn add_tags(&self, tags: &[impl AsRef<str>]) -> Result<()> {
+        self.inherit(&Tags::parse(tags)?);
+        Ok(())
+    }
+
+    /// Sets `ttl`, `stale` or `stale_if_error`, or adds `tags`, by the name and value that a host gave.
+    pub fn set(&self, name: &str, value: Setting, dialect: Dialect) -> Result<()> {
+        let name = dialect.find(name, &[&["ttl", "stale", "stale_if_error", "tags"]], &[])?;
+        let given = Given { name, value, dialect };
+        match name {
+            "ttl" => self.set_ttl(given.duration()?),
+            "stale" => self.set_stale(given.duration()?),
+            "stale_if_error" => self.set_stale_if_error(given.duration()?),
+            _ => self.add_tags(&given.texts()?)?,
+        }
+        Ok(())
+    }
+
+    /// Keeps the outcome for this caller alone: nothing is stored, and waiters run their own
+    /// fetchers. A fetch that this one is nested in becomes private too, since it will hold the result.
+    pub fn make_private(&self) {
+        self.lineage().for_each(|fetch| lock(&fetch.0.wishes).private = true);
+    }
+
+    /// Whether the outcome was made private.
+    pub fn is_private(&self) -> bool {
+        lock(&self.0.wishes).private
+    }
+
+    /// False once the fetch has ended. A task that its fetcher started may outlive it.
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        self.0.running.load(Relaxed) && self.0.forks == forks()
+    }
+
+    pub(crate) fn inherit(&self, tags: &Tags) {
+        if *tags != Tags::None {
+            let mut wishes = lock(&self.0.wishes);
+            wishes.tags = wishes.tags.union(tags);
+        }
+    }
+
+    /// Refuses a key that this fetch, or one that waits for it, is fetching.
+    pub(super) fn check_recursion(&self, engine: &Arc<Engine>, key: &str, variant: u64) -> Result<()> {
+        let is_fetching = |fetch: &Self| {
+            let has_key = || match &fetch.0.keys {
+                Keys::One(own) => **own == *key,
+                Keys::Many(own) => own.contains(key),
+            };
+            Arc::ptr_eq(&fetch.0.engine, engine) && fetch.0.variant == variant && has_key()
+        };
+        if self.lineage().any(is_fetching) {
+            let message = format!(
+                "the fetcher of {} asked for that same key, and would wait for itself; give the inner call a key of its own",
+                quoted(key)
+            );
+            return Err(Error::new(ErrorKind::RecursiveFetch, message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn slot_share(&self, engine: &Arc<Engine>) -> Option<Arc<SlotShare>> {
+        self.lineage().find(|fetch| Arc::ptr_eq(&fetch.0.engine, engine))?.0.share.clone()
+    }
+
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |fetch| fetch.0.parent.as_ref()).take_while(|fetch| fetch.is_running())
+    }
+}
+
+/// Ends [`Fetch::enter`] when dropped.
+#[must_use]
+pub struct Entered(Option<ManuallyDrop<Fetch>>, PhantomData<*const ()>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        drop(CURRENT.replace(self.0.take()).map(ManuallyDrop::into_inner));
+    }
+}

@@ -1,0 +1,124 @@
+//! Listening to the fleet, and proving with a heartbeat that we still hear it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use log::Level;
+use tokio::time::{Instant, sleep};
+
+use super::flight::{Lane, Phase};
+use super::{Engine, Notice};
+use crate::fleet::{Ending, Fleet, Message, PROOF};
+use crate::store::StoreError;
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+const LONGEST_RETRY: Duration = Duration::from_millis(400);
+
+/// All of a cache's standing work with Redis, until it is closed.
+pub(super) async fn attend(engine: Arc<Engine>, fleet: Arc<Fleet>) {
+    let beat = async {
+        loop {
+            sleep(HEARTBEAT).await;
+            let _ = fleet.sync(true).await;
+        }
+    };
+    let work =
+        async { tokio::join!(biased; listen(&engine, &fleet), beat, fleet.keep_delivering(), fleet.limit_start()) };
+    let mut stopped = engine.stopped.subscribe();
+    tokio::select! {
+        biased;
+        _ = stopped.wait_for(|stopped| *stopped) => {}
+        _ = work => {}
+    }
+}
+
+async fn listen(engine: &Engine, fleet: &Arc<Fleet>) {
+    let mut pause = FIRST_RETRY;
+    loop {
+        match fleet.subscribe().await {
+            Ok(messages) => {
+                // Whatever was published before the subscription began is a gap.
+                let (generation, began) = (fleet.trust.note_gap(), engine.services.clock.now());
+                if fleet.sync(false).await.is_ok() {
+                    fleet.trust.prove(generation, began);
+                    fleet.mark_started();
+                    tokio::select! {
+                        biased;
+                        () = fleet.trust.end_of(generation) => {}
+                        () = receive(engine, fleet, messages, generation) => drop(fleet.trust.note_gap()),
+                    }
+                    pause = FIRST_RETRY;
+                }
+            }
+            // Missing rights are not mended in a hurry.
+            Err(StoreError::Refused(_)) => pause = 3 * HEARTBEAT,
+            Err(_) => {}
+        }
+        fleet.mark_started();
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_RETRY);
+    }
+}
+
+/// Ends when the connection does, or falls silent.
+async fn receive(engine: &Engine, fleet: &Arc<Fleet>, mut messages: BoxStream<'static, Message>, generation: u64) {
+    let mut silence = std::pin::pin!(sleep(PROOF));
+    loop {
+        let message = tokio::select! {
+            biased;
+            message = messages.next() => message,
+            () = &mut silence => {
+                let message = "no heartbeat came round Redis's pub/sub; memory is checked against Redis until it does";
+                return engine.services.logs.write(Level::Warn, message.to_owned());
+            }
+        };
+        match message {
+            Some(Message::Invalidated(key)) => engine.invalidate(&key),
+            Some(Message::Ended { key, field, how }) => engine.wake_waiters(fleet, &key, field, how),
+            Some(Message::Ledger(update)) if engine.tiers.ledger.apply(&update) => {}
+            Some(Message::Ledger(_)) => drop(fleet.start_catching_up()),
+            Some(Message::Beat(sent)) => {
+                fleet.trust.prove(generation, sent.min(engine.services.clock.now()));
+                silence.as_mut().reset(Instant::now() + PROOF);
+            }
+            None => return,
+        }
+    }
+}
+
+impl Engine {
+    fn wake_waiters(&self, fleet: &Fleet, key: &str, field: u64, how: Ending) {
+        let mut shard = self.table.lock_key(key);
+        let is_for = |lane| matches!(lane, Lane::Stored(variant) if fleet.field(variant) == field);
+        let found = shard
+            .of_key(key)
+            .find(|(_, flight)| is_for(flight.lane) && matches!(flight.phase, Phase::Asking | Phase::Waiting));
+        let Some(number) = found.map(|(number, _)| number) else { return };
+        let Some(flight) = shard.flights.get_mut(&number) else { return };
+        // A flight that is still asking may have come after the fetch that ended: it just asks again.
+        match (how, matches!(flight.phase, Phase::Waiting)) {
+            (Ending::Private, true) => {
+                flight.tell_all(|_| Notice::Private);
+                shard.remove(number);
+            }
+            (Ending::HandedOver { heir, after_failure }, true) => {
+                if after_failure {
+                    flight.report_setback();
+                }
+                if heir == flight.token {
+                    flight.poke.notify_one();
+                }
+                if after_failure && flight.skip.is_some() {
+                    shard.back_off(key, self.services.clock.now(), self.services.random.draw());
+                }
+            }
+            (how, waiting) => {
+                flight.leaseless |= waiting && how == Ending::Unstored;
+                flight.poke.notify_one();
+            }
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The right to fetch one key, and what each way of ending that fetch does to its flight.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use log::Level;
+use tokio::time::Instant;
+
+use super::driver::Driver;
+use super::flight::{Flight, FlightId, Lane, Phase};
+use super::table::Shard;
+use super::watch::has_passed;
+use super::{Engine, Notice, Recipient, Slot};
+use crate::entry::{Entry, Record, Stamp, Value, Windows};
+use crate::error::Error;
+use crate::fleet::Release;
+use crate::limits;
+use crate::tags::Tags;
+use crate::tiers::Provenance;
+
+/// Dropping it hands the flight to its newest waiter. Never drop it under a lock of the table.
+pub(crate) struct Claim {
+    pub(super) engine: Arc<Engine>,
+    pub id: FlightId,
+    /// Who is told the outcome; nobody for a refresh in the background.
+    pub owner: Option<Recipient>,
+    pub slot: Option<Slot>,
+    pub previous: Option<Entry>,
+    pub deadline: Instant,
+    pub(super) stamp: Stamp,
+    pub(super) generation: u64,
+    pub(super) settled: bool,
+}
+
+/// A fetcher's result, and how it is to be kept.
+pub(crate) struct Fetched {
+    pub value: Value,
+    pub life: Duration,
+    pub windows: Windows,
+    pub fetch_time: Duration,
+    pub tags: Tags,
+    pub private: bool,
+}
+
+/// Why a fetch ended with nothing for its waiters.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Setback {
+    Cancelled,
+    Failed,
+    Private,
+}
+
+impl Claim {
+    pub fn is_expired(&self) -> bool {
+        has_passed(self.deadline)
+    }
+
+    /// Lets blocking callers on the leader's thread wait, now that the fetcher does not need it.
+    pub fn leave_thread(&self) {
+        if let Some(Flight { phase: Phase::Fetching(fetching), .. }) =
+            self.engine.table.lock(self.id.shard).flights.get_mut(&self.id.number)
+        {
+            fetching.thread = 0;
+        }
+    }
+
+    pub fn complete(mut self, fetched: Fetched) {
+        let engine = self.engine.clone();
+        let born = engine.services.clock.now();
+        let mut entry = Record {
+            id: engine.services.random.id(),
+            value: fetched.value,
+            born,
+            expires: born + fetched.life,
+            windows: fetched.windows,
+            fetch_time: fetched.fetch_time,
+            tags: fetched.tags,
+            stamp: self.stamp,
+            pinned: false,
+            direct: false,
+        };
+        if fetched.private || self.is_expired() {
+            let setback = if fetched.private { Setback::Private } else { Setback::Failed };
+            self.end(setback, Notice::Own(entry.into()));
+            return;
+        }
+        (self.settled, self.slot) = (true, None);
+        let fits = limits::check_value(&self.id.key, &entry.value.bytes)
+            .inspect_err(|error| {
+                engine.services.logs.write(Level::Warn, format!("a fetched value was returned but not stored: {error}"))
+            })
+            .is_ok();
+        let storable = fits && !fetched.life.is_zero();
+
+        let mut shard = engine.table.lock(self.id.shard);
+        let leased = shard
+            .flights
+            .get_mut(&self.id.number)
+            .filter(|flight| flight.fetching().is_some_and(|fetching| fetching.leased));
+        let (Some(flight), Some(fleet)) = (leased, engine.fleet().cloned()) else {
+            return self.land(&mut shard, entry.into(), storable.then_some(false));
+        };
+        let Lane::Stored(variant) = flight.lane else { unreachable!("only stored flights take leases") };
+        let is_current = !flight.detached
+            && engine.tiers.ledger.is_valid(&entry.tags, entry.stamp)
+            && fleet.is_in_step(&self.id.key);
+        if !storable || !is_current {
+            let why = if is_current { Release::Unstored } else { Release::Abandoned };
+            drop(fleet.release(&self.id.key, variant, flight.token, why));
+            return self.land(&mut shard, entry.into(), storable.then_some(false));
+        }
+        (flight.phase, entry.id) = (Phase::Committing, flight.token);
+        drop(shard);
+        engine.services.runtime.start(async move {
+            let generation = self.engine.tiers.generation();
+            let keep = match fleet.commit(&self.id.key, variant, &entry).await {
+                Ok(true) => {
+                    self.generation = generation;
+                    Some(true)
+                }
+                Ok(false) => None,
+                Err(_) => Some(false),
+            };
+            self.land(&mut self.engine.table.lock(self.id.shard), entry.into(), keep);
+        });
+    }
+
+    /// Gives the error to the flight's waiters too. False if no caller received it.
+    pub fn fail(mut self, error: &Error) -> bool {
+        self.settled = true;
+        let mut shard = self.engine.table.lock(self.id.shard);
+        let flight = self.engine.end_fetch(&mut shard, &self.id, Setback::Failed);
+        let told = flight.map_or(0, |flight| flight.tell_all(|_| Notice::Failed(error.clone())));
+        self.tell_owner(Notice::Failed(error.clone())) || told > 0
+    }
+
+    /// Ends the fetch with nothing for the waiters. False if no caller received the notice.
+    pub fn end(mut self, setback: Setback, notice: Notice) -> bool {
+        (self.settled, self.slot) = (true, None);
+        self.engine.hand_over(&self.id, setback);
+        self.tell_owner(notice)
+    }
+
+    /// Ends the flight with a result. `keep` is `None` if it must stay out of memory, and otherwise
+    /// tells whether Redis has it.
+    fn land(&self, shard: &mut Shard, entry: Entry, keep: Option<bool>) {
+        let Engine { tiers, services, .. } = &*self.engine;
+        if let Some(flight) = shard.remove(self.id.number) {
+            shard.end_backoff(&self.id.key);
+            if let (Lane::Stored(variant), Some(shared)) = (flight.lane, keep)
+                && !flight.detached
+                && tiers.is_valid(&entry)
+            {
+                tiers.keep(
+                    &self.id.key,
+                    variant,
+                    &entry,
+                    Provenance { generation: self.generation, shared },
+                    services.clock.now(),
+                );
+            }
+            flight.tell_all(|_| Notice::Fetched(entry.clone()));
+        }
+        self.tell_owner(Notice::Own(entry));
+    }
+
+    fn tell_owner(&self, notice: Notice) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.post(notice))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if !self.settled {
+            self.slot = None;
+            self.engine.hand_over(&self.id, Setback::Cancelled);
+        }
+    }
+}
+
+impl Engine {
+    /// Ends a fetch that has nothing for its waiters, and finds them another.
+    pub(super) fn hand_over(self: &Arc<Self>, id: &FlightId, setback: Setback) {
+        let mut shard = self.table.lock(id.shard);
+        let Some(ended) = self.end_fetch(&mut shard, id, setback).filter(|flight| !flight.seats.is_empty()) else {
+            return;
+        };
+        if setback == Setback::Private {
+            ended.tell_all(|_| Notice::Private);
+            return;
+        }
+        if setback == Setback::Failed {
+            ended.report_setback();
+        }
+        if ended.detached {
+            ended.tell_all(|_| Notice::LookAgain);
+            return;
+        }
+        // Under a new number, so that the old leader's late result finds no flight.
+        let mut next = Flight::new(ended.key, ended.lane);
+        (next.seats, next.held, next.skip, next.invalidations) =
+            (ended.seats, ended.held, ended.skip, ended.invalidations);
+        let number = shard.insert(next);
+        drop(shard);
+        Driver::start(self, FlightId { number, ..id.clone() }, true);
+    }
+
+    /// Takes a fetching flight out of the table, and gives up its lease.
+    fn end_fetch(&self, shard: &mut Shard, id: &FlightId, setback: Setback) -> Option<Flight> {
+        let leased = shard.flights.get(&id.number)?.fetching()?.leased;
+        let flight = shard.remove(id.number)?;
+        if let (true, Some(fleet), Lane::Stored(variant)) = (leased, self.fleet(), flight.lane) {
+            let why = match setback {
+                Setback::Cancelled => Release::Abandoned,
+                Setback::Failed => Release::Failed,
+                Setback::Private => Release::Private,
+            };
+            drop(fleet.release(&id.key, variant, flight.token, why));
+        }
+        if setback == Setback::Failed && flight.skip.is_some() && !flight.detached {
+            shard.back_off(&id.key, self.services.clock.now(), self.services.random.draw());
+        }
+        Some(flight)
+    }
+}

@@ -1,0 +1,262 @@
+//! Takes a flight from its first caller to its leader: asks Redis, waits for other processes, gets
+//! a slot, and elects the caller that fetches. It runs apart from all callers, so that none of them
+//! can leave a lease behind by being cancelled.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::flight::{Fetching, Flight, FlightId, Lane, Phase};
+use super::table::Shard;
+use super::{Claim, Engine, Notice, Slot, SlotShare};
+use crate::entry::Entry;
+use crate::fleet::{Answer, Bid, Release};
+use crate::tiers::{Provenance, Recalled};
+
+/// Asking exactly when a lease lapses would be too early, by the rounding of two clocks.
+const LAPSE_MARGIN: Duration = Duration::from_millis(2);
+
+pub(super) struct Driver {
+    engine: Arc<Engine>,
+    id: FlightId,
+    takeover: bool,
+    slot: Option<Slot>,
+    queue_deadline: Option<Instant>,
+    /// The variant and token under which Redis may list the flight, as a waiter or a lease.
+    listed: Option<(u64, u64)>,
+}
+
+/// What Redis said, and what had happened to the key when it was asked.
+struct Asked {
+    answer: Option<Answer>,
+    invalidations: u32,
+    generation: u64,
+}
+
+enum Next {
+    End,
+    AskAgain,
+    Sleep(Arc<Notify>, Option<Duration>),
+    Queue(Arc<Notify>, Arc<SlotShare>),
+}
+
+impl Driver {
+    pub fn start(engine: &Arc<Engine>, id: FlightId, takeover: bool) {
+        let driver = Self { engine: engine.clone(), id, takeover, slot: None, queue_deadline: None, listed: None };
+        engine.services.runtime.start(driver.run());
+    }
+
+    async fn run(mut self) {
+        let engine = self.engine.clone();
+        loop {
+            let asked = self.ask().await;
+            let next = self.decide(&mut engine.table.lock(self.id.shard), asked);
+            match next {
+                Next::End => break,
+                Next::AskAgain => {}
+                Next::Sleep(poke, None) => poke.notified().await,
+                Next::Sleep(poke, Some(lapse)) => tokio::select! {
+                    biased;
+                    () = poke.notified() => {}
+                    () = engine.services.runtime.sleep(lapse + LAPSE_MARGIN) => {}
+                },
+                Next::Queue(poke, share) => self.queue(&poke, &share).await,
+            }
+        }
+        if let (Some(fleet), Some((variant, token))) = (engine.fleet(), self.listed) {
+            drop(fleet.release(&self.id.key, variant, token, Release::Abandoned));
+        }
+    }
+
+    /// `None` if the flight does without Redis.
+    async fn ask(&mut self) -> Option<Asked> {
+        let engine = self.engine.clone();
+        let fleet = engine.fleet()?;
+        let Lane::Stored(variant) = engine.table.lock(self.id.shard).flights.get(&self.id.number)?.lane else {
+            return None;
+        };
+        fleet.prepare().await;
+        let generation = engine.tiers.generation();
+        let (bid, skip, invalidations) = {
+            let mut shard = engine.table.lock(self.id.shard);
+            let flight = shard.flights.get_mut(&self.id.number).filter(|flight| !flight.leaseless)?;
+            if flight.token == 0 {
+                flight.token = engine.services.random.id();
+            }
+            // A hit needs no slot, so none is taken before Redis has said that there is no entry.
+            self.slot = self.slot.take().or_else(|| brought_slot(&engine, flight));
+            let tags = flight.seats.values().next().map(|seat| seat.tags.clone());
+            let may_lead = tags.is_some() && (engine.slots.is_none() || self.slot.is_some());
+            (Bid { token: flight.token, may_lead, tags: tags.unwrap_or_default() }, flight.skip, flight.invalidations)
+        };
+        let answer = match fleet.is_in_step(&self.id.key) {
+            true => fleet.acquire(&self.id.key, variant, skip, Some(&bid)).await.ok(),
+            false => None,
+        };
+        match answer {
+            Some(Answer::Leased { .. } | Answer::Wait { .. }) => self.listed = Some((variant, bid.token)),
+            Some(Answer::Found(_)) => self.listed = None,
+            _ => {}
+        }
+        Some(Asked { answer, invalidations, generation })
+    }
+
+    fn decide(&mut self, shard: &mut Shard, asked: Option<Asked>) -> Next {
+        let Some(flight) = shard.flights.get_mut(&self.id.number) else { return Next::End };
+        let (mut leased, mut lease_is_free) = (false, false);
+        if let (Some(asked), Lane::Stored(variant)) = (asked, flight.lane) {
+            if let Some(entry) = self.found(flight, variant, &asked) {
+                return self.deliver(shard, entry, &asked);
+            }
+            match asked.answer {
+                Some(Answer::Wait { skipped, lapse }) => {
+                    flight.held.take_if(|_| !skipped);
+                    (flight.phase, self.slot, self.queue_deadline) = (Phase::Waiting, None, None);
+                    flight.block(|_| false);
+                    return Next::Sleep(flight.poke.clone(), Some(lapse));
+                }
+                Some(Answer::Leased { skipped }) => {
+                    flight.held.take_if(|_| !skipped);
+                    leased = true;
+                }
+                Some(Answer::Vacant) => lease_is_free = true,
+                _ => {}
+            }
+        }
+        if flight.seats.is_empty() {
+            shard.remove(self.id.number);
+            return Next::End;
+        }
+        // With a lease, Redis has counted the key's running fetches.
+        if !leased && let Some(wait) = self.wait_for_turn(shard, lease_is_free).or_else(|| self.wait_for_slot(shard)) {
+            return wait;
+        }
+        if lease_is_free {
+            return Next::AskAgain;
+        }
+        self.elect(shard, leased);
+        Next::End
+    }
+
+    /// The entry that answers the flight, if there is one. Brings the memory tier in line with Redis.
+    fn found(&self, flight: &mut Flight, variant: u64, asked: &Asked) -> Option<Entry> {
+        let (tiers, key, now) = (&self.engine.tiers, &self.id.key, self.engine.services.clock.now());
+        if let Some(Answer::Found(entry)) = &asked.answer {
+            if asked.invalidations == flight.invalidations {
+                tiers.keep(key, variant, entry, Provenance { generation: asked.generation, shared: true }, now);
+            }
+            return Some(entry.clone());
+        }
+        if !std::mem::take(&mut flight.verifying) {
+            return None;
+        }
+        let (Recalled::Suspect(suspect) | Recalled::Trusted(suspect, _)) = tiers.recall(key, variant, now) else {
+            return None;
+        };
+        let stands = match asked.answer {
+            None => true,
+            // Redis could not have it, so its absence there says nothing.
+            Some(Answer::Unwritable) => !suspect.shared && suspect.generation == asked.generation,
+            Some(_) => false,
+        };
+        if !stands {
+            tiers.memory.remove(key);
+        }
+        Some(suspect.entry).filter(|entry| stands && Some(entry.id()) != flight.skip)
+    }
+
+    fn deliver(&self, shard: &mut Shard, entry: Entry, asked: &Asked) -> Next {
+        if let Some(flight) = shard.remove(self.id.number) {
+            shard.end_backoff(&self.id.key);
+            let mark = (asked.invalidations == flight.invalidations)
+                .then(|| self.engine.tiers.memory.words.mark(&self.id.key));
+            // Whoever came after an invalidation must not get what was read before it.
+            flight.tell_all(|seat| match seat.invalidations <= asked.invalidations {
+                true => Notice::Found(entry.clone(), mark),
+                false => Notice::LookAgain,
+            });
+        }
+        Next::End
+    }
+
+    fn wait_for_turn(&mut self, shard: &mut Shard, lease_is_free: bool) -> Option<Next> {
+        let earlier = shard.in_the_way(&self.id.key, shard.flights.get(&self.id.number)?.lane);
+        if earlier.is_empty() || lease_is_free {
+            return None;
+        }
+        earlier.into_iter().for_each(|number| self.engine.watch(shard, &FlightId { number, ..self.id.clone() }));
+        let flight = shard.flights.get_mut(&self.id.number)?;
+        (flight.phase, self.slot) = (Phase::Queued, None);
+        flight.block(|_| false);
+        Some(Next::Sleep(flight.poke.clone(), None))
+    }
+
+    fn wait_for_slot(&mut self, shard: &mut Shard) -> Option<Next> {
+        let slots = self.engine.slots.as_ref()?;
+        let flight = shard.flights.get_mut(&self.id.number)?;
+        let share = flight.seats.values().min_by_key(|seat| seat.refreshing)?.share.clone()?;
+        self.slot = self.slot.take().or_else(|| brought_slot(&self.engine, flight)).or_else(|| slots.try_take(&share));
+        if self.slot.is_some() {
+            return None;
+        }
+        if Instant::now() >= *self.queue_deadline.get_or_insert_with(|| Instant::now() + slots.queue_timeout) {
+            let error = slots.overloaded();
+            shard.remove(self.id.number)?.tell_all(|_| Notice::Failed(error.clone()));
+            return Some(Next::End);
+        }
+        flight.phase = Phase::Queued;
+        // The call that queues is not waiting for another's fetch; a refresher never queues.
+        flight.block(|seat| !seat.refreshing && seat.share.as_ref().is_some_and(|own| Arc::ptr_eq(own, &share)));
+        Some(Next::Queue(flight.poke.clone(), share))
+    }
+
+    async fn queue(&mut self, poke: &Notify, share: &SlotShare) {
+        let (Some(slots), Some(deadline)) = (&self.engine.slots, self.queue_deadline) else { return };
+        tokio::select! {
+            biased;
+            slot = slots.take(share) => self.slot = slot,
+            () = poke.notified() => {}
+            () = self.engine.services.runtime.sleep_until(deadline) => {}
+        }
+    }
+
+    fn elect(&mut self, shard: &mut Shard, leased: bool) {
+        let (engine, id) = (&self.engine, &self.id);
+        let Some(flight) = shard.flights.get_mut(&id.number) else { return };
+        let Some(leader) = flight.elect(self.takeover) else { return };
+        let (stamp, deadline) = (engine.tiers.ledger.stamp(), Instant::now() + leader.timeout);
+        flight.phase = Phase::Fetching(Fetching {
+            thread: leader.thread,
+            deadline,
+            leased,
+            watched: false,
+            tags: leader.tags,
+            stamp,
+        });
+        flight.block(|_| false);
+        let claim = Claim {
+            engine: engine.clone(),
+            id: id.clone(),
+            owner: Some(leader.recipient.clone()),
+            slot: self.slot.take(),
+            previous: flight.held.clone().filter(|held| engine.tiers.is_valid(held)),
+            stamp,
+            generation: engine.tiers.generation(),
+            deadline,
+            settled: false,
+        };
+        if leased || !flight.seats.is_empty() {
+            engine.watch(shard, id);
+        }
+        self.listed.take_if(|_| leased);
+        leader.recipient.post(Notice::Lead(Box::new(claim)));
+    }
+}
+
+/// A slot that one of the flight's callers holds already, as a batch or inside another fetcher.
+fn brought_slot(engine: &Engine, flight: &Flight) -> Option<Slot> {
+    engine.slots.as_ref()?;
+    flight.seats.values().find_map(|seat| seat.share.as_ref()?.current())
+}

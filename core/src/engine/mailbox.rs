@@ -1,0 +1,88 @@
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use super::Claim;
+use crate::entry::Entry;
+use crate::error::Error;
+use crate::host::lock;
+use crate::memory::Mark;
+
+/// What a flight tells a caller about one key.
+pub(crate) enum Notice {
+    /// The caller now waits for somebody else's fetch.
+    Blocked,
+    /// A fetch failed, but the flight goes on. A caller that has a fallback may use it.
+    Setback,
+    /// The caller is to fetch.
+    Lead(Box<Claim>),
+    /// Redis has this entry, which the caller must judge by its own options. The mark tells whether
+    /// it is still current later.
+    Found(Entry, Option<Mark>),
+    /// Another caller fetched this.
+    Fetched(Entry),
+    /// The caller's own fetcher returned this.
+    Own(Entry),
+    Failed(Error),
+    /// The flight's result was private: the caller must fetch for itself.
+    Private,
+    /// The flight has ended with nothing for this caller.
+    LookAgain,
+}
+
+/// Where the notices for all of one call's keys arrive.
+#[derive(Default)]
+pub(crate) struct Mailbox(Mutex<Contents>);
+
+#[derive(Default)]
+struct Contents {
+    notices: Vec<(usize, Notice)>,
+    waker: Option<Waker>,
+    closed: bool,
+}
+
+impl Mailbox {
+    pub fn take(&self) -> Vec<(usize, Notice)> {
+        std::mem::take(&mut lock(&self.0).notices)
+    }
+
+    pub fn poll_filled(&self, context: &Context<'_>) -> Poll<()> {
+        let mut contents = lock(&self.0);
+        if !contents.notices.is_empty() {
+            return Poll::Ready(());
+        }
+        contents.waker = Some(context.waker().clone());
+        Poll::Pending
+    }
+
+    /// Returns what was never read, to be dropped outside any lock.
+    pub fn close(&self) -> Vec<(usize, Notice)> {
+        let mut contents = lock(&self.0);
+        (contents.closed, contents.waker) = (true, None);
+        std::mem::take(&mut contents.notices)
+    }
+}
+
+/// One key of one call.
+#[derive(Clone)]
+pub(crate) struct Recipient {
+    pub mailbox: Arc<Mailbox>,
+    pub index: usize,
+}
+
+impl Recipient {
+    /// False if the call has ended. A call leaves its flights before it closes its mailbox, so this
+    /// never drops a claim.
+    pub fn post(&self, notice: Notice) -> bool {
+        let mut contents = lock(&self.mailbox.0);
+        if contents.closed {
+            return false;
+        }
+        contents.notices.push((self.index, notice));
+        let waker = contents.waker.take();
+        drop(contents);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+        true
+    }
+}

@@ -1,0 +1,96 @@
+//! One process's share of a cache: its flights, and every change to its tiers.
+//!
+//! A miss goes through [`join`], then [`driver`], then [`claim`]. Plain operations are in [`reads`]
+//! and [`writes`], and the fleet's news comes in through [`bus`].
+
+mod bus;
+mod claim;
+mod driver;
+mod flight;
+mod join;
+mod lifecycle;
+mod mailbox;
+mod reads;
+mod slots;
+mod table;
+mod watch;
+mod writes;
+
+use std::sync::Arc;
+
+pub(crate) use claim::{Claim, Fetched, Setback};
+pub(crate) use flight::{Lane, Seat};
+pub(crate) use join::{Joined, Place, Wish};
+pub use lifecycle::before_exit;
+pub(crate) use mailbox::{Mailbox, Notice, Recipient};
+pub(crate) use slots::SlotShare;
+use slots::{Slot, Slots};
+use table::Table;
+pub use writes::Deleted;
+
+use crate::fleet::Fleet;
+use crate::options::Setup;
+use crate::services::Services;
+use crate::stats::Stats;
+use crate::tiers::Tiers;
+
+pub(crate) struct Engine {
+    pub services: Arc<Services>,
+    pub tiers: Tiers,
+    table: Table,
+    /// `None` without `max_fetches`.
+    slots: Option<Slots>,
+    /// Each write to Redis holds this for reading, so that `flush` can wait for those under way.
+    writing: tokio::sync::RwLock<()>,
+    /// Writes pass this one at a time, so that they are sent in the order of their calls.
+    turnstile: tokio::sync::Mutex<()>,
+    stopped: tokio::sync::watch::Sender<bool>,
+}
+
+impl Engine {
+    pub fn start(setup: &Setup, tiers: Tiers, services: Arc<Services>) -> Arc<Self> {
+        let engine = Arc::new(Self {
+            services,
+            tiers,
+            table: Table::new(),
+            slots: setup.max_fetches.map(|count| Slots::new(count, setup.queue_timeout)),
+            writing: Default::default(),
+            turnstile: Default::default(),
+            stopped: Default::default(),
+        });
+        if let Some(fleet) = engine.fleet() {
+            lifecycle::deliver_at_exit(&engine);
+            engine.services.runtime.spawn(bus::attend(engine.clone(), fleet.clone()));
+        }
+        engine
+    }
+
+    pub fn has_slots(&self) -> bool {
+        self.slots.is_some()
+    }
+
+    pub fn fleet(&self) -> Option<&Arc<Fleet>> {
+        self.tiers.fleet.as_ref()
+    }
+
+    pub fn stats(&self) -> Stats {
+        let (entries, memory_bytes) = self.tiers.memory.size();
+        Stats {
+            entries,
+            memory_bytes,
+            flights: self.table.each_shard().map(|shard| shard.flights.len() as u64).sum(),
+            queued_invalidations: self.fleet().map_or(0, |fleet| fleet.outbox.unconfirmed() as u64),
+            ..self.services.counters.read()
+        }
+    }
+
+    /// Evicts the key and detaches its flights.
+    fn invalidate(&self, key: &str) {
+        self.invalidate_in(&mut self.table.lock_key(key), key);
+    }
+
+    fn invalidate_in(&self, shard: &mut table::Shard, key: &str) {
+        shard.invalidate(key);
+        self.tiers.memory.remove(key);
+    }
+}

@@ -1,0 +1,75 @@
+//! `get`: a read that neither fetches nor waits for a fetch.
+
+use std::sync::Arc;
+
+use super::Engine;
+use super::writes::unconfirmed;
+use crate::entry::Entry;
+use crate::error::Result;
+use crate::fleet::Answer;
+use crate::options::Rules;
+use crate::policy;
+use crate::store::StoreError;
+use crate::tiers::{Provenance, Recalled};
+
+impl Engine {
+    /// The answer, unless Redis has to be asked for it.
+    pub fn get_locally(&self, key: &str, rules: &Rules) -> Option<Option<Entry>> {
+        let Engine { services, tiers, .. } = self;
+        if rules.direct && tiers.fleet.is_some() {
+            return None;
+        }
+        let now = services.clock.now();
+        match tiers.recall(key, rules.variant, now) {
+            Recalled::Trusted(resident, _) if now < policy::expiry(&resident.entry.0, rules) => {
+                services.counters.memory_hits.add(1);
+                Some(Some(resident.entry))
+            }
+            _ if tiers.fleet.is_some() => None,
+            _ => {
+                services.counters.misses.add(1);
+                Some(None)
+            }
+        }
+    }
+
+    pub async fn get_from_redis(&self, key: &Arc<str>, rules: &Rules) -> Result<Option<Entry>> {
+        let Engine { services, tiers, .. } = self;
+        let Some(fleet) = self.fleet() else { return Ok(None) };
+        fleet.prepare().await;
+        let (mark, generation) = (tiers.memory.words.mark(key), tiers.generation());
+        let answer = match fleet.is_in_step(key) {
+            true => fleet.acquire(key, rules.variant, None, None).await,
+            false => Err(StoreError::Unreachable),
+        };
+        let now = services.clock.now();
+        let (entry, hits) = match answer {
+            Ok(Answer::Found(entry)) => {
+                let _shard = self.table.lock_key(key);
+                // An invalidation during the read may have come after it.
+                if !rules.direct && tiers.memory.words.is_unchanged(mark) {
+                    tiers.keep(key, rules.variant, &entry, Provenance { generation, shared: true }, now);
+                }
+                (Some(entry), &services.counters.redis_hits)
+            }
+            Ok(_) => {
+                let _shard = self.table.lock_key(key);
+                if matches!(tiers.recall(key, rules.variant, now), Recalled::Suspect(_)) {
+                    tiers.memory.remove(key);
+                }
+                (None, &services.counters.redis_hits)
+            }
+            Err(error) if rules.direct => return Err(unconfirmed(fleet, "get", &error)),
+            Err(_) => {
+                let resident = tiers.memory.get(key, rules.variant);
+                (
+                    resident.map(|resident| resident.entry).filter(|entry| tiers.is_valid(entry)),
+                    &services.counters.memory_hits,
+                )
+            }
+        };
+        let entry = entry.filter(|entry| now < policy::expiry(&entry.0, rules));
+        if entry.is_some() { hits } else { &services.counters.misses }.add(1);
+        Ok(entry)
+    }
+}

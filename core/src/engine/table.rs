@@ -1,0 +1,145 @@
+//! The flight table. A key's lock here also orders the changes to that key in the memory tier.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+
+use super::flight::{Flight, Lane, Phase};
+use crate::host::lock;
+use crate::policy;
+use crate::time::Time;
+
+const SHARDS: usize = 64;
+/// However often a key is invalidated, only so many of its fetches run at once.
+const FETCHES_AT_ONCE: usize = 2;
+const BACKOFFS_PER_SHARD: usize = 1024;
+/// Failures this long after the last pause no longer count as a series.
+const BACKOFF_MEMORY: Duration = Duration::from_secs(30);
+
+pub(super) struct Table(Box<[Mutex<Shard>]>);
+
+impl Table {
+    pub fn new() -> Self {
+        Self((0..SHARDS).map(|_| Mutex::default()).collect())
+    }
+
+    pub fn shard_of(key: &str) -> usize {
+        hash(key) as usize % SHARDS
+    }
+
+    pub fn lock(&self, shard: usize) -> MutexGuard<'_, Shard> {
+        lock(&self.0[shard])
+    }
+
+    pub fn lock_key(&self, key: &str) -> MutexGuard<'_, Shard> {
+        self.lock(Self::shard_of(key))
+    }
+
+    pub fn each_shard(&self) -> impl Iterator<Item = MutexGuard<'_, Shard>> {
+        self.0.iter().map(lock)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Shard {
+    pub flights: HashMap<u64, Flight>,
+    /// The numbers of each key's flights, private ones aside.
+    by_key: HashMap<Arc<str>, Vec<u64>>,
+    /// By the key's hash: failed refreshes in a row, and when the next may start.
+    backoffs: HashMap<u64, (u32, Time)>,
+    numbers: u64,
+}
+
+impl Shard {
+    /// A number for a flight or a seat; later ones are higher.
+    pub fn next_number(&mut self) -> u64 {
+        self.numbers += 1;
+        self.numbers
+    }
+
+    pub fn insert(&mut self, flight: Flight) -> u64 {
+        let number = self.next_number();
+        if flight.lane != Lane::Private {
+            self.by_key.entry(flight.key.clone()).or_default().push(number);
+        }
+        self.flights.insert(number, flight);
+        number
+    }
+
+    /// Removes only this flight, whatever has become of its key since.
+    pub fn remove(&mut self, number: u64) -> Option<Flight> {
+        let flight = self.flights.remove(&number)?;
+        flight.poke.notify_one();
+        if let Some(numbers) = self.by_key.get_mut(&flight.key) {
+            numbers.retain(|other| *other != number);
+            if numbers.is_empty() {
+                self.by_key.remove(&flight.key);
+            }
+        }
+        if flight.detached {
+            // Its successor may be waiting for its turn.
+            self.of_key(&flight.key)
+                .filter(|(_, next)| matches!(next.phase, Phase::Queued))
+                .for_each(|(_, next)| next.poke.notify_one());
+        }
+        if self.flights.is_empty() && self.flights.capacity() > 64 {
+            (self.flights, self.by_key) = Default::default();
+        }
+        Some(flight)
+    }
+
+    pub fn of_key(&self, key: &str) -> impl Iterator<Item = (u64, &Flight)> {
+        self.by_key.get(key).into_iter().flatten().map(|number| (*number, &self.flights[number]))
+    }
+
+    /// The flight that a new caller would join.
+    pub fn current(&self, key: &str, lane: Lane) -> Option<u64> {
+        self.of_key(key).find(|(_, flight)| flight.lane == lane && !flight.detached).map(|(number, _)| number)
+    }
+
+    /// The detached fetches that a new one has to wait for; none while there is room.
+    pub fn in_the_way(&self, key: &str, lane: Lane) -> Vec<u64> {
+        let running = self
+            .of_key(key)
+            .filter(|(_, flight)| flight.lane == lane && flight.detached && flight.fetching().is_some());
+        Some(running.map(|(number, _)| number).collect::<Vec<_>>())
+            .filter(|running| running.len() >= FETCHES_AT_ONCE)
+            .unwrap_or_default()
+    }
+
+    pub fn invalidate(&mut self, key: &str) {
+        for number in self.by_key.get(key).into_iter().flatten() {
+            self.flights.entry(*number).and_modify(Flight::invalidate);
+        }
+        self.end_backoff(key);
+    }
+
+    pub fn is_backing_off(&self, key: &str, now: Time) -> bool {
+        self.backoffs.get(&hash(key)).is_some_and(|(_, until)| now < *until)
+    }
+
+    pub fn back_off(&mut self, key: &str, now: Time, draw: f64) {
+        if self.backoffs.len() == BACKOFFS_PER_SHARD {
+            self.backoffs.retain(|_, (_, until)| now < *until);
+            if self.backoffs.len() > BACKOFFS_PER_SHARD / 2 {
+                self.backoffs.clear();
+            }
+        }
+        let (failures, until) = self.backoffs.entry(hash(key)).or_insert((0, now));
+        *failures = if now < *until + BACKOFF_MEMORY { failures.saturating_add(1) } else { 1 };
+        *until = now + policy::backoff(*failures, draw);
+    }
+
+    pub fn end_backoff(&mut self, key: &str) {
+        if !self.backoffs.is_empty() {
+            self.backoffs.remove(&hash(key));
+        }
+    }
+}
+
+fn hash(key: &str) -> u64 {
+    FixedState::with_seed(1).hash_one(key)
+}

@@ -1,0 +1,106 @@
+use std::fmt;
+use std::sync::Arc;
+
+/// The result of a cache call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Cause = dyn std::error::Error + Send + Sync + 'static;
+
+/// Why a call failed. Cheap to clone, since one failure may answer thousands of waiters.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+    cause: Option<Arc<Cause>>,
+}
+
+/// What went wrong, and what the caller should do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// An option is unknown or senseless. Fix the call.
+    InvalidOption,
+    /// A key or tag cannot be used. Fix the call.
+    InvalidKey,
+    /// A value cannot be stored or counted. Fix the call.
+    InvalidValue,
+    /// One of the [`limits`](crate::limits) was passed. Send less.
+    LimitExceeded,
+    /// The fetch outlasted `timeout`, or the wait for it outlasted `wait`. Answer 504, or retry.
+    FetchTimeout,
+    /// No `max_fetches` slot came free within `queue_timeout`. Answer 503.
+    Overloaded,
+    /// A fetcher asked for its own key. Fix the fetcher.
+    RecursiveFetch,
+    /// Redis did not confirm an operation, which may or may not have happened. Retry later.
+    Unconfirmed,
+    /// The cache was closed. Make a new one.
+    Closed,
+    /// The call or its own fetch was abandoned. Call again if the value is still wanted.
+    Cancelled,
+    /// The fetcher failed; [`Error::cause`] is its own error.
+    Fetcher,
+}
+
+impl Error {
+    /// An error of herdgate's own.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into().into(), cause: None }
+    }
+
+    /// Wraps a fetcher's error. The cache never formats it, so it may hold a host's exception.
+    pub fn fetcher(cause: impl Into<Box<Cause>>) -> Self {
+        Self { cause: Some(cause.into().into()), ..Self::new(ErrorKind::Fetcher, "the fetcher failed") }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The cause and the fix, in words, without a fetcher's own text.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The fetcher's own error, to downcast.
+    pub fn cause(&self) -> Option<&Cause> {
+        self.cause.as_deref()
+    }
+
+    pub(crate) fn option(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidOption, message)
+    }
+
+    pub(crate) fn forked() -> Self {
+        Self::new(ErrorKind::Cancelled, "this call began before the process forked; call again in the child")
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.cause {
+            Some(cause) => write!(f, "{}: {cause}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause().map(|cause| cause as _)
+    }
+}
+
+/// A user's text, fit for one line of a message: escaped and cut short.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,218 @@
+//! The Redis tier: entries, leases and invalidations that a fleet shares, as typed operations.
+
+mod changes;
+mod delivery;
+mod format;
+mod leases;
+mod message;
+mod mirror;
+mod names;
+mod outbox;
+mod scripts;
+mod trust;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use log::Level;
+use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
+
+pub(crate) use changes::Counted;
+use format::Seal;
+pub(crate) use leases::{Answer, Bid, LEASE, Release};
+pub(crate) use message::{Ending, Message};
+use names::Names;
+use outbox::Outbox;
+pub(crate) use outbox::Target;
+use scripts::Fields;
+pub(crate) use trust::PROOF;
+use trust::Trust;
+
+use crate::host::lock;
+use crate::ledger::Ledger;
+use crate::memory::TicketWords;
+use crate::options::Setup;
+use crate::services::Services;
+use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory, silence};
+
+/// A refused command is logged at most this often, and named by `health` for this long.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
+
+pub(crate) type Answered<T> = Result<T, StoreError>;
+
+pub(crate) struct Fleet {
+    pub trust: Arc<Trust>,
+    pub outbox: Arc<Outbox>,
+    store: Arc<dyn Store>,
+    names: Names,
+    /// The current secret's, then the fallbacks'.
+    seals: Vec<Seal>,
+    /// This cache's identity in the fleet.
+    process: u64,
+    ledger: Arc<Ledger>,
+    services: Arc<Services>,
+    timeout: Duration,
+    /// True once the first attempt to connect has ended, or has taken `redis_timeout`.
+    started: watch::Sender<bool>,
+    syncs_begun: AtomicU64,
+    /// Held while the ledger loads; the number of the last load that ended well.
+    synced: tokio::sync::Mutex<u64>,
+    last_refusal: Mutex<Option<(Instant, String)>>,
+}
+
+impl Fleet {
+    pub fn new(
+        setup: &Setup,
+        database: i64,
+        open: &StoreFactory,
+        words: &Arc<TicketWords>,
+        ledger: Arc<Ledger>,
+        services: Arc<Services>,
+    ) -> Self {
+        scripts::prepare_all();
+        let (trust, outbox) = (Arc::new(Trust::new(words.clone())), Arc::<Outbox>::default());
+        let (names, process) = (Names::new(&setup.namespace, database), services.random.id());
+        let on_break = {
+            let (trust, outbox) = (trust.clone(), outbox.clone());
+            Arc::new(move || {
+                outbox.replay_recent();
+                trust.note_gap();
+            })
+        };
+        let log = {
+            let services = services.clone();
+            Arc::new(move |level, message| services.logs.write(level, message))
+        };
+        let seals = match setup.secrets.as_slice() {
+            [] => vec![Seal::new(None)],
+            secrets => secrets.iter().map(|secret| Seal::new(Some(secret))).collect(),
+        };
+        Self {
+            store: open(StoreContext { sender: format!("{process} {}", names.channel), on_break, log }),
+            trust,
+            outbox,
+            names,
+            seals,
+            process,
+            ledger,
+            services,
+            timeout: setup.redis_timeout,
+            started: watch::Sender::new(false),
+            syncs_begun: AtomicU64::new(0),
+            synced: tokio::sync::Mutex::new(0),
+            last_refusal: Mutex::default(),
+        }
+    }
+
+    /// Comes before a call's first command: waits for the first connection, and makes up for a dead bus.
+    pub async fn prepare(self: &Arc<Self>) {
+        if !*self.started.borrow() {
+            let _ = self.started.subscribe().wait_for(|started| *started).await;
+        }
+        if !self.trust.is_proven(self.services.clock.now()) && self.store.is_reachable(&self.names.ledger) {
+            self.catch_up().await;
+        }
+    }
+
+    pub fn mark_started(&self) {
+        self.started.send_replace(true);
+    }
+
+    pub async fn limit_start(&self) {
+        silence(&self.services.runtime, self.timeout).await;
+        self.mark_started();
+    }
+
+    /// Whether what Redis says about the key could be believed, were it to answer.
+    pub fn is_in_step(&self, key: &str) -> bool {
+        self.ledger.stamp().epoch != 0 && !self.outbox.affects(key)
+    }
+
+    pub fn can_ask(&self, key: &str) -> bool {
+        self.is_in_step(key) && self.is_reachable(key)
+    }
+
+    pub fn is_reachable(&self, key: &str) -> bool {
+        self.store.is_reachable(&self.names.of(key))
+    }
+
+    /// How the bus names a variant.
+    pub fn field(&self, variant: u64) -> u64 {
+        self.seals[0].field(variant)
+    }
+
+    pub async fn subscribe(self: &Arc<Self>) -> Answered<BoxStream<'static, Message>> {
+        let channels = vec![self.names.channel.clone(), format!("{}:{}", self.names.channel, self.process)];
+        let messages = self.store.subscribe(self.names.ledger.clone(), channels).await.inspect_err(|error| {
+            if let StoreError::Refused(words) = error {
+                self.note_refusal(&format!("SUBSCRIBE: {words}"));
+            }
+        })?;
+        let fleet = self.clone();
+        Ok(messages
+            .filter_map(move |bytes| std::future::ready(Message::parse(&bytes, &fleet.names, fleet.process)))
+            .boxed())
+    }
+
+    pub fn condition(&self) -> (RedisState, Option<String>) {
+        let (state, why) = self.store.condition();
+        let refusal =
+            || lock(&self.last_refusal).clone().filter(|(at, _)| at.elapsed() < REFUSAL_MEMORY).map(|(_, words)| words);
+        (state, why.or_else(refusal))
+    }
+
+    pub fn close(&self) {
+        self.store.close();
+        self.mark_started();
+    }
+
+    /// The command is on its way when this returns.
+    fn run(
+        &self,
+        script: &'static Script,
+        key: Bytes,
+        arguments: Vec<Bytes>,
+    ) -> impl Future<Output = Answered<Fields>> + use<'_> {
+        let (answer, answered) = oneshot::channel();
+        self.store.run(Command { script, key, arguments }, answer);
+        async move {
+            answered
+                .await
+                .unwrap_or(Err(StoreError::Lost))
+                .and_then(Fields::of)
+                .inspect_err(|error| self.note_error(error))
+        }
+    }
+
+    /// The fields that may hold the variant, the current secret's first.
+    fn fields(&self, variant: u64) -> String {
+        self.seals.iter().map(|seal| seal.field(variant).to_string()).collect::<Vec<_>>().join(",")
+    }
+
+    fn note_error(&self, error: &StoreError) {
+        self.services.counters.redis_errors.add(1);
+        if let StoreError::Refused(words) = error {
+            self.note_refusal(words);
+        }
+    }
+
+    fn note_refusal(&self, words: &str) {
+        let mut last = lock(&self.last_refusal);
+        if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= REFUSAL_MEMORY / 2) {
+            let words: String =
+                words.chars().take(200).map(|letter| if letter.is_control() { ' ' } else { letter }).collect();
+            let lacks_rights = ["NOPERM", "permission", "can't"].iter().any(|sign| words.contains(sign));
+            let (level, advice) =
+                if lacks_rights { (Level::Error, "; check the user's ACL rights") } else { (Level::Warn, "") };
+            let message = format!("Redis refused a command ({words}){advice}");
+            *last = Some((Instant::now(), message.clone()));
+            drop(last);
+            self.services.logs.write(level, message);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+use bytes::Bytes;
+
+/// What a cache's keys and channels are called in Redis.
+///
+/// Braces are escaped, or they would put many keys in one slot of a cluster. Colons are escaped in
+/// the namespace, or `a` with key `b:c` would be `a:b` with key `c`.
+pub(super) struct Names {
+    pub ledger: Bytes,
+    pub channel: String,
+    prefix: String,
+}
+
+impl Names {
+    /// Channels ignore the database number, so theirs holds it.
+    pub fn new(namespace: &str, database: i64) -> Self {
+        let ledger = format!("herdgate:{}", escaped(namespace).replace(':', "%3A"));
+        Self { channel: format!("{ledger}:{database}"), prefix: format!("{ledger}:"), ledger: ledger.into() }
+    }
+
+    pub fn of(&self, key: &str) -> Bytes {
+        match key.contains(['%', '{']) {
+            true => [&self.prefix, escaped(key).as_str()].concat().into(),
+            false => [&self.prefix, key].concat().into(),
+        }
+    }
+
+    pub fn key_in(&self, name: &str) -> Option<String> {
+        Some(name.strip_prefix(&self.prefix)?.replace("%7B", "{").replace("%25", "%"))
+    }
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('%', "%25").replace('{', "%7B")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_come_back_from_their_names_and_have_no_hash_tag() {
+        let names = Names::new("{shop}", 0);
+        for key in ["", "plain", "{user}:1", "%7B", "%257B{", "a b\r\nc", "é{"] {
+            let name = names.of(key);
+            assert!(!name.contains(&b'{'));
+            assert_eq!(names.key_in(std::str::from_utf8(&name).unwrap()).unwrap(), key);
+        }
+    }
+
+    #[test]
+    fn namespaces_never_overlap() {
+        assert_ne!(Names::new("a", 0).of("b:c"), Names::new("a:b", 0).of("c"));
+        assert_ne!(Names::new("a", 0).of("b"), Names::new("a:b", 0).ledger);
+    }
+}

@@ -1,0 +1,109 @@
+//! The Lua scripts, and the plain text in which they take numbers.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::entry::Record;
+use crate::store::{Reply, Script, StoreError};
+use crate::tags::Tags;
+
+macro_rules! scripts {
+    ($($name:ident: $($part:literal)+;)*) => {$(
+        pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
+            Script::new(&[include_str!("scripts/common.lua"), $(include_str!(concat!("scripts/", $part, ".lua"))),+])
+        });
+    )*
+        /// A fork must not catch a thread half-way through one of these.
+        pub(super) fn prepare_all() {
+            let _no_fork = crate::host::hold_forks();
+            $(LazyLock::force(&$name);)*
+        }
+    };
+}
+
+scripts! {
+    ACQUIRE: "control" "leases" "acquire";
+    RENEW: "control" "leases" "renew";
+    RELEASE: "control" "leases" "release";
+    COMMIT: "control" "leases" "commit";
+    SET: "control" "changes" "set";
+    DELETE: "control" "changes" "delete";
+    ADD: "control" "changes" "add";
+    INCR: "control" "changes" "incr";
+    TOUCH: "control" "changes" "touch";
+    SYNC: "ledger" "sync";
+    INVALIDATE: "ledger" "invalidate";
+}
+
+/// The scripts' own `FOREVER`, in microseconds.
+const FOREVER_MICROS: u64 = 9_000_000_000_000_000;
+pub(super) const PINNED: u64 = 1;
+pub(super) const DIRECT: u64 = 2;
+const TAGGED: u64 = 4;
+
+pub(super) fn words(numbers: impl IntoIterator<Item = u64>) -> Bytes {
+    let mut text = String::with_capacity(128);
+    for number in numbers {
+        let _ = write!(text, "{number} ");
+    }
+    text.into()
+}
+
+pub(super) fn micros(duration: Duration) -> u64 {
+    duration.as_micros().min(FOREVER_MICROS.into()) as u64
+}
+
+/// The request that describes a new entry, followed by `more`.
+pub(super) fn entry_words(field: u64, entry: &Record, more: Option<u64>) -> Bytes {
+    let flags = u64::from(entry.pinned) * PINNED
+        + u64::from(entry.direct) * DIRECT
+        + u64::from(entry.tags != Tags::None) * TAGGED;
+    let (life, window) = (micros(entry.expires.since(entry.born)), micros(entry.windows.longest()));
+    words([field, entry.id, life, window, entry.stamp.count, flags].into_iter().chain(more))
+}
+
+/// A script's reply, read from the front. Redis is not trusted to keep to the shape.
+pub(super) struct Fields(std::vec::IntoIter<Reply>);
+
+impl Fields {
+    pub fn of(reply: Reply) -> Result<Self, StoreError> {
+        reply.into_sequence().map(|fields| Self(fields.into_iter())).map_err(|_| malformed())
+    }
+
+    pub fn signed(&mut self) -> Result<i64, StoreError> {
+        match self.0.next() {
+            Some(Reply::Int(number)) => Ok(number),
+            _ => Err(malformed()),
+        }
+    }
+
+    pub fn number(&mut self) -> Result<u64, StoreError> {
+        Ok(self.signed()?.max(0) as u64)
+    }
+
+    pub fn bytes(&mut self) -> Result<Vec<u8>, StoreError> {
+        match self.0.next() {
+            Some(Reply::BulkString(bytes)) => Ok(bytes),
+            _ => Err(malformed()),
+        }
+    }
+
+    pub fn text(&mut self) -> Result<String, StoreError> {
+        String::from_utf8(self.bytes()?).map_err(|_| malformed())
+    }
+
+    pub fn list(&mut self) -> Result<Self, StoreError> {
+        Self::of(self.0.next().ok_or_else(malformed)?)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == 0
+    }
+}
+
+pub(super) fn malformed() -> StoreError {
+    StoreError::Refused("a script's reply was malformed".to_owned())
+}

@@ -1,0 +1,58 @@
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use log::Level;
+
+use super::lock;
+
+/// A host that never collects its logs keeps only this many.
+const KEPT: usize = 256;
+
+pub(crate) type Notifier = Arc<dyn Fn() + Send + Sync>;
+
+/// One line for the host's logging.
+#[derive(Clone, Debug)]
+pub struct Log {
+    /// How serious it is.
+    pub level: Level,
+    /// What happened. It holds no secret and no line break.
+    pub message: String,
+}
+
+/// With a notifier, lines wait for the host to collect them. Without, they go to the `log` crate.
+pub(crate) struct Logs {
+    notifier: Option<Notifier>,
+    queue: Mutex<VecDeque<Log>>,
+    any: AtomicBool,
+}
+
+impl Logs {
+    pub fn new(notifier: Option<Notifier>) -> Self {
+        Self { notifier, queue: Mutex::default(), any: AtomicBool::new(false) }
+    }
+
+    pub fn write(&self, level: Level, message: String) {
+        let Some(notify) = &self.notifier else {
+            return log::log!(target: "herdgate", level, "{message}");
+        };
+        let mut queue = lock(&self.queue);
+        if queue.len() == KEPT {
+            queue.pop_front();
+        }
+        queue.push_back(Log { level, message });
+        self.any.store(true, Relaxed);
+        drop(queue);
+        notify();
+    }
+
+    pub fn any(&self) -> bool {
+        self.any.load(Relaxed)
+    }
+
+    pub fn take(&self) -> Vec<Log> {
+        let mut queue = lock(&self.queue);
+        self.any.store(false, Relaxed);
+        queue.drain(..).collect()
+    }
+}

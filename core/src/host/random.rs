@@ -1,0 +1,28 @@
+use std::sync::Mutex;
+
+use rand::rngs::{StdRng, SysRng};
+use rand::{Rng, RngExt, SeedableRng};
+
+use super::lock;
+
+/// One cache's random draws. The thread-local generator would repeat itself in forked siblings.
+pub(crate) struct Random(Mutex<StdRng>);
+
+impl Random {
+    pub fn new(seed: Option<u64>) -> Self {
+        Self(Mutex::new(match seed {
+            Some(seed) => StdRng::seed_from_u64(seed),
+            None => StdRng::try_from_rng(&mut SysRng).expect("the operating system gives random bytes"),
+        }))
+    }
+
+    /// Uniform in (0, 1].
+    pub fn draw(&self) -> f64 {
+        1.0 - lock(&self.0).random::<f64>()
+    }
+
+    /// Never 0, and small enough to be exact as a Lua or JavaScript number.
+    pub fn id(&self) -> u64 {
+        (lock(&self.0).next_u64() >> 12).max(1)
+    }
+}

@@ -1,0 +1,88 @@
+use std::sync::OnceLock;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, Sleep};
+
+use super::PerProcess;
+
+const BLOCKING_THREADS: usize = 64;
+
+/// Runs a blocking background fetcher on a bounded pool, whose idle threads end after a second.
+pub fn spawn_blocking(work: impl FnOnce() + Send + 'static) {
+    own_runtime().spawn_blocking(work);
+}
+
+/// Where a cache's timers and I/O run: an injected runtime, or else the process's own.
+#[derive(Clone)]
+pub(crate) struct Runtime(pub Option<Handle>);
+
+impl Runtime {
+    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.handle().spawn(task)
+    }
+
+    /// Runs `task` here until it first has to wait, and only from then on the runtime. Work that
+    /// never waits thus needs no thread, and commands reach Redis in the order of their calls.
+    pub fn start(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut task = Box::pin(task);
+        if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            self.spawn(task);
+        }
+    }
+
+    /// A timer that any thread may poll.
+    pub fn sleep_until(&self, deadline: Instant) -> Sleep {
+        let _entered = self.handle().enter();
+        tokio::time::sleep_until(deadline)
+    }
+
+    pub fn sleep(&self, duration: Duration) -> Sleep {
+        self.sleep_until(Instant::now() + duration)
+    }
+
+    fn handle(&self) -> &Handle {
+        self.0.as_ref().unwrap_or_else(|| own_runtime())
+    }
+}
+
+fn own_runtime() -> &'static Handle {
+    static RUNTIME: PerProcess<OnceLock<Handle>> = PerProcess::new();
+    RUNTIME.get_or_make(OnceLock::new).get_or_init(|| {
+        let runtime = Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(BLOCKING_THREADS)
+            .thread_keep_alive(Duration::from_secs(1))
+            .thread_name("herdgate-fetch")
+            .on_thread_start(block_signals)
+            .build()
+            .expect("the process has descriptors to spare for a runtime");
+        let handle = runtime.handle().clone();
+        let run = move || {
+            block_signals();
+            runtime.block_on(std::future::pending::<()>());
+        };
+        std::thread::Builder::new().name("herdgate".into()).spawn(run).expect("the process can start a thread");
+        handle
+    })
+}
+
+/// Signals are the host's: they go to its threads, and our broken pipes raise none.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn block_signals() {
+    let mut signals = std::mem::MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set before it is read, and only this thread's mask changes.
+    unsafe {
+        libc::sigfillset(signals.as_mut_ptr());
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
+            libc::sigdelset(signals.as_mut_ptr(), fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+#[cfg(not(unix))]
+fn block_signals() {}

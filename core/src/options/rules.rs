@@ -1,0 +1,120 @@
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::{Options, endless_if_vast};
+use crate::entry::Windows;
+use crate::error::{Error, Result};
+use crate::limits;
+use crate::tags::Tags;
+use crate::time::FOREVER;
+
+const LONGEST_DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(30);
+
+/// The options that one call goes by: checked, with every default filled in.
+#[derive(Clone, Debug)]
+pub(crate) struct Rules {
+    pub ttl: Duration,
+    /// The `ttl`, if it was given per call.
+    pub max_age: Duration,
+    pub jitter: f64,
+    pub beta: f64,
+    pub windows: Windows,
+    pub background: bool,
+    pub timeout: Duration,
+    pub direct: bool,
+    pub tags: Tags,
+    /// Which of a key's entries these calls read and write.
+    pub variant: u64,
+    /// Equal for rules under which the same entry is a hit at the same times.
+    pub id: u64,
+    negative_ttl: Option<Duration>,
+    wait: Option<Duration>,
+    codec: u64,
+    version: u64,
+}
+
+impl Rules {
+    pub fn for_cache(defaults: &Options) -> Result<Self> {
+        let built_in = Self {
+            ttl: Duration::from_secs(60),
+            max_age: FOREVER,
+            jitter: 0.1,
+            beta: 1.0,
+            windows: Windows::default(),
+            background: false,
+            timeout: Duration::from_secs(25),
+            direct: false,
+            tags: Tags::None,
+            variant: 0,
+            id: 0,
+            negative_ttl: None,
+            wait: None,
+            codec: xxh3_64(b"bytes"),
+            version: xxh3_64(b""),
+        };
+        built_in.overlaid(defaults, FOREVER)
+    }
+
+    pub fn for_call(&self, options: &Options) -> Result<Self> {
+        self.overlaid(options, options.ttl.map_or(self.max_age, endless_if_vast))
+    }
+
+    pub fn negative_ttl(&self) -> Duration {
+        self.negative_ttl.unwrap_or(self.ttl.min(LONGEST_DEFAULT_NEGATIVE_TTL))
+    }
+
+    pub fn wait(&self) -> Duration {
+        self.wait.unwrap_or(self.timeout)
+    }
+
+    fn overlaid(&self, given: &Options, max_age: Duration) -> Result<Self> {
+        let duration = |given: Option<Duration>, default| given.map_or(default, endless_if_vast);
+        let label = |given: &Option<String>, default| given.as_ref().map_or(default, |text| xxh3_64(text.as_bytes()));
+        let mut rules = Self {
+            ttl: duration(given.ttl, self.ttl),
+            max_age,
+            jitter: given.jitter.unwrap_or(self.jitter),
+            beta: given.beta.unwrap_or(self.beta),
+            windows: Windows {
+                stale: duration(given.stale, self.windows.stale),
+                stale_if_error: duration(given.stale_if_error, self.windows.stale_if_error),
+            },
+            background: given.background.unwrap_or(self.background),
+            timeout: duration(given.timeout, self.timeout),
+            direct: given.direct.unwrap_or(self.direct),
+            tags: self.tags.union(&Tags::parse(&given.tags)?),
+            variant: 0,
+            id: 0,
+            negative_ttl: given.negative_ttl.map(endless_if_vast).or(self.negative_ttl),
+            wait: given.wait.map(endless_if_vast).or(self.wait),
+            codec: label(&given.codec, self.codec),
+            version: label(&given.version, self.version),
+        };
+        if rules.tags == Tags::Any {
+            limits::check_tag_count(self.tags.hashes().len() + given.tags.len())?;
+        }
+        rules.check()?;
+        rules.variant = xxh3_64_with_seed(&rules.version.to_le_bytes(), rules.codec);
+        let mut id = std::hash::DefaultHasher::new();
+        (rules.variant, rules.max_age, rules.beta.to_bits(), rules.direct, rules.ttl.is_zero()).hash(&mut id);
+        rules.id = id.finish();
+        Ok(rules)
+    }
+
+    fn check(&self) -> Result<()> {
+        let problem = if !(0.0..1.0).contains(&self.jitter) {
+            format!("`jitter` is a fraction of the life, from 0 to below 1 (0.1 is 10%); got {}", self.jitter)
+        } else if !(0.0..f64::INFINITY).contains(&self.beta) {
+            format!("`beta` must be a finite number, 0 (no early refresh) or more; got {}", self.beta)
+        } else if self.timeout.is_zero() || self.timeout == FOREVER {
+            "`timeout` must be more than 0, and finite: every fetch has a deadline".to_owned()
+        } else if self.wait() == FOREVER {
+            "`wait` must be finite: every wait has a deadline".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::option(problem))
+    }
+}

@@ -1,0 +1,85 @@
+//! The memory tier, the ledger and Redis together: what this process may believe about a key.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::entry::Entry;
+use crate::fleet::Fleet;
+use crate::ledger::Ledger;
+use crate::memory::{Memory, Resident};
+use crate::time::Time;
+
+pub(crate) struct Tiers {
+    pub memory: Memory,
+    pub ledger: Arc<Ledger>,
+    /// `None` without Redis.
+    pub fleet: Option<Arc<Fleet>>,
+    pub memory_ttl: Duration,
+}
+
+/// What the memory tier has for a key.
+pub(crate) enum Recalled {
+    Nothing,
+    /// An invalidation may have been missed: ask Redis first.
+    Suspect(Resident),
+    /// It needs no check before the given time.
+    Trusted(Resident, Time),
+}
+
+impl Tiers {
+    pub fn recall(&self, key: &str, variant: u64, now: Time) -> Recalled {
+        let Some(resident) = self.memory.get(key, variant).filter(|resident| self.is_valid(&resident.entry)) else {
+            return Recalled::Nothing;
+        };
+        let until = self
+            .fleet
+            .as_ref()
+            .map_or(Time::NEVER, |fleet| fleet.trust.covers_until(resident.generation))
+            .min(resident.until);
+        match &self.fleet {
+            _ if now < until => Recalled::Trusted(resident, until),
+            None => Recalled::Nothing,
+            Some(fleet) if fleet.can_ask(key) => Recalled::Suspect(resident),
+            // With nobody to ask, dropping memory would start a stampede.
+            Some(_) => Recalled::Trusted(resident, Time::NEVER),
+        }
+    }
+
+    /// Whether no tag invalidation or clear that this process knows of has ended the entry.
+    pub fn is_valid(&self, entry: &Entry) -> bool {
+        self.ledger.is_valid(&entry.0.tags, entry.0.stamp)
+    }
+
+    /// Read this before learning anything about a key that is then passed to `keep`.
+    pub fn generation(&self) -> u64 {
+        self.fleet.as_ref().map_or(0, |fleet| fleet.trust.generation())
+    }
+
+    /// Puts an entry in the memory tier. The caller holds the key's lock in the flight table.
+    pub fn keep(&self, key: &Arc<str>, variant: u64, entry: &Entry, provenance: Provenance, now: Time) {
+        if self.memory.is_off() {
+            return;
+        }
+        if entry.0.direct && self.fleet.is_some() {
+            return self.memory.remove(key);
+        }
+        let Provenance { generation, shared } = provenance;
+        let resident = Resident {
+            variant,
+            entry: entry.clone(),
+            generation,
+            until: now + self.memory_ttl,
+            shared,
+            decoded_bytes: 0,
+        };
+        self.memory.insert(key, resident, now);
+    }
+}
+
+/// How an entry came to be known.
+#[derive(Clone, Copy)]
+pub(crate) struct Provenance {
+    pub generation: u64,
+    /// Whether Redis has the entry too.
+    pub shared: bool,
+}
