@@ -1,0 +1,95 @@
+.PHONY: c-build c-header c-agent c-lint c-test c-install install
+
+LINTS += c-lint
+TESTS += c-test
+
+PREFIX ?= /usr/local
+INSTALL_PROFILE ?= release
+
+C_DIR := bindings/c
+C_STAGE := $(BUILD)/c-$(PROFILE)
+C_VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+C_MAJOR := $(firstword $(subst ., ,$(C_VERSION)))
+# What Rust's standard library needs in a static link.
+C_SYSTEM_LIBS := -lpthread -ldl -lm -lrt
+C_HEADERS := $(wildcard $(C_DIR)/include/*.h* $(C_DIR)/include/herdgate/*.hpp)
+C_WARNINGS := -Wall -Wextra -Werror -pedantic -Wshadow -Wconversion
+C_LINK := -I$(C_STAGE)/include -L$(C_STAGE)/lib -Wl,-rpath,$(C_STAGE)/lib -lherdgate -pthread
+# Without PIE, since older sanitizer runtimes crash under the wider address randomisation of newer kernels.
+C_CHECKED := -g -no-pie -fsanitize=undefined -fno-sanitize-recover=all
+C_CASES := $(addprefix $(C_DIR)/tests/,check.c arguments.c blocking.c loop.c host.c)
+C_FORK_CASES := $(addprefix $(C_DIR)/tests/,check.c fork.c)
+C_FORMATTED := $(filter-out %.h,$(C_HEADERS)) $(wildcard $(C_DIR)/tests/*.[ch] $(C_DIR)/tests/*.cpp \
+	$(C_DIR)/tests/consumer/*.c*) tests/agents/c_agent.c
+
+# Stages include/ and lib/ under $(C_STAGE). A file there changes only when its source does.
+c-build:
+	cargo build --locked -p herdgate-c $(CARGO_PROFILE)
+	@mkdir -p $(C_STAGE)/lib
+	@cp -Rpu $(C_DIR)/include $(C_STAGE)
+	@cp -pu --remove-destination $(CARGO_OUT)/libherdgate_c.a $(C_STAGE)/lib/libherdgate.a
+	@cp -pu --remove-destination $(CARGO_OUT)/libherdgate_c.so $(C_STAGE)/lib/libherdgate.so.$(C_VERSION)
+	@$(call c_link_names,$(C_STAGE)/lib)
+
+c_link_names = ln -sf libherdgate.so.$(C_VERSION) "$1/libherdgate.so.$(C_MAJOR)" && \
+	ln -sf libherdgate.so.$(C_MAJOR) "$1/libherdgate.so"
+
+c-header:
+	WRITE_HEADER=1 cargo test --locked -p herdgate-c --test header
+
+install:
+	$(MAKE) PROFILE=$(INSTALL_PROFILE) c-install
+
+C_INSTALL_LIB = $(DESTDIR)$(PREFIX)/lib
+c_fill_in = sed -e 's|@PREFIX@|$(if $(filter /%,$(PREFIX)),,$(CURDIR)/)$(PREFIX)|' -e 's|@VERSION@|$(C_VERSION)|' \
+	-e 's|@MAJOR@|$(C_MAJOR)|' -e 's|@SYSTEM_LIBS@|$(if $(filter cmake/%,$2),$(subst $() ,;,$(C_SYSTEM_LIBS)),$(C_SYSTEM_LIBS))|' \
+	$(C_DIR)/packaging/$1.in | install -D -m 644 /dev/stdin "$(C_INSTALL_LIB)/$2/$1"
+
+c-install: c-build
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" $(C_DIR)/include/*.h*
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/herdgate" $(C_DIR)/include/herdgate/*.hpp
+	install -D -m 644 -t "$(C_INSTALL_LIB)" $(C_STAGE)/lib/libherdgate.a
+	install -m 755 $(C_STAGE)/lib/libherdgate.so.$(C_VERSION) "$(C_INSTALL_LIB)"
+	@$(call c_link_names,$(C_INSTALL_LIB))
+	@$(call c_fill_in,herdgate.pc,pkgconfig)
+	@$(call c_fill_in,herdgate-static.pc,pkgconfig)
+	@$(call c_fill_in,herdgateConfig.cmake,cmake/herdgate)
+	@$(call c_fill_in,herdgateConfigVersion.cmake,cmake/herdgate)
+
+c-agent: $(C_STAGE)/c_agent
+	@ln -sf $< $(CARGO_OUT)/c_agent
+
+$(C_STAGE)/c_agent: tests/agents/c_agent.c $(C_HEADERS) | c-build
+	$(CC) -std=c11 -O1 -g $(C_WARNINGS) $< $(C_LINK) -o $@
+
+$(C_STAGE)/c_cases: $(C_CASES) $(C_DIR)/tests/check.h $(C_HEADERS) | c-build
+	$(CC) -std=c11 $(C_WARNINGS) $(C_CHECKED) -fsanitize=address $(C_CASES) $(C_LINK) -o $@
+
+# The address sanitizer's allocator can deadlock in the child of a process that has threads.
+$(C_STAGE)/fork_cases: $(C_FORK_CASES) $(C_DIR)/tests/check.h $(C_HEADERS) | c-build
+	$(CC) -std=c11 $(C_WARNINGS) $(C_CHECKED) $(C_FORK_CASES) $(C_LINK) -o $@
+
+$(C_STAGE)/cpp_cases: $(addprefix $(C_DIR)/tests/,wrapper.cpp check.c check.h) $(C_HEADERS) | c-build c-tools
+	$(CC) -std=c11 $(C_CHECKED) -fsanitize=address -I$(C_STAGE)/include -c $(C_DIR)/tests/check.c -o $@.o
+	$(CXX) -std=c++17 $(C_WARNINGS) $(C_CHECKED) -fsanitize=address $< $@.o $(C_LINK) -o $@
+
+.PHONY: c-tools
+c-tools: $(VENV)/.c-tools
+
+$(VENV)/.c-tools: $(C_DIR)/tests/requirements.txt tests/requirements.txt | $(PY)
+	@echo "Installing the tools of the C tests into $(VENV)"
+	$(PY) -m pip install --quiet --disable-pip-version-check $(addprefix -r ,$^)
+	@touch $@
+
+c-lint: c-tools
+	$(CC) -std=c99 $(C_WARNINGS) -Wstrict-prototypes -fsyntax-only $(C_DIR)/include/herdgate.h
+	$(CXX) -std=c++20 $(C_WARNINGS) -Wold-style-cast -fsyntax-only $(C_DIR)/include/herdgate.hpp
+	$(CC) -std=c11 $(C_WARNINGS) -I$(C_DIR)/include -fsyntax-only $(filter %.c,$(C_FORMATTED))
+	$(VENV)/bin/clang-format --style=file:$(C_DIR)/.clang-format --dry-run --Werror $(C_FORMATTED)
+	$(VENV)/bin/ruff check $(C_DIR)
+	$(VENV)/bin/ruff format --check $(C_DIR)
+
+c-test: c-tools $(addprefix $(C_STAGE)/,c_cases fork_cases cpp_cases)
+	cargo test --locked -p herdgate-c --test header
+	PATH="$$PATH:$(VENV)/bin" PYTHONPATH=tests C_STAGE=$(C_STAGE) PROFILE=$(PROFILE) \
+		$(PY) -m pytest -q -p no:cacheprovider $(C_DIR)/tests

@@ -1,0 +1,159 @@
+//! One read-through call: it follows the core's steps, on the caller's thread or on its loop.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use herdgate::{Cache, Caller, Entry, Error, ErrorKind, Level, Permit, Request, Result, Step};
+
+use crate::cache::View;
+use crate::callback::herdgate_fetcher;
+use crate::error::message_of;
+use crate::jobs::Jobs;
+use crate::permit::run_fetcher;
+use crate::tasks::Tasks;
+
+/// Where a call waits, and where its background fetches run.
+pub(crate) enum Host {
+    Thread(Arc<Jobs>),
+    Loop(Arc<Tasks>),
+}
+
+/// A key with the tags of its own.
+pub(crate) type Wanted<'a> = (&'a str, Vec<String>);
+
+/// Begins a call for one key. The future gives one entry.
+pub(crate) fn one(
+    view: &View,
+    host: Host,
+    key: &str,
+    fetcher: herdgate_fetcher,
+) -> Result<impl Future<Output = Result<Vec<Entry>>> + use<>> {
+    let step = view.core.lookup_held(key, host.caller(view))?;
+    let call = Call { core: view.core.clone(), host, fetcher, keys: vec![key.to_owned()], is_batch: false };
+    Ok(call.follow(step))
+}
+
+/// Begins a batch, in which a key may repeat. The future gives an entry for each of `wanted`.
+pub(crate) fn many(
+    view: &View,
+    host: Host,
+    wanted: Vec<Wanted>,
+    fetcher: herdgate_fetcher,
+) -> Result<impl Future<Output = Result<Vec<Entry>>> + use<>> {
+    let (distinct, positions) = distinct(wanted);
+    let requests = distinct.iter().map(|(key, tags)| Request { tags, ..Request::new(key) });
+    let requests: Vec<Request> = requests.collect();
+    let step = view.core.lookup_many(&requests, host.caller(view))?;
+    let call = Call {
+        core: view.core.clone(),
+        host,
+        fetcher,
+        keys: distinct.iter().map(|&(key, _)| key.to_owned()).collect(),
+        is_batch: true,
+    };
+    let entries = call.follow(step);
+    Ok(async move {
+        let entries = entries.await?;
+        Ok(positions.iter().map(|&at| entries[at].clone()).collect())
+    })
+}
+
+struct Call {
+    core: Cache,
+    host: Host,
+    fetcher: herdgate_fetcher,
+    keys: Vec<String>,
+    is_batch: bool,
+}
+
+impl Call {
+    fn follow(self, step: Step) -> impl Future<Output = Result<Vec<Entry>>> {
+        let call = Arc::new(self);
+        // Before the first poll: a background fetch outlives a call that is cancelled at once.
+        let mut step = match step {
+            Step::Background(permit, next) => call.fetch_in_background(permit, *next),
+            step => step,
+        };
+        async move {
+            loop {
+                step = match step {
+                    Step::Hit(entry) => {
+                        call.core.hold(&call.keys[0], &entry);
+                        return Ok(vec![entry]);
+                    }
+                    Step::Hits(entries) => return Ok(entries),
+                    Step::Lead(permit) => call.fetch(permit).await?,
+                    Step::Background(permit, next) => call.fetch_in_background(permit, *next),
+                    Step::Wait(pending) => match call.host {
+                        Host::Thread(_) => pending.wait()?,
+                        Host::Loop(_) => pending.await?,
+                    },
+                };
+            }
+        }
+    }
+
+    async fn fetch(&self, permit: Permit) -> Result<Step> {
+        // What the fetcher uses may have gone with the cache while the call waited for its loop.
+        if self.core.health().closed {
+            return Err(Error::new(ErrorKind::Closed, "the cache has been closed"));
+        }
+        let keys = match self.is_batch {
+            true => (permit.wanted().iter().map(|&at| self.keys[at].clone())).collect(),
+            false => self.keys.clone(),
+        };
+        run_fetcher(&self.fetcher, &self.core, permit, keys, self.is_batch).await
+    }
+
+    fn fetch_in_background(self: &Arc<Self>, permit: Permit, next: Step) -> Step {
+        let call = self.clone();
+        match &self.host {
+            Host::Loop(tasks) => {
+                tasks.spawn(async move { call.fetch_and_log(permit).await }, drop);
+            }
+            Host::Thread(jobs) => {
+                permit.leave_thread();
+                let patience = permit.fetch().remaining();
+                let mut permit = Some(permit);
+                jobs.spawn(patience, move || {
+                    if let Some(permit) = permit.take() {
+                        pollster::block_on(call.fetch_and_log(permit));
+                    }
+                });
+            }
+        }
+        next
+    }
+
+    async fn fetch_and_log(&self, permit: Permit) {
+        let Err(error) = self.fetch(permit).await else {
+            return;
+        };
+        if !matches!(error.kind(), ErrorKind::Closed | ErrorKind::Cancelled) {
+            let line = format!("a background fetch failed: {:?}", message_of(&error));
+            self.core.log(Level::Warn, line);
+        }
+    }
+}
+
+impl Host {
+    fn caller(&self, view: &View) -> Caller {
+        Caller { parent: view.parent(), blocking: matches!(self, Self::Thread(_)), private: false }
+    }
+}
+
+/// Each key once, with all its tags, and the position there of each of `wanted`.
+fn distinct(wanted: Vec<Wanted>) -> (Vec<Wanted>, Vec<usize>) {
+    let mut seen = HashMap::new();
+    let mut distinct: Vec<Wanted> = Vec::new();
+    let mut positions = Vec::with_capacity(wanted.len());
+    for (key, tags) in wanted {
+        let at = *seen.entry(key).or_insert_with(|| {
+            distinct.push((key, Vec::new()));
+            distinct.len() - 1
+        });
+        distinct[at].1.extend(tags);
+        positions.push(at);
+    }
+    (distinct, positions)
+}

@@ -1,0 +1,114 @@
+//! The options that belong to a whole cache.
+
+use std::ffi::c_char;
+use std::ptr;
+
+use herdgate::{Config, Setting};
+
+use crate::callback::herdgate_logger;
+use crate::error::{Result, herdgate_status};
+use crate::options::{
+    Settings, UNSET_INTEGER, UNSET_NUMBER, herdgate_options, herdgate_setting, text_setting, unset_text,
+};
+use crate::slice::{array, c_str};
+use crate::versioned;
+
+/// The options of a whole cache. Begin with `herdgate_config_init`, then assign the fields that you
+/// want. A string that you set to NULL is refused, so that a missing environment variable is noticed.
+#[repr(C)]
+pub struct herdgate_config {
+    /// Set by `herdgate_config_init`.
+    size: usize,
+    /// The URL of Redis. Left unset, the cache is memory only.
+    redis: *const c_char,
+    /// Keeps applications apart on one Redis. Required with `redis`.
+    namespace_: *const c_char,
+    /// Signs what is stored in Redis.
+    secret: *const c_char,
+    /// Earlier secrets, still accepted on reads.
+    fallback_secrets: *const *const c_char,
+    fallback_secret_count: usize,
+    /// The memory tier's size in bytes; 0 turns it off.
+    max_memory: i64,
+    /// A shorter life in the memory tier.
+    memory_ttl_ms: f64,
+    /// How many fetches may run at once in this process.
+    max_fetches: i64,
+    /// How long a caller waits for one of those slots.
+    queue_timeout_ms: f64,
+    /// How long Redis may make no progress before the cache goes on without it.
+    redis_timeout_ms: f64,
+    /// `herdgate_cache_new` takes it over, even if it fails. Without one, nothing is logged.
+    logger: herdgate_logger,
+    /// Options of either struct by name, applied after the fields.
+    settings: *const herdgate_setting,
+    setting_count: usize,
+}
+
+/// Marks every field as unset: `herdgate_config_init(&config, sizeof config)`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn herdgate_config_init(config: *mut herdgate_config, size: usize) -> herdgate_status {
+    let unset = herdgate_config { size, ..herdgate_config::unset() };
+    // SAFETY: the header's contract.
+    unsafe { versioned::write(config, size, unset) }
+}
+
+/// # Safety
+/// Each argument is NULL or follows the header's contract.
+pub(crate) unsafe fn read(
+    config: *const herdgate_config,
+    defaults: *const herdgate_options,
+) -> Result<(Config, herdgate_logger)> {
+    let given = match config.is_null() {
+        true => herdgate_config::unset(),
+        // SAFETY: the caller's promise.
+        false => unsafe { versioned::read(config, "config") }?,
+    };
+    // SAFETY: the caller's promise.
+    let mut all = unsafe { Settings::of(defaults) }?;
+    all.integer("max_memory", given.max_memory);
+    all.number("memory_ttl", given.memory_ttl_ms);
+    all.integer("max_fetches", given.max_fetches);
+    all.number("queue_timeout", given.queue_timeout_ms);
+    all.number("redis_timeout", given.redis_timeout_ms);
+    // SAFETY: the caller's promise covers what the fields point to.
+    unsafe {
+        all.text("redis", given.redis)?;
+        all.text("namespace", given.namespace_)?;
+        let count = given.fallback_secret_count;
+        match array(given.fallback_secrets, count, "fallback_secrets")? {
+            [] => all.text("secret", given.secret)?,
+            fallbacks => {
+                let secrets = [&given.secret].into_iter().chain(fallbacks);
+                let secrets = secrets.map(|&secret| text_setting("secret", c_str(secret)));
+                let secrets = Setting::List(secrets.collect::<Result<_>>()?);
+                all.named.push(("secret", secrets));
+            }
+        }
+        all.extend(given.settings, given.setting_count)?;
+    }
+    let mut config = Config::new();
+    all.apply(|name, setting, dialect| config.set(name, setting, dialect))?;
+    Ok((config, given.logger))
+}
+
+impl herdgate_config {
+    fn unset() -> Self {
+        Self {
+            size: size_of::<Self>(),
+            redis: unset_text(),
+            namespace_: unset_text(),
+            secret: unset_text(),
+            fallback_secrets: ptr::null(),
+            fallback_secret_count: 0,
+            max_memory: UNSET_INTEGER,
+            memory_ttl_ms: UNSET_NUMBER,
+            max_fetches: UNSET_INTEGER,
+            queue_timeout_ms: UNSET_NUMBER,
+            redis_timeout_ms: UNSET_NUMBER,
+            logger: herdgate_logger::none(),
+            settings: ptr::null(),
+            setting_count: 0,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Carries the core's log lines to the user's logger, off the core's own thread and locks.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use herdgate::{Cache, Level, PerProcess};
+
+use crate::callback::herdgate_logger;
+use crate::error::c_string;
+use crate::jobs::Jobs;
+use herdgate_log_level::*;
+
+/// How much a log line matters.
+#[repr(C)]
+pub enum herdgate_log_level {
+    HERDGATE_LOG_ERROR = 1,
+    HERDGATE_LOG_WARN = 2,
+    HERDGATE_LOG_INFO = 3,
+    HERDGATE_LOG_DEBUG = 4,
+}
+
+pub(crate) struct Logs {
+    logger: herdgate_logger,
+    /// Set once the cache exists, which needs the notifier first.
+    pub cache: OnceLock<Cache>,
+}
+
+impl Logs {
+    pub(crate) fn new(logger: herdgate_logger) -> Arc<Self> {
+        Arc::new(Self { logger, cache: OnceLock::new() })
+    }
+
+    /// What the core calls when it has queued a line. Only jobs upgrade the weak reference, so the
+    /// logger's destructor never runs on a thread that `herdgate_cache_free` does not wait for.
+    pub(crate) fn notifier(self: &Arc<Self>, jobs: Arc<PerProcess<Arc<Jobs>>>) -> Arc<dyn Fn() + Send + Sync> {
+        let logs = Arc::downgrade(self);
+        let scheduled = PerProcess::<Arc<AtomicBool>>::new();
+        Arc::new(move || {
+            let scheduled = scheduled.get_or_make(Arc::default);
+            if scheduled.swap(true, SeqCst) {
+                return;
+            }
+            let (logs, scheduled) = (Weak::clone(&logs), scheduled.clone());
+            // Kept by the job, which knows whether it is too late to run the logger's destructor.
+            let mut held = None;
+            jobs.get_or_make(Arc::default).spawn(LOGGER_PATIENCE, move || {
+                if let Some(logs) = logs.upgrade() {
+                    held.insert(logs).deliver_until_idle(&scheduled);
+                }
+            });
+        })
+    }
+
+    pub(crate) fn deliver(&self) {
+        let (Some(log), Some(cache)) = (self.logger.log, self.cache.get()) else {
+            return;
+        };
+        for line in cache.take_logs() {
+            let level = match line.level {
+                Level::Error => HERDGATE_LOG_ERROR,
+                Level::Warn => HERDGATE_LOG_WARN,
+                Level::Info => HERDGATE_LOG_INFO,
+                Level::Debug | Level::Trace => HERDGATE_LOG_DEBUG,
+            };
+            let message = c_string(&line.message);
+            log(self.logger.user_data, level, message.as_ptr());
+        }
+    }
+
+    fn deliver_until_idle(&self, scheduled: &AtomicBool) {
+        loop {
+            self.deliver();
+            scheduled.swap(false, SeqCst);
+            // A line that was queued during the delivery scheduled no job.
+            if !self.cache.get().is_some_and(Cache::has_logs) || scheduled.swap(true, SeqCst) {
+                return;
+            }
+        }
+    }
+}
+
+const LOGGER_PATIENCE: Duration = Duration::from_secs(10);

@@ -1,0 +1,100 @@
+//! Counters, health and the version.
+
+use std::ffi::c_char;
+use std::time::Duration;
+
+use crate::cache::{core_of, herdgate_cache};
+use crate::error::{contain, herdgate_status, or_default};
+use crate::slice::herdgate_slice;
+use crate::versioned;
+
+/// A counter or a gauge.
+#[repr(C)]
+pub struct herdgate_stat {
+    /// In snake case, and valid for ever.
+    name: herdgate_slice,
+    value: u64,
+}
+
+/// How the cache is doing.
+#[repr(C)]
+pub struct herdgate_health {
+    /// Nothing below needs attention.
+    ok: bool,
+    closed: bool,
+    /// Other processes' invalidations are known to be arriving.
+    bus_alive: bool,
+    /// Invalidations that Redis has not confirmed.
+    queued_invalidations: usize,
+    /// "none", "connecting", "up", "down" or "refused".
+    redis: [c_char; 16],
+    /// Why Redis is down or refuses, or "". It holds no secret.
+    error: [c_char; 512],
+}
+
+/// Writes up to `capacity` stats, and returns how many there are. Call it with 0 to size the array.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn herdgate_cache_stats(
+    cache: Option<&herdgate_cache>,
+    stats: *mut herdgate_stat,
+    capacity: usize,
+) -> usize {
+    let Ok(all) = contain(|| Ok(core_of(cache)?.stats())) else {
+        return 0;
+    };
+    let fields = all.fields();
+    let room = if stats.is_null() { 0 } else { capacity };
+    for (at, &(name, value)) in fields.iter().take(room).enumerate() {
+        let name = herdgate_slice::of(name.as_bytes());
+        // SAFETY: the header's contract, and `at` is below `capacity`.
+        unsafe { stats.add(at).write(herdgate_stat { name, value }) };
+    }
+    fields.len()
+}
+
+/// Fills `health` without asking Redis: `herdgate_cache_health(cache, &health, sizeof health)`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn herdgate_cache_health(
+    cache: Option<&herdgate_cache>,
+    health: *mut herdgate_health,
+    size: usize,
+) -> herdgate_status {
+    let now = match contain(|| Ok(core_of(cache)?.health())) {
+        Ok(now) => now,
+        Err(error) => return error.status,
+    };
+    let now = herdgate_health {
+        ok: now.is_ok(),
+        closed: now.closed,
+        bus_alive: now.bus_alive,
+        queued_invalidations: now.queued_invalidations,
+        redis: terminated(now.redis.name()),
+        error: terminated(now.error.as_deref().unwrap_or_default()),
+    };
+    // SAFETY: the header's contract.
+    unsafe { versioned::write(health, size, now) }
+}
+
+/// For tests: ages the memory tier, so that they need not sleep. Redis keeps its own time.
+#[unsafe(no_mangle)]
+pub extern "C" fn herdgate_cache_advance_clock(cache: Option<&herdgate_cache>, ms: u64) {
+    if let Ok(core) = core_of(cache) {
+        or_default(|| core.advance_clock(Duration::from_millis(ms)));
+    }
+}
+
+/// The version of the library that is loaded, such as "1.2.3".
+#[unsafe(no_mangle)]
+pub extern "C" fn herdgate_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// As many whole characters as fit before a NUL.
+fn terminated<const N: usize>(text: &str) -> [c_char; N] {
+    let fits = (0..N).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    let mut chars = [0; N];
+    for (place, byte) in chars.iter_mut().zip(text[..fits].bytes()) {
+        *place = byte as c_char;
+    }
+    chars
+}

@@ -1,0 +1,185 @@
+//! The end of a fetch: when its fetcher returns, or later and on any thread, through a permit.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::{Arc, Mutex};
+
+use futures_channel::oneshot;
+use futures_util::future::{Either, select};
+use herdgate::{Cache, Error, ErrorKind, Permit, Result, Step, Value};
+
+use crate::callback::{herdgate_canceller, herdgate_fetcher};
+use crate::error::or_default;
+use crate::fetch::herdgate_fetch;
+
+/// The duty to end a deferred fetch, with `herdgate_permit_complete` or `herdgate_permit_free`.
+/// Any thread may do so, also after the call, its loop and its cache are gone.
+pub struct herdgate_permit(Arc<herdgate_fetch>);
+
+/// Lets the fetch go on after the fetcher returns. Call it once, inside the fetcher; otherwise it
+/// gives NULL. `canceller` may be all zeroes.
+#[unsafe(no_mangle)]
+pub extern "C" fn herdgate_fetch_defer(
+    fetch: Option<&herdgate_fetch>,
+    canceller: herdgate_canceller,
+) -> Option<Box<herdgate_permit>> {
+    let fetch = fetch?.this.upgrade()?;
+    let mut progress = fetch.progress();
+    if mem::replace(&mut progress.deferred, true) {
+        return None;
+    }
+    progress.canceller = Some(canceller);
+    drop(progress);
+    Some(Box::new(herdgate_permit(fetch)))
+}
+
+/// The fetch on which to set the value or the failure.
+#[unsafe(no_mangle)]
+pub extern "C" fn herdgate_permit_fetch(permit: Option<&herdgate_permit>) -> Option<&herdgate_fetch> {
+    permit.map(|permit| &*permit.0)
+}
+
+/// Ends the fetch with what was set on it, and frees the permit. It does not block.
+/// After a cancellation a value still serves the other callers, but a failure does not reach them.
+#[unsafe(no_mangle)]
+pub extern "C" fn herdgate_permit_complete(permit: Option<Box<herdgate_permit>>) {
+    if let Some(permit) = permit {
+        or_default(|| permit.0.complete());
+    }
+}
+
+/// Gives the fetch up: its call gets HERDGATE_CANCELLED, and the newest waiter takes over.
+#[unsafe(no_mangle)]
+pub extern "C" fn herdgate_permit_free(permit: Option<Box<herdgate_permit>>) {
+    if let Some(permit) = permit {
+        or_default(|| drop(permit.0.take_lead()));
+    }
+}
+
+/// Runs the fetcher for `keys`, and gives the step that follows. Dropping this cancels the fetch.
+pub(crate) async fn run_fetcher(
+    fetcher: &herdgate_fetcher,
+    core: &Cache,
+    permit: Permit,
+    keys: Vec<String>,
+    is_batch: bool,
+) -> Result<Step> {
+    let (next, mut ended) = oneshot::channel();
+    let fetch = Arc::new_cyclic(|this| herdgate_fetch {
+        context: permit.fetch().clone(),
+        core: core.clone(),
+        keys,
+        is_batch,
+        this: this.clone(),
+        progress: Mutex::new(Progress { lead: Some(Lead { permit, next }), ..Progress::default() }),
+    });
+    if let Some(ask_origin) = fetcher.fetch {
+        let _inside = fetch.context.enter();
+        ask_origin(fetcher.user_data, &fetch);
+    }
+
+    let canceller = fetch.progress().canceller.take();
+    let Some(canceller) = canceller else {
+        fetch.complete();
+        return ended.await.unwrap_or_else(given_up);
+    };
+    let watch = Watch { fetch, canceller };
+    let expired = watch.fetch.context.expired();
+    if let Either::Left((step, _)) = select(&mut ended, expired).await {
+        return step.unwrap_or_else(given_up);
+    }
+    let Some(lead) = watch.fetch.take_lead() else {
+        return ended.await.unwrap_or_else(given_up);
+    };
+    watch.cancel();
+    lead.permit.time_out()
+}
+
+/// What a fetcher has said so far. Nothing of the user's is called or dropped under its lock.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub values: HashMap<String, Value>,
+    pub failure: Option<Error>,
+    /// The call that ran the fetcher has stopped waiting for it.
+    pub unwanted: bool,
+    deferred: bool,
+    canceller: Option<herdgate_canceller>,
+    /// Taken by whoever ends the fetch.
+    lead: Option<Lead>,
+}
+
+struct Lead {
+    permit: Permit,
+    /// Hands the following step to the call.
+    next: oneshot::Sender<Result<Step>>,
+}
+
+impl herdgate_fetch {
+    fn take_lead(&self) -> Option<Lead> {
+        self.progress().lead.take()
+    }
+
+    fn complete(&self) {
+        let mut progress = self.progress();
+        let (failure, unwanted) = (progress.failure.take(), progress.unwanted);
+        let values = mem::take(&mut progress.values);
+        drop(progress);
+        let Some(Lead { permit, next }) = self.take_lead() else {
+            return;
+        };
+        let step = match failure.map_or_else(|| self.in_order(values), Err) {
+            Ok(values) if self.is_batch => permit.complete_many(values),
+            Ok(mut values) => permit.complete(values.remove(0)),
+            // The failure is most likely the cancellation, which must not reach other callers.
+            Err(_) if unwanted => return,
+            Err(failure) => permit.fail(failure),
+        };
+        // If the call has gone, dropping the step releases whatever it holds.
+        drop(next.send(step));
+    }
+
+    fn in_order(&self, mut values: HashMap<String, Value>) -> Result<Vec<Value>> {
+        if values.is_empty() && !self.is_batch {
+            let message = "the fetcher gave no value: call herdgate_fetch_set_value, \
+                           herdgate_fetch_fail or herdgate_fetch_defer";
+            return Err(Error::new(ErrorKind::InvalidValue, message));
+        }
+        let value_of = |key| values.remove(key).unwrap_or_else(Value::not_found);
+        let ordered = self.keys.iter().map(value_of).collect();
+        let Some(extra) = values.keys().next() else {
+            return Ok(ordered);
+        };
+        let message = format!("the fetcher gave a value for {extra:?}, which was not asked for");
+        Err(Error::new(ErrorKind::InvalidValue, message))
+    }
+}
+
+/// Tells a deferred fetch when its call stops waiting. The fetch keeps its lead until it ends or
+/// times out, so that the origin never sees two at once.
+struct Watch {
+    fetch: Arc<herdgate_fetch>,
+    canceller: herdgate_canceller,
+}
+
+impl Watch {
+    fn cancel(&self) {
+        self.fetch.progress().unwanted = true;
+        if let Some(cancel) = self.canceller.cancel {
+            cancel(self.canceller.user_data);
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let is_running = self.fetch.progress().lead.is_some();
+        if is_running {
+            self.cancel();
+        }
+    }
+}
+
+fn given_up(_: oneshot::Canceled) -> Result<Step> {
+    let message = "the fetch's permit was freed without being completed";
+    Err(Error::new(ErrorKind::Cancelled, message))
+}

@@ -1,0 +1,211 @@
+// The C++ wrapper: lambdas, ownership and exceptions.
+#include <atomic>
+#include <herdgate.hpp>
+#include <thread>
+
+#include "check.h"
+
+using namespace herdgate;
+using namespace std::chrono_literals;
+
+namespace {
+
+struct NotAnException {
+    int code;
+};
+
+template <class Exception, class F> Exception thrown_by(F attempt) {
+    try {
+        attempt();
+    } catch (const Exception &exception) {
+        return exception;
+    }
+    fail(__FILE__, __LINE__, "nothing was thrown");
+    std::abort();
+}
+
+Config on_redis() {
+    return Config().redis(getenv("REDIS_URL")).namespace_(shared_config().namespace_).redis_timeout(20s);
+}
+
+void drain(Loop &loop) {
+    while (loop.run(-1) > 0) continue;
+}
+
+} // namespace
+
+CASE(fetchers_of_every_shape_give_their_value) {
+    Cache cache;
+    CHECK(cache.get_or_fetch("literal", [] { return "a"; }).view() == "a");
+    CHECK(cache.get_or_fetch("string", [] { return std::string(100, '\0'); }).str() == std::string(100, '\0'));
+    CHECK(cache.get_or_fetch("key", [](Fetch &fetch) { return fetch.key(); }).view() == "key");
+    CHECK(cache.get_or_fetch("set", [](Fetch &fetch) { fetch.set_value("b"); }).view() == "b");
+    CHECK(cache.get_or_fetch("owns", [owned = std::make_unique<std::string>("c")] { return *owned; }).view() == "c");
+    CHECK(cache.get_or_fetch("entry", [&] { return cache.get("literal"); }).view() == "a");
+    CHECK(cache.get_or_fetch("some", [] { return std::optional<std::string>("d"); }).view() == "d");
+    CHECK(cache.get_or_fetch("function", +[] { return "e"; }).view() == "e");
+    CHECK(!cache.get_or_fetch("none", [] { return std::nullopt; }));
+    CHECK(!cache.get_or_fetch("none", [] { return "stored as not found"; }) && cache.get("none").present());
+
+    auto entries = cache.get_or_fetch_many({"literal", {"tagged", {"tag"}}, "absent"}, [](Fetch &fetch) {
+        CHECK(fetch.keys().size() == 2);
+        return std::map<std::string, std::string>{{"tagged", "f"}};
+    });
+    CHECK(entries[0].view() == "a" && entries[1].view() == "f" && !entries[2]);
+    CHECK(cache.invalidate_tags({"tag"}) && !cache.get("tagged"));
+}
+
+CASE(plain_operations_block_and_return_their_results) {
+    Cache cache(on_redis().secret("current").secret("earlier").max_memory(1 << 20), Options().ttl(5min).codec("json"));
+    CHECK(cache.set("a", "1") && cache.set_many({{"b", "2"}, {"c", std::nullopt}}));
+    CHECK(!cache.add("a", "3") && cache.add("d", "4") && cache.touch("d") && !cache.touch("missing"));
+    auto entries = cache.get_many({"a", "b", "c", "missing"});
+    Entry copy;
+    copy = entries[1];
+    CHECK(entries[0].view() == "1" && entries[2].present() && !entries[2] && !entries[3].present());
+    entries.clear();
+    CHECK(copy.view() == "2" && !cache.with(Options().version("2")).get("a"));
+    CHECK(cache.erase("a") && cache.erase_many({"b", "c"}) && !cache.get("b") && cache.clear() && !cache.get("d"));
+    CHECK(Cache().incr("count", 5) == 5 && cache.stats().count("memory_hits") && !cache.health().closed);
+    cache.flush();
+    cache.close();
+    CHECK(thrown_by<Error>([&] { cache.get("a"); }).status() == HERDGATE_CLOSED);
+}
+
+CASE(a_fetcher_shapes_its_entry) {
+    Cache cache(Config(), Options().jitter(0).beta(0));
+    auto renew = [](Fetch &fetch) {
+        CHECK(fetch.remaining() <= 25s && !fetch.is_cancelled());
+        fetch.set_ttl(100s);
+        fetch.set_stale(100s);
+        fetch.add_tag("tag");
+        return fetch.previous().str() + "x";
+    };
+    CHECK(cache.get_or_fetch("key", renew).view() == "x");
+    herdgate_cache_advance_clock(cache.handle(), 101 * 1000);
+    CHECK(cache.get_or_fetch("key", renew).view() == "xx");
+    cache.invalidate_tags({"tag"});
+    CHECK(cache.get_or_fetch("key", renew).view() == "x");
+    auto secretive = [](Fetch &fetch) {
+        fetch.make_private();
+        return "mine";
+    };
+    CHECK(cache.get_or_fetch("private", secretive).view() == "mine" && !cache.get("private").present());
+}
+
+CASE(a_fetchers_exception_reaches_every_caller_as_itself) {
+    Cache cache;
+    auto throwing = [&]() -> std::string {
+        EVENTUALLY(cache.stats()["coalesced"] == 4);
+        throw std::out_of_range("no such row");
+    };
+    std::vector<std::thread> callers;
+    for (int at = 0; at < 5; at++) {
+        callers.emplace_back([&] {
+            auto exception = thrown_by<std::out_of_range>([&] { cache.get_or_fetch("key", throwing); });
+            CHECK(exception.what() == std::string("no such row"));
+        });
+    }
+    for (auto &caller : callers) caller.join();
+    CHECK(cache.stats()["fetches"] == 1);
+    CHECK(thrown_by<NotAnException>([&] { cache.get_or_fetch("key", [] { throw NotAnException{7}; }); }).code == 7);
+    CHECK(cache.get_or_fetch("key", [] { return "usable"; }).view() == "usable");
+}
+
+CASE(herdgates_own_errors_are_thrown_with_status_and_message) {
+    auto missing = thrown_by<Error>([] { Cache(Config().redis(getenv("NO_SUCH_VARIABLE"))); });
+    CHECK(missing.status() == HERDGATE_INVALID_OPTION && strstr(missing.what(), "environment variable"));
+    Cache cache;
+    CHECK(strstr(thrown_by<Error>([&] { cache.with(Options().set("stael", "5m")); }).what(), "`stale`"));
+    CHECK(strstr(thrown_by<Error>([] { Options().version(std::string("a\0b", 3)); }).what(), "NUL"));
+    auto recursive = [&] { return cache.get_or_fetch("key", [] { return "inner"; }); };
+    CHECK(thrown_by<Error>([&] { cache.get_or_fetch("key", recursive); }).status() == HERDGATE_RECURSIVE_FETCH);
+    Cache moved = std::move(cache);
+    CHECK(thrown_by<Error>([&] { cache.clear(); }).status() == HERDGATE_NULL_ARGUMENT);
+}
+
+CASE(a_loop_runs_every_operation_in_order) {
+    Cache cache;
+    Loop loop;
+    std::string seen;
+    auto flag = [&](const Outcome<bool> &outcome) { seen += outcome.get() ? "+" : "-"; };
+    auto entry = [&](const Outcome<Entry> &outcome) { seen += outcome.get().view(); };
+    auto entries = [&](const auto &outcome) {
+        for (const Entry &each : outcome.get()) seen += each ? each.view() : "_";
+    };
+    auto ended = [&](const Outcome<void> &outcome) { outcome.get(), seen += "."; };
+    loop.set(cache, "a", "A", flag);
+    loop.set_many(cache, {{"b", "B"}, {"c", "C"}}, flag);
+    loop.add(cache, "a", "X", flag);
+    loop.touch(cache, "a", flag);
+    loop.incr(cache, "n", 7, [&](const auto &outcome) { seen += std::to_string(outcome.get()); });
+    loop.get(cache, "a", entry);
+    loop.erase(cache, "a", flag);
+    loop.erase_many(cache, {"b"}, flag);
+    loop.get_many(cache, {"a", "b", "c"}, entries);
+    loop.invalidate_tags(cache, {"tag"}, flag);
+    loop.clear(cache, flag);
+    loop.flush(cache, ended);
+    drain(loop);
+    loop.get_or_fetch_many(cache, {"c", "d"}, [](Fetch &fetch) { fetch.set_value("d", "D"); }, entries);
+    drain(loop);
+    loop.close(cache, ended);
+    drain(loop);
+    CHECK(seen == "++-+7A++__C++._D.");
+}
+
+CASE(a_permit_carries_a_value_or_an_exception_from_another_thread) {
+    Cache cache(on_redis());
+    Loop loop;
+    std::vector<std::thread> workers;
+    auto deferring = [&](Fetch &fetch) {
+        workers.emplace_back([permit = fetch.defer()]() mutable {
+            std::string key(permit.fetch().key());
+            if (key == "value") permit.complete("worked");
+            if (key == "exception") permit.fail(std::make_exception_ptr(NotAnException{7}));
+        });
+    };
+    int ended = 0;
+    loop.get_or_fetch(cache, "value", deferring, [&](auto &outcome) { ended += outcome.get().view() == "worked"; });
+    loop.get_or_fetch(cache, "dropped", deferring,
+                      [&](auto &outcome) { ended += outcome.status() == HERDGATE_CANCELLED; });
+    loop.get_or_fetch(cache, "exception", deferring, [](auto &outcome) { outcome.get(); });
+    CHECK(thrown_by<NotAnException>([&] { drain(loop); }).code == 7);
+    drain(loop);
+    for (auto &worker : workers) worker.join();
+    CHECK(ended == 2);
+}
+
+CASE(destroying_a_loop_cancels_its_calls_and_frees_their_lambdas) {
+    Cache cache;
+    std::optional<Permit> permit;
+    auto told = std::make_shared<int>();
+    {
+        Loop loop;
+        auto deferring = [&permit, told](Fetch &fetch) { permit = fetch.defer([told] { throw ++*told; }); };
+        loop.get_or_fetch(cache, "key", deferring, [told](auto &outcome) { ++*told, outcome.get(); });
+        CHECK(loop.run() == 1 && loop.fd() >= 0);
+    }
+    CHECK(*told == 2 && told.use_count() == 1 && permit->fetch().is_cancelled());
+}
+
+CASE(a_static_cache_is_destroyed_at_exit_with_a_fetcher_running) {
+    // Made before the cache, so destroyed after it.
+    static struct Witness {
+        std::shared_ptr<std::atomic<int>> fetcher = std::make_shared<std::atomic<int>>();
+        ~Witness() { CHECK(*fetcher == 2 && fetcher.use_count() == 1); }
+    } witness;
+    static Cache cache(on_redis().logger([held = witness.fetcher](auto, auto) { throw 1; }));
+    static Loop loop;
+    auto slow = [state = witness.fetcher](Fetch &fetch) {
+        *state = 1;
+        EVENTUALLY(fetch.is_cancelled());
+        *state = 2;
+        return "late";
+    };
+    auto impatient = cache.with(Options().background().wait(1ms).timeout(1min));
+    CHECK(thrown_by<Error>([&] { impatient.get_or_fetch("key", slow); }).status() == HERDGATE_FETCH_TIMEOUT);
+    EVENTUALLY(*witness.fetcher == 1);
+    loop.get_or_fetch(
+        cache, "key", [] { return ""; }, [](auto &outcome) { CHECK(outcome.status() == HERDGATE_CANCELLED); });
+}
