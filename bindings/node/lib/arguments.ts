@@ -1,0 +1,83 @@
+// Checks of what JavaScript can pass and the core cannot see.
+
+import { types } from 'node:util'
+import { coreError, InvalidKey, InvalidOption, LimitExceeded, typeName } from './errors.js'
+import { limits, type Settings, type Tags } from './native.js'
+
+/** `what` is "key" or "tag". */
+export function checkName(what: string, name: unknown): string {
+  if (typeof name !== 'string') throw new InvalidKey(`a ${what} must be a string, not ${typeName(name)}: convert it`)
+  // UTF-8 has no form for these, so two different names would become one.
+  if (!name.isWellFormed()) throw new InvalidKey(`a ${what} has a lone surrogate: cut text between whole characters`)
+  return name
+}
+
+/** A private copy of the `tags` option. */
+export function checkTags(tags: unknown): Tags {
+  if (tags === undefined || tags === null) return undefined
+  if (typeof tags === 'string') return [checkName('tag', tags)]
+  if (!isIterable(tags)) throw new InvalidOption(`\`tags\` must be a list of strings; got ${typeName(tags)}`)
+  return Array.from(tags, (tag) => checkName('tag', tag))
+}
+
+/** A batch as a list. An endless iterable is refused too. */
+export function checkBatch<T>(what: string, items: Iterable<T>): T[] {
+  if (!isIterable(items)) throw new InvalidKey(`the ${what} must be a list, not ${typeName(items)}`)
+  const list: T[] = []
+  for (const item of items) {
+    if (list.push(item) > limits.batchKeys) {
+      throw new LimitExceeded(`the batch has more than ${limits.batchKeys} keys, which is the limit; split it`)
+    }
+  }
+  return list
+}
+
+export function checkKeys(keys: Iterable<string>): string[] {
+  return checkBatch('keys', keys).map((key) => checkName('key', key))
+}
+
+export function checkOptions(options: unknown): asserts options is object | undefined {
+  if (options !== undefined && (typeof options !== 'object' || options === null || isIterable(options))) {
+    throw new InvalidOption(`options must be an object, as in { ttl: '60s' }, not ${typeName(options)}`)
+  }
+}
+
+export function checkFetcher(fetcher: unknown): void {
+  if (typeof fetcher !== 'function') {
+    throw new InvalidOption(`the fetcher must be a function, as in () => load(), not ${typeName(fetcher)}`)
+  }
+}
+
+/** Throws the signal's reason if it is aborted already. */
+export function checkSignal(signal: AbortSignal | undefined | null): AbortSignal | undefined {
+  if (signal === undefined || signal === null) return undefined
+  if (typeof signal.aborted !== 'boolean' || typeof signal.addEventListener !== 'function') {
+    throw new InvalidOption(`\`signal\` must be an AbortSignal, as in controller.signal; got ${typeName(signal)}`)
+  }
+  if (signal.aborted) throw signal.reason
+  return signal
+}
+
+/** Passes options to the core with `apply`, and raises its refusal as an error of the right class. */
+export function withSettings<T>(options: Settings, apply: (settings: Settings) => T): T {
+  const settings: Settings = options.map(([name, value]) => [name, setting(name, value, false)])
+  try {
+    return apply(settings)
+  } catch (error) {
+    throw coreError((error as Error).message)
+  }
+}
+
+export function isIterable(value: unknown): value is Iterable<unknown> {
+  return typeof value === 'object' && value !== null && Symbol.iterator in value
+}
+
+function setting(name: string, value: unknown, inList: boolean): unknown {
+  if (typeof value === 'string' && !value.isWellFormed()) throw new InvalidOption(`\`${name}\` has a lone surrogate`)
+  if (value === null || PRIMITIVES.has(typeof value) || types.isUint8Array(value)) return value
+  if (value instanceof URL) return value.href
+  if (Array.isArray(value) && !inList) return Array.from(value, (item) => setting(name, item, true))
+  return { type: typeName(value) }
+}
+
+const PRIMITIVES = new Set(['undefined', 'boolean', 'number', 'string'])

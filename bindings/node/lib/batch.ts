@@ -1,0 +1,98 @@
+// The read-through call of a batch: from ids to keys, and from the fetcher's answer to values.
+
+import { types } from 'node:util'
+import { checkBatch, checkName, checkTags } from './arguments.js'
+import { InvalidKey, InvalidOption, InvalidValue, typeName } from './errors.js'
+import type { Context } from './fetch-context.js'
+import type { History, Length, Tags } from './native.js'
+import type { BatchOptions } from './options.js'
+import { port, type Call, type Lead } from './port.js'
+import { ReadThrough, type Mode, type Owner } from './read-through.js'
+import type { View } from './views.js'
+
+export type ManyFetcher = (ids: unknown[], context: Context) => unknown
+
+/** One id of a batch. */
+export interface Item {
+  readonly id: unknown
+  readonly key: string
+  readonly tags: Tags
+  history?: History | undefined
+}
+
+/** Gives each id its key and tags. */
+export function itemsOf(ids: Iterable<unknown>, { key, tags }: BatchOptions<unknown>): Item[] {
+  if (key !== undefined && typeof key !== 'function' && !(typeof key === 'string' && key.includes(ID))) {
+    throw new InvalidOption(`\`key\` must be a function, or a template with ${ID} in it, as in 'product:${ID}'`)
+  }
+  const templates = typeof tags === 'function' ? undefined : checkTags(tags)
+  return checkBatch('ids', ids).map((id) => ({
+    id,
+    key: checkName('key', typeof key === 'function' ? key(id) : fill(key ?? ID, id)),
+    tags: typeof tags === 'function' ? checkTags(tags(id)) : templates?.map((tag) => checkName('tag', fill(tag, id))),
+  }))
+}
+
+/** `items` have distinct keys. */
+export class ReadMany extends ReadThrough {
+  readonly #items: readonly Item[]
+  readonly #fetcher: ManyFetcher
+
+  constructor(owner: Owner, view: View, items: readonly Item[], fetcher: ManyFetcher, mode: Mode | undefined) {
+    const keys = items.map((item) => item.key)
+    const tags = items.some((item) => item.tags) ? items.map((item) => item.tags) : []
+    const histories = items.some((item) => item.history) ? items.map((item) => item.history) : []
+    super(owner, view, keys, tags, histories, mode)
+    this.#items = items
+    this.#fetcher = fetcher
+  }
+
+  fetch(lead: Lead, context: Context): unknown {
+    return this.#fetcher.call(undefined, lead.wanted.map((position) => this.#items[position].id), context)
+  }
+
+  complete(call: Call, lead: Lead, result: unknown): Length {
+    const names = lead.wanted.map((position) => nameOf(this.#items[position].id))
+    const answers = answersIn(result, new Set(names))
+    const encoded = names.map((name) => this.view.codec.encode(answers.has(name) ? answers.get(name) : null))
+    lead.wanted.forEach((position, i) => (this.fetched[position] = encoded[i]))
+    const bytes = encoded.map((value) => value.bytes)
+    return port.completeMany(call.id, lead.permit, bytes, encoded.map((value) => value.found))
+  }
+
+  protected lookup(call: Call, parent: number): Length {
+    return this.view.native.lookupMany(call.id, parent, this.isPrivate, this.keys, this.tags, this.histories)
+  }
+}
+
+const ID = '{id}'
+
+function fill(template: string, id: unknown): string {
+  if (!template.includes(ID)) return template
+  const name = nameOf(id)
+  if (typeof name !== 'string') {
+    throw new InvalidKey(`an id must be a string or a number, not ${typeName(id)}, unless \`key\` and \`tags\` are functions`)
+  }
+  return template === ID ? name : template.split(ID).join(name)
+}
+
+/** An object's keys are strings, and drivers return numeric ids as either, so 1 and '1' are one id. */
+function nameOf(id: unknown): unknown {
+  return typeof id === 'number' || typeof id === 'bigint' ? String(id) : id
+}
+
+function answersIn(result: unknown, wanted: ReadonlySet<unknown>): Map<unknown, unknown> {
+  if (!types.isMap(result) && !['Object', 'object'].includes(typeName(result))) {
+    throw new InvalidValue(`a batch's fetcher must return a Map or an object from id to value, not ${typeName(result)}`)
+  }
+  const answers = new Map<unknown, unknown>()
+  for (const [id, value] of types.isMap(result) ? result : Object.entries(result as object)) {
+    const name = nameOf(id)
+    if (!wanted.has(name)) {
+      const shown = typeof name === 'string' ? JSON.stringify(name.slice(0, 80)) : `of type ${typeName(name)}`
+      throw new InvalidValue(`the fetcher returned the id ${shown}, which was not asked for; return only the ids given`)
+    }
+    answers.set(name, value)
+  }
+  return answers
+}

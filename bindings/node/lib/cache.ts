@@ -1,0 +1,198 @@
+import { EventEmitter } from 'node:events'
+import { checkBatch, checkKeys, checkName, checkTags, isIterable } from './arguments.js'
+import type { ManyFetcher } from './batch.js'
+import { bare, Engine } from './engine.js'
+import { InvalidKey, InvalidValue, LimitExceeded, typeName } from './errors.js'
+import type { FetchContext } from './fetch-context.js'
+import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
+import type { Health, LogEvent, Stats } from './status.js'
+
+/** Gets a value from the origin. `null` and `undefined` mean "not found". */
+export type Fetcher<T> = (context: FetchContext) => T | PromiseLike<T>
+
+/** Gets the values of `ids` from the origin. An id that it leaves out is "not found". */
+export type BatchFetcher<Id, T> = (ids: Id[], context: FetchContext) => Answers<Id, T> | PromiseLike<Answers<Id, T>>
+
+type Answers<Id, T> = ReadonlyMap<Id, T> | Readonly<Record<string, T>>
+
+/** @internal How framework integrations reach a cache's workings. */
+export let engineOf: (cache: Cache) => Engine
+
+/**
+ * A read-through cache. However many callers, processes and languages ask for a key at once, the
+ * origin is asked once.
+ *
+ * ```ts
+ * const cache = new Cache({ redis: 'redis://127.0.0.1:6379', namespace: 'shop', ttl: '60s' })
+ * const catalog = await cache.getOrFetch('catalog', ({ signal }) => loadCatalog(signal))
+ * ```
+ *
+ * It emits `log` events. While nobody listens, warnings and errors go to stderr.
+ */
+export class Cache extends EventEmitter<{ log: [LogEvent] }> {
+  readonly #engine: Engine
+
+  static {
+    engineOf = (cache) => cache.#engine
+  }
+
+  /** Without `redis` the cache is memory only. It never waits for a connection. */
+  constructor(options?: CacheOptions) {
+    super()
+    this.#engine = new Engine(this as EventEmitter, options)
+  }
+
+  /**
+   * The key's value, from the cache or else from `fetcher`, which concurrent callers share. Each
+   * caller gets its own copy. Whatever the fetcher throws reaches its callers as itself.
+   */
+  getOrFetch<T>(key: string, fetcher: Fetcher<T>, options?: CallOptions): Promise<Awaited<T>> {
+    const hit = typeof fetcher === 'function' ? this.#engine.hit(key, options)?.promise() : undefined
+    return (hit ?? this.#engine.getOrFetch(key, fetcher, options, bare)) as Promise<Awaited<T>>
+  }
+
+  /**
+   * The value of every id, in order, with `null` for "not found". `fetcher` is given only the ids
+   * that nobody has or is fetching, and may run more than once.
+   */
+  getOrFetchMany<Id, T>(
+    ids: Iterable<Id>,
+    fetcher: BatchFetcher<Id, T>,
+    options?: BatchOptions<Id>,
+  ): Promise<Map<Id, T | null>> {
+    const values = this.#engine.getOrFetchMany(ids, fetcher as ManyFetcher, options as BatchOptions<unknown>)
+    return values as Promise<Map<Id, T | null>>
+  }
+
+  /** The key's fresh value, or `undefined`. It never fetches, or waits for a fetch. */
+  get<T = unknown>(key: string, options?: CallOptions): Promise<T | undefined> {
+    return (this.#engine.hit(key, options)?.promise() ?? this.#engine.get(key, options, bare)) as Promise<T | undefined>
+  }
+
+  /** The fresh values among `keys`. Misses are left out. */
+  getMany<T = unknown>(keys: Iterable<string>, options?: CallOptions): Promise<Map<string, T>> {
+    return this.#engine.getMany(keys, options) as Promise<Map<string, T>>
+  }
+
+  /** Stores a value. False means that Redis has not confirmed it: the key is invalidated there later. */
+  set(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
+    return this.#store('set', key, value, options)
+  }
+
+  /** Stores several values, given as a Map, a list of pairs or an object. Resolves as `set` does. */
+  setMany(
+    entries: Iterable<readonly [string, unknown]> | Readonly<Record<string, unknown>>,
+    options?: CallOptions,
+  ): Promise<boolean> {
+    return this.#confirm(options, ({ native, codec }, call, tags) => {
+      const pairs = pairsOf(entries)
+      const keys = pairs.map(([key]) => checkName('key', key))
+      const values = pairs.map(([, value]) => codec.encode(value))
+      const bytes = values.map((value) => value.bytes)
+      return native.setMany(call, keys, bytes, values.map((value) => value.found), tags)
+    })
+  }
+
+  /** Stores a value unless the key has one, and says whether it did. Rejects with `Unconfirmed`. */
+  add(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
+    return this.#store('add', key, value, options)
+  }
+
+  /**
+   * Adds to a counter, and resolves to the sum. A missing key starts at 0 and lives for `ttl`;
+   * otherwise its life is kept. Rejects with `Unconfirmed`.
+   */
+  async incr(key: string, delta = 1, options?: CallOptions): Promise<number> {
+    if (!Number.isSafeInteger(delta)) {
+      throw new InvalidValue(`the delta must be a safe integer, as in incr(key, 1, options); got ${typeName(delta)}`)
+    }
+    const count = await this.#engine.write(options, ({ native }, call, tags) =>
+      native.incr(call, checkName('key', key), delta, tags),
+    )
+    if (!Number.isSafeInteger(count)) throw new LimitExceeded('the counter is past 2^53; read it with get, as a BigInt')
+    return count
+  }
+
+  /** Gives the key's entry a new life of `ttl`, and says whether there was one. */
+  touch(key: string, options?: CallOptions): Promise<boolean> {
+    return this.#confirm(options, ({ native }, call) => native.touch(call, checkName('key', key)))
+  }
+
+  /**
+   * Removes the key. No fetch that began earlier can bring its value back. False means that Redis
+   * has not confirmed it yet: it has taken effect here, and is delivered when Redis answers.
+   */
+  delete(key: string, options?: CallOptions): Promise<boolean> {
+    return this.deleteMany([key], options)
+  }
+
+  /** Removes several keys. Resolves as `delete` does. */
+  deleteMany(keys: Iterable<string>, options?: CallOptions): Promise<boolean> {
+    return this.#confirm(options, ({ native }, call) => native.delete(call, checkKeys(keys)))
+  }
+
+  /** Ends every entry that has one of the tags, however many there are. Resolves as `delete` does. */
+  invalidateTags(...tags: (string | readonly string[])[]): Promise<boolean> {
+    return this.#confirm(undefined, ({ native }, call) => native.invalidateTags(call, checkTags(tags.flat())))
+  }
+
+  /** Ends every entry of the namespace. Resolves as `delete` does. */
+  clear(): Promise<boolean> {
+    return this.#confirm(undefined, ({ native }, call) => native.clear(call))
+  }
+
+  /** Delivers the invalidations that Redis has not confirmed, or rejects with `Unconfirmed`. */
+  async flush(): Promise<void> {
+    await this.#engine.write(undefined, ({ native }, call) => native.flush(call))
+  }
+
+  /** Flushes, and lets go of memory and connections. Later calls reject with `Closed`. */
+  async close(): Promise<void> {
+    try {
+      await this.#engine.write(undefined, ({ native }, call) => native.close(call))
+    } finally {
+      this.#engine.tickets.clear()
+      this.#engine.logs.collect()
+    }
+  }
+
+  /** Closes the cache at the end of an `await using` block. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close()
+  }
+
+  /** Counters since the cache was made, and what it holds now. */
+  stats(): Stats {
+    const { views, tickets } = this.#engine
+    const figures = Object.entries(views.base.native.stats(tickets.hits))
+    tickets.hits = 0
+    return Object.fromEntries(figures.map(([name, figure]) => [camelCase(name), figure]).sort()) as Stats
+  }
+
+  /** The state of Redis and the bus, as last seen. It asks nothing of Redis. */
+  health(): Health {
+    return this.#engine.views.base.native.health()
+  }
+
+  #store(operation: 'set' | 'add', key: string, value: unknown, options: CallOptions | undefined): Promise<boolean> {
+    return this.#confirm(options, ({ native, codec }, call, tags) => {
+      const { bytes, found } = codec.encode(value)
+      return native[operation](call, checkName('key', key), bytes, found, tags)
+    })
+  }
+
+  #confirm(...write: Parameters<Engine['write']>): Promise<boolean> {
+    return this.#engine.write(...write).then(Boolean)
+  }
+}
+
+function pairsOf(entries: unknown): unknown[][] {
+  const isObject = typeof entries === 'object' && entries !== null && !isIterable(entries)
+  const pairs = checkBatch('entries', isObject ? Object.entries(entries) : (entries as Iterable<unknown>))
+  if (pairs.every((pair) => Array.isArray(pair) && pair.length === 2)) return pairs as unknown[][]
+  throw new InvalidKey('each entry must be a pair, as in [key, value]')
+}
+
+function camelCase(name: string): string {
+  return name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase())
+}

@@ -1,0 +1,36 @@
+// From the `codec` and `types` options to a codec.
+
+import { InvalidOption, typeName } from '../errors.js'
+import { fingerprint } from '../native.js'
+import type { CustomCodec } from '../options.js'
+import { BytesCodec } from './bytes.js'
+import { Classes } from './classes.js'
+import type { Codec } from './codec.js'
+import { JsonCodec } from './json.js'
+import { MessagePackCodec } from './msgpack.js'
+
+/** `types` concerns only the default codec; the others ignore it. */
+export function chooseCodec(codec: unknown, types: unknown): Codec {
+  if (codec === undefined || codec === 'msgpack') {
+    if (types === undefined) return MESSAGE_PACK
+    const classes = new Classes(types)
+    if (classes.definitions.length === 0) return MESSAGE_PACK
+    return new MessagePackCodec(`msgpack:${fingerprint(classes.definitions.join())}`, classes)
+  }
+  if (codec === 'json') return JSON_CODEC
+  if (codec === 'bytes') return BYTES
+  if (isPair(codec)) {
+    return new BytesCodec(`custom:${fingerprint(String(codec.name ?? [codec.encode, codec.decode]))}`, codec)
+  }
+  const given = typeof codec === 'string' ? JSON.stringify(codec.slice(0, 40)) : typeName(codec)
+  throw new InvalidOption(`codec must be 'msgpack', 'json', 'bytes' or { encode, decode }, not ${given}`)
+}
+
+const MESSAGE_PACK = new MessagePackCodec('msgpack', new Classes())
+const JSON_CODEC = new JsonCodec()
+const BYTES = new BytesCodec('bytes')
+
+function isPair(codec: unknown): codec is CustomCodec {
+  const pair = codec as Partial<CustomCodec> | null
+  return typeof pair?.encode === 'function' && typeof pair.decode === 'function'
+}

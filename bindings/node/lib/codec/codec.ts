@@ -1,0 +1,75 @@
+// What every codec has in common: "not found", and the decoded value that copies are made from.
+
+import { deepFreeze } from './freeze.js'
+import { build } from './tree.js'
+
+/** A value in its private form. Callers get copies of it, never the form itself. */
+export class Decoded {
+  #shared: unknown
+
+  constructor(
+    /** A linked tree. */
+    readonly root: unknown,
+    /** An estimate of the tree's size on the heap, in bytes. */
+    readonly weight: number,
+  ) {}
+
+  /** Whether every caller can be given the same value at no risk. */
+  get isImmutable(): boolean {
+    return typeof this.root !== 'object' || this.root === null
+  }
+
+  /** A value of the caller's own. Throws if a user's decoder does. */
+  copy(): unknown {
+    return build(this.root)
+  }
+
+  /** The one frozen value of all callers that asked for `share`. */
+  shared(codec: Codec): unknown {
+    if (this.#shared === undefined) {
+      const value = this.copy()
+      deepFreeze(value, (instance) => codec.isOpaque(instance))
+      this.#shared = value
+    }
+    return this.#shared
+  }
+}
+
+/** A value ready to store, with its private form so that its writer need not decode it. */
+export interface Encoded {
+  readonly bytes: Uint8Array
+  /** False for `null` and `undefined`. */
+  readonly found: boolean
+  readonly decoded: Decoded
+}
+
+export abstract class Codec {
+  /** Selects the variant: codecs of different names never read each other's entries. */
+  abstract readonly name: string
+
+  encode(value: unknown): Encoded {
+    if (value === null) return NULL
+    return value === undefined ? UNDEFINED : this.encodeFound(value)
+  }
+
+  /**
+   * Reads `source[start..end]` and keeps no reference to it. Throws if the bytes are damaged. Runs
+   * no code of the user's: that waits for the first copy.
+   */
+  decode(found: boolean, source: Buffer, start: number, end: number): Decoded {
+    if (found) return this.decodeFound(source, start, end)
+    return (source.compare(UNDEFINED.bytes, 0, UNDEFINED.bytes.length, start, end) === 0 ? UNDEFINED : NULL).decoded
+  }
+
+  /** Whether a hook of the user's built this instance. */
+  isOpaque(_instance: object): boolean {
+    return false
+  }
+
+  protected abstract encodeFound(value: unknown): Encoded
+  protected abstract decodeFound(source: Buffer, start: number, end: number): Decoded
+}
+
+const NULL: Encoded = { bytes: Buffer.alloc(0), found: false, decoded: new Decoded(null, 0) }
+/** Still null to a JSON reader in another language, which has no `undefined`. */
+const UNDEFINED: Encoded = { bytes: Buffer.from('null '), found: false, decoded: new Decoded(undefined, 0) }

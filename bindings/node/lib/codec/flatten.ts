@@ -1,0 +1,223 @@
+// Turns a value into a tree, or refuses it: whatever passes here comes back exactly.
+
+import { types } from 'node:util'
+import { InvalidValue, LimitExceeded, typeName } from '../errors.js'
+import { limits } from '../native.js'
+import type { Classes, Registered } from './classes.js'
+import { MAX_SHAPE_KEYS, type Owner, type Shape, type Shapes } from './shapes.js'
+import { Kind, TYPED_ARRAYS, type Node } from './tree.js'
+
+/** One pass over one value. */
+export class Flattener {
+  /** The shapes that the tree's kinds refer to, in order. */
+  readonly used: Shape[] = []
+  /** Whether building the tree runs a user's hook, and so can fail. */
+  hasHooks = false
+
+  readonly #classes: Classes
+  readonly #shapes: Shapes
+  readonly #jsonOnly: boolean
+  readonly #kinds = new Map<string, number>()
+  /** The containers above the current value, and the key or position taken in each. */
+  readonly #ancestors: object[] = []
+  readonly #path: (string | number)[] = []
+  #containers = 0
+
+  constructor(classes: Classes, shapes: Shapes, jsonOnly: boolean) {
+    this.#classes = classes
+    this.#shapes = shapes
+    this.#jsonOnly = jsonOnly
+  }
+
+  /** The tree of `value`, which shares nothing mutable with it. `depth` counts its ancestors. */
+  flatten(value: unknown, depth = 0): unknown {
+    switch (typeof value) {
+      case 'string':
+        // Decoders replace lone surrogates, and some drop a leading byte order mark.
+        if (value.isWellFormed() && value.charCodeAt(0) !== 0xfeff) return value
+        return [Kind.Utf16, Buffer.from(value, 'utf16le')]
+      case 'number':
+        if (this.#jsonOnly && (!Number.isFinite(value) || Object.is(value, -0))) {
+          this.#refuse(`the number ${value === 0 ? '-0' : value}`, depth, NOT_JSON)
+        }
+        return Object.is(value, -0) ? [Kind.NegativeZero] : value
+      case 'boolean':
+        return value
+      case 'object':
+        return value === null ? null : this.#object(value, depth)
+      case 'bigint':
+      case 'undefined':
+        return this.#jsonOnly ? this.#refuse(`a value of type ${typeof value}`, depth, NOT_JSON) : value
+      default:
+        return this.#refuse(`a ${typeof value}`, depth, 'store plain data in its place')
+    }
+  }
+
+  #object(value: object, depth: number): Node {
+    const prototype: unknown = Object.getPrototypeOf(value)
+    if (prototype === Object.prototype) return this.#fields(value, true, depth)
+    if (prototype === Array.prototype) return this.#array(value as unknown[], depth)
+
+    const registered = this.#classes.byPrototype.get(prototype)
+    if (registered?.hooks) return this.#hooked(value, registered, depth)
+    const builtIn = builtInName(prototype)
+    if (builtIn === 'Object') return this.#fields(value, true, depth)
+    if (builtIn === 'Array' && Array.isArray(value)) return this.#array(value, depth)
+    if (this.#jsonOnly) {
+      this.#refuse(prototype === null ? 'an object with no prototype' : instanceOf(value), depth, NOT_JSON)
+    }
+    if (prototype === null) return this.#fields(value, null, depth)
+    return this.#builtIn(value, builtIn, depth) ?? this.#instance(value, registered, depth)
+  }
+
+  #builtIn(value: object, name: string | undefined, depth: number): Node | undefined {
+    if (name === 'Date' && types.isDate(value)) return this.#bare(value, depth, [Kind.Date, value.getTime()])
+    if (name === 'Set' && types.isSet(value)) return this.#bare(value, depth, this.#list(Kind.Set, value, [...value], depth))
+    if (name === 'Map' && types.isMap(value)) return this.#bare(value, depth, this.#map(value, depth))
+    if (!types.isTypedArray(value)) return undefined
+    const bytes = new Uint8Array(value.buffer, value.byteOffset, value.byteLength).slice()
+    if (Object.getPrototypeOf(value) === Buffer.prototype) return [Kind.Buffer, bytes]
+    const type = value[Symbol.toStringTag]
+    return type === typeName(value) && TYPED_ARRAYS.has(type) ? [Kind.TypedArray, type, bytes] : undefined
+  }
+
+  #instance(value: object, registered: Registered | undefined, depth: number): Node {
+    const type = typeName(value)
+    if (types.isPromise(value)) this.#refuse('a Promise', depth, 'await it first')
+    // Built-in classes and their subclasses keep state that is not in their properties.
+    if (Object.prototype.toString.call(value) !== '[object Object]') {
+      this.#refuse(instanceOf(value), depth, `register it with hooks, as in types: [{ type: ${type}, encode, decode }]`)
+    }
+    if (registered === undefined) {
+      this.#refuse(instanceOf(value), depth, `register its class, as in types: [${type}], or store plain data`)
+    }
+    return this.#fields(value, registered.name, depth)
+  }
+
+  #hooked(value: object, { name, hooks }: Registered, depth: number): Node {
+    this.hasHooks = true
+    this.#enter(value, depth)
+    this.#path[depth] = `encoded ${name}`
+    return [this.#kind(name, []), this.flatten(hooks!.encode(value), depth + 1)]
+  }
+
+  #fields(value: object, owner: Owner, depth: number): Node {
+    this.#enter(value, depth)
+    this.#refuseSymbolKeys(value, depth)
+    const keys = Object.keys(value)
+    const isDictionary = owner === true && keys.length > MAX_SHAPE_KEYS
+    const node: Node = [isDictionary ? Kind.Dictionary : this.#kind(owner, keys)]
+    for (const key of keys) {
+      this.#path[depth] = key
+      if (isDictionary) node.push(this.flatten(key, depth + 1))
+      node.push(this.flatten((value as Record<string, unknown>)[key], depth + 1))
+    }
+    return node.slice() // Without the spare room that `push` leaves.
+  }
+
+  #array(value: unknown[], depth: number): Node {
+    if (Object.values(value).length !== value.length) this.#refuse(IRREGULAR_ARRAY, depth, COPY_ARRAY)
+    this.#refuseSymbolKeys(value, depth)
+    return this.#list(Kind.Array, value, value, depth)
+  }
+
+  #list(kind: Kind, container: object, items: unknown[], depth: number): Node {
+    this.#enter(container, depth)
+    const node: Node = [kind]
+    for (let i = 0; i < items.length; i++) {
+      const item = items[i]
+      if (item === undefined && !(i in items)) this.#refuse(IRREGULAR_ARRAY, depth, COPY_ARRAY)
+      this.#path[depth] = i
+      node.push(this.flatten(item, depth + 1))
+    }
+    return node.slice()
+  }
+
+  #map(value: Map<unknown, unknown>, depth: number): Node {
+    this.#enter(value, depth)
+    const node: Node = [Kind.Map]
+    for (const [key, item] of value) {
+      this.#path[depth] = typeof key === 'string' ? key : node.length >> 1
+      node.push(this.flatten(key, depth + 1), this.flatten(item, depth + 1))
+    }
+    return node.slice()
+  }
+
+  /** Passes `node` on, unless its value has properties that the node leaves out. */
+  #bare(value: object, depth: number, node: Node): Node {
+    this.#refuseSymbolKeys(value, depth)
+    if (Object.keys(value).length === 0) return node
+    return this.#refuse(`a ${typeName(value)} with properties of its own`, depth, 'move them to an object beside it')
+  }
+
+  #kind(owner: Owner, keys: string[]): number {
+    const shape = this.#shapes.of(owner, keys)
+    let kind = this.#kinds.get(shape.text)
+    if (kind === undefined) {
+      kind = Kind.FirstShape + this.used.push(shape) - 1
+      this.#kinds.set(shape.text, kind)
+    }
+    return kind
+  }
+
+  #enter(container: object, depth: number): void {
+    this.#ancestors[depth] = container
+    if (++this.#containers > MAX_CONTAINERS) {
+      throw new LimitExceeded(`the value holds more than ${MAX_CONTAINERS} objects and arrays: cache it in parts`)
+    }
+    if (depth < limits.nesting) return
+    // A cycle is found only here, so that other values do not pay for the search.
+    const repeat = this.#ancestors.findIndex((ancestor, i) => this.#ancestors.indexOf(ancestor) < i)
+    if (repeat !== -1) {
+      this.#refuse(`a cycle (${typeName(this.#ancestors[repeat])} inside itself)`, repeat, 'store an id in its place')
+    }
+    throw new LimitExceeded(`the value has nesting deeper than ${limits.nesting}, at ${this.#where(depth)}: flatten it`)
+  }
+
+  #refuseSymbolKeys(value: object, depth: number): void {
+    for (const symbol of Object.getOwnPropertySymbols(value)) {
+      if (Object.prototype.propertyIsEnumerable.call(value, symbol)) {
+        this.#refuse(`an object with the key ${String(symbol)}`, depth, 'keep only string keys')
+      }
+    }
+  }
+
+  #refuse(what: string, depth: number, fix: string): never {
+    throw new InvalidValue(`cannot cache ${what} at ${this.#where(depth)}: ${fix}`)
+  }
+
+  #where(depth: number): string {
+    const steps = this.#path.slice(0, Math.min(depth, SHOWN_STEPS)).map((step) => {
+      if (typeof step === 'number') return `[${step}]`
+      return /^[a-z_$][\w$]{0,63}$/i.test(step) ? `.${step}` : `[${JSON.stringify(step.slice(0, 64))}]`
+    })
+    return `value${steps.join('')}${depth > SHOWN_STEPS ? '...' : ''}`
+  }
+}
+
+/** Stops a small value whose shared references multiply, since each is written out in full. */
+const MAX_CONTAINERS = 2 ** 23
+const SHOWN_STEPS = 16
+const NOT_JSON = "JSON would change it, so convert it first or leave out codec: 'json'"
+const IRREGULAR_ARRAY = 'an array that is sparse or has named properties'
+const COPY_ARRAY = 'copy it with Array.from'
+
+function instanceOf(value: object): string {
+  return `an instance of ${typeName(value)}`
+}
+
+const builtInNames = new WeakMap<object, string | undefined>()
+
+/** The name of the built-in class, of any realm, whose prototype this is. */
+function builtInName(prototype: unknown): string | undefined {
+  if (typeof prototype !== 'object' || prototype === null) return undefined
+  if (!builtInNames.has(prototype)) {
+    const type: unknown = prototype.constructor
+    const isBuiltIn =
+      typeof type === 'function' &&
+      type.prototype === prototype &&
+      Function.prototype.toString.call(type).endsWith('{ [native code] }')
+    builtInNames.set(prototype, isBuiltIn ? type.name : undefined)
+  }
+  return builtInNames.get(prototype)
+}

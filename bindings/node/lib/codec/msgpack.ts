@@ -1,0 +1,62 @@
+// The default codec. A payload is a counter's decimal text, or the MessagePack array [tree, ...shapes].
+
+import { Packr } from 'msgpackr'
+import type { Classes } from './classes.js'
+import { Codec, Decoded, type Encoded } from './codec.js'
+import { Flattener } from './flatten.js'
+import { Shapes } from './shapes.js'
+import { link, type Plan } from './tree.js'
+
+export class MessagePackCodec extends Codec {
+  readonly #classes: Classes
+  readonly #shapes: Shapes
+
+  constructor(
+    readonly name: string,
+    classes: Classes,
+  ) {
+    super()
+    this.#classes = classes
+    this.#shapes = new Shapes(classes)
+  }
+
+  override isOpaque(instance: object): boolean {
+    return this.#classes.byPrototype.get(Object.getPrototypeOf(instance))?.hooks !== undefined
+  }
+
+  protected encodeFound(value: unknown): Encoded {
+    if (Number.isSafeInteger(value) && !Object.is(value, -0)) {
+      return { bytes: Buffer.from(String(value)), found: true, decoded: new Decoded(value, 0) }
+    }
+    const flattener = new Flattener(this.#classes, this.#shapes, false)
+    const tree = flattener.flatten(value)
+    const bytes = packr.pack([tree, ...flattener.used.map((shape) => shape.text)])
+    if (bytes.length > LARGE_PAYLOAD) packr.useBuffer(Buffer.allocUnsafeSlow(SMALL_BUFFER))
+    const { root, weight } = link(tree, flattener.used.map((shape) => shape.plan))
+    const decoded = new Decoded(root, weight + bytes.length)
+    if (flattener.hasHooks) decoded.copy() // What cannot be built must not be stored.
+    return { bytes, found: true, decoded }
+  }
+
+  protected decodeFound(source: Buffer, start: number, end: number): Decoded {
+    if (start === end || source[start] < FIRST_CONTAINER_BYTE) return counter(source.toString('latin1', start, end))
+    const payload: unknown = packr.unpack(source, { start, end })
+    if (!Array.isArray(payload) || payload.length === 0) throw new Error('the payload is not a list')
+    const plans: Plan[] = []
+    for (let i = 1; i < payload.length; i++) plans.push(this.#shapes.parse(payload[i]).plan)
+    const { root, weight } = link(payload[0], plans)
+    return new Decoded(root, weight + end - start)
+  }
+}
+
+const FIRST_CONTAINER_BYTE = 0x80
+/** The packer keeps the buffer that it grew, which is too much to keep after a payload of this size. */
+const LARGE_PAYLOAD = 1 << 20
+const SMALL_BUFFER = 8192
+
+const packr = new Packr({ useRecords: false, structuredClone: false, copyBuffers: true, useBigIntExtension: true })
+
+function counter(text: string): Decoded {
+  if (!/^(0|-?[1-9]\d{0,18})$/.test(text)) throw new Error('the payload is not a counter')
+  return new Decoded(Number.isSafeInteger(Number(text)) ? Number(text) : BigInt(text), 0)
+}

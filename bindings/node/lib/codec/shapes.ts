@@ -1,0 +1,124 @@
+// A shape is a prototype and a list of keys. Every object of one shape is built by the same plan.
+
+import type { Classes, Registered } from './classes.js'
+import { build, define, Plan, type Node } from './tree.js'
+
+/** Whose instance an object is: a registered class by name, `true` for Object, `null` for nobody's. */
+export type Owner = string | true | null
+
+/** An object with more keys is a dictionary, whose keys are data and unlikely to recur. */
+export const MAX_SHAPE_KEYS = 128
+
+export interface Shape {
+  readonly owner: Owner
+  readonly keys: readonly string[]
+  /** The stored form: a JSON array of the owner and the keys. */
+  readonly text: string
+  readonly plan: Plan
+}
+
+/** The shapes that one codec has met lately. */
+export class Shapes {
+  readonly #classes: Classes
+  readonly #byText = new Map<string, Shape>()
+  /** Finds a shape without writing its text. The last key tells shapes apart better than the first. */
+  readonly #byLastKey = new Map<string | undefined, Shape[]>()
+
+  constructor(classes: Classes) {
+    this.#classes = classes
+  }
+
+  /** The shape of an object that is being encoded. */
+  of(owner: Owner, keys: readonly string[]): Shape {
+    const last = keys.at(-1)
+    const similar = this.#byLastKey.get(last) ?? []
+    for (const shape of similar) if (shape.owner === owner && sameKeys(shape.keys, keys)) return shape
+
+    const text = JSON.stringify([owner, ...keys])
+    const shape = this.#byText.get(text) ?? this.#add(owner, keys, text)
+    if (this.#byText.has(text)) this.#byLastKey.set(last, [shape, ...similar.slice(0, SIMILAR_SHAPES)])
+    return shape
+  }
+
+  /** The shape that a stored value names. Throws if it is damaged, or its class is not registered. */
+  parse(text: string): Shape {
+    const known = this.#byText.get(text)
+    if (known !== undefined) return known
+    const [owner, ...keys] = JSON.parse(text) as [Owner, ...string[]]
+    if (!keys.every((key) => typeof key === 'string')) throw new Error('a key is not a string')
+    // Written afresh, since `text` may be a slice that keeps a whole entry alive.
+    return this.#add(owner, keys, JSON.stringify([owner, ...keys]))
+  }
+
+  #add(owner: Owner, keys: readonly string[], text: string): Shape {
+    const shape = { owner, keys, text, plan: this.#plan(owner, keys) }
+    if (text.length > MAX_KEPT_TEXT) return shape
+    if (this.#byText.size >= MAX_KEPT_SHAPES) {
+      this.#byText.clear()
+      this.#byLastKey.clear()
+    }
+    this.#byText.set(text, shape)
+    return shape
+  }
+
+  #plan(owner: Owner, keys: readonly string[]): Plan {
+    if (owner === true) return fieldsPlan(Object.prototype, keys)
+    if (owner === null) return fieldsPlan(null, keys)
+    const registered = this.#classes.byName.get(owner)
+    if (registered === undefined) throw new Error('the class is not registered')
+    return registered.hooks ? hookPlan(registered) : fieldsPlan(registered.prototype, keys)
+  }
+}
+
+const MAX_KEPT_SHAPES = 1024
+const MAX_KEPT_TEXT = 4096
+const SIMILAR_SHAPES = 7
+const BUILDS_BEFORE_COMPILING = 64
+
+let compiledPlans = 0
+
+function sameKeys(a: readonly string[], b: readonly string[]): boolean {
+  if (a.length !== b.length) return false
+  for (let i = 0; i < a.length; i++) if (a[i] !== b[i]) return false
+  return true
+}
+
+function hookPlan({ name, prototype, hooks }: Registered): Plan {
+  return new Plan((node) => {
+    const instance = hooks!.decode(build(node[1]))
+    if (instance === null || typeof instance !== 'object' || Object.getPrototypeOf(instance) !== prototype) {
+      throw new Error(`the decode hook of ${name} must return an instance of that class`)
+    }
+    return instance
+  }, 1)
+}
+
+function fieldsPlan(prototype: object | null, keys: readonly string[]): Plan {
+  let builds = 0
+  const plan: Plan = new Plan((node) => {
+    if (++builds === BUILDS_BEFORE_COMPILING && keys.length <= MAX_SHAPE_KEYS) {
+      plan.build = compile(prototype, keys) ?? plan.build
+    }
+    const object = Object.create(prototype) as object
+    for (let i = 0; i < keys.length; i++) define(object, keys[i], build(node[i + 1]))
+    return object
+  }, keys.length)
+  return plan
+}
+
+/**
+ * Gives a shape an object literal of its own, which V8 allocates in one step. The source holds only
+ * positions: the keys are passed in as arguments, so no text from a value ever becomes code.
+ */
+function compile(prototype: object | null, keys: readonly string[]): ((node: Node) => object) | undefined {
+  const names = keys.map((_, i) => `k${i}`)
+  const fields = keys.map((_, i) => `[k${i}]: typeof (v = n[${i + 1}]) === 'object' && v !== null ? v[0].build(v) : v`)
+  if (prototype !== Object.prototype) fields.unshift('__proto__: p')
+  // V8 shares type feedback between equal sources, so each is numbered.
+  const source = `return function build${compiledPlans++}(n) { let v; return { ${fields.join(', ')} } }`
+  try {
+    return new Function('p', ...names, source)(prototype, ...keys)
+  } catch {
+    return undefined // The process runs with --disallow-code-generation-from-strings.
+  }
+}

@@ -1,0 +1,101 @@
+// The argument of a fetcher.
+
+import { checkTags, withSettings } from './arguments.js'
+import type { Duration } from './options.js'
+import { ask, port, type Lead, type Step } from './port.js'
+import { Record } from './report.js'
+import { Held, UNDECODABLE } from './tickets.js'
+import { now } from './time.js'
+import type { View } from './views.js'
+
+/** What a fetcher can learn about its fetch, and change about its result. It may be destructured. */
+export interface FetchContext {
+  /** Aborted when the fetch times out or, without `background`, when its caller's signal is. */
+  readonly signal: AbortSignal
+  /** When the fetch times out, comparable with `Date.now()`. */
+  readonly deadline: number
+  /** The milliseconds until then. */
+  readonly remaining: number
+  /** The value that this fetch replaces, or `undefined`. There is none after an invalidation. */
+  readonly previous: unknown
+  /** Sets the life of the result, such as a token's own expiry. */
+  readonly setTtl: (ttl: Duration) => void
+  /** Sets how long after its life the result is served while it is refreshed. */
+  readonly setStale: (window: Duration) => void
+  /** Sets how long after its life the result is served if a fetch fails. */
+  readonly setStaleIfError: (window: Duration) => void
+  /** Adds tags to the result. */
+  readonly addTags: (...tags: (string | readonly string[])[]) => void
+  /** Keeps the outcome for this caller: nothing is stored, and waiters run their own fetchers. */
+  readonly makePrivate: () => void
+}
+
+/** Everything here is made on first use, since most fetchers use none of it. */
+export class Context implements FetchContext {
+  readonly #view: View
+  readonly #permit: number
+  readonly #endsAt: number
+  #controller: AbortController | undefined
+  #previous: { value: unknown } | undefined
+
+  constructor(view: View, lead: Lead) {
+    this.#view = view
+    this.#permit = lead.permit
+    this.#endsAt = now() + lead.remaining
+  }
+
+  static abort(context: Context, reason: unknown): void {
+    context.#controller ??= new AbortController()
+    context.#controller.abort(reason)
+  }
+
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal
+  }
+
+  get deadline(): number {
+    return Math.round(Date.now() + this.#endsAt - now())
+  }
+
+  get remaining(): number {
+    return Math.max(0, Math.floor(this.#endsAt - now()))
+  }
+
+  get previous(): unknown {
+    return (this.#previous ??= { value: this.#readPrevious() }).value
+  }
+
+  get setTtl(): FetchContext['setTtl'] {
+    return (ttl) => this.#adjust('ttl', ttl)
+  }
+
+  get setStale(): FetchContext['setStale'] {
+    return (window) => this.#adjust('stale', window)
+  }
+
+  get setStaleIfError(): FetchContext['setStaleIfError'] {
+    return (window) => this.#adjust('staleIfError', window)
+  }
+
+  get addTags(): FetchContext['addTags'] {
+    return (...tags) => this.#adjust('tags', checkTags(tags.flat()))
+  }
+
+  get makePrivate(): FetchContext['makePrivate'] {
+    return () => port.makePrivate(this.#permit)
+  }
+
+  #adjust(name: string, value: unknown): void {
+    withSettings([[name, value]], (settings) => port.adjust(this.#permit, settings))
+  }
+
+  #readPrevious(): unknown {
+    const view = this.#view
+    // The core has the answer at hand, so this is never a promise.
+    const step = ask((call) => view.native.previous(call, this.#permit), {
+      receive: (_, report) => new Held(view, undefined, report.id, report.decode(view.codec, undefined), 0, 0),
+    }) as Step
+    const value = step.kind === Record.Entries ? step.entries[0]?.take() : undefined
+    return value === UNDECODABLE ? undefined : value
+  }
+}

@@ -1,0 +1,101 @@
+// One run of a fetcher, from the permit that allows it to the report of how it ended.
+
+import { FetchTimeout } from './errors.js'
+import { Context } from './fetch-context.js'
+import type { Length } from './native.js'
+import { enter, leave, type Frame } from './nesting.js'
+import { dispatch, keepThrown, port, type Call, type Lead } from './port.js'
+import { clearTimeout, LONGEST_DELAY, setTimeout } from './time.js'
+import type { View } from './views.js'
+
+/** What differs between the fetch of one key and that of a batch. */
+export interface Fetching {
+  readonly cache: number
+  readonly view: View
+  /** Whether a failure is kept from the flight's waiters, who then take over one at a time. */
+  readonly failsAlone: boolean
+  /** Calls the user's fetcher. */
+  fetch(lead: Lead, context: Context): unknown
+  /** Encodes its result and completes the permit. If it throws, the permit is still out. */
+  complete(call: Call, lead: Lead, result: unknown): Length
+}
+
+export class Fetch {
+  readonly #fetching: Fetching
+  readonly #call: Call
+  readonly #lead: Lead
+  readonly #context: Context
+  readonly #frame: Frame
+  #timer: NodeJS.Timeout | undefined
+
+  /** The step that follows the fetch goes to `call`. If that is aborted, so is the fetcher. */
+  constructor(fetching: Fetching, call: Call, lead: Lead) {
+    this.#fetching = fetching
+    this.#call = call
+    this.#lead = lead
+    this.#context = new Context(fetching.view, lead)
+    this.#frame = { cache: fetching.cache, permit: lead.permit, outer: undefined }
+  }
+
+  start(): void {
+    this.#call.onAbort = (reason) => {
+      if (this.#frame.permit !== 0) Context.abort(this.#context, reason)
+    }
+    let result: unknown
+    try {
+      result = enter(this.#frame, () => {
+        const returned = this.#fetching.fetch(this.#lead, this.#context)
+        // A query builder starts its work when it is awaited, which must be inside the frame too.
+        return isThenable(returned) ? Promise.resolve(returned) : returned
+      })
+    } catch (thrown) {
+      return this.#threw(thrown)
+    }
+    if (!(result instanceof Promise)) return this.#returned(result)
+    result.then(
+      (value) => this.#returned(value),
+      (thrown) => this.#threw(thrown),
+    )
+    const { remaining } = this.#context
+    if (remaining < LONGEST_DELAY) this.#timer = setTimeout(() => this.#timedOut(), remaining + 1).unref()
+  }
+
+  #returned(result: unknown): void {
+    if (!this.#end()) return
+    let report: Length
+    try {
+      report = this.#fetching.complete(this.#call, this.#lead, result)
+    } catch (refusal) {
+      return this.#fail(refusal)
+    }
+    dispatch(report)
+  }
+
+  #threw(thrown: unknown): void {
+    if (this.#end()) this.#fail(thrown)
+  }
+
+  #fail(thrown: unknown): void {
+    // A cancelled fetcher's error is its caller's doing, and must not reach the others.
+    if (this.#call.hasEnded) port.release(this.#lead.permit)
+    else dispatch(port.fail(this.#call.id, this.#lead.permit, keepThrown(thrown), this.#fetching.failsAlone))
+  }
+
+  #timedOut(): void {
+    this.#end()
+    Context.abort(this.#context, new FetchTimeout('the fetch outlasted `timeout`'))
+    dispatch(port.timeOut(this.#call.id, this.#lead.permit))
+  }
+
+  /** False if the fetch has ended before, by timing out. */
+  #end(): boolean {
+    if (this.#frame.permit === 0) return false
+    leave(this.#frame)
+    clearTimeout(this.#timer)
+    return true
+  }
+}
+
+function isThenable(value: unknown): boolean {
+  return typeof (value as PromiseLike<unknown> | null | undefined)?.then === 'function'
+}

@@ -1,0 +1,75 @@
+// The addon, as src/ exports it. Methods that return a `Length` have written a report (report.ts).
+
+import type { Health } from './status.js'
+
+export type Length = number
+export type Tags = readonly string[] | undefined
+/** Options by name, as `settings` prepares them. */
+export type Settings = [name: string, value: unknown][]
+
+/** What a lookup knows about a key from earlier ones. */
+export interface History {
+  /** How many hits the lapsed ticket served. */
+  hits: number
+  /** The id of an entry that could not be decoded. */
+  rejected: number | undefined
+}
+
+export interface NativePort {
+  drain(): Length
+  longReport(): Float64Array
+  payload(index: number): Buffer
+  error(index: number): string
+  cancel(call: number): void
+  release(permit: number): void
+  complete(call: number, permit: number, bytes: Uint8Array, found: boolean): Length
+  completeMany(call: number, permit: number, bytes: Uint8Array[], found: boolean[]): Length
+  fail(call: number, permit: number, thrown: number, alone: boolean): Length
+  timeOut(call: number, permit: number): Length
+  adjust(permit: number, settings: Settings): void
+  makePrivate(permit: number): void
+}
+
+export interface NativeView {
+  with(settings: Settings): NativeView
+  lookup(call: number, parent: number, isPrivate: boolean, key: string, tags: Tags, history?: History): Length
+  lookupMany(
+    call: number,
+    parent: number,
+    isPrivate: boolean,
+    keys: readonly string[],
+    tags: readonly Tags[],
+    histories: readonly (History | undefined)[],
+  ): Length
+  previous(call: number, permit: number): Length
+  ticket(key: string, index: number, decodedBytes: number): number
+  ticketWords(): ArrayBuffer
+  get(call: number, parent: number, key: string, tags: Tags): Length
+  getMany(call: number, parent: number, keys: readonly string[], tags: Tags): Length
+  set(call: number, key: string, bytes: Uint8Array, found: boolean, tags: Tags): Length
+  setMany(call: number, keys: string[], bytes: Uint8Array[], found: boolean[], tags: Tags): Length
+  add(call: number, key: string, bytes: Uint8Array, found: boolean, tags: Tags): Length
+  incr(call: number, key: string, delta: number, tags: Tags): Length
+  touch(call: number, key: string): Length
+  delete(call: number, keys: string[]): Length
+  invalidateTags(call: number, tags: Tags): Length
+  clear(call: number): Length
+  flush(call: number): Length
+  close(call: number): Length
+  stats(ticketHits: number): Record<string, number>
+  health(): Health
+  takeLogs(): [level: string, message: string][]
+  advanceClock(milliseconds: number): void
+}
+
+interface Addon {
+  Port: new (onWake: () => void, numbers: Buffer, bytes: Buffer) => NativePort
+  View: { open(port: NativePort, id: number, settings: Settings): NativeView }
+  limits(): { batchKeys: number; nesting: number }
+  fingerprint(text: string): string
+  beforeExit(): void
+}
+
+export const addon: Addon = require('./herdgate.node')
+export const limits = addon.limits()
+export const { fingerprint } = addon

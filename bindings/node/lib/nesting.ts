@@ -1,0 +1,38 @@
+// Knows which fetcher, if any, a call is made from.
+
+import { AsyncLocalStorage } from 'node:async_hooks'
+
+/** A running fetcher, as the code inside it sees it. */
+export interface Frame {
+  readonly cache: number
+  /** 0 once the fetch has ended. Work that it started may carry the frame for much longer. */
+  permit: number
+  /** The fetcher from which this one's call was made. */
+  outer: Frame | undefined
+}
+
+/** Disabled while no fetcher runs, since on Node 20 it slows every promise in the process. */
+const storage = new AsyncLocalStorage<Frame>()
+let running = 0
+
+/** The permit of the innermost fetcher of this cache that encloses the caller, or 0. */
+export function parentPermit(cache: number): number {
+  if (running === 0) return 0
+  for (let frame = storage.getStore(); frame; frame = frame.outer) {
+    if (frame.cache === cache && frame.permit !== 0) return frame.permit
+  }
+  return 0
+}
+
+/** Runs a fetcher inside `frame`, which the caller must `leave` whatever happens. */
+export function enter<T>(frame: Frame, fetcher: () => T): T {
+  let outer = running++ === 0 ? undefined : storage.getStore()
+  while (outer?.permit === 0) outer = outer.outer
+  frame.outer = outer
+  return storage.run(frame, fetcher)
+}
+
+export function leave(frame: Frame): void {
+  frame.permit = 0
+  if (--running === 0) storage.disable()
+}

@@ -1,0 +1,110 @@
+// The types of the options. The core parses and checks their values.
+
+/** Milliseconds, or text with a unit, such as `'90s'` or `'5m'`. */
+export type Duration = number | string
+
+/** Any class, whatever its constructor takes. */
+export interface Class<T = unknown> extends Function {
+  readonly prototype: T
+}
+
+/** How to store a class whose state is not in its own properties. */
+// oxlint-disable-next-line typescript/no-explicit-any -- each entry of `types` has a class of its own
+export interface TypeHooks<T = any, Data = any> {
+  type: Class<T>
+  /** Returns anything that the cache can store, other registered classes included. */
+  encode(value: T): Data
+  /** Builds a new instance. It runs for each caller's copy. */
+  decode(data: Data): T
+}
+
+/** Classes that values may contain: a list, or an object whose keys are the names to store. */
+export type Types = readonly (Class | TypeHooks)[] | Readonly<Record<string, Class | TypeHooks>>
+
+/** A format of your own. It never sees `null` or `undefined`. */
+export interface CustomCodec {
+  /** Codecs of one name share entries. By default, those whose functions have the same source do. */
+  name?: string
+  /** Text is stored as UTF-8. */
+  // oxlint-disable-next-line typescript/no-explicit-any -- the codec knows its own values
+  encode(value: any): Uint8Array | string
+  /** Runs for each caller's copy. If it throws, the entry is a miss. */
+  decode(bytes: Buffer): unknown
+}
+
+/** Options that a cache takes as its defaults and a call can override. `undefined` means "not given". */
+export interface EntryOptions {
+  /**
+   * How long a value is fresh, and on a call also the greatest age accepted. `Infinity` is allowed;
+   * 0 only coalesces concurrent callers. Default: 60 s.
+   */
+  ttl?: Duration | undefined
+  /** Each stored life is shortened by up to this fraction. Default: 0.1. */
+  jitter?: number | undefined
+  /** How eagerly a busy key is refreshed before it expires; 0 is never. Default: 1. */
+  beta?: number | undefined
+  /** How long after `ttl` the old value is served while one caller refreshes it. Default: 0. */
+  stale?: Duration | undefined
+  /** How long after `ttl` the old value is served if the fetch fails. Default: 0. */
+  staleIfError?: Duration | undefined
+  /** Lets a fetcher run on after its caller's call has ended, so nobody waits for a refresh. Default: false. */
+  background?: boolean | undefined
+  /** The life of a fetched `null` or `undefined`. Default: `ttl`, and at most 30 s. */
+  negativeTtl?: Duration | undefined
+  /** The deadline of a fetch. Default: 25 s. */
+  timeout?: Duration | undefined
+  /** How long a caller waits for another's fetch. Default: `timeout`. */
+  wait?: Duration | undefined
+  /** Gives all callers one deeply frozen value instead of a copy each. Default: false. */
+  share?: boolean | undefined
+  /** How values are stored. `'json'` can be read from other languages. Default: `'msgpack'`. */
+  codec?: 'msgpack' | 'json' | 'bytes' | CustomCodec | undefined
+  /** The classes that the default codec may store and build. */
+  types?: Types | undefined
+  /** Change it when a value's structure changes: versions do not read each other's entries. */
+  version?: string | number | undefined
+  /** Names by which `invalidateTags` can end the entry. */
+  tags?: readonly string[] | undefined
+  /**
+   * For sessions and locks: `get`, `set` and the other plain operations skip memory and jitter, and
+   * reject with `Unconfirmed` when Redis does not answer. Default: false.
+   */
+  direct?: boolean | undefined
+}
+
+/** The options of one call. */
+export interface CallOptions extends EntryOptions {
+  /** Ends this call, with the signal's reason. Other callers are not affected, and a write goes on. */
+  signal?: AbortSignal | undefined
+}
+
+/** The options of `getOrFetchMany`. */
+export interface BatchOptions<Id> extends Omit<CallOptions, 'tags'> {
+  /** Each id's key: a template such as `'product:{id}'`, or a function. By default the id is the key. */
+  key?: string | ((id: Id) => string) | undefined
+  /** Each id's tags: templates such as `['product:{id}']`, or a function. */
+  tags?: readonly string[] | ((id: Id) => readonly string[]) | undefined
+}
+
+/** The options of `new Cache`. */
+export interface CacheOptions extends EntryOptions {
+  /**
+   * A `redis://`, `rediss://`, `unix://`, `redis+cluster://`, `redis+sentinel://` or `memory://` URL.
+   * Leave it out for memory only. `undefined`, as from a missing environment variable, is refused.
+   */
+  redis?: string | undefined
+  /** Keeps this application's keys apart from others'. Required with `redis`. */
+  namespace?: string | undefined
+  /** Signs entries in Redis. In a list the first signs, and the others are still accepted. */
+  secret?: string | Uint8Array | readonly (string | Uint8Array)[] | undefined
+  /** The size of the memory tier, in bytes or as in `'256MB'`; 0 turns it off. Default: 64 MiB. */
+  maxMemory?: number | string | undefined
+  /** A shorter life for entries in the memory tier. */
+  memoryTtl?: Duration | undefined
+  /** How many fetches may run at once in this cache. Default: no limit. */
+  maxFetches?: number | undefined
+  /** How long a caller waits for one of `maxFetches` before `Overloaded`. Default: 1 s. */
+  queueTimeout?: Duration | undefined
+  /** How long Redis may make no progress before the cache goes on without it. Default: 500 ms. */
+  redisTimeout?: Duration | undefined
+}

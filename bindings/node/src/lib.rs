@@ -1,0 +1,53 @@
+//! The native half of the Node package. `lib/native.ts` declares what is exported here.
+//!
+//! Promises, fetchers and values stay in JavaScript. It starts calls on a [`View`], under ids of
+//! its own choice, and reads what became of them from the reports of its [`Port`].
+
+mod calls;
+mod port;
+mod report;
+mod settings;
+mod view;
+mod words;
+
+use herdgate::{Error, limits};
+use napi_derive::napi;
+
+pub use port::Port;
+pub use view::View;
+
+/// The core's limits that JavaScript enforces.
+#[napi(object)]
+pub struct Limits {
+    /// The most keys in a batch.
+    pub batch_keys: u32,
+    /// The deepest nesting of a value.
+    pub nesting: u32,
+}
+
+/// The core's limits that JavaScript enforces.
+#[napi]
+pub fn limits() -> Limits {
+    Limits { batch_keys: limits::BATCH_KEYS as u32, nesting: limits::NESTING as u32 }
+}
+
+/// A short name for `text`, the same in every process.
+#[napi]
+pub fn fingerprint(text: String) -> String {
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
+}
+
+/// Tries briefly to deliver every cache's unconfirmed invalidations.
+#[napi(catch_unwind)]
+pub fn before_exit() {
+    herdgate::before_exit();
+}
+
+/// The text from which JavaScript rebuilds an error of the right class.
+fn describe(error: &Error) -> String {
+    format!("{:?}:{}", error.kind(), error.message())
+}
+
+fn throw(error: Error) -> napi::Error {
+    napi::Error::from_reason(describe(&error))
+}

@@ -1,0 +1,131 @@
+//! What became of calls, written where JavaScript reads it with no object made for each.
+//!
+//! A report is a list of numbers: records, each of which begins with its [`Record`] kind and an id.
+//! `lib/report.ts` reads them.
+
+use std::time::Duration;
+
+use herdgate::{Cache, Entry, Error, Permit, Ticket};
+use napi::bindgen_prelude::Buffer;
+
+use crate::describe;
+
+/// What follows the id is in each comment.
+#[derive(Clone, Copy)]
+pub enum Record {
+    /// A count; then for each entry its presence and, unless it is missing, its id, index, offset,
+    /// length, age and remaining life.
+    Entries = 0,
+    /// The permit, the time left, a count and the wanted positions.
+    Lead = 1,
+    /// As `Lead`, and another record of the call follows, now or later.
+    Background = 2,
+    /// The result of a write.
+    Number = 3,
+    /// The index of the error's text.
+    Failed = 4,
+    /// The id of what a fetcher threw.
+    Thrown = 5,
+    /// Nothing. The id is that of a thrown value which no call can receive any more.
+    Released = 6,
+    /// Nothing. The id is that of a cache with logs to take.
+    Logs = 7,
+}
+
+/// The first numbers are not part of a report: they pass a ticket back.
+const TICKET_NUMBERS: usize = 3;
+/// A larger payload is copied only if JavaScript asks, as it may hold the value already.
+const LARGEST_INLINE: usize = 32 << 10;
+
+/// The latest report. It stays readable until the next one begins.
+pub struct Report {
+    shared_numbers: Buffer,
+    shared_bytes: Buffer,
+    used_bytes: usize,
+    /// Kept here as well, in case there are too many to share.
+    pub numbers: Vec<f64>,
+    pub entries: Vec<Entry>,
+    pub errors: Vec<String>,
+}
+
+impl Report {
+    pub fn new(shared_numbers: Buffer, shared_bytes: Buffer) -> Self {
+        Self { shared_numbers, shared_bytes, used_bytes: 0, numbers: vec![], entries: vec![], errors: vec![] }
+    }
+
+    pub fn begin(&mut self) {
+        self.used_bytes = 0;
+        self.numbers.clear();
+        self.numbers.extend([0.0; TICKET_NUMBERS]);
+        self.entries.clear();
+        self.errors.clear();
+    }
+
+    /// Shares the numbers that fit, and returns how many there are.
+    pub fn end(&mut self) -> u32 {
+        share(&mut self.shared_numbers, &self.numbers);
+        self.numbers.len() as u32
+    }
+
+    pub fn record(&mut self, kind: Record, id: u32, fields: &[f64]) {
+        self.numbers.extend([f64::from(kind as u8), id.into()]);
+        self.numbers.extend(fields);
+    }
+
+    pub fn entries(&mut self, call: u32, cache: &Cache, entries: impl ExactSizeIterator<Item = Option<Entry>>) {
+        self.record(Record::Entries, call, &[entries.len() as f64]);
+        for entry in entries {
+            match entry {
+                Some(entry) => self.entry(cache, entry),
+                None => self.numbers.push(0.0),
+            }
+        }
+    }
+
+    pub fn permit(&mut self, kind: Record, call: u32, id: u32, permit: &Permit) {
+        let wanted = permit.wanted();
+        self.record(kind, call, &[id.into(), millis(permit.fetch().remaining()), wanted.len() as f64]);
+        self.numbers.extend(wanted.iter().map(|position| *position as f64));
+    }
+
+    pub fn error(&mut self, call: u32, error: &Error) {
+        self.record(Record::Failed, call, &[self.errors.len() as f64]);
+        self.errors.push(describe(error));
+    }
+
+    pub fn ticket(&mut self, ticket: &Ticket) {
+        let numbers: [f64; TICKET_NUMBERS] = [ticket.word, ticket.value, ticket.doubt].map(f64::from);
+        share(&mut self.shared_numbers, &numbers);
+    }
+
+    fn entry(&mut self, cache: &Cache, entry: Entry) {
+        let offset = self.inline(entry.bytes()).map_or(-1.0, |offset| offset as f64);
+        self.numbers.extend([
+            if entry.is_found() { 1.0 } else { 2.0 },
+            entry.id() as f64,
+            self.entries.len() as f64,
+            offset,
+            entry.bytes().len() as f64,
+            millis(cache.age(&entry)),
+            cache.remaining(&entry).map_or(f64::INFINITY, millis),
+        ]);
+        self.entries.push(entry);
+    }
+
+    fn inline(&mut self, payload: &[u8]) -> Option<usize> {
+        let (start, end) = (self.used_bytes, self.used_bytes + payload.len());
+        self.shared_bytes.get_mut(start..end).filter(|_| payload.len() <= LARGEST_INLINE)?.copy_from_slice(payload);
+        self.used_bytes = end;
+        Some(start)
+    }
+}
+
+pub fn millis(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1000.0
+}
+
+fn share(shared: &mut [u8], numbers: &[f64]) {
+    for (slot, number) in shared.as_chunks_mut().0.iter_mut().zip(numbers) {
+        *slot = number.to_ne_bytes();
+    }
+}

@@ -1,0 +1,30 @@
+//! Options on their way from JavaScript to the core, which parses and checks them.
+
+use herdgate::{Dialect, Setting};
+use napi::bindgen_prelude::{FromNapiValue, JsObjectValue, JsValue, Object, Unknown};
+use napi::{Result, ValueType};
+
+use crate::throw;
+
+/// Names and values. JavaScript has replaced each object that is neither a list nor bytes with
+/// `{ type }`.
+pub type Given<'env> = Vec<(String, Unknown<'env>)>;
+
+/// Passes each option to `set`.
+pub fn apply(given: Given, mut set: impl FnMut(&str, Setting, Dialect) -> herdgate::Result<()>) -> Result<()> {
+    given.into_iter().try_for_each(|(name, value)| set(&name, setting(value)?, Dialect::Node).map_err(throw))
+}
+
+fn setting(value: Unknown) -> Result<Setting> {
+    Ok(match value.get_type()? {
+        ValueType::Null | ValueType::Undefined => Setting::Null,
+        ValueType::Boolean => Setting::Bool(bool::from_unknown(value)?),
+        ValueType::Number => Setting::Number(f64::from_unknown(value)?),
+        ValueType::String => Setting::Text(String::from_unknown(value)?),
+        _ if value.is_array()? => {
+            Setting::List(Vec::from_unknown(value)?.into_iter().map(setting).collect::<Result<_>>()?)
+        }
+        _ if value.is_typedarray()? => Setting::Bytes(<&[u8]>::from_unknown(value)?.to_vec()),
+        _ => Setting::Other(Object::from_unknown(value)?.get_named_property("type")?),
+    })
+}

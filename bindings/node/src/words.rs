@@ -1,0 +1,35 @@
+//! Shows a cache's ticket words to JavaScript, which checks tickets without a native call.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use herdgate::TicketWords;
+use napi::bindgen_prelude::ToNapiValue;
+use napi::{Result, check_status, sys};
+
+/// Becomes an `ArrayBuffer` over the words themselves.
+///
+/// napi's own external buffers fall back to a copy where the host forbids them, and a copy would
+/// never revoke a ticket. This fails instead.
+pub struct SharedWords(pub Arc<TicketWords>);
+
+impl ToNapiValue for SharedWords {
+    unsafe fn to_napi_value(env: sys::napi_env, Self(words): Self) -> Result<sys::napi_value> {
+        let (data, bytes) = (words.as_slice().as_ptr().cast_mut().cast(), size_of_val(words.as_slice()));
+        let owner = Arc::into_raw(words).cast_mut().cast();
+        let mut buffer = std::ptr::null_mut();
+        // SAFETY: `owner` keeps the words alive until `release` runs, after the buffer's last use.
+        // JavaScript only reads them, as aligned 32-bit loads.
+        let status =
+            unsafe { sys::napi_create_external_arraybuffer(env, data, bytes, Some(release), owner, &mut buffer) };
+        check_status!(status, "herdgate needs a runtime that allows external buffers")?;
+        Ok(buffer)
+    }
+}
+
+unsafe extern "C" fn release(_: sys::napi_env, _: *mut c_void, owner: *mut c_void) {
+    // SAFETY: `owner` came from `Arc::into_raw` above, and Node calls this once.
+    drop(unsafe { Arc::from_raw(owner.cast_const().cast::<TicketWords>()) });
+}

@@ -1,0 +1,88 @@
+import assert from 'node:assert/strict'
+import { after, test } from 'node:test'
+import { chooseCodec } from '../dist/codec/choose.js'
+import { addon } from '../dist/native.js'
+import { engineOf, manualOrigin, neverFetched, openCache, startRedis, until } from './support.mjs'
+
+const redis = await startRedis()
+after(() => redis.stop())
+
+/** Returns a function that counts the calls into the addon since now. */
+function watchAddon(t) {
+  const spies = [addon.View.prototype, addon.Port.prototype].flatMap((prototype) =>
+    Object.getOwnPropertyNames(prototype)
+      .filter((name) => name !== 'constructor')
+      .map((name) => t.mock.method(prototype, name)),
+  )
+  return () => spies.reduce((sum, spy) => sum + spy.mock.callCount(), 0)
+}
+
+test('a memory hit makes no native call, whatever its options', async (t) => {
+  class User {}
+  const cache = openCache(t)
+  const { signal } = new AbortController()
+  const nativeCalls = watchAddon(t)
+  const reads = [
+    () => cache.getOrFetch('a', () => ({})),
+    () => cache.getOrFetch('a', () => ({}), { share: true }),
+    () => cache.getOrFetch('b', () => new User(), { ttl: '1h', tags: ['x', 'y'], types: [User], signal }),
+    () => cache.get('a', {}),
+    () => cache.getMany(['a']),
+    () => cache.getOrFetchMany([1, 2], () => ({}), { key: 'c{id}', tags: ['c{id}'] }),
+  ]
+  // A ticket lasts a second, which a loaded machine can spend anywhere.
+  await until(async () => {
+    for (const read of reads) await read()
+    const before = nativeCalls()
+    assert.ok(before > 0)
+    for (const read of reads) await read()
+    return nativeCalls() === before
+  })
+})
+
+test('a ticket serves only the options that it was issued for', async (t) => {
+  const cache = openCache(t, { ttl: '1h', beta: 0 })
+  const options = { version: 1 }
+  assert.equal(await cache.getOrFetch('key', () => 'one', options), 'one')
+  options.version = 2
+  assert.equal(await cache.getOrFetch('key', () => 'two', options), 'two')
+  assert.equal(await cache.getOrFetch('key', () => 'none'), 'none')
+  assert.equal(await cache.getOrFetch('key', neverFetched, { version: 1 }), 'one')
+
+  engineOf(cache).advanceClock(120_000)
+  assert.equal(await cache.getOrFetch('key', neverFetched), 'none')
+  assert.equal(await cache.getOrFetch('key', () => 'young', { ttl: '1m' }), 'young')
+})
+
+test('every invalidation ends a ticket, here at once and elsewhere soon', async (t) => {
+  const options = redis.options()
+  const [here, there] = [openCache(t, options), openCache(t, options)]
+  const invalidations = [() => here.delete('key'), () => here.invalidateTags('tag'), () => here.clear()]
+  let version = 0
+  const read = (cache) => cache.getOrFetch('key', () => version, { tags: ['tag'] })
+  for (const invalidate of invalidations) {
+    assert.deepEqual([await read(here), await read(there)], [version, version])
+    version++
+    await invalidate()
+    assert.equal(await read(here), version)
+    await until(async () => (await read(there)) === version)
+  }
+})
+
+test("a flight's waiters share one decoding, even with no memory tier", async (t) => {
+  const decode = t.mock.method(chooseCodec(), 'decode')
+  for (const maxMemory of ['1MB', 0]) {
+    const cache = openCache(t, { maxMemory })
+    const origin = manualOrigin()
+    const calls = Array.from({ length: 500 }, () => cache.getOrFetch('key', origin.fetcher))
+    ;(await origin.started(1)).resolve({ n: 1 })
+    assert.equal(new Set(await Promise.all(calls)).size, 500)
+  }
+  assert.ok(decode.mock.callCount() <= 1)
+})
+
+test('decoded values count against maxMemory', async (t) => {
+  const cache = openCache(t)
+  await cache.getOrFetch('key', () => Array.from({ length: 10_000 }, () => ({})))
+  assert.ok(cache.stats().memoryBytes > 10_000 * 50)
+})

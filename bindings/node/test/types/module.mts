@@ -1,0 +1,37 @@
+import { Cache, type CallOptions, type LogEvent } from 'herdgate'
+
+type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false
+declare function typeOf<Actual>(value: Actual): { is<Expected>(same: Same<Actual, Expected>): void }
+
+class User {
+  private constructor(readonly id: number) {}
+}
+declare function loadUser(signal: AbortSignal): Promise<User | null>
+
+const cache = new Cache({
+  redis: process.env.REDIS_URL,
+  namespace: 'shop',
+  types: [User, { type: URL, encode: (url: URL) => url.href, decode: (href: string) => new URL(href) }],
+})
+const options: CallOptions = { ttl: '5m', stale: 1000, tags: ['users'], codec: { encode: String, decode: Number } }
+
+typeOf(await cache.getOrFetch('user', ({ signal }) => loadUser(signal), options)).is<User | null>(true)
+typeOf(await cache.getOrFetch('count', () => 1 + 1)).is<number>(true)
+typeOf(await cache.get<User>('user')).is<User | undefined>(true)
+typeOf(await cache.get('user')).is<unknown>(true)
+
+const byMap = await cache.getOrFetchMany([1], async (ids) => new Map(ids.map((id) => [id, String(id)])), { key: 'n:{id}' })
+typeOf(byMap).is<Map<number, string | null>>(true)
+const byObject = await cache.getOrFetchMany(['a'], (ids) => Object.fromEntries(ids.map((id) => [id, id.length])))
+typeOf(byObject).is<Map<string, number | null>>(true)
+
+cache.on('log', (event) => typeOf(event).is<LogEvent>(true))
+
+// @ts-expect-error A fetcher is a function.
+await cache.getOrFetch('user', loadUser(AbortSignal.abort()))
+// @ts-expect-error A key is a string.
+await cache.get(1)
+// @ts-expect-error `redis` belongs to the cache.
+await cache.set('key', 1, { redis: 'memory://' })
+// @ts-expect-error There is no such codec.
+await cache.set('key', 1, { codec: 'pickle' })
