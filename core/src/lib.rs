@@ -29,6 +29,7 @@ mod entry;
 mod error;
 mod fleet;
 mod host;
+pub mod http;
 mod ledger;
 pub mod limits;
 mod memory;

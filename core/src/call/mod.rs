@@ -21,6 +21,7 @@ use crate::host::{Pending, this_thread};
 use crate::limits;
 use crate::options::Rules;
 use crate::policy::Verdict;
+use crate::tags::Tags;
 
 /// A batch leases no more keys at once, since Redis has to renew each lease three times a second.
 const LEASES_AT_ONCE: usize = 2000;
@@ -57,6 +58,16 @@ impl<'a> Request<'a> {
     /// A first request for `key`.
     pub fn new(key: &'a str) -> Self {
         Self { key, tags: &[], hits: 0, rejected: None }
+    }
+
+    /// On a hit too, or a wrong call would work until its entry expired.
+    fn check_tags(&self, rules: &Rules) -> Result<()> {
+        self.tags.iter().try_for_each(|tag| limits::check_name("tag", tag))?;
+        let most = rules.tags.hashes().len() + self.tags.len();
+        if most > limits::TAGS && rules.tags.union(&Tags::parse(self.tags)?) == Tags::Any {
+            return limits::check_tag_count(most);
+        }
+        Ok(())
     }
 }
 
@@ -99,6 +110,7 @@ fn admit(engine: &Arc<Engine>, rules: &Rules, requests: &[Request<'_>], mut call
     limits::check_keys(requests.iter().map(|request| request.key))?;
     caller.parent.take_if(|parent| !parent.is_running());
     for request in requests {
+        request.check_tags(rules)?;
         if let Some(parent) = &caller.parent {
             parent.check_recursion(engine, request.key, rules.variant)?;
         }

@@ -8,7 +8,6 @@ use super::{Call, Request};
 use crate::engine::{Engine, Joined, Lane, Notice, Place, Recipient, Seat, Wish};
 use crate::entry::{Entry, Record};
 use crate::error::{Error, ErrorKind, Result, quoted};
-use crate::limits;
 use crate::memory::Mark;
 use crate::options::Rules;
 use crate::policy::{self, Verdict};
@@ -64,9 +63,6 @@ impl Sight {
 impl Seeker {
     pub fn new(request: &Request<'_>, rules: &Rules, private: bool) -> Result<Self> {
         let tags = rules.tags.union(&Tags::parse(request.tags)?);
-        if tags == Tags::Any {
-            limits::check_tag_count(rules.tags.hashes().len() + request.tags.len())?;
-        }
         let Request { key, hits, rejected, .. } = *request;
         Ok(Self {
             key: key.into(),

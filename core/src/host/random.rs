@@ -1,18 +1,18 @@
 use std::sync::Mutex;
 
-use rand::rngs::{StdRng, SysRng};
+use rand::rngs::{SysRng, Xoshiro256PlusPlus};
 use rand::{Rng, RngExt, SeedableRng};
 
 use super::lock;
 
 /// One cache's random draws. The thread-local generator would repeat itself in forked siblings.
-pub(crate) struct Random(Mutex<StdRng>);
+pub(crate) struct Random(Mutex<Xoshiro256PlusPlus>);
 
 impl Random {
     pub fn new(seed: Option<u64>) -> Self {
         Self(Mutex::new(match seed {
-            Some(seed) => StdRng::seed_from_u64(seed),
-            None => StdRng::try_from_rng(&mut SysRng).expect("the operating system gives random bytes"),
+            Some(seed) => Xoshiro256PlusPlus::seed_from_u64(seed),
+            None => Xoshiro256PlusPlus::try_from_rng(&mut SysRng).expect("the operating system gives random bytes"),
         }))
     }
 

@@ -1,13 +1,21 @@
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use foldhash::fast::RandomState;
+use papaya::Guard;
 
 use super::Ticket;
 use crate::entry::Entry;
 
+/// Retired values are freed in batches, and a batch of values larger than this would dwarf `max_memory`.
+const LARGE_VALUE: usize = 1 << 16;
+
+type Table = papaya::HashMap<Box<str>, Held, RandomState>;
+
 /// The ticket table of Rust and C callers: what a binding keeps for its host, but without a lock.
+/// Hosts that keep their own never make it.
 #[derive(Default)]
-pub(crate) struct HeldTickets(papaya::HashMap<Box<str>, Held, RandomState>);
+pub(crate) struct HeldTickets(OnceLock<Table>);
 
 struct Held {
     entry: Entry,
@@ -20,7 +28,7 @@ struct Held {
 impl HeldTickets {
     #[inline]
     pub fn hit(&self, key: &str, rules: u64, honours: impl FnOnce(&Ticket) -> bool) -> Option<Entry> {
-        let table = self.0.pin();
+        let table = self.readable()?.pin();
         let held = table.get(key).filter(|held| held.rules == rules && honours(&held.ticket))?;
         if let Some(hits) = &held.hits {
             hits.fetch_add(1, Relaxed);
@@ -29,22 +37,45 @@ impl HeldTickets {
     }
 
     pub fn take_hits(&self, key: &str) -> u32 {
-        self.0.pin().get(key).and_then(|held| held.hits.as_ref()).map_or(0, |hits| hits.swap(0, Relaxed))
+        self.readable().and_then(|table| Some(table.pin().get(key)?.hits.as_ref()?.swap(0, Relaxed))).unwrap_or(0)
     }
 
     pub fn insert(&self, key: &str, rules: u64, entry: Entry, ticket: Ticket, counts_hits: bool) {
-        self.0.pin().insert(key.into(), Held { entry, ticket, rules, hits: counts_hits.then(AtomicU32::default) });
+        self.0.get_or_init(Table::default);
+        if let Some(table) = self.readable() {
+            table.pin().insert(key.into(), Held { entry, ticket, rules, hits: counts_hits.then(AtomicU32::default) });
+        }
     }
 
     pub fn remove(&self, key: &str) {
-        let guard = self.0.guard();
-        // Retired values are freed in batches, and a batch of large ones would dwarf `max_memory`.
-        if self.0.remove(key, &guard).is_some_and(|held| held.entry.bytes().len() > 1 << 16) {
-            papaya::Guard::flush(&guard);
+        fn remove(table: &Table, key: &str, guard: &impl Guard) {
+            if table.remove(key, guard).is_some_and(|held| held.entry.bytes().len() > LARGE_VALUE) {
+                guard.flush();
+            }
+        }
+        match (self.readable(), self.0.get()) {
+            (Some(table), _) => remove(table, key, &table.guard()),
+            (None, Some(table)) => remove(table, key, &table.owned_guard()),
+            (None, None) => {}
         }
     }
 
     pub fn clear(&self) {
-        self.0.pin().clear();
+        self.0.get().inspect(|table| table.clear(&table.owned_guard()));
+    }
+
+    /// `None` too in an exit handler, where papaya's thread-local is gone and pinning would panic.
+    #[inline]
+    fn readable(&self) -> Option<&Table> {
+        struct Witness;
+        impl Drop for Witness {
+            fn drop(&mut self) {}
+        }
+        // Made after papaya's, so destroyed before it.
+        thread_local!(static WITNESS: Witness = {
+            drop(Table::default().guard());
+            Witness
+        });
+        self.0.get().filter(|_| WITNESS.try_with(|_| ()).is_ok())
     }
 }

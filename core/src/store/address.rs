@@ -15,6 +15,9 @@ const FORMS: &str = "redis://host:6379/0, rediss://host (TLS), unix:///path/redi
 const PARAMETERS: &str = "db, username, password, sentinel_username, sentinel_password, family, ssl, ssl_ca_certs, \
                           ssl_ca_data, ssl_certfile, ssl_keyfile, ssl_cert_reqs and ssl_check_hostname";
 
+/// The parameters whose values may hold an `@`.
+const FREE_TEXT: [&str; 3] = ["username=", "password=", "ssl_"];
+
 /// Where one server listens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Address {
@@ -179,7 +182,14 @@ fn split_hosts(rest: &str) -> Result<(&str, Url)> {
     let end = rest.find(['/', '?', '#']).unwrap_or(rest.len());
     let start = rest[..end].rfind('@').map_or(0, |at| at + 1);
     // A password with one of those characters ends the hosts early, and leaves its `@` behind.
-    let stray_at = start == 0 && end > 0 && rest[end..].split('=').next().is_some_and(|part| part.contains('@'));
+    let is_free_text = |before: &str| {
+        before
+            .rsplit(['?', '&'])
+            .next()
+            .is_some_and(|last| FREE_TEXT.iter().any(|name| last.to_lowercase().contains(name)))
+    };
+    let stray_at =
+        start == 0 && end > 0 && rest[end..].split_once('@').is_some_and(|(before, _)| !is_free_text(before));
     match Url::parse(&format!("redis://{}host{}", &rest[..start], &rest[end..])) {
         Ok(url) if !stray_at && url.fragment().is_none() => Ok((&rest[start..end], url)),
         _ => Err(invalid("it is malformed; in a password, write / as %2F, ? as %3F and # as %23")),

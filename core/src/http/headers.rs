@@ -1,0 +1,86 @@
+//! What headers say about sharing a response. Wherever one is unclear, the answer is no.
+
+use super::Header;
+
+/// These belong to one connection or one moment, or are ours to write.
+const NOT_STORED: [&str; 11] = [
+    "age",
+    "cache-status",
+    "connection",
+    "content-length",
+    "date",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+const IN_NOT_MODIFIED: [&str; 5] = ["cache-control", "content-location", "etag", "expires", "vary"];
+
+pub(super) fn allow_sharing(headers: &[Header]) -> bool {
+    let forbids = |directive: &[u8]| {
+        let mut parts = directive.splitn(2, |byte| *byte == b'=').map(<[u8]>::trim_ascii);
+        let (name, argument) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let is_zero = argument.iter().all(|byte| b"0\"".contains(byte));
+        is_one_of(name, &["private", "no-store", "no-cache"]) || (is_one_of(name, &["max-age", "s-maxage"]) && is_zero)
+    };
+    headers.iter().all(|(name, value)| is_well_formed(name, value) && !is_one_of(name, &["set-cookie", "set-cookie2"]))
+        && !items(headers, "cache-control").any(forbids)
+}
+
+/// The request headers that the response depends on, sorted and in lower case. `None` for `Vary: *`.
+pub(super) fn vary(headers: &[Header]) -> Option<Vec<String>> {
+    // An encoded body depends on this, whether or not the handler says so.
+    let implied = find(headers, "content-encoding").map(|_| &b"accept-encoding"[..]);
+    let name = |name: &[u8]| (name != b"*" && is_token(name)).then(|| String::from_utf8_lossy(name).to_lowercase());
+    let mut names: Vec<_> = items(headers, "vary").chain(implied).map(name).collect::<Option<_>>()?;
+    names.sort();
+    names.dedup();
+    Some(names)
+}
+
+/// Whether an `If-None-Match` has the tag, compared weakly.
+pub(super) fn lists_etag(list: &[u8], etag: &[u8]) -> bool {
+    let opaque = |tag: &'_ [u8]| tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii()).to_vec();
+    list.trim_ascii() == b"*" || list.split(|byte| *byte == b',').any(|tag| opaque(tag) == opaque(etag))
+}
+
+pub(super) fn for_not_modified(headers: &[Header]) -> Vec<Header> {
+    headers.iter().filter(|(name, _)| is_one_of(name, &IN_NOT_MODIFIED)).cloned().collect()
+}
+
+/// Whether the response tells other caches that they may share it.
+pub(super) fn says_public(headers: &[Header]) -> bool {
+    items(headers, "cache-control").any(|directive| is_one_of(directive, &["public"]))
+}
+
+pub(super) fn is_stored(name: &[u8]) -> bool {
+    !is_one_of(name, &NOT_STORED)
+}
+
+pub(super) fn find<'a>(headers: &'a [Header], wanted: &str) -> Option<&'a [u8]> {
+    headers.iter().find(|(name, _)| is_one_of(name, &[wanted])).map(|(_, value)| &**value)
+}
+
+/// A value with a line break would become a header of its own.
+fn is_well_formed(name: &[u8], value: &[u8]) -> bool {
+    is_token(name) && !value.iter().any(|byte| b"\r\n\0".contains(byte))
+}
+
+/// The members of a comma-separated list, over all headers of that name.
+fn items<'a>(headers: &'a [Header], wanted: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    let values = headers.iter().filter(move |(name, _)| is_one_of(name, &[wanted]));
+    values
+        .flat_map(|(_, value)| value.split(|byte| *byte == b','))
+        .map(<[u8]>::trim_ascii)
+        .filter(|item| !item.is_empty())
+}
+
+fn is_one_of(name: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|other| name.eq_ignore_ascii_case(other.as_bytes()))
+}
+
+fn is_token(text: &[u8]) -> bool {
+    !text.is_empty() && text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte))
+}

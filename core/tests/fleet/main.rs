@@ -1,0 +1,209 @@
+//! The scripts on a real Redis, with races laid out step by step.
+
+mod server;
+
+use std::time::Duration;
+
+use herdgate::{Cache, Caller, Error, ErrorKind, Options, Pending, Permit, Request, Step};
+use server::{Server, eventually};
+
+fn begin(cache: &Cache, key: &str) -> Step {
+    cache.lookup(Request::new(key), Caller::default()).unwrap()
+}
+
+fn settled(mut step: Step) -> Step {
+    while let Step::Wait(next) = step {
+        step = next.wait().unwrap();
+    }
+    step
+}
+
+fn permit(step: Step) -> Permit {
+    let Step::Lead(permit) = settled(step) else { panic!("the caller was not asked to fetch") };
+    permit
+}
+
+fn text(step: Step) -> String {
+    let Step::Hit(entry) = settled(step) else { panic!("the caller got no value") };
+    String::from_utf8(entry.bytes().into()).unwrap()
+}
+
+fn read(cache: &Cache, key: &str) -> Option<String> {
+    cache.get(key, None).wait().unwrap().map(|entry| String::from_utf8(entry.bytes().into()).unwrap())
+}
+
+/// Begins a call, and returns once Redis lists `waiters` processes as waiting for the key.
+fn waiting(server: &Server, cache: &Cache, key: &str, waiters: usize) -> Pending<Step> {
+    let Step::Wait(next) = begin(cache, key) else { panic!("the caller did not have to wait") };
+    let control = || server.query::<String>(&["HGET", &format!("herdgate:shop:{key}"), "~"]);
+    eventually("the process waits", || control().matches("W ").count() == waiters);
+    next
+}
+
+fn tagged(cache: &Cache, tag: &str) -> Cache {
+    cache.with(&Options::new().tags([tag])).unwrap()
+}
+
+#[test]
+fn a_waiter_in_another_process_gets_the_leaders_value() {
+    let server = Server::start();
+    let (first, second) = (server.cache(), server.cache());
+    let leader = permit(begin(&first, "k"));
+    let waiter = waiting(&server, &second, "k", 1);
+    assert_eq!(text(leader.complete("value").unwrap()), "value");
+    assert_eq!(text(Step::Wait(waiter)), "value");
+    assert_eq!(second.stats().fetches, 0);
+}
+
+#[test]
+fn a_failed_leader_hands_over_to_the_process_that_has_waited_longest() {
+    let server = Server::start();
+    let caches = [server.cache(), server.cache(), server.cache()];
+    let leader = permit(begin(&caches[0], "k"));
+    let (early, late) = (waiting(&server, &caches[1], "k", 1), waiting(&server, &caches[2], "k", 2));
+    assert_eq!(leader.fail(Error::fetcher("down")).err().unwrap().kind(), ErrorKind::Fetcher);
+    assert_eq!(text(permit(Step::Wait(early)).complete("value").unwrap()), "value");
+    assert_eq!(text(Step::Wait(late)), "value");
+}
+
+#[test]
+fn a_third_fetch_waits_until_one_of_two_voided_ones_has_ended() {
+    let server = Server::start();
+    let caches = [server.cache(), server.cache(), server.cache()];
+    let voided = [0, 1].map(|index| {
+        let leader = permit(begin(&caches[index], "k"));
+        assert!(caches[index].delete("k").wait().unwrap().confirmed);
+        leader
+    });
+    let third = waiting(&server, &caches[2], "k", 1);
+    let [first, second] = voided;
+    assert_eq!(text(first.complete("old").unwrap()), "old");
+    assert_eq!(text(permit(Step::Wait(third)).complete("new").unwrap()), "new");
+    assert_eq!(text(second.complete("old").unwrap()), "old");
+    assert!(caches.iter().all(|cache| read(cache, "k").as_deref() == Some("new")));
+}
+
+#[test]
+fn add_incr_and_touch_see_through_invalidated_entries() {
+    let server = Server::start();
+    let cache = tagged(&server.cache(), "t");
+    let invalidations: [&dyn Fn() -> Pending<bool>; 2] = [&|| cache.invalidate_tags(&["t"]), &|| cache.clear()];
+    for invalidate in invalidations {
+        assert!(cache.set("k", "40").wait().unwrap());
+        assert!(!cache.add("k", "0").wait().unwrap());
+        assert_eq!(cache.incr("k", 2).wait().unwrap(), 42);
+        assert!(cache.touch("k").wait().unwrap());
+        assert_eq!(read(&server.cache(), "k").as_deref(), Some("42"));
+
+        assert!(invalidate().wait().unwrap());
+        assert!(!cache.touch("k").wait().unwrap());
+        assert_eq!(cache.incr_existing("k", 1).wait().unwrap(), None);
+        assert!(cache.add("k", "7").wait().unwrap());
+    }
+}
+
+#[test]
+fn counters_are_exact_to_64_bits() {
+    let server = Server::start();
+    let cache = server.cache();
+    assert_eq!(cache.incr("k", i64::MAX - 1).wait().unwrap(), i64::MAX - 1);
+    assert_eq!(cache.incr("k", 1).wait().unwrap(), i64::MAX);
+    assert_eq!(cache.incr("k", 1).wait().unwrap_err().kind(), ErrorKind::InvalidValue);
+}
+
+#[test]
+fn a_key_expires_in_redis_with_its_longest_window_or_never() {
+    let server = Server::start();
+    let options = Options::new().jitter(0.0).stale_if_error(Duration::from_secs(100));
+    let life = |ttl| {
+        assert!(server.cache().with(&options.clone().ttl(ttl)).unwrap().set("k", "v").wait().unwrap());
+        server.query::<i64>(&["TTL", "herdgate:shop:k"])
+    };
+    assert_eq!(life(herdgate::FOREVER), -1);
+    assert!((190..=200).contains(&life(Duration::from_secs(100))));
+}
+
+#[test]
+fn past_the_exact_records_only_entries_from_before_the_dropped_ones_are_lost() {
+    let server = Server::start();
+    let cache = server.cache();
+    let invalidate = |batches: std::ops::Range<u32>| {
+        for batch in batches {
+            let tags: Vec<_> = (0..1024).map(|tag| format!("{batch}:{tag}")).collect();
+            assert!(cache.invalidate_tags(&tags).wait().unwrap());
+        }
+    };
+    assert!(cache.set("untagged", "v").wait().unwrap() && tagged(&cache, "t").set("early", "v").wait().unwrap());
+    invalidate(0..128);
+    assert!(read(&cache, "early").is_some());
+    assert!(tagged(&cache, "t").set("late", "v").wait().unwrap());
+    assert!(tagged(&cache, "128:5").set("invalidated", "v").wait().unwrap());
+    invalidate(128..129);
+
+    for reader in [&cache, &server.cache()] {
+        let readable = ["untagged", "early", "late", "invalidated"].map(|key| read(reader, key).is_some());
+        assert_eq!(readable, [true, false, true, false]);
+    }
+    assert_eq!(server.query::<u64>(&["ZCARD", "herdgate:shop"]), 131_072 + 4);
+}
+
+#[test]
+fn a_lost_ledger_ends_every_entry() {
+    let server = Server::start();
+    let cache = server.cache();
+    assert!(cache.set("k", "v").wait().unwrap());
+    server.query::<()>(&["DEL", "herdgate:shop"]);
+    assert_eq!(read(&server.cache(), "k"), None);
+    eventually("the first process knows too", || read(&cache, "k").is_none());
+}
+
+#[test]
+fn a_ledger_that_goes_backwards_keeps_what_was_invalidated_dead() {
+    let server = Server::start();
+    let cache = server.cache();
+    assert!(cache.set("untagged", "v").wait().unwrap() && tagged(&cache, "t").set("tagged", "v").wait().unwrap());
+    server.query::<()>(&["COPY", "herdgate:shop", "before"]);
+    assert!(cache.invalidate_tags(&["t"]).wait().unwrap());
+    server.query::<()>(&["RENAME", "before", "herdgate:shop"]);
+    eventually("a new process misses", || read(&server.cache(), "tagged").is_none());
+    assert!(read(&server.cache(), "untagged").is_some());
+}
+
+#[test]
+fn a_reconnect_replays_a_lost_delete_and_spares_what_was_written_since() {
+    let server = Server::start();
+    let (cache, other) = (server.cache(), server.cache());
+    assert!(other.set("lost", "old").wait().unwrap());
+    server.query::<()>(&["COPY", "herdgate:shop:lost", "before"]);
+    assert!(cache.delete_many(&["lost", "rewritten"]).wait().unwrap().confirmed);
+    assert!(other.set("rewritten", "new").wait().unwrap());
+    server.query::<()>(&["RENAME", "before", "herdgate:shop:lost"]);
+    server.query::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+    eventually("the delete is replayed", || read(&server.cache(), "lost").is_none());
+    assert_eq!(read(&server.cache(), "rewritten").as_deref(), Some("new"));
+}
+
+#[test]
+fn direct_writes_are_announced_only_for_keys_that_were_read_through() {
+    let server = Server::start();
+    let (direct, reader) = (server.cache().with(&Options::new().direct(true)).unwrap(), server.cache());
+    assert_eq!(text(permit(begin(&reader, "page")).complete("old").unwrap()), "old");
+    assert!(direct.set("page", "new").wait().unwrap());
+    eventually("the reader hears of it", || text(begin(&reader, "page")) == "new");
+
+    // Never kept in memory, so the next change needs no message.
+    assert!(direct.set("page", "newer").wait().unwrap());
+    assert_eq!(text(begin(&reader, "page")), "newer");
+    assert_eq!(reader.stats().entries, 0);
+}
+
+#[test]
+fn entries_signed_with_a_fallback_secret_are_read() {
+    let server = Server::start();
+    let cache = |secrets: &[&str]| {
+        Cache::new(secrets.iter().fold(server.config(), |config, secret| config.secret(*secret))).unwrap()
+    };
+    assert!(cache(&["old"]).set("k", "v").wait().unwrap());
+    assert_eq!(read(&cache(&["new", "old"]), "k").as_deref(), Some("v"));
+    assert_eq!(read(&cache(&["new"]), "k"), None);
+}
