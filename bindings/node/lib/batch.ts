@@ -48,7 +48,11 @@ export class ReadMany extends ReadThrough {
   }
 
   fetch(lead: Lead, context: Context): unknown {
-    return this.#fetcher.call(undefined, lead.wanted.map((position) => this.#items[position].id), context)
+    return this.#fetcher.call(
+      undefined,
+      lead.wanted.map((position) => this.#items[position].id),
+      context,
+    )
   }
 
   complete(call: Call, lead: Lead, result: unknown): Length {
@@ -57,7 +61,12 @@ export class ReadMany extends ReadThrough {
     const encoded = names.map((name) => this.view.codec.encode(answers.has(name) ? answers.get(name) : null))
     lead.wanted.forEach((position, i) => (this.fetched[position] = encoded[i]))
     const bytes = encoded.map((value) => value.bytes)
-    return port.completeMany(call.id, lead.permit, bytes, encoded.map((value) => value.found))
+    return port.completeMany(
+      call.id,
+      lead.permit,
+      bytes,
+      encoded.map((value) => value.found),
+    )
   }
 
   protected lookup(call: Call, parent: number): Length {
@@ -71,7 +80,9 @@ function fill(template: string, id: unknown): string {
   if (!template.includes(ID)) return template
   const name = nameOf(id)
   if (typeof name !== 'string') {
-    throw new InvalidKey(`an id must be a string or a number, not ${typeName(id)}, unless \`key\` and \`tags\` are functions`)
+    throw new InvalidKey(
+      `an id must be a string or a number, not ${typeName(id)}, unless \`key\` and \`tags\` are functions`,
+    )
   }
   return template === ID ? name : template.split(ID).join(name)
 }

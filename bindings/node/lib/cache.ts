@@ -3,17 +3,9 @@ import { checkBatch, checkKeys, checkName, checkTags, isIterable } from './argum
 import type { ManyFetcher } from './batch.js'
 import { bare, Engine } from './engine.js'
 import { InvalidKey, InvalidValue, LimitExceeded, typeName } from './errors.js'
-import type { FetchContext } from './fetch-context.js'
+import type { BatchFetcher, Fetcher } from './fetcher.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
 import type { Health, LogEvent, Stats } from './status.js'
-
-/** Gets a value from the origin. `null` and `undefined` mean "not found". */
-export type Fetcher<T> = (context: FetchContext) => T | PromiseLike<T>
-
-/** Gets the values of `ids` from the origin. An id that it leaves out is "not found". */
-export type BatchFetcher<Id, T> = (ids: Id[], context: FetchContext) => Answers<Id, T> | PromiseLike<Answers<Id, T>>
-
-type Answers<Id, T> = ReadonlyMap<Id, T> | Readonly<Record<string, T>>
 
 /** @internal How framework integrations reach a cache's workings. */
 export let engineOf: (cache: Cache) => Engine
@@ -89,7 +81,13 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
       const keys = pairs.map(([key]) => checkName('key', key))
       const values = pairs.map(([, value]) => codec.encode(value))
       const bytes = values.map((value) => value.bytes)
-      return native.setMany(call, keys, bytes, values.map((value) => value.found), tags)
+      return native.setMany(
+        call,
+        keys,
+        bytes,
+        values.map((value) => value.found),
+        tags,
+      )
     })
   }
 

@@ -5,7 +5,7 @@ import { checkFetcher, checkKeys, checkName, checkOptions, checkSignal, checkTag
 import { itemsOf, ReadMany, type Item, type ManyFetcher } from './batch.js'
 import { InvalidOption } from './errors.js'
 import type { Context } from './fetch-context.js'
-import { deliverAtExit, Logs } from './logs.js'
+import { Logs } from './logs.js'
 import type { Length, Tags } from './native.js'
 import { parentPermit } from './nesting.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
@@ -44,7 +44,6 @@ export class Engine implements Owner {
     this.views = new Views(this.id, options)
     this.tickets = new Tickets(this.views.base.native)
     this.logs = new Logs(this.id, emitter, this.views.base.native)
-    if (options?.redis !== undefined) deliverAtExit()
   }
 
   /** The entry that a ticket lets this call have, counted as a hit. It makes no native call. */
@@ -146,7 +145,10 @@ export class Engine implements Owner {
   }
 
   /** Makes a call that ends in a number. A signal ends the wait for it, but not the write. */
-  async write(options: CallOptions | undefined, begin: (view: View, call: number, tags: Tags) => Length): Promise<number> {
+  async write(
+    options: CallOptions | undefined,
+    begin: (view: View, call: number, tags: Tags) => Length,
+  ): Promise<number> {
     const view = this.views.of(options)
     const tags = checkTags(options?.tags)
     const step = await ask((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))

@@ -1,34 +1,12 @@
 // The argument of a fetcher.
 
 import { checkTags, withSettings } from './arguments.js'
-import type { Duration } from './options.js'
+import type { FetchContext } from './fetcher.js'
 import { ask, port, type Lead, type Step } from './port.js'
 import { Record } from './report.js'
 import { Held, UNDECODABLE } from './tickets.js'
 import { now } from './time.js'
 import type { View } from './views.js'
-
-/** What a fetcher can learn about its fetch, and change about its result. It may be destructured. */
-export interface FetchContext {
-  /** Aborted when the fetch times out or, without `background`, when its caller's signal is. */
-  readonly signal: AbortSignal
-  /** When the fetch times out, comparable with `Date.now()`. */
-  readonly deadline: number
-  /** The milliseconds until then. */
-  readonly remaining: number
-  /** The value that this fetch replaces, or `undefined`. There is none after an invalidation. */
-  readonly previous: unknown
-  /** Sets the life of the result, such as a token's own expiry. */
-  readonly setTtl: (ttl: Duration) => void
-  /** Sets how long after its life the result is served while it is refreshed. */
-  readonly setStale: (window: Duration) => void
-  /** Sets how long after its life the result is served if a fetch fails. */
-  readonly setStaleIfError: (window: Duration) => void
-  /** Adds tags to the result. */
-  readonly addTags: (...tags: (string | readonly string[])[]) => void
-  /** Keeps the outcome for this caller: nothing is stored, and waiters run their own fetchers. */
-  readonly makePrivate: () => void
-}
 
 /** Everything here is made on first use, since most fetchers use none of it. */
 export class Context implements FetchContext {

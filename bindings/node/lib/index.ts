@@ -1,4 +1,4 @@
-export { Cache, type BatchFetcher, type Fetcher } from './cache.js'
+export { Cache } from './cache.js'
 export {
   Closed,
   FetchTimeout,
@@ -11,7 +11,7 @@ export {
   RecursiveFetch,
   Unconfirmed,
 } from './errors.js'
-export type { FetchContext } from './fetch-context.js'
+export type { BatchFetcher, FetchContext, Fetcher } from './fetcher.js'
 export type {
   BatchOptions,
   CacheOptions,

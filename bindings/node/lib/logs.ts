@@ -16,6 +16,7 @@ export class Logs {
     this.#native = native
     byCache.set(id, new WeakRef(this))
     collected.register(this, id)
+    if (isMainThread && !process.listeners('exit').includes(onExit)) process.on('exit', onExit)
   }
 
   write(event: LogEvent): void {
@@ -36,19 +37,12 @@ export class Logs {
   }
 }
 
-/**
- * Has the process try to deliver unconfirmed invalidations when it exits. The core would do so
- * later by itself, but then nobody could be told what was lost.
- */
-export function deliverAtExit(): void {
-  if (isMainThread && !process.listeners('exit').includes(onExit)) process.on('exit', onExit)
-}
-
 const byCache = new Map<number, WeakRef<Logs>>()
 const collected = new FinalizationRegistry<number>((id) => byCache.delete(id))
 
 onLogs((id) => byCache.get(id)?.deref()?.collect())
 
+/** The core would deliver its invalidations later by itself, but could then tell nobody what was lost. */
 function onExit(): void {
   addon.beforeExit()
   for (const logs of byCache.values()) logs.deref()?.collect()

@@ -33,9 +33,11 @@ const NOBODY = 0
 /** One caller's exchange with the core. Its owner must `end` it. */
 export class Call {
   /** Once the call has ended, this is `NOBODY`. */
-  id = nextId()
+  id = freeIds.pop() ?? calls.length
   /** Told when the caller's signal aborts the call. */
   onAbort: ((reason: unknown) => void) | undefined
+  /** Whether the core has nothing more to say to this call. */
+  isAnswered = false
   readonly receiver: Receiver | undefined
 
   readonly #signal: AbortSignal | undefined
@@ -47,7 +49,7 @@ export class Call {
     this.receiver = receiver
     this.#signal = signal
     this.#keepsAlive = keepsAlive
-    calls.set(this.id, this)
+    calls[this.id] = this
     if (signal) watch(signal, this)
   }
 
@@ -65,6 +67,7 @@ export class Call {
   }
 
   push(step: Step): void {
+    this.isAnswered = !('permit' in step)
     const wake = this.#wake
     if (wake === undefined) {
       if (this.#steps) this.#steps.push(step)
@@ -77,7 +80,6 @@ export class Call {
   }
 
   abort(reason: unknown): void {
-    port.cancel(this.id)
     this.end()
     this.push({ kind: Record.Failed, error: reason })
     this.onAbort?.(reason)
@@ -89,7 +91,10 @@ export class Call {
 
   end(): void {
     if (this.hasEnded) return
-    calls.delete(this.id)
+    // The id will be used again, so nothing more may arrive under it.
+    if (!this.isAnswered) port.cancel(this.id)
+    calls[this.id] = undefined
+    freeIds.push(this.id)
     this.id = NOBODY
     if (this.#signal) unwatch(this.#signal, this)
     for (let step = this.take(); step; step = this.take()) if ('permit' in step) port.release(step.permit)
@@ -120,7 +125,7 @@ export function dispatch(length: Length): void {
     if (kind === Record.Released) thrownValues.delete(id)
     else if (kind === Record.Logs) cachesWithLogs.add(id)
     else {
-      const call = calls.get(id)!
+      const call = calls[id]!
       call.push(readStep(kind, call))
     }
   }
@@ -138,7 +143,7 @@ export function onLogs(listener: (cache: number) => void): void {
   logListener = listener
 }
 
-/** Never `NOBODY`, and small enough to stay an unboxed integer. */
+/** An id for a cache or a thrown value, small enough to stay an unboxed integer. */
 export function nextId(): number {
   return (lastId = (lastId % 2 ** 30) + 1)
 }
@@ -146,13 +151,15 @@ export function nextId(): number {
 export const port = new addon.Port(drain, ...reportBuffers)
 
 const report = new Report(port)
-const calls = new Map<number, Call>()
+/** By id. A Map's discarded tables would keep ended calls, and their values, until a full collection. */
+const calls: (Call | undefined)[] = [undefined]
+const freeIds: number[] = []
 const thrownValues = new Map<number, unknown>()
 const cachesWithLogs = new Set<number>()
 /** The port's wake-ups do not keep the process alive. This does, while a caller waits. */
 const keepAlive = setInterval(() => {}, LONGEST_DELAY).unref()
 
-let lastId = NOBODY
+let lastId = 0
 let waitingCalls = 0
 let logListener: ((cache: number) => void) | undefined
 

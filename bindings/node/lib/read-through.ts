@@ -56,14 +56,17 @@ export abstract class ReadThrough implements Fetching, Receiver {
   async run<T>(signal: AbortSignal | undefined, present: (values: unknown[]) => T): Promise<T> {
     const call = new Call(this, signal)
     try {
-      dispatch(this.lookup(call, parentPermit(this.cache)))
+      const parent = parentPermit(this.cache)
+      this.#lookUp(call, parent)
+      // Fetchers that call fetchers would otherwise share one stack, and overflow it.
+      if (parent !== 0) await Promise.resolve()
       for (;;) {
         const step = call.take() ?? (await call.wait())
         if (step.kind === Record.Failed) throw step.error
         if (step.kind === Record.Entries) {
           const values = this.#take(step.entries)
           if (values) return present(values)
-          if (!call.hasEnded) dispatch(this.lookup(call, parentPermit(this.cache)))
+          if (!call.hasEnded) this.#lookUp(call, parent)
         } else if (step.kind !== Record.Number) {
           // The caller may have gone between the permit's arrival and this turn.
           if (call.hasEnded) port.release(step.permit)
@@ -84,6 +87,11 @@ export abstract class ReadThrough implements Fetching, Receiver {
   abstract fetch(lead: Lead, context: Context): unknown
   abstract complete(call: Call, lead: Lead, result: unknown): Length
   protected abstract lookup(call: Call, parent: number): Length
+
+  #lookUp(call: Call, parent: number): void {
+    call.isAnswered = false
+    dispatch(this.lookup(call, parent))
+  }
 
   /** The values, unless an entry cannot be decoded: then the next lookup is to reject it. */
   #take(entries: readonly (Held | undefined)[]): unknown[] | undefined {

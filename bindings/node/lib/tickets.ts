@@ -52,7 +52,8 @@ export class Held {
   }
 
   hasTags(tags: unknown): boolean {
-    return this.tags === undefined ? tags === undefined : sameItems(tags, this.tags)
+    if (this.tags === undefined) return tags === undefined
+    return sameItems(typeof tags === 'string' ? [tags] : tags, this.tags)
   }
 }
 

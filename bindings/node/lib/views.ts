@@ -65,7 +65,8 @@ export class Views {
 
   #make(given: Settings): View {
     const { codec, types, share, ...rest } = Object.fromEntries(given)
-    const chosen = (codec ?? types ?? null) === null ? this.base.codec : chooseCodec(codec ?? this.#codec, types ?? this.#types)
+    const chosen =
+      (codec ?? types ?? null) === null ? this.base.codec : chooseCodec(codec ?? this.#codec, types ?? this.#types)
     return new View(
       withSettings(settingsOf(rest, chosen), (settings) => this.base.native.with(settings)),
       chosen,

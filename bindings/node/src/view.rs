@@ -57,8 +57,7 @@ impl View {
         let mut config = Config::new();
         settings::apply(given, |name, value, dialect| config.set(name, value, dialect))?;
         let waker = port.calls.borrow().log_waker(id);
-        let mut environment = Environment::default();
-        environment.on_log = Some(Arc::new(move || waker.wake_by_ref()));
+        let environment = Environment { on_log: Some(Arc::new(move || waker.wake_by_ref())), ..Environment::default() };
         Ok(Self { cache: Cache::with_environment(config, environment).map_err(throw)?, calls: port.calls.clone() })
     }
 

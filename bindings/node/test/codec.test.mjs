@@ -14,7 +14,20 @@ class Box {
 }
 const types = [Point, { type: Box, encode: (box) => box.content, decode: (content) => new Box(content) }]
 
-const KEYS = ['id', 'name', '', '0', '17', '__proto__', 'constructor', 'toString', 'a"b', '}); throw 1; ({', '\ud800', '\ufeff']
+const KEYS = [
+  'id',
+  'name',
+  '',
+  '0',
+  '17',
+  '__proto__',
+  'constructor',
+  'toString',
+  'a"b',
+  '}); throw 1; ({',
+  '\ud800',
+  '\ufeff',
+]
 const UNITS = ['a', 'é', '€', '😀', '\0', '\ufeff', '\ud800', '\udc00', '\ufffd', '-', '1']
 const NUMBERS = [0, 1, -1, 63, 64, 127, 128, -33, 0.1, 2 ** 31, 2 ** 32, -(2 ** 31) - 1, 2 ** 53, 1e300, 5e-324]
 
@@ -26,7 +39,12 @@ function generate(random, json, depth = 0) {
     const property = () => ({ value: child(), enumerable: true, writable: true, configurable: true })
     return keys.reduce((filled, key) => Object.defineProperty(filled, key, property()), object)
   }
-  const leaves = [() => null, () => random(2) === 0, () => pick(NUMBERS), () => some(() => pick(UNITS), pick([4, 200])).join('')]
+  const leaves = [
+    () => null,
+    () => random(2) === 0,
+    () => pick(NUMBERS),
+    () => some(() => pick(UNITS), pick([4, 200])).join(''),
+  ]
   const containers = [() => some(child), () => fields({})]
   if (depth === 0) containers.push(() => fields({}, [...KEYS, ...Array(150).keys()]))
   if (!json) {
@@ -59,7 +77,8 @@ for (const name of ['msgpack', 'json']) {
       const value = generate(seeded(seed * 7919), name === 'json')
       const { bytes, found, decoded } = writer.encode(value)
       const read = decode(reader, bytes, found)
-      for (const copy of [decoded.copy(), read.copy(), read.copy(), read.copy()]) assert.deepEqual(copy, value, `seed ${seed}`)
+      for (const copy of [decoded.copy(), read.copy(), read.copy(), read.copy()])
+        assert.deepEqual(copy, value, `seed ${seed}`)
       assert.deepEqual(Buffer.from(writer.encode(read.copy()).bytes), Buffer.from(bytes), `order, seed ${seed}`)
     }
   })
@@ -76,7 +95,8 @@ test('a compiled plan treats every key as text', () => {
 test('only a whole number is stored as a counter', () => {
   const text = (value) => Buffer.from(chooseCodec().encode(value).bytes).toString('latin1')
   assert.deepEqual([0, -12, 2 ** 53 - 1].map(text), ['0', '-12', '9007199254740991'])
-  for (const value of ['12', 12n, -0, 1.5, true, 2 ** 53, Buffer.from('12')]) assert.doesNotMatch(text(value), /^-?\d+$/)
+  for (const value of ['12', 12n, -0, 1.5, true, 2 ** 53, Buffer.from('12')])
+    assert.doesNotMatch(text(value), /^-?\d+$/)
   assert.equal(decode(chooseCodec(), Buffer.from('9007199254740993')).copy(), 9007199254740993n)
 })
 
@@ -90,6 +110,12 @@ test('a truncated payload never decodes', () => {
 })
 
 test('stored bytes build no class that is not listed', () => {
-  const unlisted = [[[0, /a/]], [[0, new Date()]], [[0, { a: 1 }]], [[16], '["Point"]'], [[6, 'Function', Buffer.alloc(1)]]]
+  const unlisted = [
+    [[0, /a/]],
+    [[0, new Date()]],
+    [[0, { a: 1 }]],
+    [[16], '["Point"]'],
+    [[6, 'Function', Buffer.alloc(1)]],
+  ]
   for (const payload of unlisted) assert.throws(() => decode(chooseCodec(), pack(payload)).copy())
 })

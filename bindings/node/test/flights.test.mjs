@@ -13,7 +13,10 @@ test('concurrent callers share one fetch', async (t) => {
   const origin = manualOrigin()
   const calls = times(2000, () => cache.getOrFetch('key', origin.fetcher))
   ;(await origin.started(1)).resolve({ n: 1 })
-  assert.deepEqual(await Promise.all(calls), times(2000, () => ({ n: 1 })))
+  assert.deepEqual(
+    await Promise.all(calls),
+    times(2000, () => ({ n: 1 })),
+  )
   assert.equal(origin.runs, 1)
 })
 
@@ -33,7 +36,10 @@ test("a cancelled leader's key is handed over only once its fetcher has ended", 
 
   first.reject(new Error('must reach nobody'))
   ;(await origin.started(2)).resolve('value')
-  assert.deepEqual(await Promise.all(waiters), times(9, () => 'value'))
+  assert.deepEqual(
+    await Promise.all(waiters),
+    times(9, () => 'value'),
+  )
   assert.equal(origin.runs, 2)
   assert.equal(cache.stats().flights, 0)
 })
@@ -71,7 +77,10 @@ test('with background, the fetch outlives its cancelled leader', async (t) => {
   await assert.rejects(leader, { name: 'AbortError' })
   assert.equal(run.context.signal.aborted, false)
   run.resolve('value')
-  assert.deepEqual(await Promise.all(waiters), times(9, () => 'value'))
+  assert.deepEqual(
+    await Promise.all(waiters),
+    times(9, () => 'value'),
+  )
 })
 
 test("a cancelled caller's fetcher never starts, however close its turn was", async (t) => {
@@ -111,7 +120,10 @@ test('calls that share a signal add one listener, and leave none', async (t) => 
 test('a hung fetch times out, and its late result is discarded', async (t) => {
   const cache = openCache(t)
   const origin = manualOrigin()
-  await assert.rejects(cache.getOrFetch('key', origin.fetcher, { timeout: 20 }), { name: 'FetchTimeout', message: /timeout/ })
+  await assert.rejects(cache.getOrFetch('key', origin.fetcher, { timeout: 20 }), {
+    name: 'FetchTimeout',
+    message: /timeout/,
+  })
   const hung = await origin.started(1)
   assert.ok(hung.context.signal.reason instanceof FetchTimeout)
   assert.equal(await cache.getOrFetch('key', () => 'new'), 'new')
@@ -145,6 +157,18 @@ test('two fetchers that need each other end by their deadline', async (t) => {
   for (const { reason } of await Promise.allSettled(calls)) {
     assert.ok(reason instanceof FetchTimeout || reason instanceof RecursiveFetch)
   }
+})
+
+test('fetchers can nest deeper than the stack', async (t) => {
+  const cache = openCache(t, { timeout: '10m' })
+  const depth = (n) => cache.getOrFetch(`key${n}`, async () => (n === 0 ? 0 : (await depth(n - 1)) + 1))
+  assert.equal(await depth(3000), 3000)
+})
+
+test('two caches never share a fetch or a result', async (t) => {
+  const caches = times(2, () => openCache(t))
+  const read = () => Promise.all(caches.map((cache, i) => cache.getOrFetch('key', () => setImmediate(i))))
+  assert.deepEqual([...(await read()), ...(await read())], [0, 1, 0, 1])
 })
 
 test('work that a fetcher leaves behind is not inside it', async (t) => {
@@ -196,7 +220,8 @@ test('whatever a fetcher throws reaches every caller as itself', async (t) => {
     const origin = manualOrigin()
     const calls = times(2000, () => cache.getOrFetch('key', origin.fetcher))
     ;(await origin.started(1)).reject(thrown)
-    for (const result of await Promise.allSettled(calls)) assert.ok(result.status === 'rejected' && result.reason === thrown)
+    for (const result of await Promise.allSettled(calls))
+      assert.ok(result.status === 'rejected' && result.reason === thrown)
     assert.equal(origin.runs, 1)
     assert.equal(thrown?.stack, stack)
   }
@@ -211,7 +236,9 @@ test('a failed background refresh is logged once, without its text', async (t) =
   assert.equal(await cache.getOrFetch('key', () => Promise.reject(error)), 'old')
   await until(() => cache.logs.length > 0)
   await cache.close()
-  assert.deepEqual(cache.logs, [{ level: 'warn', message: 'a background fetch failed: its fetcher threw TypeError', error }])
+  assert.deepEqual(cache.logs, [
+    { level: 'warn', message: 'a background fetch failed: its fetcher threw TypeError', error },
+  ])
 })
 
 test("each fetcher sees its own caller's AsyncLocalStorage", async (t) => {
@@ -228,7 +255,9 @@ test("each fetcher sees its own caller's AsyncLocalStorage", async (t) => {
   await until(async () => (await cache.get('key')) === 'background')
 
   const controller = new AbortController()
-  const cancelled = cache.getOrFetch('other', ({ signal }) => setImmediate(0, { signal }), { signal: controller.signal })
+  const cancelled = cache.getOrFetch('other', ({ signal }) => setImmediate(0, { signal }), {
+    signal: controller.signal,
+  })
   const successor = fetchAs('successor', 'other')
   controller.abort()
   await assert.rejects(cancelled)

@@ -25,7 +25,14 @@ for (const [tier, options] of Object.entries({ memory: () => ({}), Redis: redis.
       await cache.setMany({ a: 1, b: undefined })
       await cache.setMany(new Map([['c', 3]]), { tags: ['t'] })
       await cache.setMany([['d', 4]])
-      assert.deepEqual([...(await cache.getMany(['d', 'x', 'b', 'c', 'd']))], [['d', 4], ['b', undefined], ['c', 3]])
+      assert.deepEqual(
+        [...(await cache.getMany(['d', 'x', 'b', 'c', 'd']))],
+        [
+          ['d', 4],
+          ['b', undefined],
+          ['c', 3],
+        ],
+      )
       await cache.invalidateTags('t')
       await cache.deleteMany(new Set(['a', 'b']))
       assert.deepEqual([...(await cache.getMany(['a', 'b', 'c', 'd']))], [['d', 4]])
@@ -50,7 +57,13 @@ for (const [tier, options] of Object.entries({ memory: () => ({}), Redis: redis.
       const asked = []
       const load = (ids) => (asked.push(ids), new Map(ids.filter((id) => id !== 3).map((id) => [id, { id }])))
       const read = (ids) => cache.getOrFetchMany(ids, load, { key: 'product:{id}', tags: ['product:{id}'] })
-      assert.deepEqual([...(await read([2, 3, 2]))], [[2, { id: 2 }], [3, null]])
+      assert.deepEqual(
+        [...(await read([2, 3, 2]))],
+        [
+          [2, { id: 2 }],
+          [3, null],
+        ],
+      )
       assert.deepEqual([...(await read([1, 2, 3])).keys()], [1, 2, 3])
       assert.deepEqual(await cache.get('product:1'), { id: 1 })
       await cache.invalidateTags('product:2')
@@ -78,7 +91,13 @@ test('ids may be anything when key is a function', async (t) => {
   const ids = [{ sku: '$&' }, { sku: 'b' }]
   const load = (wanted) => new Map(wanted.map((id) => [id, id.sku]))
   const values = await cache.getOrFetchMany(ids, load, { key: (id) => id.sku, tags: (id) => [id.sku] })
-  assert.deepEqual([...values], [[ids[0], '$&'], [ids[1], 'b']])
+  assert.deepEqual(
+    [...values],
+    [
+      [ids[0], '$&'],
+      [ids[1], 'b'],
+    ],
+  )
   await cache.getOrFetchMany(['$&'], () => ({ '$&': 1 }), { key: 'x{id}' })
   assert.equal(await cache.get('x$&'), 1)
   await assert.rejects(cache.getOrFetchMany(ids, load), InvalidKey)
@@ -87,9 +106,18 @@ test('ids may be anything when key is a function', async (t) => {
 
 test('a wrong answer to a batch stores nothing', async (t) => {
   const cache = openCache(t)
-  await assert.rejects(cache.getOrFetchMany([1], () => ({ 1: 'a', 2: 'b' })), /id "2", which was not asked for/)
-  await assert.rejects(cache.getOrFetchMany([0], () => ['a']), /a Map or an object.*not Array/)
-  await assert.rejects(cache.getOrFetchMany([1, 2], () => ({ 1: 'a', 2: Symbol('b') })), InvalidValue)
+  await assert.rejects(
+    cache.getOrFetchMany([1], () => ({ 1: 'a', 2: 'b' })),
+    /id "2", which was not asked for/,
+  )
+  await assert.rejects(
+    cache.getOrFetchMany([0], () => ['a']),
+    /a Map or an object.*not Array/,
+  )
+  await assert.rejects(
+    cache.getOrFetchMany([1, 2], () => ({ 1: 'a', 2: Symbol('b') })),
+    InvalidValue,
+  )
   assert.equal((await cache.getMany(['0', '1', '2'])).size, 0)
 })
 

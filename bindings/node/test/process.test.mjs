@@ -19,7 +19,9 @@ describe('in a process', { concurrency: 2 }, () => {
       console.log(await cache.getOrFetch('key', () => 'value'))
       const controller = new AbortController()
       const hang = () => (setImmediate(() => controller.abort()), new Promise(() => {}))
-      await cache.getOrFetch('hung', hang, { background: true, timeout: '1h', signal: controller.signal }).catch(() => {})
+      await cache
+        .getOrFetch('hung', hang, { background: true, timeout: '1h', signal: controller.signal })
+        .catch(() => {})
     }
     assert.deepEqual(await runScript(script, { input: redis.options() }), printed('value\n'))
   })
@@ -89,7 +91,10 @@ describe('in a process', { concurrency: 2 }, () => {
       console.log('survived')
     }
     const args = [`(${worker})(require('node:worker_threads'))`, redis.options()]
-    assert.deepEqual(await run(process.execPath, ['-e', `(${main})(...${JSON.stringify(args)})`]), printed('survived\n'))
+    assert.deepEqual(
+      await run(process.execPath, ['-e', `(${main})(...${JSON.stringify(args)})`]),
+      printed('survived\n'),
+    )
   })
 
   test('copies are made where code cannot be generated', async () => {

@@ -129,7 +129,10 @@ test('a value that cannot come back exactly is refused with its type, path and f
     [Object.create({ inherited: 1 }), /register/],
   ]
   for (const [value, message] of refusals) {
-    await assert.rejects(cache.getOrFetch('key', () => value), { name: 'InvalidValue', message })
+    await assert.rejects(
+      cache.getOrFetch('key', () => value),
+      { name: 'InvalidValue', message },
+    )
     await assert.rejects(cache.set('key', value), { name: 'InvalidValue', message })
   }
   assert.equal(await cache.getOrFetch('key', () => 'usable'), 'usable')
@@ -171,7 +174,18 @@ test('bytes and a custom pair are passed through', async (t) => {
 
 test('deploys with different classes each fetch once', async (t) => {
   const options = redis.options()
-  const deploys = [class Item { name = 'a' }, class Item { name = 'a'; price = 1 }, class Article { name = 'a' }]
+  const deploys = [
+    class Item {
+      name = 'a'
+    },
+    class Item {
+      name = 'a'
+      price = 1
+    },
+    class Article {
+      name = 'a'
+    },
+  ]
   let fetches = 0
   for (let round = 0; round < 3; round++) {
     for (const type of deploys) {
@@ -185,7 +199,8 @@ test('deploys with different classes each fetch once', async (t) => {
 test('an entry that cannot be decoded is a miss, repaired by one fetch', async (t) => {
   const options = redis.options()
   const codec = { name: 'shared', encode: JSON.stringify, decode: JSON.parse }
-  const damage = () => openCache(t, { ...options, codec: { ...codec, encode: () => '{"cut', decode: String } }).set('key', 1)
+  const damage = () =>
+    openCache(t, { ...options, codec: { ...codec, encode: () => '{"cut', decode: String } }).set('key', 1)
   let fetches = 0
   const fetcher = () => (fetches++, { whole: true })
 

@@ -33,7 +33,9 @@ export class Classes {
     const name = givenName ?? type.name
     if (name === '') throw new InvalidOption('a class in types has no name: give it one, as in { User: TheClass }')
     if (this.byName.has(name) && this.byName.get(name)?.prototype !== type.prototype) {
-      throw new InvalidOption(`two classes in types are named ${name}: name them apart, as in { ${name}, Other${name} }`)
+      throw new InvalidOption(
+        `two classes in types are named ${name}: name them apart, as in { ${name}, Other${name} }`,
+      )
     }
     if (hooks && (typeof hooks.encode !== 'function' || typeof hooks.decode !== 'function')) {
       throw new InvalidOption(`${name} in types needs both an encode and a decode function`)
@@ -51,7 +53,8 @@ export class Classes {
   }
 }
 
-const PRIVATE_FIELD = /\bthis\.#/
+/** As written, or as TypeScript, Babel and esbuild rewrite it for older targets. */
+const PRIVATE_FIELD = /\bthis\.#|_classPrivateField|__private(Add|Get)\(/
 
 /** The source of a class and its bases. Nothing else tells its fields before there is an instance. */
 function sourceOf(type: Class): string {

@@ -72,7 +72,8 @@ export class Flattener {
 
   #builtIn(value: object, name: string | undefined, depth: number): Node | undefined {
     if (name === 'Date' && types.isDate(value)) return this.#bare(value, depth, [Kind.Date, value.getTime()])
-    if (name === 'Set' && types.isSet(value)) return this.#bare(value, depth, this.#list(Kind.Set, value, [...value], depth))
+    if (name === 'Set' && types.isSet(value))
+      return this.#bare(value, depth, this.#list(Kind.Set, value, [...value], depth))
     if (name === 'Map' && types.isMap(value)) return this.#bare(value, depth, this.#map(value, depth))
     if (!types.isTypedArray(value)) return undefined
     const bytes = new Uint8Array(value.buffer, value.byteOffset, value.byteLength).slice()

@@ -46,5 +46,8 @@ const PLANNED = new Plan((node: Node) => build(node[1]))
 function treeOf(value: unknown, jsonOnly: boolean): Linked {
   const flattener = new Flattener(NO_CLASSES, shapes, jsonOnly)
   const tree = flattener.flatten(value)
-  return link(tree, flattener.used.map((shape) => shape.plan))
+  return link(
+    tree,
+    flattener.used.map((shape) => shape.plan),
+  )
 }

@@ -32,7 +32,10 @@ export class MessagePackCodec extends Codec {
     const tree = flattener.flatten(value)
     const bytes = packr.pack([tree, ...flattener.used.map((shape) => shape.text)])
     if (bytes.length > LARGE_PAYLOAD) packr.useBuffer(Buffer.allocUnsafeSlow(SMALL_BUFFER))
-    const { root, weight } = link(tree, flattener.used.map((shape) => shape.plan))
+    const { root, weight } = link(
+      tree,
+      flattener.used.map((shape) => shape.plan),
+    )
     const decoded = new Decoded(root, weight + bytes.length)
     if (flattener.hasHooks) decoded.copy() // What cannot be built must not be stored.
     return { bytes, found: true, decoded }

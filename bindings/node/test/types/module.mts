@@ -20,7 +20,9 @@ typeOf(await cache.getOrFetch('count', () => 1 + 1)).is<number>(true)
 typeOf(await cache.get<User>('user')).is<User | undefined>(true)
 typeOf(await cache.get('user')).is<unknown>(true)
 
-const byMap = await cache.getOrFetchMany([1], async (ids) => new Map(ids.map((id) => [id, String(id)])), { key: 'n:{id}' })
+const byMap = await cache.getOrFetchMany([1], async (ids) => new Map(ids.map((id) => [id, String(id)])), {
+  key: 'n:{id}',
+})
 typeOf(byMap).is<Map<number, string | null>>(true)
 const byObject = await cache.getOrFetchMany(['a'], (ids) => Object.fromEntries(ids.map((id) => [id, id.length])))
 typeOf(byObject).is<Map<string, number | null>>(true)
