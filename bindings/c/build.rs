@@ -1,11 +1,11 @@
-//! Gives the shared library the name that programs load it by.
+//! Sets how the shared library is loaded.
 
 fn main() {
-    let major = env!("CARGO_PKG_VERSION_MAJOR");
-    let name = match std::env::var("CARGO_CFG_TARGET_VENDOR").as_deref() {
-        Ok("apple") => format!("-install_name,@rpath/libherdgate.{major}.dylib"),
-        _ => format!("-soname,libherdgate.so.{major}"),
-    };
-    println!("cargo::rustc-cdylib-link-arg=-Wl,{name}");
+    if std::env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
+        let major = env!("CARGO_PKG_VERSION_MAJOR");
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libherdgate.so.{major}");
+        // The core's thread never ends, so `dlclose` must not unmap its code.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    }
     println!("cargo::rerun-if-changed=build.rs");
 }

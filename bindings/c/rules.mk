@@ -1,4 +1,4 @@
-.PHONY: c-build c-header c-agent c-lint c-test c-install install
+.PHONY: c-build c-header c-agent c-tools c-lint c-test c-install install
 
 LINTS += c-lint
 TESTS += c-test
@@ -59,7 +59,7 @@ c-install: c-build
 c-agent: $(C_STAGE)/c_agent
 	@ln -sf $< $(CARGO_OUT)/c_agent
 
-$(C_STAGE)/c_agent: tests/agents/c_agent.c $(C_HEADERS) | c-build
+$(C_STAGE)/c_agent: tests/agents/c_agent.c $(C_DIR)/tests/agent_lines.h $(C_HEADERS) | c-build
 	$(CC) -std=c11 -O1 -g $(C_WARNINGS) $< $(C_LINK) -o $@
 
 $(C_STAGE)/c_cases: $(C_CASES) $(C_DIR)/tests/check.h $(C_HEADERS) | c-build
@@ -73,8 +73,14 @@ $(C_STAGE)/cpp_cases: $(addprefix $(C_DIR)/tests/,wrapper.cpp check.c check.h) $
 	$(CC) -std=c11 $(C_CHECKED) -fsanitize=address -I$(C_STAGE)/include -c $(C_DIR)/tests/check.c -o $@.o
 	$(CXX) -std=c++17 $(C_WARNINGS) $(C_CHECKED) -fsanitize=address $< $@.o $(C_LINK) -o $@
 
-.PHONY: c-tools
+c_from_pypi = command -v $1 >/dev/null || test -x $(VENV)/bin/$1 || \
+	{ echo "No $1 on the PATH: installing it into $(VENV)"; $(PY) -m pip install --quiet $2; }
+
 c-tools: $(VENV)/.c-tools
+	@$(call c_from_pypi,cmake,cmake)
+	@$(call c_from_pypi,pkg-config,pkgconf)
+	@command -v $(CXX) >/dev/null || { echo "No $(CXX) on the PATH: installing g++ with apt-get"; \
+		$(if $(filter 0,$(shell id -u)),,sudo) sh -c 'apt-get update -q && apt-get install -qy g++'; }
 
 $(VENV)/.c-tools: $(C_DIR)/tests/requirements.txt tests/requirements.txt | $(PY)
 	@echo "Installing the tools of the C tests into $(VENV)"
