@@ -227,7 +227,9 @@ impl Driver {
         let Some(flight) = shard.flights.get_mut(&id.number) else { return };
         let Some(leader) = flight.elect(self.takeover) else { return };
         let (stamp, deadline) = (engine.tiers.ledger.stamp(), Instant::now() + leader.timeout);
+        let generation = engine.tiers.generation();
         flight.phase = Phase::Fetching(Fetching {
+            generation,
             thread: leader.thread,
             deadline,
             leased,
@@ -243,7 +245,7 @@ impl Driver {
             slot: self.slot.take(),
             previous: flight.held.clone().filter(|held| engine.tiers.is_valid(held)),
             stamp,
-            generation: engine.tiers.generation(),
+            generation,
             deadline,
             settled: false,
         };

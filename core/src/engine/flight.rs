@@ -76,6 +76,8 @@ pub(super) struct Fetching {
     pub watched: bool,
     pub tags: Tags,
     pub stamp: Stamp,
+    /// The bus's generation when the fetch began.
+    pub generation: u64,
 }
 
 /// One caller's place in a flight.

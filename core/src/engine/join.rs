@@ -9,6 +9,7 @@ use super::driver::Driver;
 use super::flight::{Flight, FlightId, Lane, Phase, Seat};
 use super::table::{Shard, Table};
 use crate::entry::Entry;
+use crate::fleet::Fleet;
 use crate::memory::Mark;
 
 /// What a caller knows about the key when it comes.
@@ -118,7 +119,7 @@ impl Engine {
         self.tiers.memory.add_decoded(key, entry, bytes)
     }
 
-    /// The key's current flight, unless its tags were invalidated since its fetch began, or its
+    /// The key's current flight, unless it may have been invalidated since its fetch began, or its
     /// deadline passed while nobody else was there to notice.
     fn joinable(&self, shard: &mut Shard, key: &str, lane: Lane) -> Option<u64> {
         let number = shard.current(key, lane)?;
@@ -128,9 +129,14 @@ impl Engine {
             shard.remove(number);
             return None;
         }
-        if fetching.stamp.version != self.tiers.ledger.version()
-            && !self.tiers.ledger.is_valid(&fetching.tags, fetching.stamp)
-        {
+        let ledger = &self.tiers.ledger;
+        let tags_invalidated =
+            fetching.stamp.version != ledger.version() && !ledger.is_valid(&fetching.tags, fetching.stamp);
+        // With a lease, its renewal would tell of an invalidation that the bus missed.
+        let may_have_missed = |fleet: &Arc<Fleet>| {
+            !fetching.leased && fetching.generation != fleet.trust.generation() && fleet.can_ask(key)
+        };
+        if tags_invalidated || self.fleet().is_some_and(may_have_missed) {
             flight.invalidate();
             return None;
         }

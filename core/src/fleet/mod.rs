@@ -11,7 +11,7 @@ mod outbox;
 mod scripts;
 mod trust;
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use log::Level;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 pub(crate) use changes::Counted;
@@ -58,7 +58,8 @@ pub(crate) struct Fleet {
     services: Arc<Services>,
     timeout: Duration,
     /// True once the first attempt to connect has ended, or has taken `redis_timeout`.
-    started: watch::Sender<bool>,
+    started: AtomicBool,
+    on_start: Notify,
     syncs_begun: AtomicU64,
     /// Held while the ledger loads; the number of the last load that ended well.
     synced: tokio::sync::Mutex<u64>,
@@ -102,7 +103,8 @@ impl Fleet {
             ledger,
             services,
             timeout: setup.redis_timeout,
-            started: watch::Sender::new(false),
+            started: AtomicBool::new(false),
+            on_start: Notify::new(),
             syncs_begun: AtomicU64::new(0),
             synced: tokio::sync::Mutex::new(0),
             last_refusal: Mutex::default(),
@@ -111,8 +113,9 @@ impl Fleet {
 
     /// Comes before a call's first command: waits for the first connection, and makes up for a dead bus.
     pub async fn prepare(self: &Arc<Self>) {
-        if !*self.started.borrow() {
-            let _ = self.started.subscribe().wait_for(|started| *started).await;
+        let on_start = self.on_start.notified();
+        if !self.started.load(SeqCst) {
+            on_start.await;
         }
         if !self.trust.is_proven(self.services.clock.now()) && self.store.is_reachable(&self.names.ledger) {
             self.catch_up().await;
@@ -120,7 +123,8 @@ impl Fleet {
     }
 
     pub fn mark_started(&self) {
-        self.started.send_replace(true);
+        self.started.store(true, SeqCst);
+        self.on_start.notify_waiters();
     }
 
     pub async fn limit_start(&self) {

@@ -117,15 +117,19 @@ impl Outbox {
         self.changed(&state);
     }
 
-    /// Everything queued; or the scopes, and those of `keys` that are queued.
+    /// Everything queued; or the scopes, and those of `keys` that are queued. Oldest first.
     pub(super) fn targets(&self, keys: Option<&[Arc<str>]>) -> Vec<Target> {
         let state = lock(&self.state);
-        let Some(keys) = keys else { return state.queued.keys().cloned().collect() };
-        let scopes = state.queued.keys().filter(|target| matches!(target, Target::Scope(_))).take(state.scopes);
-        scopes
-            .cloned()
-            .chain(keys.iter().cloned().map(Target::Key).filter(|key| state.queued.contains_key(key)))
-            .collect()
+        let mut targets: Vec<_> = match keys {
+            None => state.queued.iter().collect(),
+            Some(keys) => {
+                let scopes = state.queued.iter().filter(|(target, _)| matches!(target, Target::Scope(_)));
+                let keys = keys.iter().filter_map(|key| state.queued.get_key_value(&Target::Key(key.clone())));
+                scopes.take(state.scopes).chain(keys).collect()
+            }
+        };
+        targets.sort_unstable_by_key(|(_, queued)| queued.serial);
+        targets.into_iter().map(|(target, _)| target.clone()).collect()
     }
 
     /// Calls `send` if the target is still queued. The lock is held meanwhile, so that this delete

@@ -1,0 +1,71 @@
+//! The shape of one history, drawn from its seed.
+
+use std::time::Duration;
+
+use herdgate::{Config, Options};
+
+use crate::dice::Dice;
+use crate::history::{Fault, Reach};
+
+pub const KEYS: usize = 3;
+pub const TAGS: usize = 2;
+/// Calls and faults begin within this time.
+pub const BUSY: Duration = Duration::from_secs(8);
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+pub const REDIS_TIMEOUT: Duration = Duration::from_millis(500);
+pub const QUEUE_TIMEOUT: Duration = Duration::from_secs(1);
+pub const JITTER: f64 = 0.1;
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub processes: usize,
+    pub longest_delay: Duration,
+    pub ttl: Duration,
+    pub stale: Duration,
+    pub stale_if_error: Duration,
+    pub background: bool,
+    pub has_memory: bool,
+    pub max_fetches: Option<u64>,
+    pub longest_fetch: Duration,
+    /// One call in so many is an invalidation.
+    pub invalidation_rarity: usize,
+    pub faults: Vec<Fault>,
+}
+
+impl Plan {
+    pub fn draw(dice: &Dice) -> Self {
+        let millis = |choices: &[u64]| Duration::from_millis(choices[dice.below(choices.len())]);
+        let faults = [Fault::DeafBus, Fault::CutOff, Fault::Crash, Fault::Failover, Fault::Eviction, Fault::Full];
+        Self {
+            processes: 2 + dice.below(3),
+            longest_delay: millis(&[0, 2, 20, 60]),
+            ttl: millis(&[500, 2000, 60_000, 60_000]),
+            stale: millis(&[0, 0, 1000]),
+            stale_if_error: millis(&[0, 0, 3000]),
+            background: dice.one_in(3),
+            has_memory: !dice.one_in(8),
+            max_fetches: dice.one_in(6).then(|| 1 + dice.below(2) as u64),
+            longest_fetch: millis(&[10, 300, 1500, 4500]),
+            invalidation_rarity: [3, 8, 30][dice.below(3)],
+            faults: faults.into_iter().filter(|_| dice.one_in(4)).collect(),
+        }
+    }
+
+    pub fn config(&self) -> Config {
+        let defaults = Options::new().ttl(self.ttl).jitter(JITTER).timeout(TIMEOUT).background(self.background);
+        let config = Config::new().redis("redis://simulated").namespace("shop").queue_timeout(QUEUE_TIMEOUT);
+        let config = config.defaults(defaults.stale(self.stale).stale_if_error(self.stale_if_error));
+        let config = if self.has_memory { config } else { config.max_memory(0) };
+        self.max_fetches.into_iter().fold(config, Config::max_fetches)
+    }
+}
+
+pub fn tag_of(key: usize) -> usize {
+    key % TAGS
+}
+
+impl Reach {
+    pub fn covers(self, key: usize) -> bool {
+        self == Self::Key(key) || self == Self::Tag(tag_of(key)) || self == Self::Everything
+    }
+}
