@@ -4,19 +4,36 @@ Put `tests` on PYTHONPATH and install `tests/requirements.txt`. Whatever starts 
 thread is a context manager, and ends it on exit.
 """
 
+from harness.agent import KINDS, Agent, answering, failing
 from harness.certificates import Certificates
 from harness.cluster import Cluster
+from harness.fleet import Fleet
+from harness.invalidations import INVALIDATIONS
+from harness.lines import MISS, UNDEFINED
+from harness.load import Load
+from harness.process import ROOT, AgentError
 from harness.proxy import Proxy
 from harness.sentinel import SentinelGroup
 from harness.server import Server
 from harness.waiting import PATIENCE, eventually
 
 __all__ = [
+    "INVALIDATIONS",
+    "KINDS",
+    "MISS",
     "PATIENCE",
+    "ROOT",
+    "UNDEFINED",
+    "Agent",
+    "AgentError",
     "Certificates",
     "Cluster",
+    "Fleet",
+    "Load",
     "Proxy",
     "SentinelGroup",
     "Server",
+    "answering",
     "eventually",
+    "failing",
 ]

@@ -53,6 +53,10 @@ class Cluster(AbstractContextManager):
                 return next(server for server in self.servers if server.port == port)
         raise LookupError(f"no server has slot {slot}")
 
+    def replica_of(self, primary):
+        port = primary.client.info("replication")["slave0"]["port"]
+        return next(server for server in self.servers if server.port == port)
+
     def kill(self, primary):
         """Kill a primary, and return at once: the cluster notices by itself."""
         self._live.remove(primary)

@@ -53,6 +53,13 @@ class SentinelGroup(AbstractContextManager):
 
         eventually(lambda: all(map(is_ready, self.sentinels)))
 
+    def announce(self, primary):
+        """Make the sentinels name a server that was promoted by hand."""
+        for sentinel in self.sentinels:
+            sentinel.run("SENTINEL", "REMOVE", SERVICE)
+        for sentinel in self.sentinels:
+            sentinel.run("SENTINEL", "MONITOR", SERVICE, HOST, primary.port, 2)
+
     def _sentinel(self):
         return Server(
             f"sentinel monitor {SERVICE} {HOST} {self.servers[0].port} 2",
