@@ -22,7 +22,7 @@ TESTS := rust-test
 $(PY):
 	$(PYTHON) -m venv $(VENV)
 
-include $(wildcard bindings/*/rules.mk tests/rules.mk benches/rules.mk examples/rules.mk docs/rules.mk)
+include $(wildcard bindings/*/rules.mk tests/rules.mk tests/*/rules.mk benches/rules.mk examples/rules.mk examples/*/rules.mk docs/rules.mk)
 
 test: lint $(TESTS)
 

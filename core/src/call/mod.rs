@@ -266,6 +266,7 @@ impl Call {
             let permit = Permit::new(&mut self, parent);
             // The time spent in its own fetcher is not waiting.
             self.deadline = None;
+            self.mailbox.set_busy();
             return Ok(Step::Lead(permit.followed_by(self)));
         }
         for position in 0..self.claims.len() {

@@ -87,7 +87,7 @@ impl Driver {
             }
             // A hit needs no slot, so none is taken before Redis has said that there is no entry.
             self.slot = self.slot.take().or_else(|| brought_slot(&engine, flight));
-            let tags = flight.seats.values().next().map(|seat| seat.tags.clone());
+            let tags = flight.candidates().next().map(|(_, seat)| seat.tags.clone());
             let may_lead = tags.is_some() && (engine.slots.is_none() || self.slot.is_some());
             (Bid { token: flight.token, may_lead, tags: tags.unwrap_or_default() }, flight.skip, flight.invalidations)
         };
@@ -125,7 +125,8 @@ impl Driver {
                 _ => {}
             }
         }
-        if flight.seats.is_empty() {
+        if flight.candidates().next().is_none() {
+            flight.tell_all(|_| Notice::LookAgain);
             shard.remove(self.id.number);
             return Next::End;
         }
@@ -136,8 +137,8 @@ impl Driver {
         if lease_is_free {
             return Next::AskAgain;
         }
-        self.elect(shard, leased);
-        Next::End
+        // The candidate may have begun another fetch this very moment.
+        if self.elect(shard, leased).is_some() { Next::End } else { Next::AskAgain }
     }
 
     /// The entry that answers the flight, if there is one. Brings the memory tier in line with Redis.
@@ -222,10 +223,10 @@ impl Driver {
         }
     }
 
-    fn elect(&mut self, shard: &mut Shard, leased: bool) {
+    fn elect(&mut self, shard: &mut Shard, leased: bool) -> Option<()> {
         let (engine, id) = (&self.engine, &self.id);
-        let Some(flight) = shard.flights.get_mut(&id.number) else { return };
-        let Some(leader) = flight.elect(self.takeover) else { return };
+        let flight = shard.flights.get_mut(&id.number)?;
+        let leader = flight.elect(self.takeover)?;
         let (stamp, deadline) = (engine.tiers.ledger.stamp(), Instant::now() + leader.timeout);
         let generation = engine.tiers.generation();
         flight.phase = Phase::Fetching(Fetching {
@@ -254,6 +255,7 @@ impl Driver {
         }
         self.listed.take_if(|_| leased);
         leader.recipient.post(Notice::Lead(Box::new(claim)));
+        Some(())
     }
 }
 

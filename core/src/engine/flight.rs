@@ -155,16 +155,20 @@ impl Flight {
         self.seats.values().filter(|seat| seat.recipient.post(notice(seat))).count()
     }
 
+    /// The seats whose callers could fetch now, by order of arrival.
+    pub fn candidates(&self) -> impl DoubleEndedIterator<Item = (&u64, &Seat)> {
+        self.seats.iter().filter(|(_, seat)| !seat.recipient.is_busy())
+    }
+
     /// Takes out the seat that is to fetch: the first to come, or for a takeover the newest, whose
     /// caller has the most time left.
     pub fn elect(&mut self, takeover: bool) -> Option<Seat> {
-        let (mut number, seat) = if takeover { self.seats.last_key_value() } else { self.seats.first_key_value() }?;
-        if !takeover {
-            // A task cannot run while a later caller blocks its thread.
-            let blocker = self.seats.iter().find(|(_, other)| other.blocking && other.thread == seat.thread);
-            number = blocker.map_or(number, |(number, _)| number);
-        }
-        self.seats.remove(&{ *number })
+        let (number, seat) = if takeover { self.candidates().next_back() } else { self.candidates().next() }?;
+        // A task cannot run while another caller blocks its thread.
+        let blocks_it = |(_, other): &(&u64, &Seat)| other.blocking && other.thread == seat.thread;
+        let blocker = if takeover || seat.blocking { None } else { self.candidates().find(blocks_it) };
+        let number = *blocker.map_or(number, |(number, _)| number);
+        self.seats.remove(&number)
     }
 
     /// What an invalidation of the key does. A flight that has not begun fetching just asks again.

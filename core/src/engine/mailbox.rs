@@ -38,11 +38,20 @@ struct Contents {
     notices: Vec<(usize, Notice)>,
     waker: Option<Waker>,
     closed: bool,
+    /// The call is running its fetcher for other keys, and reads nothing meanwhile.
+    busy: bool,
 }
 
 impl Mailbox {
     pub fn take(&self) -> Vec<(usize, Notice)> {
-        std::mem::take(&mut lock(&self.0).notices)
+        let mut contents = lock(&self.0);
+        contents.busy = false;
+        std::mem::take(&mut contents.notices)
+    }
+
+    /// Until the next `take`, no flight elects this call: its lease would lie idle.
+    pub fn set_busy(&self) {
+        lock(&self.0).busy = true;
     }
 
     pub fn poll_filled(&self, context: &Context<'_>) -> Poll<()> {
@@ -70,6 +79,10 @@ pub(crate) struct Recipient {
 }
 
 impl Recipient {
+    pub fn is_busy(&self) -> bool {
+        lock(&self.mailbox.0).busy
+    }
+
     /// False if the call has ended. A call leaves its flights before it closes its mailbox, so this
     /// never drops a claim.
     pub fn post(&self, notice: Notice) -> bool {

@@ -1,0 +1,50 @@
+"""Shows that the simulation can fail: takes one safeguard at a time out of a copy of the core."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+COPY = ROOT / "build" / "mutant"
+HISTORIES = 3000
+
+# The safeguard, its file, its text, and what replaces that.
+MUTANTS = [
+    ("the fence", "fleet/scripts/commit.lua", "if not lease or lease.valid == 0 then", "if not lease then"),
+    ("the heartbeat", "fleet/trust.rs", "Duration::from_millis(2500)", "Duration::from_secs(3600)"),
+    ("a ticket's revocation", "memory/ticket.rs", "self.0[0].fetch_add(1, SeqCst);", ""),
+    ("eviction on a bus message", "engine/bus.rs", "engine.invalidate(&key)", "drop(key)"),
+    ("the replay after a failover", "fleet/mod.rs", "outbox.replay_recent();", ""),
+    ("the bound of two fetches", "fleet/scripts/leases.lua", "running >= 2", "running >= 99"),
+]
+
+
+def copy_workspace():
+    shutil.rmtree(COPY, ignore_errors=True)
+    for part in ("core", "tests/simulation"):
+        shutil.copytree(ROOT / part, COPY / part, copy_function=shutil.copy)
+    shutil.copy(ROOT / "Cargo.lock", COPY)
+    manifest = (ROOT / "Cargo.toml").read_text()
+    members = manifest[manifest.index("members = [") :].partition("]")[0]
+    (COPY / "Cargo.toml").write_text(manifest.replace(members, 'members = ["core", "tests/simulation"'))
+
+
+def is_caught(safeguard, file, text, replacement):
+    path = COPY / "core" / "src" / file
+    source = path.read_text()
+    assert source.count(text) == 1, f"{file} no longer has {text!r}"
+    path.write_text(source.replace(text, replacement))
+    command = ["cargo", "run", "--quiet", "--package", "herdgate-simulation", "--", str(HISTORIES)]
+    run = subprocess.run(command, cwd=COPY, capture_output=True, text=True, check=False)
+    path.write_text(source)
+    caught = run.stdout.startswith("broken promise")
+    promise, seed = run.stdout.split(":")[1:2], run.stdout.rpartition("SEED=")[2].strip()
+    print(f"without {safeguard}:{promise[0]} breaks at seed {seed}" if caught else run.stdout + run.stderr, flush=True)
+    return caught
+
+
+if __name__ == "__main__":
+    copy_workspace()
+    missed = [mutant[0] for mutant in MUTANTS if not is_caught(*mutant)]
+    sys.exit(f"not caught: {', '.join(missed)}" if missed else 0)
