@@ -26,6 +26,16 @@ describe('in a process', { concurrency: 2 }, () => {
     assert.deepEqual(await runScript(script, { input: redis.options() }), printed('value\n'))
   })
 
+  test('importing the package starts no thread', async () => {
+    const script = () => {
+      const threads = () => require('node:fs').readdirSync('/proc/self/task').length
+      const before = threads()
+      require('herdgate')
+      console.log(threads() - before)
+    }
+    assert.deepEqual(await run(process.execPath, ['-e', `(${script})()`]), printed('0\n'))
+  })
+
   test('an awaited call keeps the script alive until it settles', async () => {
     const script = async () => {
       const hung = new Cache().getOrFetch('key', () => new Promise(() => {}), { timeout: 100 })

@@ -1,7 +1,7 @@
 // What every codec has in common: "not found", and the decoded value that copies are made from.
 
 import { deepFreeze } from './freeze.js'
-import { build } from './tree.js'
+import { build, buildLasting } from './tree.js'
 
 /** A value in its private form. Callers get copies of it, never the form itself. */
 export class Decoded {
@@ -27,7 +27,7 @@ export class Decoded {
   /** The one frozen value of all callers that asked for `share`. */
   shared(codec: Codec): unknown {
     if (this.#shared === undefined) {
-      const value = this.copy()
+      const value = buildLasting(this.root)
       deepFreeze(value, (instance) => codec.isOpaque(instance))
       this.#shared = value
     }

@@ -1,6 +1,6 @@
 // The default codec. A payload is a counter's decimal text, or the MessagePack array [tree, ...shapes].
 
-import { Packr } from 'msgpackr'
+import type * as msgpackr from 'msgpackr'
 import type { Classes } from './classes.js'
 import { Codec, Decoded, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
@@ -57,6 +57,9 @@ const FIRST_CONTAINER_BYTE = 0x80
 const LARGE_PAYLOAD = 1 << 20
 const SMALL_BUFFER = 8192
 
+// This build generates no code and starts no thread, and extensions that the application adds to
+// the main one do not reach it. It ships without types of its own.
+const { Packr }: typeof msgpackr = require('msgpackr/index-no-eval')
 const packr = new Packr({ useRecords: false, structuredClone: false, copyBuffers: true, useBigIntExtension: true })
 
 function counter(text: string): Decoded {

@@ -29,11 +29,16 @@ export const enum Kind {
 
 /** How to build one kind of container from its node. */
 export class Plan {
+  /** As `interpret`, until a shape that is built often is compiled. */
+  build: (node: Node) => unknown
+
   constructor(
-    public build: (node: Node) => unknown,
+    readonly interpret: (node: Node) => unknown,
     /** How many children a node must have, if that is fixed. */
     readonly arity?: number,
-  ) {}
+  ) {
+    this.build = interpret
+  }
 }
 
 /** A linked tree, with an estimate of the bytes that its structure takes on the heap. */
@@ -60,7 +65,23 @@ export const TYPED_ARRAYS = new Map<unknown, new (buffer: ArrayBuffer) => object
 
 /** Builds a new value from a linked tree. */
 export function build(tree: unknown): unknown {
-  return typeof tree === 'object' && tree !== null ? ((tree as Node)[0] as Plan).build(tree as Node) : tree
+  if (typeof tree !== 'object' || tree === null) return tree
+  const plan = (tree as Node)[0] as Plan
+  return isLasting ? plan.interpret(tree as Node) : plan.build(tree as Node)
+}
+
+/**
+ * Builds a value that the cache keeps, without the compiled plans. If V8 saw their objects survive,
+ * it would allocate every later copy in the old generation, at several times the cost.
+ */
+export function buildLasting(tree: unknown): unknown {
+  const wasLasting = isLasting
+  isLasting = true
+  try {
+    return build(tree)
+  } finally {
+    isLasting = wasLasting
+  }
 }
 
 /** Links a tree in place. It may have come from Redis, so anything that is not a tree throws. */
@@ -75,6 +96,8 @@ export function define(object: object, key: string, value: unknown): void {
   if (key in object) Object.defineProperty(object, key, { value, writable: true, enumerable: true, configurable: true })
   else (object as Record<string, unknown>)[key] = value
 }
+
+let isLasting = false
 
 const NODE_BYTES = 56
 const SLOT_BYTES = 8
