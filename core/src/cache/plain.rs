@@ -1,4 +1,4 @@
-//! Operations without a fetcher. Each has begun when it returns, and without Redis has ended too.
+//! Operations without a fetcher. A write has begun when it returns; without Redis, all have ended.
 
 use std::sync::Arc;
 
@@ -44,8 +44,10 @@ impl Cache {
             return Pending::ready(Ok(inherit(entries)));
         }
         let (engine, rules) = (engine.clone(), self.rules.clone());
-        Pending::begun(async move {
-            let found = try_join_all(remote.iter().map(|(_, key)| engine.get_from_redis(key, &rules))).await?;
+        Pending::lazy(async move {
+            let found =
+                try_join_all(remote.iter().map(|(_, key)| engine.get_from_redis(key, &rules, remote.len() == 1)))
+                    .await?;
             remote.iter().zip(found).for_each(|((index, _), entry)| entries[*index] = entry);
             Ok(inherit(entries))
         })

@@ -14,7 +14,7 @@ pub use fetch::{Entered, Fetch};
 pub use permit::Permit;
 use seeker::{Seeker, Sight, Stage};
 
-use crate::engine::{Claim, Engine, Mailbox, SlotShare};
+use crate::engine::{Claim, Engine, FlightId, Mailbox, SlotShare};
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::host::{Pending, this_thread};
@@ -147,6 +147,8 @@ struct Call {
     /// The end of `wait`, once a seeker is blocked.
     deadline: Option<Instant>,
     logged_failure: bool,
+    /// A blocking caller starts its flight only once it waits, and may then ask Redis on its own thread.
+    put_off: Option<FlightId>,
 }
 
 /// Where a call has got to.
@@ -186,6 +188,7 @@ impl Call {
             answered: 0,
             deadline: None,
             logged_failure: false,
+            put_off: None,
         }))
     }
 
@@ -198,6 +201,10 @@ impl Call {
 
     async fn wait(mut self: Box<Self>) -> Result<Step> {
         loop {
+            if let Some(flight) = self.put_off.take() {
+                self.engine.drive(flight, true);
+            }
+
             let deadline =
                 (self.blocked > 0).then(|| *self.deadline.get_or_insert_with(|| Instant::now() + self.rules.wait()));
             let filled = std::future::poll_fn(|context| self.mailbox.poll_filled(context));
@@ -308,5 +315,8 @@ impl Drop for Call {
     fn drop(&mut self) {
         self.seekers.iter().filter_map(|seeker| seeker.place.as_ref()).for_each(|place| self.engine.leave(place));
         drop(self.mailbox.close());
+        if let Some(flight) = self.put_off.take() {
+            self.engine.drive(flight, false);
+        }
     }
 }

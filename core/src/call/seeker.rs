@@ -132,8 +132,15 @@ impl Call {
                 invalidations: 0,
             };
             match engine.join(wish, seat) {
-                Joined::Seated { place, blocked } => {
+                Joined::Seated { place, blocked, undriven } => {
                     seeker.place = Some(place);
+                    match undriven {
+                        Some(flight) if self.blocking && !self.is_batch && engine.fleet().is_some() => {
+                            self.put_off = Some(flight)
+                        }
+                        Some(flight) => engine.drive(flight, false),
+                        None => {}
+                    }
                     return if blocked { self.block(index) } else { self.enter(index, Stage::Asking) };
                 }
                 Joined::Serve(entry) => {

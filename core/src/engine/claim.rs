@@ -6,7 +6,6 @@ use std::time::Duration;
 use log::Level;
 use tokio::time::Instant;
 
-use super::driver::Driver;
 use super::flight::{Flight, FlightId, Lane, Phase};
 use super::table::Shard;
 use super::watch::has_passed;
@@ -200,9 +199,10 @@ impl Engine {
         let mut next = Flight::new(ended.key, ended.lane);
         (next.seats, next.held, next.skip, next.invalidations) =
             (ended.seats, ended.held, ended.skip, ended.invalidations);
+        next.takeover = true;
         let number = shard.insert(next);
         drop(shard);
-        Driver::start(self, FlightId { number, ..id.clone() }, true);
+        self.drive(FlightId { number, ..id.clone() }, false);
     }
 
     /// Takes a fetching flight out of the table, and gives up its lease.

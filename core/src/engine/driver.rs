@@ -18,10 +18,23 @@ use crate::tiers::{Provenance, Recalled};
 /// Asking exactly when a lease lapses would be too early, by the rounding of two clocks.
 const LAPSE_MARGIN: Duration = Duration::from_millis(2);
 
-pub(super) struct Driver {
+impl Engine {
+    /// Starts the flight's driver, unless somebody has. `is_lone` if the calling thread has nothing
+    /// else to wait for.
+    pub fn drive(self: &Arc<Self>, id: FlightId, is_lone: bool) {
+        let mut shard = self.table.lock(id.shard);
+        let Some(flight) = shard.flights.get_mut(&id.number).filter(|flight| !flight.is_driven) else { return };
+        flight.is_driven = true;
+        drop(shard);
+        let driver = Driver { engine: self.clone(), id, is_lone, slot: None, queue_deadline: None, listed: None };
+        self.services.runtime.start(driver.run());
+    }
+}
+
+struct Driver {
     engine: Arc<Engine>,
     id: FlightId,
-    takeover: bool,
+    is_lone: bool,
     slot: Option<Slot>,
     queue_deadline: Option<Instant>,
     /// The variant and token under which Redis may list the flight, as a waiter or a lease.
@@ -43,11 +56,6 @@ enum Next {
 }
 
 impl Driver {
-    pub fn start(engine: &Arc<Engine>, id: FlightId, takeover: bool) {
-        let driver = Self { engine: engine.clone(), id, takeover, slot: None, queue_deadline: None, listed: None };
-        engine.services.runtime.start(driver.run());
-    }
-
     async fn run(mut self) {
         let engine = self.engine.clone();
         loop {
@@ -92,7 +100,7 @@ impl Driver {
             (Bid { token: flight.token, may_lead, tags: tags.unwrap_or_default() }, flight.skip, flight.invalidations)
         };
         let answer = match fleet.is_in_step(&self.id.key) {
-            true => fleet.acquire(&self.id.key, variant, skip, Some(&bid)).await.ok(),
+            true => fleet.acquire(&self.id.key, variant, skip, Some(&bid), self.is_lone).await.ok(),
             false => None,
         };
         match answer {
@@ -226,7 +234,7 @@ impl Driver {
     fn elect(&mut self, shard: &mut Shard, leased: bool) -> Option<()> {
         let (engine, id) = (&self.engine, &self.id);
         let flight = shard.flights.get_mut(&id.number)?;
-        let leader = flight.elect(self.takeover)?;
+        let leader = flight.elect()?;
         let (stamp, deadline) = (engine.tiers.ledger.stamp(), Instant::now() + leader.timeout);
         let generation = engine.tiers.generation();
         flight.phase = Phase::Fetching(Fetching {

@@ -34,6 +34,9 @@ pub(super) struct Flight {
     pub key: Arc<str>,
     pub lane: Lane,
     pub phase: Phase,
+    pub is_driven: bool,
+    /// An earlier leader left it its waiters.
+    pub takeover: bool,
     /// Invalidated while it fetched: it answers its waiters, but takes no more and stores nothing.
     pub detached: bool,
     /// Invalidations of the key so far.
@@ -101,6 +104,8 @@ impl Flight {
             key,
             lane,
             phase: Phase::Asking,
+            is_driven: false,
+            takeover: false,
             detached: false,
             invalidations: 0,
             seats: BTreeMap::new(),
@@ -162,7 +167,8 @@ impl Flight {
 
     /// Takes out the seat that is to fetch: the first to come, or for a takeover the newest, whose
     /// caller has the most time left.
-    pub fn elect(&mut self, takeover: bool) -> Option<Seat> {
+    pub fn elect(&mut self) -> Option<Seat> {
+        let takeover = self.takeover;
         let (number, seat) = if takeover { self.candidates().next_back() } else { self.candidates().next() }?;
         // A task cannot run while another caller blocks its thread.
         let blocks_it = |(_, other): &(&u64, &Seat)| other.blocking && other.thread == seat.thread;

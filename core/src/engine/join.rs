@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Engine;
-use super::driver::Driver;
+
 use super::flight::{Flight, FlightId, Lane, Phase, Seat};
 use super::table::{Shard, Table};
 use crate::entry::Entry;
@@ -29,7 +29,8 @@ pub(crate) struct Wish<'a> {
 
 pub(crate) enum Joined {
     /// `blocked` if it waits for somebody else already; if not, a notice will say when it does.
-    Seated { place: Place, blocked: bool },
+    /// The caller must [`drive`](Engine::drive) an `undriven` flight before it waits or leaves.
+    Seated { place: Place, blocked: bool, undriven: Option<FlightId> },
     /// A refresh is under way, or must wait: serve this.
     Serve(Entry),
     /// The key changed since the caller looked.
@@ -83,11 +84,7 @@ impl Engine {
         });
         let place = Place { key: key.clone(), shard: index, flight: number, seat: shard.next_number() };
         let blocked = shard.flights.get_mut(&number).is_some_and(|flight| flight.seat(place.seat, seat));
-        drop(shard);
-        if current.is_none() {
-            Driver::start(self, id(number), false);
-        }
-        Joined::Seated { place, blocked }
+        Joined::Seated { place, blocked, undriven: (!shard.flights[&number].is_driven).then(|| id(number)) }
     }
 
     pub fn leave(&self, place: &Place) {

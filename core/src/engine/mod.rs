@@ -19,7 +19,8 @@ mod writes;
 use std::sync::Arc;
 
 pub(crate) use claim::{Claim, Fetched, Setback};
-pub(crate) use flight::{Lane, Seat};
+
+pub(crate) use flight::{FlightId, Lane, Seat};
 pub(crate) use join::{Joined, Place, Wish};
 pub use lifecycle::before_exit;
 pub(crate) use mailbox::{Mailbox, Notice, Recipient};

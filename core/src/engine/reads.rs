@@ -33,13 +33,13 @@ impl Engine {
         }
     }
 
-    pub async fn get_from_redis(&self, key: &Arc<str>, rules: &Rules) -> Result<Option<Entry>> {
+    pub async fn get_from_redis(&self, key: &Arc<str>, rules: &Rules, is_lone: bool) -> Result<Option<Entry>> {
         let Engine { services, tiers, .. } = self;
         let Some(fleet) = self.fleet() else { return Ok(None) };
         fleet.prepare().await;
         let (mark, generation) = (tiers.memory.words.mark(key), tiers.generation());
         let answer = match fleet.is_in_step(key) {
-            true => fleet.acquire(key, rules.variant, None, None).await,
+            true => fleet.acquire(key, rules.variant, None, None, is_lone).await,
             false => Err(StoreError::Unreachable),
         };
         let now = services.clock.now();

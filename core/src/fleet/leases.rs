@@ -9,8 +9,9 @@ use super::scripts::{self, DIRECT, Fields, PINNED, entry_words, malformed, words
 use super::{Answered, Fleet};
 use crate::entry::{Entry, Record, Stamp};
 use crate::error::quoted;
+use crate::host::is_blocking;
 use crate::options::endless_if_vast;
-use crate::store::StoreError;
+use crate::store::{Command, StoreError};
 use crate::tags::Tags;
 use crate::time::Time;
 
@@ -58,12 +59,14 @@ pub(crate) enum Release {
 
 impl Fleet {
     /// Returns a sound, valid entry other than `skip`; or else, with a `bid`, goes for the lease.
+    /// A caller whose thread only waits for this `is_lone` request may be made to send it itself.
     pub async fn acquire(
         self: &Arc<Self>,
         key: &str,
         variant: u64,
         mut skip: Option<u64>,
         bid: Option<&Bid>,
+        is_lone: bool,
     ) -> Answered<Answer> {
         let (name, mut passed_over) = (self.names.of(key), false);
         loop {
@@ -80,10 +83,15 @@ impl Fleet {
                 ),
                 None => "0".to_owned(),
             };
-            let mut reply = self.run(&scripts::ACQUIRE, name.clone(), vec![request.into()]).await?;
+            let (arguments, may_block) = (vec![request.into()], is_lone && is_blocking());
+            let mut reply =
+                match self.send(Command { script: &scripts::ACQUIRE, key: name.clone(), arguments, may_block }).await {
+                    Err(StoreError::Refused(words)) if words.starts_with("no lease") => return Ok(Answer::Unwritable),
+                    reply => reply?,
+                };
             let answer = reply.number()?;
             if answer != 1 {
-                return self.without_entry(answer, reply, passed_over);
+                return without_entry(answer, reply, passed_over);
             }
             let (id, entry) = self.open_entry(key, &name, variant, reply, asked, known.version)?;
             if entry.as_ref().is_some_and(|entry| entry.stamp.epoch != known.epoch) {
@@ -130,23 +138,6 @@ impl Fleet {
         Ok(committed?.number()? == 1)
     }
 
-    fn without_entry(&self, answer: u64, mut reply: Fields, passed_over: bool) -> Answered<Answer> {
-        if answer == 0 {
-            return Ok(Answer::Vacant);
-        }
-        // After a useless entry, what was skipped is no longer the caller's own.
-        let skipped = reply.number()? == 1 && !passed_over;
-        Ok(match answer {
-            2 => Answer::Leased { skipped },
-            3 => Answer::Wait { skipped, lapse: Duration::from_micros(reply.number()?).min(LEASE) },
-            4 => Answer::Vacant,
-            _ => {
-                self.note_error(&StoreError::Refused(reply.text()?));
-                Answer::Unwritable
-            }
-        })
-    }
-
     /// The entry's id, and the entry unless it is damaged. Its times count from when we `asked`,
     /// which can only make it older.
     fn open_entry(
@@ -184,4 +175,18 @@ impl Fleet {
         };
         Ok((id, Some(entry)))
     }
+}
+
+fn without_entry(answer: u64, mut reply: Fields, passed_over: bool) -> Answered<Answer> {
+    if answer == 0 {
+        return Ok(Answer::Vacant);
+    }
+    // After a useless entry, what was skipped is no longer the caller's own.
+    let skipped = reply.number()? == 1 && !passed_over;
+    Ok(match answer {
+        2 => Answer::Leased { skipped },
+        3 => Answer::Wait { skipped, lapse: Duration::from_micros(reply.number()?).min(LEASE) },
+        4 => Answer::Vacant,
+        _ => return Err(malformed()),
+    })
 }

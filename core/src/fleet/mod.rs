@@ -182,8 +182,12 @@ impl Fleet {
         key: Bytes,
         arguments: Vec<Bytes>,
     ) -> impl Future<Output = Answered<Fields>> + use<'_> {
+        self.send(Command { script, key, arguments, may_block: false })
+    }
+
+    fn send(&self, command: Command) -> impl Future<Output = Answered<Fields>> + use<'_> {
         let (answer, answered) = oneshot::channel();
-        self.store.run(Command { script, key, arguments }, answer);
+        self.store.run(command, answer);
         async move {
             answered
                 .await

@@ -19,6 +19,7 @@ pub use fork::{PerProcess, forks};
 pub use logs::Log;
 pub(crate) use logs::{Logs, Notifier};
 pub use pending::Pending;
+pub(crate) use pending::is_blocking;
 pub(crate) use random::Random;
 pub(crate) use runtime::Runtime;
 pub use runtime::spawn_blocking;

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
@@ -8,7 +9,14 @@ use futures_util::future::{BoxFuture, FutureExt};
 use super::{Runtime, forks, lock};
 use crate::error::{Error, ErrorKind, Result};
 
-/// The answer to a call that has begun. Await it, or block on it with [`wait`](Self::wait).
+thread_local!(static BLOCKING: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this thread is polling a call that it will otherwise sleep on.
+pub(crate) fn is_blocking() -> bool {
+    BLOCKING.get()
+}
+
+/// The answer to a call. Await it, or block on it with [`wait`](Self::wait).
 ///
 /// It needs no runtime: any thread may poll it, with any waker. Dropping it ends the wait, while a
 /// write goes on. Its answer can be taken only once.
@@ -26,9 +34,9 @@ enum State<T> {
 }
 
 impl<T: Send + 'static> Pending<T> {
-    /// The answer, if there is one already. This replaces the waker of an earlier poll.
+    /// The answer, if the call had it at once. This does not poll.
     pub fn try_take(&mut self) -> Option<Result<T>> {
-        self.poll_with(Waker::noop())
+        matches!(self.0, State::Ready(_)).then(|| self.poll_with(Waker::noop())).flatten()
     }
 
     /// Blocks until there is an answer.
@@ -42,15 +50,18 @@ impl<T: Send + 'static> Pending<T> {
 
     /// Blocks until there is an answer, but no longer than `patience`.
     pub fn wait_for(&mut self, patience: Duration) -> Option<Result<T>> {
-        if matches!(self.0, State::Ready(_)) {
-            return self.try_take();
+        if let Some(answer) = self.try_take() {
+            return Some(answer);
         }
         let began = Instant::now();
         let bell = Arc::new(Bell::default());
         let waker = Waker::from(bell.clone());
         loop {
-            if let Some(answer) = self.poll_with(&waker) {
-                return Some(answer);
+            let was_blocking = BLOCKING.replace(true);
+            let answer = self.poll_with(&waker);
+            BLOCKING.set(was_blocking);
+            if answer.is_some() {
+                return answer;
             }
             bell.wait(patience.checked_sub(began.elapsed())?);
         }
@@ -74,12 +85,6 @@ impl<T: Send + 'static> Pending<T> {
     /// Work that makes progress only while it is polled.
     pub(crate) fn lazy(future: impl Future<Output = Result<T>> + Send + 'static) -> Self {
         Self(State::Waiting { future: future.boxed(), forks: forks() })
-    }
-
-    /// Work that begins now, and goes on only while it is polled.
-    pub(crate) fn begun(future: impl Future<Output = Result<T>> + Send + 'static) -> Self {
-        let mut pending = Self::lazy(future);
-        pending.try_take().map_or(pending, Self::ready)
     }
 
     /// Work that begins now, and ends whatever becomes of its caller.

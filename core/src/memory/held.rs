@@ -47,21 +47,17 @@ impl HeldTickets {
         }
     }
 
+    /// Only frees memory: the key's ticket has been revoked.
     pub fn remove(&self, key: &str) {
-        fn remove(table: &Table, key: &str, guard: &impl Guard) {
-            if table.remove(key, guard).is_some_and(|held| held.entry.bytes().len() > LARGE_VALUE) {
-                guard.flush();
-            }
-        }
-        match (self.readable(), self.0.get()) {
-            (Some(table), _) => remove(table, key, &table.guard()),
-            (None, Some(table)) => remove(table, key, &table.owned_guard()),
-            (None, None) => {}
+        let Some(table) = self.readable() else { return };
+        let guard = table.guard();
+        if table.remove(key, &guard).is_some_and(|held| held.entry.bytes().len() > LARGE_VALUE) {
+            guard.flush();
         }
     }
 
     pub fn clear(&self) {
-        self.0.get().inspect(|table| table.clear(&table.owned_guard()));
+        self.readable().inspect(|table| table.pin().clear());
     }
 
     /// `None` too in an exit handler, where papaya's thread-local is gone and pinning would panic.

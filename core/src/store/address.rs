@@ -61,7 +61,7 @@ pub(crate) struct Location {
     pub login: RedisConnectionInfo,
     pub sentinel_login: RedisConnectionInfo,
     /// 4 or 6 to use only that IP version, else 0.
-    pub family: u8,
+    family: u8,
     pub tls: Option<Tls>,
 }
 
@@ -122,6 +122,10 @@ impl Location {
         }
         location.tls = tls.build()?;
         Ok(Some(location))
+    }
+
+    pub fn allows(&self, ip: &std::net::SocketAddr) -> bool {
+        self.family == 0 || ip.is_ipv4() == (self.family == 4)
     }
 
     fn set(&mut self, name: &str, value: &str, tls: &mut TlsOptions) -> Result<()> {

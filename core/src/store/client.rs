@@ -45,10 +45,13 @@ impl RedisStore {
 
 impl Store for RedisStore {
     fn run(&self, command: Command, answer: oneshot::Sender<Result<Reply, StoreError>>) {
-        let job = Job { command, answer, redirects: 0, asking: false };
-        match self.0.routes().holder(&job.command.key) {
-            Some(node) => node.send(job),
-            None => job.fail(StoreError::Unreachable),
+        let Some(node) = self.0.routes().holder(&command.key).cloned() else {
+            return drop(answer.send(Err(StoreError::Unreachable)));
+        };
+        let lines = command.may_block.then(|| node.lines()).flatten();
+        match lines.and_then(|lines| lines.run(&command, &node.address, &self.0.settings)) {
+            Some(reply) => drop(answer.send(Ok(reply))),
+            None => node.send(Job { command, answer, redirects: 0, asking: false }),
         }
     }
 

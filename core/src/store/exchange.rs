@@ -86,24 +86,12 @@ impl Exchanges<'_> {
     }
 
     fn script_call(&self, call: &[Job]) -> Cmd {
-        let script = call[0].command.script;
-        let mut sent = lock(&self.sent);
-        let mut command = Cmd::with_capacity(4 + 2 * call.len(), 128 + 128 * call.len());
-        if sent.iter().any(|known| std::ptr::eq(*known, script)) {
-            command.arg("EVALSHA").arg(&script.digest);
-        } else {
+        let (script, mut sent) = (call[0].command.script, lock(&self.sent));
+        let is_known = sent.iter().any(|known| std::ptr::eq(*known, script));
+        if !is_known {
             sent.push(script);
-            command.arg("EVAL").arg(&script.source);
         }
-        command.arg(call.len());
-        for job in call {
-            command.arg(&*job.command.key);
-        }
-        command.arg(self.sender);
-        for argument in call.iter().flat_map(|job| &job.command.arguments) {
-            command.arg(&**argument);
-        }
-        command
+        script_call(&call.iter().map(|job| &job.command).collect::<Vec<_>>(), self.sender, is_known)
     }
 
     /// Returns the call if it did not run, and is to be sent again here.
@@ -154,4 +142,20 @@ impl Exchanges<'_> {
             _ => job.fail(StoreError::Refused("the cluster's nodes disagree about who holds the key".to_owned())),
         }
     }
+}
+
+/// One call for commands of the same script. Unless the server knows the script, its source goes along.
+pub(super) fn script_call(commands: &[&Command], sender: &str, is_known: bool) -> Cmd {
+    let script = commands[0].script;
+    let mut call = Cmd::with_capacity(4 + 2 * commands.len(), 128 + 128 * commands.len());
+    if is_known { call.arg("EVALSHA").arg(&script.digest) } else { call.arg("EVAL").arg(&script.source) }
+        .arg(commands.len());
+    for command in commands {
+        call.arg(&*command.key);
+    }
+    call.arg(sender);
+    for argument in commands.iter().flat_map(|command| &command.arguments) {
+        call.arg(&**argument);
+    }
+    call
 }

@@ -4,6 +4,7 @@ mod address;
 mod client;
 mod discovery;
 mod exchange;
+mod lines;
 mod node;
 mod socket;
 mod tls;
@@ -28,7 +29,7 @@ pub type StoreFactory = Arc<dyn Fn(StoreContext) -> Arc<dyn Store> + Send + Sync
 
 /// What a cache needs of Redis. Inject another to simulate a fleet.
 pub trait Store: Send + Sync {
-    /// Starts `command`, after those that came before it. It is never sent twice. If no answer will
+    /// Starts `command`, after those that came before it. It is not sent twice. If no answer will
     /// come, the store drops `answer`, and the command may or may not have run.
     fn run(&self, command: Command, answer: oneshot::Sender<Result<Reply, StoreError>>);
 
@@ -85,6 +86,9 @@ pub struct Command {
     pub key: Bytes,
     /// The key's arguments.
     pub arguments: Vec<Bytes>,
+    /// The calling thread has nothing to do but wait for this, and it does no harm if it runs twice.
+    /// So the store may block, briefly.
+    pub may_block: bool,
 }
 
 /// Why a command has no answer.

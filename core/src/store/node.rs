@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::address::Address;
 use super::client::{Client, Settings};
 use super::exchange::{Exchanges, Job};
+use super::lines::Lines;
 use super::socket::{self, Connection, NAPS};
 use super::{RedisState, StoreError, Topology};
 use crate::host::lock;
@@ -36,8 +37,11 @@ pub(super) struct Node {
 impl Node {
     pub fn open(address: Address, client: &Arc<Client>) -> Arc<Self> {
         let (jobs, queue) = mpsc::unbounded_channel();
-        let breaker =
-            Arc::new(Breaker { open: AtomicBool::new(false), condition: Mutex::new((RedisState::Connecting, None)) });
+        let breaker = Arc::new(Breaker {
+            open: AtomicBool::new(false),
+            condition: Mutex::new((RedisState::Connecting, None)),
+            lines: Mutex::default(),
+        });
         let keeper = Keeper {
             address: address.clone(),
             settings: client.settings.clone(),
@@ -56,6 +60,10 @@ impl Node {
         let _ = self.jobs.send(job);
     }
 
+    pub fn lines(&self) -> Option<Arc<Lines>> {
+        lock(&self.breaker.lines).clone()
+    }
+
     pub fn is_reachable(&self) -> bool {
         !self.breaker.open.load(Relaxed)
     }
@@ -68,6 +76,8 @@ impl Node {
 struct Breaker {
     open: AtomicBool,
     condition: Mutex<(RedisState, Option<String>)>,
+    /// Only while the main connection is up, and has no TLS.
+    lines: Mutex<Option<Arc<Lines>>>,
 }
 
 /// The task that owns a node's connection.
@@ -204,6 +214,8 @@ impl Keeper {
     fn report(&mut self, state: RedisState, why: Option<String>) {
         let (before, _) = std::mem::replace(&mut *lock(&self.breaker.condition), (state, why.clone()));
         self.breaker.open.store(state >= RedisState::Down, Relaxed);
+        let has_lines = state == RedisState::Up && self.settings.location.tls.is_none();
+        *lock(&self.breaker.lines) = has_lines.then(Arc::default);
         match why {
             Some(why) => {
                 self.turn_away_queued();

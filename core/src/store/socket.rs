@@ -123,8 +123,7 @@ impl Socket {
         match address {
             Address::Tcp(host, port) => {
                 let found = tokio::net::lookup_host((host.as_str(), *port)).await?;
-                let usable: Vec<_> =
-                    found.filter(|ip| location.family == 0 || ip.is_ipv4() == (location.family == 4)).collect();
+                let usable: Vec<_> = found.filter(|ip| location.allows(ip)).collect();
                 let stream = TcpStream::connect(usable.as_slice()).await?;
                 stream.set_nodelay(true)?;
                 match &location.tls {

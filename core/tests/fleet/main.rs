@@ -207,3 +207,33 @@ fn entries_signed_with_a_fallback_secret_are_read() {
     assert_eq!(read(&cache(&["new", "old"]), "k").as_deref(), Some("v"));
     assert_eq!(read(&cache(&["new"]), "k"), None);
 }
+
+#[test]
+fn a_blocking_reader_uses_a_connection_of_its_own_and_outlives_it() {
+    let server = Server::start();
+    let cache = Cache::new(server.config().max_memory(0)).unwrap();
+    assert_eq!(cache.get_or_fetch("k", |_| Ok("value")).unwrap().bytes(), b"value");
+    let readers = || server.query::<String>(&["CLIENT", "LIST"]).matches("cmd=eval").count();
+    eventually("a second connection reads", || read(&cache, "k").is_some() && readers() >= 2);
+
+    server.query::<()>(&["SCRIPT", "FLUSH"]);
+    assert_eq!(cache.get_or_fetch("k", |_| Ok("again")).unwrap().bytes(), b"value");
+    let clients = server.query::<String>(&["CLIENT", "LIST"]);
+    let newest_reader = clients.lines().rfind(|client| client.contains("cmd=eval")).unwrap();
+    server.query::<()>(&["CLIENT", "KILL", "ID", &newest_reader[3..newest_reader.find(' ').unwrap()]]);
+    assert_eq!(read(&cache, "k").as_deref(), Some("value"));
+}
+
+#[test]
+fn a_blocking_caller_that_has_yet_to_wait_holds_nobody_up() {
+    let server = Server::start();
+    let cache = server.cache();
+    let Step::Wait(unpolled) = cache.lookup(Request::new("k"), Caller { blocking: true, ..Caller::default() }).unwrap()
+    else {
+        panic!("the caller did not have to wait")
+    };
+    let second = begin(&cache, "k");
+    eventually("the flight has the lease", || server.query::<bool>(&["EXISTS", "herdgate:shop:k"]));
+    drop(unpolled);
+    assert_eq!(text(permit(second).complete("value").unwrap()), "value");
+}

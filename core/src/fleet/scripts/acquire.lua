@@ -1,7 +1,7 @@
 -- Read or lease. Returns an entry other than `skip`, or grants the lease, or records a waiter.
 -- A `token` of 0 only reads; without `may_lead`, a free lease is reported and not taken.
 
-local ABSENT, FOUND, LEASED, WAIT, VACANT, UNWRITABLE = 0, 1, 2, 3, 4, 5
+local ABSENT, FOUND, LEASED, WAIT, VACANT = 0, 1, 2, 3, 4
 
 local function lease_or_wait(state, variant, token, may_lead, stamp, void_before)
   for _, lease in ipairs(state.L) do
@@ -22,7 +22,7 @@ local function lease_or_wait(state, variant, token, may_lead, stamp, void_before
     return VACANT, 0
   end
   local saved, problem = pcall(save, state)
-  if not saved then return UNWRITABLE, type(problem) == 'table' and problem.err or tostring(problem) end
+  if not saved then error('no lease: ' .. words_of(problem), 0) end
   return lapses and WAIT or LEASED, (lapses or now) - now
 end
 

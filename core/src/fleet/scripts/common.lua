@@ -20,12 +20,16 @@ local function microseconds()
   return time[1] * 1000000 + time[2]
 end
 
+local function words_of(problem)
+  return type(problem) == 'table' and problem.err or tostring(problem)
+end
+
 -- Runs `operation` for each key, with that key's arguments. One key's error does not stop the rest.
 local function for_each_key(operation)
   local arity, replies = (#ARGV - 1) / #KEYS, {}
   for i, key in ipairs(KEYS) do
     local ok, reply = pcall(operation, key, unpack(ARGV, 2 + (i - 1) * arity, 1 + i * arity))
-    replies[i] = ok and reply or type(reply) == 'table' and reply.err or tostring(reply)
+    replies[i] = ok and reply or words_of(reply)
   end
   return replies
 end
