@@ -1,0 +1,57 @@
+.PHONY: bench bench-fleet bench-report bench-quick bench-lint bench-tools bench-hosts \
+	bench-run-calls bench-run-fleet bench-run-report
+
+LINTS += bench-lint
+
+BENCH_RESULTS := $(BUILD)/bench-$(PROFILE)
+BENCH_MODULES := benches/node/node_modules
+BENCH_DOCS ?= docs
+bench_run = PYTHONPATH=benches:tests BENCH_RESULTS=$(BENCH_RESULTS) BENCH_C=$(C_STAGE)/bench_hits \
+	BENCH_RUST=$(CARGO_OUT)/herdgate-bench $(PY) -m runner.$1
+BENCH_FLAGS = $(if $(ONLY),--only "$(ONLY)") $(if $(QUICK),--quick)
+
+bench:
+	@$(MAKE) --no-print-directory PROFILE=release bench-run-calls
+
+bench-fleet:
+	@$(MAKE) --no-print-directory PROFILE=release bench-run-fleet
+
+bench-report:
+	@$(MAKE) --no-print-directory PROFILE=release bench-run-report
+
+bench-quick:
+	@$(MAKE) --no-print-directory PROFILE=debug QUICK=1 BENCH_DOCS=$(BUILD)/bench-debug \
+		bench-run-calls bench-run-fleet bench-run-report
+
+bench-run-calls: bench-hosts $(C_STAGE)/bench_hits
+	cargo build --locked -p herdgate-bench $(CARGO_PROFILE)
+	@$(call bench_run,bench) $(BENCH_FLAGS)
+
+bench-run-fleet: bench-hosts
+	@$(call bench_run,fleet) $(BENCH_FLAGS) $(if $(PROCESSES),--processes $(PROCESSES)) $(if $(DELAY),--delay $(DELAY))
+
+bench-run-report: bench-tools
+	@$(call bench_run,report) $(BENCH_RESULTS) $(BENCH_DOCS)
+
+# The Node package is copied, not linked: a build of the other profile replaces the addon in place.
+bench-hosts: bench-tools redis-server python-build $(BENCH_MODULES)/.package-lock.json node-build
+	@rm -rf $(BENCH_MODULES)/herdgate
+	@mkdir $(BENCH_MODULES)/herdgate
+	@cp -R --parents package.json bindings/node/dist $(BENCH_MODULES)/herdgate
+
+bench-tools: test-tools $(VENV)/.bench-tools
+
+$(VENV)/.bench-tools: benches/requirements.txt | $(PY)
+	@echo "Installing the peers into $(VENV)"
+	$(PY) -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+$(BENCH_MODULES)/.package-lock.json: benches/node/package-lock.json
+	cd benches/node && npm ci --ignore-scripts --loglevel=error
+
+$(C_STAGE)/bench_hits: benches/c/hits.c $(C_HEADERS) | c-build
+	$(CC) -std=c11 -O2 $(C_WARNINGS) $< $(C_LINK) -o $@
+
+bench-lint: c-tools
+	$(CC) -std=c11 $(C_WARNINGS) -I$(C_DIR)/include -fsyntax-only benches/c/hits.c
+	$(VENV)/bin/clang-format --style=file:$(C_DIR)/.clang-format --dry-run --Werror benches/c/hits.c

@@ -1,0 +1,50 @@
+"""What a timed case is made of."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Work:
+    """What every subject of a case is asked to do."""
+
+    #: hit, traffic (hits and misses), fill, wait, set, delete, invalidate or batch.
+    operation: str = "hit"
+    #: memory, redis (with no memory tier) or both.
+    store: str = "memory"
+    #: Python only: a method, or a decorated function of one, several, keywords or model.
+    call: str = "method"
+    awaited: bool = False
+    share: bool = False
+    #: Each entry has a tag of its own.
+    tagged: bool = False
+    #: integer, 1 KB, 100 KB, 5 MB, or class (pydantic's in Python).
+    value: str = "1 KB"
+    keys: int = 1000
+    #: uniform, Zipf or scan.
+    traffic: str = "uniform"
+    #: Concurrent tasks; threads in Rust and C.
+    callers: int = 1
+    batch: int = 1
+    #: herdgate's memory tier. A peer gets room for `keys`, or under traffic for as many entries.
+    max_memory: str = "64MiB"
+
+
+class Case:
+    """herdgate against `peers`, which do the same job; it should be `times` as fast as the fastest.
+
+    `against` names the peer that the target is about instead. Being within 20% of `floor` meets
+    the target too. Subjects in `beside` promise less, and are only shown. Other keywords
+    are those of `Work`.
+    """
+
+    def __init__(
+        self, language, name, peers, *, times=2, against=None, floor=None, beside=(), **work
+    ):
+        self.language, self.name = language, name
+        self.peers, self.floor, self.beside = peers, floor, beside
+        self.times, self.against = times, against
+        self.work = Work(**work)
+
+    @property
+    def others(self):
+        return [*self.peers, *filter(None, [self.floor]), *self.beside]

@@ -1,0 +1,124 @@
+"""Every timed case, by section.
+
+A case is one line here. A new library or interface is also a function in python/subjects.py or
+node/subjects.mjs, under the name that the case gives.
+"""
+
+from functools import partial
+
+from runner.case import Case
+
+python = partial(Case, "python")
+node = partial(Case, "node")
+python_shared = partial(python, peers=["cachebox"], share=True, call="one")
+node_shared = partial(node, peers=["lru-cache"], share=True)
+node_copy = partial(node, peers=["bentocache", "cache-manager"])
+python_redis = partial(python, peers=["django"], floor="socket", store="redis")
+python_redis_awaited = partial(python, peers=["redis.asyncio"], store="redis", awaited=True)
+node_redis = partial(node_copy, floor="ioredis", store="redis")
+
+
+def hits():
+    yield python_shared("decorator, shared", times=4, beside=["cachetools", "functools"])
+    yield python_shared("decorator, shared, awaited", times=3, awaited=True, beside=["cashews"])
+    yield python("own copy", ["django"], times=4, beside=["cachebox"])
+    yield node_shared("shared", times=1)
+    yield node_copy("own copy", times=5, against="bentocache", beside=["lru-cache"])
+    for language in "rust", "c":
+        yield Case(language, "1 thread", ["moka"], times=3)
+        yield Case(language, "2 threads", ["moka"], times=3, callers=2)
+    yield python_redis("Redis, blocking", beside=["redis-py"])
+    yield python_redis_awaited("Redis, 64 tasks", times=3, callers=64)
+    yield node_redis("Redis, 64 at once", against="bentocache", callers=64)
+    yield python_redis_awaited("Redis, awaited one at a time", times=1)
+    yield node_copy(
+        "Redis, awaited one at a time",
+        times=1,
+        against="bentocache",
+        beside=["ioredis"],
+        store="redis",
+    )
+
+
+def interfaces():
+    yield python_shared("decorator, several arguments", times=4, call="several")
+    yield python_shared("decorator, keywords", times=4, call="keywords")
+    yield python_shared("decorator, a model as argument", times=4, call="model")
+    yield python_shared("decorator, memory before Redis", times=4, store="both")
+    yield python("decorator, own copy", ["django"], times=4, call="one")
+    yield python_shared("method, shared", call="method")
+    yield python("method, own copy, awaited", ["django"], times=4, awaited=True)
+    yield node_shared("memory before Redis", times=1, store="both")
+    yield python_redis_awaited("Redis, 2,000 tasks", times=3, callers=2000)
+    yield node_redis("Redis, 2,000 at once", against="bentocache", callers=2000)
+
+
+def operations():
+    yield python_shared("fill, memory", operation="fill")
+    yield node_shared("fill, memory", operation="fill")
+    yield python_redis("fill, Redis", peers=["dogpile"], beside=["django"], operation="fill")
+    yield node_redis("fill, Redis", operation="fill")
+    waiting = {"operation": "wait", "callers": 100, "awaited": True, "floor": "one future"}
+    yield python_shared("coalesced wait, 100 callers", **waiting)
+    yield node_shared("coalesced wait, 100 callers", **waiting)
+    for operation in "set", "delete":
+        yield python(f"{operation}, memory", ["django"], operation=operation)
+        yield node_copy(f"{operation}, memory", operation=operation)
+        yield python_redis(f"{operation}, Redis", operation=operation)
+        yield node_redis(f"{operation}, Redis", operation=operation)
+
+
+def tags():
+    for name, operation in ("tagged hit", "hit"), ("tag invalidation", "invalidate"):
+        tagged = {"operation": operation, "tagged": True}
+        yield python(f"{name}, memory", ["cashews"], awaited=True, share=True, **tagged)
+        yield node(f"{name}, memory", ["bentocache"], **tagged)
+        yield python_redis_awaited(f"{name}, Redis", peers=["cashews"], **tagged)
+        yield node_redis(f"{name}, Redis", peers=["bentocache"], **tagged)
+
+
+def batches():
+    for size in 10, 1000, 10_000:
+        batch = {"operation": "batch", "batch": size, "keys": max(size, 1000), "max_memory": "1GiB"}
+        yield python(f"{size:,} hits, memory", ["django"], **batch)
+        yield node(f"{size:,} hits, memory", ["cache-manager"], **batch)
+        yield python_redis(f"{size:,} hits, Redis", **batch)
+        yield node_redis(f"{size:,} hits, Redis", peers=["cache-manager"], **batch)
+
+
+def values():
+    for value, keys in ("integer", 1000), ("class", 1000), ("100 KB", 20), ("5 MB", 2):
+        sized = {"value": value, "keys": keys, "max_memory": "1GiB"}
+        yield python(f"{value}, own copy", ["django"], times=4, **sized)
+        yield node(f"{value}, own copy", ["bentocache"], times=5, **sized)
+        yield python_redis(f"{value}, Redis", **sized)
+        yield node_redis(f"{value}, Redis", peers=["bentocache"], **sized)
+
+
+def key_counts():
+    for keys, traffic in (100, "uniform"), (100_000, "uniform"), (1_000_000, "Zipf"):
+        held = {"keys": keys, "traffic": traffic, "value": "integer", "max_memory": "2GiB"}
+        yield python_shared(f"{keys:,} keys, {traffic}", times=4, **held)
+        yield node_shared(f"{keys:,} keys, {traffic}", times=1, **held)
+
+
+def evictions():
+    for traffic in "uniform", "Zipf", "scan":
+        name = f"100,000 keys in 8 MiB, {traffic}"
+        tight = {"keys": 100_000, "traffic": traffic, "value": "integer", "max_memory": "8MiB"}
+        yield python_shared(name, operation="traffic", beside=["functools"], **tight)
+        yield node_shared(name, operation="traffic", **tight)
+
+
+SECTIONS = {
+    "Hits": hits,
+    "Interfaces": interfaces,
+    "Operations": operations,
+    "Tags": tags,
+    "Batches": batches,
+    "Values": values,
+    "Key counts": key_counts,
+    "Evictions": evictions,
+}
+#: The subject whose hit ratio is a plain LRU's.
+LRU = {"python": "functools", "node": "lru-cache"}

@@ -1,0 +1,54 @@
+"""The values and the orders of keys that every language is given."""
+
+import json
+import random
+from itertools import accumulate
+
+PRODUCT = {
+    "name": "Brass reading lamp",
+    "price": 129.5,
+    "available": True,
+    "description": "An adjustable arm, a weighted base and a linen shade, for a desk or a bed. "
+    * 3,
+    "labels": ["lighting", "brass", "study", "bedroom"],
+    "maker": {"name": "Harbour Works", "country": "PT", "founded": 1962},
+    "variants": [
+        {
+            "sku": f"LAMP-{number:04}",
+            "colour": colour,
+            "stock": 7 * number,
+            "size": {"height": 40.5 + number, "width": 18 + number},
+        }
+        for number, colour in enumerate(["amber", "black", "cream", "green", "ivory", "slate"])
+    ],
+}
+_PRODUCTS_IN = {"100 KB": 100, "5 MB": 5000}
+_READS = 200_000
+
+
+def fields(value):
+    """A value's fields, to which each key adds its `id`. An integer has none."""
+    if value == "integer":
+        return {}
+    if value in _PRODUCTS_IN:
+        return {"products": [PRODUCT] * _PRODUCTS_IN[value]}
+    return PRODUCT
+
+
+def text(value):
+    """The value as bytes-only languages store it."""
+    return json.dumps(fields(value))
+
+
+def trace(traffic, keys):
+    """The numbers of the keys to read, in order."""
+    draws = random.Random(1)
+    reads = max(keys, min(_READS, keys * 20))
+    if traffic == "uniform":
+        return draws.choices(range(keys), k=reads)
+    weights = list(accumulate(1 / rank for rank in range(1, keys + 1)))
+    zipf = draws.choices(draws.sample(range(keys), keys), cum_weights=weights, k=reads)
+    if traffic == "Zipf":
+        return zipf
+    # A scan: every other read walks through all keys, as a crawler does among users.
+    return [read // 2 % keys if read % 2 else key for read, key in enumerate(zipf)]

@@ -1,0 +1,133 @@
+"""`make bench-report`: the benchmarks page and its plots, from the results of the last runs."""
+
+import argparse
+import json
+import sys
+from itertools import groupby
+from pathlib import Path
+from string import Template
+
+from runner import plots, timing
+from runner.fleet import cells
+from runner.results import amount, duration
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("docs", type=Path)
+    options = parser.parse_args()
+    for name, command in ("calls.json", "make bench"), ("fleet-4-0.json", "make bench-fleet"):
+        if not (options.results / name).exists():
+            sys.exit(
+                f"There is no {options.results / name}. Run `{command}` first, with no options."
+            )
+
+    calls = json.loads((options.results / "calls.json").read_text())
+    fleets = [json.loads(path.read_text()) for path in options.results.glob("fleet-*.json")]
+    fleets.sort(key=lambda fleet: (fleet["delay"], fleet["processes"]))
+    if any(
+        (one["hardware"], one["versions"]) != (calls["hardware"], calls["versions"])
+        for one in fleets
+    ):
+        sys.exit(
+            f"The files in {options.results} differ in hardware or versions. Remove the old ones."
+        )
+
+    images = options.docs / "images"
+    images.mkdir(parents=True, exist_ok=True)
+    plots.hits([case for case in calls["cases"] if case["section"] == "Hits"], images / "hits.png")
+    plots.fleet(fleets[0]["measured"], images / "fleet.png")
+    page = options.docs / "benchmarks.md"
+    page.write_text(_page(calls, fleets))
+    print(f"Wrote {page}, and its plots in {images}")
+
+
+def _page(calls, fleets):
+    figures = [
+        figure for found in calls["figures"].values() for figure in found if figure["target"]
+    ]
+    judged = [
+        *calls["cases"],
+        *figures,
+        *(figure for fleet in fleets for figure in fleet["figures"]),
+    ]
+    sections = groupby(calls["cases"], lambda case: case["section"])
+    return Template(Path(__file__).with_name("page.md.in").read_text()).substitute(
+        met=sum(one["met"] for one in judged),
+        targets=len(judged),
+        hardware=calls["hardware"],
+        rounds=timing.ROUNDS,
+        fleets="\n\n".join(map(_fleet, fleets)),
+        sections="\n\n".join(_section(title, cases) for title, cases in sections),
+        studies="\n\n".join(_study(*study) for study in calls["figures"].items()),
+        settings=_settings(calls["cases"], fleets[0]["settings"]),
+        versions=", ".join(f"{name} {version}" for name, version in calls["versions"].items()),
+    )
+
+
+def _fleet(fleet):
+    measured = fleet["measured"]
+    targets = {
+        figure["name"]: _target(figure["target"], figure["met"]) for figure in fleet["figures"]
+    }
+    rows = [[name, *cells(measured, name), targets.get(name, "")] for name in measured["herdgate"]]
+    delay = f", {fleet['delay']:g} ms each way to Redis" if fleet["delay"] else ""
+    return f"### {fleet['processes']} processes{delay}\n\n{_table(['', *measured, 'Target'], rows)}"
+
+
+def _section(title, cases):
+    header = ["Case", "herdgate", "Peers", "Floor", "Promise less", "Speed-up", "Target"]
+    return f"### {title}\n\n{_table(header, map(_case_row, cases))}"
+
+
+def _case_row(case):
+    subjects, floor = case["subjects"], [case["floor"]] if case["floor"] else []
+
+    def times(names):
+        return ", ".join(f"{name} {duration(subjects[name]['ns'])}" for name in names)
+
+    peers = [name for name in subjects if name not in ["herdgate", *floor, *case["beside"]]]
+    target = f"{case['times']}× {case['against']}{', or near the floor' if floor else ''}"
+    return [
+        f"{case['language'].title()}: {case['name']}",
+        duration(subjects["herdgate"]["ns"]),
+        times(peers),
+        times(floor),
+        times(case["beside"]),
+        amount(case["ratio"], "×"),
+        _target(target, case["met"]),
+    ]
+
+
+def _study(title, figures):
+    rows = [
+        [one["name"], amount(one["value"], one["unit"]), _target(one["target"], one["met"])]
+        for one in figures
+    ]
+    return f"### {title}\n\n{_table(['', 'herdgate', 'Target'], rows)}"
+
+
+def _settings(cases, strategies):
+    settings = {
+        ("Rust" if name == "moka" else case["language"].title(), name): subject["settings"]
+        for case in cases
+        for name, subject in case["subjects"].items()
+    }
+    settings |= {("Fleet", name): text for name, text in strategies.items()}
+    return _table(
+        ["", "Subject", "Settings"], [[*names, text] for names, text in sorted(settings.items())]
+    )
+
+
+def _target(text, met):
+    return text and f"{text}: {'met' if met else '**missed**'}"
+
+
+def _table(header, rows):
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
+
+
+if __name__ == "__main__":
+    main()
