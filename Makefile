@@ -31,9 +31,11 @@ lint: $(LINTS)
 rust-lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked -p herdgate --features interleavings --test interleavings -- -D warnings
 
-rust-test:
+rust-test: redis-server
 	cargo test --locked -p herdgate
+	cargo test --locked -p herdgate --features interleavings --test interleavings
 
 clean:
 	rm -rf $(BUILD) $(CARGO_TARGET_DIR) node_modules

@@ -3,12 +3,13 @@
 //! Invalidating writes one record and touches no entry, so its cost does not grow with them.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, PoisonError};
 
 use foldhash::HashMap;
 
 use crate::entry::Stamp;
+use crate::host::interleaved::{AtomicU64, RwLock, RwLockReadGuard};
 use crate::memory::TicketWords;
 use crate::tags::Tags;
 

@@ -1,10 +1,10 @@
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use super::Claim;
 use crate::entry::Entry;
 use crate::error::Error;
-use crate::host::lock;
+use crate::host::interleaved::{Mutex, lock};
 use crate::memory::Mark;
 
 /// What a flight tells a caller about one key.

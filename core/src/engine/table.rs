@@ -1,14 +1,14 @@
 //! The flight table. A key's lock here also orders the changes to that key in the memory tier.
 
 use std::hash::BuildHasher;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
 use super::flight::{Flight, Lane, Phase};
-use crate::host::lock;
+use crate::host::interleaved::{Mutex, MutexGuard, lock};
 use crate::policy;
 use crate::time::Time;
 

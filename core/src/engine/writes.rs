@@ -10,6 +10,7 @@ use super::table::Shard;
 use crate::entry::{Entry, Record, Value, Windows};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::fleet::{Counted, Fleet};
+use crate::host::interleaved;
 use crate::ledger::Scope;
 use crate::options::Rules;
 use crate::policy;
@@ -245,7 +246,7 @@ impl Engine {
             .any(|resident| self.live_entry(key, resident.variant).is_some())
     }
 
-    fn lock_for_counting(&self, key: &str, operation: &str) -> Result<std::sync::MutexGuard<'_, Shard>> {
+    fn lock_for_counting(&self, key: &str, operation: &str) -> Result<interleaved::MutexGuard<'_, Shard>> {
         if self.tiers.memory.is_off() {
             return Err(Error::option(format!(
                 "`{operation}` needs somewhere to keep its key; give `redis`, or a `max_memory` above 0"

@@ -2,6 +2,7 @@
 
 mod clock;
 mod fork;
+pub(crate) mod interleaved;
 mod logs;
 mod pending;
 mod random;

@@ -1,14 +1,15 @@
 use std::hash::BuildHasher;
-use std::sync::atomic::AtomicU32;
+
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use foldhash::fast::FixedState;
 
 use crate::host::forks;
+use crate::host::interleaved::AtomicU32;
 use crate::time::Time;
 
 /// Keys share words. A neighbour's change costs a ticket one early renewal, and nothing else.
-const WORDS: usize = 1 << 16;
+const WORDS: usize = if cfg!(feature = "interleavings") { 8 } else { 1 << 16 };
 
 /// Leave to serve an entry without asking the cache, until a word changes or the deadline passes.
 #[derive(Clone, Copy, Debug)]
