@@ -33,7 +33,7 @@ rust-lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked -p herdgate --features interleavings --test interleavings -- -D warnings
 
-rust-test: redis-server
+rust-test:
 	cargo test --locked -p herdgate
 	cargo test --locked -p herdgate --features interleavings --test interleavings
 

@@ -55,3 +55,7 @@ pub use options::{Config, Dialect, Options, Setting};
 pub use stats::Stats;
 pub use store::RedisState;
 pub use time::FOREVER;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust.md")]
+struct Manual;

@@ -11,7 +11,12 @@ HISTORIES = 3000
 
 # The safeguard, its file, its text, and what replaces that.
 MUTANTS = [
-    ("the fence", "fleet/scripts/commit.lua", "if not lease or lease.valid == 0 then", "if not lease then"),
+    (
+        "the fence",
+        "fleet/scripts/commit.lua",
+        "if not lease or lease.valid == 0 then",
+        "if not lease then",
+    ),
     ("the heartbeat", "fleet/trust.rs", "Duration::from_millis(2500)", "Duration::from_secs(3600)"),
     ("a ticket's revocation", "memory/ticket.rs", "self.0[0].fetch_add(1, SeqCst);", ""),
     ("eviction on a bus message", "engine/bus.rs", "engine.invalidate(&key)", "drop(key)"),
@@ -27,7 +32,9 @@ def copy_workspace():
     shutil.copy(ROOT / "Cargo.lock", COPY)
     manifest = (ROOT / "Cargo.toml").read_text()
     members = manifest[manifest.index("members = [") :].partition("]")[0]
-    (COPY / "Cargo.toml").write_text(manifest.replace(members, 'members = ["core", "tests/simulation"'))
+    (COPY / "Cargo.toml").write_text(
+        manifest.replace(members, 'members = ["core", "tests/simulation"')
+    )
 
 
 def is_caught(safeguard, file, text, replacement):
@@ -40,7 +47,12 @@ def is_caught(safeguard, file, text, replacement):
     path.write_text(source)
     caught = run.stdout.startswith("broken promise")
     promise, seed = run.stdout.split(":")[1:2], run.stdout.rpartition("SEED=")[2].strip()
-    print(f"without {safeguard}:{promise[0]} breaks at seed {seed}" if caught else run.stdout + run.stderr, flush=True)
+    print(
+        f"without {safeguard}:{promise[0]} breaks at seed {seed}"
+        if caught
+        else run.stdout + run.stderr,
+        flush=True,
+    )
     return caught
 
 
