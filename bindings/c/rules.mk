@@ -76,15 +76,14 @@ $(C_STAGE)/cpp_cases: $(addprefix $(C_DIR)/tests/,wrapper.cpp check.c check.h) $
 c_from_pypi = command -v $1 >/dev/null || test -x $(VENV)/bin/$1 || \
 	{ echo "No $1 on the PATH: installing it into $(VENV)"; $(PY) -m pip install --quiet $2; }
 
-c-tools: $(VENV)/.c-tools
+c-tools: test-tools $(VENV)/.c-tools
 	@$(call c_from_pypi,cmake,cmake)
 	@$(call c_from_pypi,pkg-config,pkgconf)
-	@command -v $(CXX) >/dev/null || { echo "No $(CXX) on the PATH: installing g++ with apt-get"; \
-		$(if $(filter 0,$(shell id -u)),,sudo) sh -c 'apt-get update -q && apt-get install -qy g++'; }
+	@command -v $(CXX) >/dev/null || tests/provide.sh g++
 
-$(VENV)/.c-tools: $(C_DIR)/tests/requirements.txt tests/requirements.txt | $(PY)
+$(VENV)/.c-tools: $(C_DIR)/tests/requirements.txt | $(PY)
 	@echo "Installing the tools of the C tests into $(VENV)"
-	$(PY) -m pip install --quiet --disable-pip-version-check $(addprefix -r ,$^)
+	$(PY) -m pip install --quiet --disable-pip-version-check -r $<
 	@touch $@
 
 c-lint: c-tools
@@ -96,6 +95,6 @@ c-lint: c-tools
 	$(VENV)/bin/ruff format --check $(C_DIR)
 
 c-test: c-tools $(addprefix $(C_STAGE)/,c_cases fork_cases cpp_cases)
-	cargo test --locked -p herdgate-c --test header
+	cargo test --locked -p herdgate-c
 	PATH="$$PATH:$(VENV)/bin" PYTHONPATH=tests C_STAGE=$(C_STAGE) PROFILE=$(PROFILE) \
 		$(PY) -m pytest -q -p no:cacheprovider $(C_DIR)/tests

@@ -236,3 +236,18 @@ fn failure_of(error: &Error) -> Option<&Failure> {
 fn cause_of(error: &herdgate_error) -> Option<&herdgate_cause> {
     Some(&failure_of(error.source.as_ref()?)?.cause)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error_with_its_message() {
+        let mut error = MaybeUninit::uninit();
+        let status = report(Some(&mut error), || panic!("index {} is\0out of range", 7));
+        assert!(matches!(status, HERDGATE_PANIC));
+        // SAFETY: `report` writes the error when it fails.
+        let error = unsafe { error.assume_init() };
+        assert_eq!(error.message, c"a bug in herdgate: index 7 is\\0out of range");
+    }
+}

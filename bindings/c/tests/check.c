@@ -11,6 +11,11 @@ static struct {
 static size_t case_count;
 static const char *running;
 
+// A connection's write buffer that has been sent to its last byte is held by a pointer just past its
+// end, which the leak sanitizer does not recognise.
+const char *__lsan_default_suppressions(void) { return "leak:bytes::bytes_mut::BytesMut"; }
+const char *__lsan_default_options(void) { return "print_suppressions=0"; }
+
 int main(int argc, char **argv) {
     for (size_t at = 0; argc == 2 && at < case_count; at++) {
         if (strcmp(cases[at].name, argv[1]) != 0) continue;

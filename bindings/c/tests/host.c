@@ -41,6 +41,17 @@ CASE(a_cache_is_used_and_freed_at_exit_with_a_fetcher_running) {
     sem_wait(&gate);
 }
 
+static void change_at_exit(void) {
+    CHECK(herdgate_delete(cache, STR("deleted"), NULL, NULL) == HERDGATE_OK && reads(cache, "deleted", "new", "new"));
+    herdgate_cache_free(cache);
+}
+
+CASE(entries_with_tickets_are_deleted_and_freed_at_exit) {
+    atexit(change_at_exit);
+    cache = new_cache(NULL);
+    CHECK(reads(cache, "deleted", "old", "old") && reads(cache, "kept", "value", "value"));
+}
+
 static void first_use_at_exit(void) {
     cache = shared_cache();
     CHECK(reads(cache, "key", "value", "value"));

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
 from harness import PATIENCE, Proxy, Server, eventually
 
 PROGRAMS = {"fork.c": "fork_cases", "wrapper.cpp": "cpp_cases"}
