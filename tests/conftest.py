@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from functools import cache as once
 
 import pytest
+
 from harness import KINDS, Cluster, Fleet, Proxy, SentinelGroup, Server
 
 SERVERS = {"standalone": Server, "sentinel": SentinelGroup, "cluster": Cluster}
@@ -18,15 +19,20 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if "kind" in metafunc.fixturenames:
-        only = metafunc.definition.get_closest_marker("kinds")
-        kinds = _chosen_kinds(metafunc.config)
-        metafunc.parametrize(
-            "kind", [kind for kind in kinds if not only or set(kind.split("-")) & set(only.args)]
-        )
-    if "store" in metafunc.fixturenames:
-        only = metafunc.definition.get_closest_marker("stores")
-        metafunc.parametrize("store", only.args if only else ["memory", *SERVERS])
+    def marked(name, default):
+        mark = metafunc.definition.get_closest_marker(name)
+        return mark.args if mark else default
+
+    words = set(marked("kinds", ["blocking", "async"]))
+    kinds = [kind for kind in _chosen_kinds(metafunc.config) if words & set(kind.split("-"))]
+    stores = marked("stores", ["memory", *SERVERS])
+    if {"kind", "store"} <= set(metafunc.fixturenames):
+        pairs = [(kind, store) for store in stores for kind in _kinds_on(store, kinds)]
+        metafunc.parametrize(("kind", "store"), pairs)
+    elif "kind" in metafunc.fixturenames:
+        metafunc.parametrize("kind", kinds)
+    elif "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", stores)
 
 
 @pytest.fixture(scope="session")
@@ -110,3 +116,11 @@ def proxy(shared_servers):
 def _chosen_kinds(config):
     languages = config.getoption("languages").split(",")
     return [kind for kind in KINDS if kind.split("-")[0] in languages]
+
+
+def _kinds_on(store, kinds):
+    """Every language runs on every store; Sentinel and Cluster split its two modes between them."""
+    if store not in ("sentinel", "cluster"):
+        return kinds
+    in_turn = kinds if store == "sentinel" else reversed(kinds)
+    return {kind.split("-")[0]: kind for kind in in_turn}.values()

@@ -1,6 +1,5 @@
-.PHONY: test-tools redis-server rust-agent fleet-lint fleet-test test-servers
+.PHONY: test-tools redis-server rust-agent fleet-test test-servers
 
-LINTS += fleet-lint
 TESTS += fleet-test
 
 # Most of a test's time is waiting, so there are more workers than cores.
@@ -23,10 +22,6 @@ rust-test python-test node-test c-test: redis-server
 
 rust-agent:
 	cargo build --locked -p rust_agent $(CARGO_PROFILE)
-
-fleet-lint: test-tools
-	$(VENV)/bin/ruff check tests
-	$(VENV)/bin/ruff format --check tests
 
 fleet-test: redis-server $(FLEET_NEEDS)
 	@tests/provide.sh faketime

@@ -1,7 +1,8 @@
 """Concurrent callers share one fetch, stay independent, and never hang."""
 
 import pytest
-from harness import MISS, answering
+
+from harness import MISS, answering, eventually
 
 heavy = pytest.mark.stores("memory", "standalone")
 cancellable = pytest.mark.kinds("async")
@@ -42,8 +43,7 @@ def test_the_newest_waiter_takes_over_from_a_cancelled_leader(cache):
     successor.finish("value")
     assert older.values() + newest.values() == ["value"] * 9
     assert len(cache.fetchers) == 2
-    cache.delete("k")
-    assert cache.fetch("k", "no flight was left behind") == "no flight was left behind"
+    eventually(lambda: cache.stats()["flights"] == 0)
 
 
 @cancellable
@@ -58,6 +58,7 @@ def test_a_background_fetch_outlives_its_cancelled_leader(open_cache):
     assert waiters.values() == ["value"] * 9
     assert cache.fetchers == [fetcher] and not fetcher.cancelled
     assert cache.get("k") == "value"
+    eventually(lambda: cache.stats()["flights"] == 0)
 
 
 @cancellable
@@ -88,7 +89,7 @@ def test_a_fetcher_never_starts_after_its_call_has_ended(cache):
 
 
 def test_a_waiter_takes_over_from_a_hung_fetch_whose_late_result_is_discarded(cache):
-    leader = cache.start_fetch("k", timeout="400ms")
+    leader = cache.start_fetch("k", timeout="400ms", wait="20s")
     hung = leader.fetcher()
     assert cache.fetch("k", "new") == "new"
     hung.finish("late")
@@ -137,7 +138,7 @@ def test_two_fetchers_that_need_each_other_end_by_their_deadline(open_cache):
     a, b = cache.start_fetch("a"), cache.start_fetch("b")
     fetchers = a.fetcher(), b.fetcher()
     for fetcher, other in zip(fetchers, "ba", strict=True):
-        # An agent does not answer a nested call whose fetcher is cancelled.
+        # Not awaited: a nested call may go unanswered if its fetcher is cancelled.
         cache.start_fetch(other, inside=fetcher, origin=answering(other))
         fetcher.finish(fetcher.key)
     for call, key in (a, "a"), (b, "b"):

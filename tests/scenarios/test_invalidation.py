@@ -1,6 +1,7 @@
 """Invalidation wins, within one process."""
 
 import pytest
+
 from harness import INVALIDATIONS, MISS, answering
 
 

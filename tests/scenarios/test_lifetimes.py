@@ -7,6 +7,7 @@ are checked on the memory tier, whose clock can be advanced.
 import time
 
 import pytest
+
 from harness import MISS
 
 exact = pytest.mark.stores("memory")

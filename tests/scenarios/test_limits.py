@@ -1,6 +1,7 @@
 """Senseless options and input past a limit are refused at once, and the cache stays usable."""
 
 import pytest
+
 from harness import MISS, AgentError, answering
 
 pytestmark = pytest.mark.stores("memory", "standalone")

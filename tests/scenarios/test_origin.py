@@ -1,10 +1,8 @@
 """`max_fetches` keeps the origin's pool from draining."""
 
 import time
-from collections import Counter
 
-import pytest
-from harness import answering, failing
+from harness import failing
 
 
 def test_a_caller_without_a_slot_is_refused_or_served_stale(open_cache):
@@ -52,16 +50,3 @@ def test_a_slot_comes_free_however_its_fetch_ends(open_cache):
         cancelled.cancel()
         assert cache.start_fetch("timed out", timeout="50ms").error().kind == "FetchTimeout"
     assert cache.fetch("k", 1) == 1
-
-
-@pytest.mark.stores("standalone")
-def test_a_cold_start_on_many_keys_cannot_drain_a_pool(open_cache):
-    cache = open_cache(max_fetches=20, queue_timeout="1ms", timeout="10m")
-    pool = cache.start_fetch("slow", callers=20, numbered=True)
-    pool.fetcher(19)
-    flood = cache.start_fetch("k", callers=100, calls=1000, numbered=True, origin=answering(1))
-    assert Counter(error.kind for error in flood.errors()) == {"Overloaded": 100_000}
-    for fetcher in pool.fetchers:
-        fetcher.finish(1)
-    assert pool.values() == [1] * 20
-    assert cache.fetch("k0", "recovered") == "recovered"

@@ -1,6 +1,7 @@
 """A value is fetched once, and comes back as it was."""
 
 import pytest
+
 from harness import MISS, UNDEFINED, AgentError, answering, failing
 
 AWKWARD_KEYS = [

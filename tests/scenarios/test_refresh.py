@@ -3,6 +3,7 @@
 import time
 
 import pytest
+
 from harness import MISS, answering, eventually, failing
 
 exact = pytest.mark.stores("memory")
