@@ -43,7 +43,7 @@ mod tiers;
 mod time;
 
 pub use bytes::Bytes;
-pub use cache::{Cache, Environment, Health};
+pub use cache::{Cache, Environment, Health, Metric};
 pub use call::{Caller, Entered, Fetch, Permit, Request, Step};
 pub use engine::{Deleted, before_exit};
 pub use entry::{Entry, Value};

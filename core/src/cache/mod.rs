@@ -1,6 +1,7 @@
 //! The public face of the crate.
 
 mod fetching;
+mod metrics;
 mod observing;
 mod plain;
 mod shared;
@@ -9,6 +10,7 @@ mod tickets;
 use std::fmt;
 use std::sync::Arc;
 
+pub use metrics::Metric;
 pub use observing::Health;
 pub use shared::Environment;
 use shared::Shared;
