@@ -1,0 +1,42 @@
+"""A read-through cache that keeps a stampede off the database."""
+
+from ._cache import Cache
+from ._errors import (
+    Closed,
+    FetchTimeout,
+    HerdgateError,
+    InvalidKey,
+    InvalidOption,
+    InvalidValue,
+    LimitExceeded,
+    Overloaded,
+    RecursiveFetch,
+    Unconfirmed,
+)
+from ._fetch import current_fetch
+from ._native import VERSION, Fetch
+from ._reports import Health, Stats
+from ._typing import CachedFunction, CacheOptions, Options
+
+__version__ = VERSION
+
+__all__ = [
+    "Cache",
+    "CacheOptions",
+    "CachedFunction",
+    "Closed",
+    "Fetch",
+    "FetchTimeout",
+    "Health",
+    "HerdgateError",
+    "InvalidKey",
+    "InvalidOption",
+    "InvalidValue",
+    "LimitExceeded",
+    "Options",
+    "Overloaded",
+    "RecursiveFetch",
+    "Stats",
+    "Unconfirmed",
+    "current_fetch",
+]

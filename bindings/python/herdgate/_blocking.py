@@ -1,0 +1,100 @@
+"""Takes a call's steps on the caller's own thread or greenlet."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ._errors import InvalidValue
+from ._fetch import in_background
+from ._logs import forward_logs
+from ._native import CURRENT_FETCH, Engine, Lead, Wait
+
+if TYPE_CHECKING:
+    from ._native import Step
+
+T = TypeVar("T")
+
+
+def blocks_thread() -> bool:
+    """Whether a wait here stops the whole thread, as it does anywhere but under gevent."""
+    if "gevent" not in sys.modules:
+        return True
+    from . import _gevent
+
+    return not _gevent.is_cooperative()
+
+
+def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
+    """Follow the steps to the call's result."""
+    step: Any = first
+    try:
+        while True:
+            if type(step) is Wait:
+                step = step.block() if blocks_thread() else _yield_to_hub(step)
+            elif type(step) is not Lead:
+                return step  # type: ignore[no-any-return]
+            elif step.background:
+                _start_in_background(step, fetcher)
+                step = step.detach()
+            else:
+                step = _fetch(step, fetcher)
+    except BaseException:
+        # The traceback keeps the step alive, and with it a place in the flight.
+        if type(step) is Wait or (type(step) is Lead and not step.background):
+            step.cancel()
+        raise
+    finally:
+        forward_logs(engine)
+
+
+def _fetch(lead: Lead, fetcher: Callable[..., object]) -> Any:
+    outer = CURRENT_FETCH.set(lead.fetch)
+    try:
+        result = fetcher(*lead.arguments)
+        if type(result) is CoroutineType:
+            result.close()
+            raise InvalidValue(
+                "the fetcher returned a coroutine, which a blocking call cannot await: "
+                "use the a-prefixed method, or put @cached on an `async def`"
+            )
+    except Exception as error:
+        return lead.fail(error)
+    finally:
+        CURRENT_FETCH.reset(outer)
+    return lead.complete(result)
+
+
+def _start_in_background(lead: Lead, fetcher: Callable[..., object]) -> None:
+    job = partial(copy_context().run, _fetch_in_background, lead, fetcher)
+    try:
+        if blocks_thread():
+            from . import _threads
+
+            lead.leave_thread()
+            _threads.submit(job, urgent=CURRENT_FETCH.get() is not None)
+        else:
+            from . import _gevent
+
+            _gevent.spawn(job)
+    except BaseException:
+        lead.cancel()
+        raise
+
+
+def _fetch_in_background(lead: Lead, fetcher: Callable[..., object]) -> None:
+    with in_background(lead):
+        if lead.fetch.remaining > 0:
+            _fetch(lead, fetcher)
+        else:
+            lead.time_out()
+
+
+def _yield_to_hub(wait: Wait) -> Any:
+    from . import _gevent
+
+    return _gevent.wait_for(wait)

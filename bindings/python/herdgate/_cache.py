@@ -1,0 +1,312 @@
+"""The public `Cache`. Each method starts a native call, and has `run` or `arun` finish it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+from weakref import WeakSet
+
+from ._awaiting import arun
+from ._batches import distinct, pairs, requests
+from ._blocking import blocks_thread, run
+from ._codecs import Codecs
+from ._errors import InvalidOption
+from ._fetch import is_private, private_when
+from ._logs import forward_logs
+from ._native import Engine, View
+from ._process import engines, guard_exit
+from ._reports import Health, Stats
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+    from ._decorator import Decorated
+    from ._typing import CachedFunction, CacheOptions, Decorator, Options, P
+
+T = TypeVar("T")
+Id = TypeVar("Id")
+
+
+class Cache:
+    """A read-through cache: however many callers ask for a key at once, one of them fetches it.
+
+    `Cache()` keeps values in memory. With `redis=` and `namespace=` a whole fleet shares them, and
+    shares each fetch. The options of single calls, such as `ttl=`, set the defaults. A cache is
+    safe to use from any thread, event loop or forked child, and starts no thread until needed.
+    """
+
+    def __init__(self, **options: Unpack[CacheOptions]) -> None:
+        self._options: dict[str, Any] = {**options}
+        self._engine = _start(self._options)
+        self._decorated: WeakSet[Decorated] = WeakSet()
+
+    def configure(self, **options: Unpack[CacheOptions]) -> None:
+        """Start afresh with `options` laid over the earlier ones. Decorated functions follow.
+
+        This is for start-up, when settings are loaded after the decorators have run.
+        """
+        merged = {**self._options, **options}
+        earlier, self._engine, self._options = self._engine, _start(merged), merged
+        for decorated in list(self._decorated):
+            decorated.unbind()
+        earlier.view({}).close()
+
+    def get_or_fetch(self, key: str, fetcher: Callable[[], T], **options: Unpack[Options]) -> T:
+        """Return the key's value. If there is none, one caller runs `fetcher` for all.
+
+        Each caller gets its own copy, unless it passes `share=True`.
+        """
+        private = private_when and is_private()
+        value: T = ... if private else self._engine.hit(key, options)  # type: ignore[assignment]
+        if value is ...:
+            step = self._lookup(key, fetcher, options, blocks_thread(), bool(private))
+            value = run(self._engine, step, fetcher)
+        return value
+
+    async def aget_or_fetch(
+        self, key: str, fetcher: Callable[[], Awaitable[T]], **options: Unpack[Options]
+    ) -> T:
+        """Like `get_or_fetch`, and it shares fetches with it. `fetcher` runs in this task."""
+        private = private_when and is_private()
+        value: T = ... if private else self._engine.hit(key, options)  # type: ignore[assignment]
+        if value is ...:
+            step = self._lookup(key, fetcher, options, False, bool(private))
+            value = await arun(self._engine, step, fetcher)
+        return value
+
+    def get_or_fetch_many(
+        self,
+        ids: Iterable[Id],
+        fetcher: Callable[[list[Id]], Mapping[Id, T]],
+        *,
+        key: str | Callable[[Id], str] | None = None,
+        **options: Unpack[Options],
+    ) -> dict[Id, T]:
+        """Return the values of `ids`, calling `fetcher` with those that nobody has or is fetching.
+
+        `key` and `tags` are templates such as "product:{id}"; without `key` the ids are the keys.
+        `fetcher` may run more than once. Ids that it omits are remembered as not found for
+        `negative_ttl`, and left out of the result.
+        """
+        step = self._lookup_many(ids, fetcher, key, options, blocks_thread())
+        return run(self._engine, step, fetcher)
+
+    async def aget_or_fetch_many(
+        self,
+        ids: Iterable[Id],
+        fetcher: Callable[[list[Id]], Awaitable[Mapping[Id, T]]],
+        *,
+        key: str | Callable[[Id], str] | None = None,
+        **options: Unpack[Options],
+    ) -> dict[Id, T]:
+        """Like `get_or_fetch_many`."""
+        step = self._lookup_many(ids, fetcher, key, options, False)
+        return await arun(self._engine, step, fetcher)
+
+    @overload
+    def cached(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> CachedFunction[P, Coroutine[Any, Any, T], Coroutine[Any, Any, bool]]: ...
+
+    @overload
+    def cached(self, function: Callable[P, T], /) -> CachedFunction[P, T, bool]: ...
+
+    @overload
+    def cached(
+        self,
+        *,
+        key: str | Callable[..., str] | None = None,
+        ignore: Collection[str] = (),
+        **options: Unpack[Options],
+    ) -> Decorator: ...
+
+    def cached(
+        self, function: Any = None, /, *, key: Any = None, ignore: Any = (), **options: Any
+    ) -> Any:
+        """Cache a function or method, `def` or `async def`, by its name and arguments.
+
+        `ignore` names the parameters that do not change the result, such as a session. `key`
+        replaces the derived key: a template such as "product:{id}", or a function of the same
+        arguments. `tags` are templates too. Classes in the return annotation count as `types`.
+        """
+        from ._decorator import Decorated
+
+        def decorate(function: Callable[..., object]) -> Callable[..., object]:
+            decorated = Decorated(self, function, key, ignore, options)
+            self._decorated.add(decorated)
+            return decorated.wrapper()
+
+        return decorate if function is None else decorate(function)
+
+    def get(self, key: str, default: Any = None, **options: Unpack[Options]) -> Any:
+        """Return the key's fresh value, or `default`."""
+        return run(self._engine, self._engine.view(options).get(key, default))
+
+    async def aget(self, key: str, default: Any = None, **options: Unpack[Options]) -> Any:
+        """Like `get`."""
+        return await arun(self._engine, self._engine.view(options).get(key, default))
+
+    def get_many(self, keys: Iterable[str], **options: Unpack[Options]) -> dict[str, Any]:
+        """Return the fresh values of those keys that have one."""
+        return run(self._engine, self._engine.view(options).get_many(distinct(keys, "keys")))
+
+    async def aget_many(self, keys: Iterable[str], **options: Unpack[Options]) -> dict[str, Any]:
+        """Like `get_many`."""
+        return await arun(self._engine, self._engine.view(options).get_many(distinct(keys, "keys")))
+
+    def set(self, key: str, value: object, **options: Unpack[Options]) -> bool:
+        """Store a value, which no fetch that is under way can replace.
+
+        `False` means that Redis has not confirmed it yet: this process has the value, and the
+        others will be told to drop the old one as soon as Redis answers.
+        """
+        return run(self._engine, self._writer(options).set(key, value, options.get("tags")))
+
+    async def aset(self, key: str, value: object, **options: Unpack[Options]) -> bool:
+        """Like `set`."""
+        return await arun(self._engine, self._writer(options).set(key, value, options.get("tags")))
+
+    def set_many(self, values: Mapping[str, object], **options: Unpack[Options]) -> bool:
+        """Like `set`, for each key of `values`."""
+        step = self._writer(options).set_many(pairs(values), options.get("tags"))
+        return run(self._engine, step)
+
+    async def aset_many(self, values: Mapping[str, object], **options: Unpack[Options]) -> bool:
+        """Like `set_many`."""
+        step = self._writer(options).set_many(pairs(values), options.get("tags"))
+        return await arun(self._engine, step)
+
+    def add(self, key: str, value: object, **options: Unpack[Options]) -> bool:
+        """Store a value unless the key has one, and return whether it did. May raise `Unconfirmed`."""
+        return run(self._engine, self._writer(options).add(key, value, options.get("tags")))
+
+    async def aadd(self, key: str, value: object, **options: Unpack[Options]) -> bool:
+        """Like `add`."""
+        return await arun(self._engine, self._writer(options).add(key, value, options.get("tags")))
+
+    def incr(self, key: str, delta: int = 1, **options: Unpack[Options]) -> int:
+        """Add to a counter atomically, and return the new count. May raise `Unconfirmed`.
+
+        A missing counter starts at 0 and lives for `ttl`. An existing one keeps its life.
+        """
+        return run(self._engine, self._writer(options).incr(key, delta, options.get("tags")))
+
+    async def aincr(self, key: str, delta: int = 1, **options: Unpack[Options]) -> int:
+        """Like `incr`."""
+        return await arun(self._engine, self._writer(options).incr(key, delta, options.get("tags")))
+
+    def touch(self, key: str, **options: Unpack[Options]) -> bool:
+        """Give the key's value a new life of `ttl`, and return whether there was one."""
+        return run(self._engine, self._writer(options).touch(key))
+
+    async def atouch(self, key: str, **options: Unpack[Options]) -> bool:
+        """Like `touch`."""
+        return await arun(self._engine, self._writer(options).touch(key))
+
+    def delete(self, key: str) -> bool:
+        """Remove the key's value, which no fetch that is under way can bring back.
+
+        `False` means that Redis has not confirmed it yet: it holds in this process, and is
+        delivered as soon as Redis answers.
+        """
+        return run(self._engine, self._writer({}).delete_many([key]))[0]
+
+    async def adelete(self, key: str) -> bool:
+        """Like `delete`."""
+        return (await arun(self._engine, self._writer({}).delete_many([key])))[0]
+
+    def delete_many(self, keys: Iterable[str]) -> bool:
+        """Like `delete`, for each key."""
+        return run(self._engine, self._writer({}).delete_many(distinct(keys, "keys")))[0]
+
+    async def adelete_many(self, keys: Iterable[str]) -> bool:
+        """Like `delete_many`."""
+        return (await arun(self._engine, self._writer({}).delete_many(distinct(keys, "keys"))))[0]
+
+    def invalidate_tags(self, *tags: str | Collection[str]) -> bool:
+        """Like `delete`, for every entry that has any of the tags."""
+        return run(self._engine, self._writer({}).invalidate_tags(tags))
+
+    async def ainvalidate_tags(self, *tags: str | Collection[str]) -> bool:
+        """Like `invalidate_tags`."""
+        return await arun(self._engine, self._writer({}).invalidate_tags(tags))
+
+    def clear(self) -> bool:
+        """Like `delete`, for every entry in the namespace."""
+        return run(self._engine, self._writer({}).clear())
+
+    async def aclear(self) -> bool:
+        """Like `clear`."""
+        return await arun(self._engine, self._writer({}).clear())
+
+    def flush(self) -> None:
+        """Deliver the invalidations that Redis has not confirmed, or raise `Unconfirmed`."""
+        run(self._engine, self._engine.view({}).flush())
+
+    async def aflush(self) -> None:
+        """Like `flush`."""
+        await arun(self._engine, self._engine.view({}).flush())
+
+    def close(self) -> None:
+        """Flush, then release connections and memory. Later calls raise `Closed`."""
+        run(self._engine, self._engine.view({}).close())
+
+    async def aclose(self) -> None:
+        """Like `close`."""
+        await arun(self._engine, self._engine.view({}).close())
+
+    def stats(self) -> Stats:
+        """Return this process's counters."""
+        forward_logs(self._engine)
+        return Stats(self._engine.stats())
+
+    def health(self) -> Health:
+        """Return the state of the link to Redis, without waiting for it."""
+        forward_logs(self._engine)
+        return Health(*self._engine.health())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<herdgate.Cache namespace={self._engine.namespace!r}>"
+
+    def _lookup(
+        self, key: str, fetcher: object, options: Any, blocking: bool, private: bool
+    ) -> Any:
+        _require_callable(fetcher)
+        return self._engine.view(options).lookup(key, options.get("tags"), blocking, private)
+
+    def _lookup_many(
+        self, ids: Any, fetcher: object, key: Any, options: Any, blocking: bool
+    ) -> Any:
+        _require_callable(fetcher)
+        view = self._engine.view(options)
+        return view.lookup_many(requests(ids, key, options.get("tags")), blocking, is_private())
+
+    def _writer(self, options: Mapping[str, object]) -> View:
+        guard_exit()
+        return self._engine.view(options)
+
+
+def _start(options: dict[str, Any]) -> Engine:
+    engine = Engine(options, Codecs(options).choose)
+    engines.add(engine)
+    return engine
+
+
+def _require_callable(fetcher: object) -> None:
+    if not callable(fetcher):
+        raise InvalidOption(
+            f"the fetcher must be a function, not a {type(fetcher).__name__}: "
+            "pass `load` or `lambda: load(id)`, not `load(id)`"
+        )

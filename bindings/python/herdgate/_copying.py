@@ -1,0 +1,146 @@
+"""How the native planner copies an object that is not a built-in container."""
+
+from __future__ import annotations
+
+import copyreg
+import sys
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from datetime import datetime, time, timezone
+from enum import Enum
+from functools import lru_cache
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+#: What makes the object and from which arguments, the attributes to set on it, and perhaps a
+#: function to call with it and with a state.
+Recipe = tuple[
+    Callable[..., object],
+    tuple[object, ...],
+    dict[str, object],
+    tuple[Callable[[Any, Any], object], object] | None,
+]
+
+#: Immutable classes of the standard library, which pickle keeps exactly, by top-level module.
+STANDARD_VALUES = {
+    "builtins": {"complex", "range"},
+    "datetime": {"date", "timedelta", "timezone"},
+    "decimal": {"Decimal"},
+    "fractions": {"Fraction"},
+    "ipaddress": {f"IPv{v}{kind}" for v in "46" for kind in ("Address", "Interface", "Network")},
+    "pathlib": {"PosixPath", "PurePosixPath", "PureWindowsPath"},
+    "uuid": {"UUID"},
+}
+
+_NEW_OBJECT = copyreg.__newobj__  # type: ignore[attr-defined]
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_CONTAINERS = (OrderedDict, defaultdict, deque, Counter)
+_SAFE_BASES = {object, int, float, str, bytes, tuple, list, dict, set, frozenset, *_CONTAINERS}
+
+
+def is_standard(value: object) -> bool:
+    """Whether `value` is immutable and sure to survive pickling under any rules."""
+    if type(value) is datetime or type(value) is time:
+        return value.tzinfo is None or type(value.tzinfo) is timezone
+    return is_standard_class(type(value))
+
+
+@lru_cache(maxsize=1024)
+def is_standard_class(cls: type) -> bool:
+    """Whether `cls` is one of `STANDARD_VALUES`."""
+    return cls.__qualname__ in STANDARD_VALUES.get(cls.__module__.partition(".")[0], ())
+
+
+def recipe(value: Any) -> Recipe | bool:
+    """Return how to rebuild `value`; `True` if copies may share it; `False` to decode each anew."""
+    cls = type(value)
+    if cls is datetime or cls is time or _is_shared(cls):
+        return True
+    if not _is_transparent(cls):
+        return False
+    try:
+        reduced = reduce(value)
+    except Exception:
+        # A custom codec's classes need not be picklable.
+        return False
+    if isinstance(reduced, str):
+        return True
+    make, arguments, state, items, pairs, setter = reduced
+    if make is _NEW_OBJECT:
+        make = arguments[0].__new__
+    if items or pairs or setter:
+        return make, arguments, {}, (_restore, (state, items, pairs, setter))
+    if state is None:
+        return make, arguments, {}, None
+    if not hasattr(cls, "__setstate__"):
+        return make, arguments, _attributes(state), None
+    if _sets_attributes(cls):
+        return make, arguments, state, None
+    return make, arguments, {}, (cls.__setstate__, state)
+
+
+def reduce(value: Any) -> tuple[Any, ...] | str:
+    """Return the six parts that pickle takes `value` apart into, or the name of a global."""
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce_ex__(5)
+    if isinstance(reduced, str):
+        return reduced
+    make, arguments, state, items, pairs, setter = (*reduced, None, None, None, None)[:6]
+    return make, arguments, state, list(items or ()), list(pairs or ()), setter
+
+
+def set_state(target: Any, state: Any) -> None:
+    """Give a new object its state, as unpickling does."""
+    if hasattr(target, "__setstate__"):
+        target.__setstate__(state)
+        return
+    own, slots = state if type(state) is tuple else (state, None)
+    if own:
+        vars(target).update(own)
+    for name, attribute in (slots or {}).items():
+        object.__setattr__(target, name, attribute)
+
+
+def _restore(target: Any, parts: tuple[Any, ...]) -> None:
+    state, items, pairs, setter = parts
+    for item in items:
+        target.append(item)
+    for key, item in pairs:
+        target[key] = item
+    if state is not None:
+        (setter or set_state)(target, state)
+
+
+def _attributes(state: Any) -> dict[str, object]:
+    own, slots = state if type(state) is tuple else (state, {})
+    return {"__dict__": own, **slots} if own else slots
+
+
+@lru_cache(maxsize=1024)
+def _is_shared(cls: type) -> bool:
+    return (
+        is_standard_class(cls)
+        or issubclass(cls, (Enum, type, FunctionType, BuiltinFunctionType))
+        or (cls.__module__, cls.__qualname__) == ("zoneinfo", "ZoneInfo")
+    )
+
+
+@lru_cache(maxsize=1024)
+def _is_transparent(cls: type) -> bool:
+    """Whether no unknown native code is involved. NumPy's, say, keeps the buffer it is given."""
+    return all(
+        base in _SAFE_BASES
+        or base.__module__ == "typing"
+        or base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        for base in cls.__mro__
+    )
+
+
+def _sets_attributes(cls: Any) -> bool:
+    """Whether `__setstate__` is pydantic's, which only sets each item of the state."""
+    pydantic = sys.modules.get("pydantic.main")
+    return (
+        pydantic is not None
+        and hasattr(cls, "__pydantic_fields_set__")
+        and cls.__setstate__ is pydantic.BaseModel.__setstate__
+    )

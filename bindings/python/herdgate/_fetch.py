@@ -1,0 +1,42 @@
+"""What running a fetcher involves, however its caller waits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from ._logs import logger
+from ._native import CURRENT_FETCH, Fetch, Lead
+
+#: Each gives a context manager to enter around every background fetcher, where that fetcher runs.
+#: A framework closes its thread's database connections here.
+background_hooks: list[Callable[[], AbstractContextManager[object]]] = []
+
+#: Each is given a decorated call's positional and keyword arguments (none for a method), and says
+#: whether the call must neither read nor share, as inside a transaction that has written.
+private_when: list[Callable[[tuple[object, ...], dict[str, object]], bool]] = []
+
+
+def is_private(*args: object, **kwargs: object) -> bool:
+    """Whether a read-through call with these arguments must fetch for itself alone."""
+    return any(check(args, kwargs) for check in private_when)
+
+
+def current_fetch() -> Fetch | None:
+    """Return the fetch that the calling code is running for, or `None` outside a fetcher."""
+    fetch = CURRENT_FETCH.get()
+    return fetch if fetch is not None and fetch.running else None
+
+
+@contextmanager
+def in_background(lead: Lead) -> Iterator[None]:
+    """Surround a background fetch, whose failure is raised only if no caller received it."""
+    try:
+        with ExitStack() as hooks:
+            for hook in background_hooks:
+                hooks.enter_context(hook())
+            yield
+    except Exception:
+        logger().warning("a background fetch failed", exc_info=True)
+    finally:
+        lead.cancel()

@@ -1,0 +1,137 @@
+"""The key and the tags of a call to a function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection
+from inspect import Parameter, Signature
+from typing import Any
+
+from ._classes import name_of
+from ._errors import InvalidKey, InvalidOption
+from ._native import Template
+from ._signatures import PREFIX, compile_function, forwarding
+from ._templates import Pattern, pack, parse, parse_tags
+
+_ADVICE = (
+    "Leave it out with `ignore=`, or spell the key with `key=`. "
+    "Whatever changes the result, such as a tenant, belongs in the key"
+)
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class FunctionKeys:
+    """Derives keys and tags from one function's arguments. It needs no cache."""
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        key: str | Callable[..., str] | None = None,
+        ignore: Collection[str] = (),
+        tags: Collection[str] | None = None,
+    ) -> None:
+        self.name = name_of(function)
+        self.signature = inspect.signature(function)
+        #: The globals that `pattern.source` needs.
+        self.scope: dict[str, Any] = {}
+        self.pattern = self._key_pattern(function, key, self._ignored(ignore))
+        #: Takes the function's arguments, and gives what `pattern.template.render` takes.
+        self.fields = self._compile(self.signature, self.pattern.source)
+        #: Takes the function's arguments.
+        self.tags = self._tagger(parse_tags(tags, self.signature.parameters))
+        self._keyed_fields = key if callable(key) else self._compile_keyed()
+
+    def key(self, /, *args: object, **kwargs: object) -> str:
+        """Return the key of a call."""
+        return self.pattern.template.render(self.fields(*args, **kwargs))
+
+    def key_from_parts(self, /, *args: object, **kwargs: object) -> str:
+        """Return the key, given only the arguments that are part of it."""
+        try:
+            fields = self._keyed_fields(*args, **kwargs)
+        except TypeError as error:
+            names = [name for name in self.signature.parameters if name in self.pattern.names]
+            raise InvalidKey(
+                f"{error}; pass the arguments that are part of the key: {', '.join(names)}"
+            ) from None
+        self._check_receiver(args)
+        return self.pattern.template.render(fields)
+
+    def _ignored(self, ignore: Collection[str]) -> Collection[str]:
+        ignore = [ignore] if isinstance(ignore, str) else ignore
+        if not isinstance(ignore, Collection):
+            raise InvalidOption("`ignore` takes a list of parameter names")
+        for name in ignore:
+            if name not in self.signature.parameters:
+                raise InvalidOption(
+                    f"`ignore` names {name!r}, but the parameters of {self.name} are: "
+                    f"{', '.join(self.signature.parameters) or 'none'}"
+                )
+        return ignore
+
+    def _key_pattern(self, function: Any, key: object, ignore: Collection[str]) -> Pattern:
+        names = [name for name in self.signature.parameters if name not in ignore]
+        if isinstance(key, str):
+            return parse(key, "key", names)
+        if callable(key):
+            self.scope[f"{PREFIX}key"] = key
+            template = Template(["", ""], ["key"], False, "Return a str from `key`")
+            source = f"{PREFIX}key({forwarding(self.signature)})"
+            return Pattern(template, source, frozenset(self.signature.parameters))
+        if key is not None:
+            raise InvalidOption('`key` must be a template such as "product:{id}", or a function')
+        _require_unique_name(function)
+        literals = [f"{',' if position else ''}{name}=" for position, name in enumerate(names)]
+        literals.append(")")
+        literals[0] = f"{self.name}({literals[0]}"
+        return Pattern(Template(literals, names, True, _ADVICE), pack(names), frozenset(names))
+
+    def _tagger(self, patterns: list[Pattern]) -> Callable[..., Any]:
+        calls = []
+        for position, pattern in enumerate(patterns):
+            self.scope[f"{PREFIX}tag_{position}"] = pattern.template.render
+            calls.append(f"{PREFIX}tag_{position}({pattern.source})")
+        return self._compile(self.signature, f"[{', '.join(calls)}]")
+
+    def _compile_keyed(self) -> Callable[..., Any]:
+        """Parameters that are not in the key become optional, and give up their positions to it."""
+        parameters = list(self.signature.parameters.values())
+        keyed = [p.name in self.pattern.names for p in parameters]
+        by_position = [p.kind in _POSITIONAL or p.kind is p.VAR_POSITIONAL for p in parameters]
+        for index, parameter in enumerate(parameters):
+            if keyed[index] or parameter.kind in _VARIADIC:
+                continue
+            in_the_way = any(map(min, keyed[index:], by_position[index:]))
+            kind = Parameter.KEYWORD_ONLY if in_the_way else parameter.kind
+            parameters[index] = parameter.replace(kind=kind, default=None)
+        parameters.sort(key=lambda parameter: parameter.kind)
+        return self._compile(Signature(parameters), self.pattern.source)
+
+    def _check_receiver(self, args: tuple[object, ...]) -> None:
+        """`instance.method.invalidate` is not bound, so another argument could pass for `self`."""
+        first = next(iter(self.signature.parameters), None)
+        if first not in ("self", "cls") or first not in self.pattern.names or not args:
+            return
+        if type(args[0]).__module__ == "builtins" and not isinstance(args[0], type):
+            raise InvalidKey(f"`{first}` is part of the key of {self.name}: pass it first")
+
+    def _compile(self, signature: Signature, expression: str) -> Callable[..., Any]:
+        return compile_function(self.name, signature, f"return {expression}", self.scope)
+
+
+def _require_unique_name(function: Any) -> None:
+    """Refuse a function whose name and arguments do not settle its result."""
+    inner = inspect.unwrap(function)
+    if inspect.ismethod(function) or not inspect.isfunction(inner):
+        problem = "is not a plain function"
+    elif inner.__name__ == "<lambda>":
+        problem = "has no name"
+    elif captured := set(inner.__code__.co_freevars) - {"__class__", inner.__name__}:
+        problem = f"captures {', '.join(sorted(captured))}"
+    else:
+        return
+    raise InvalidKey(
+        f"{name_of(function)} {problem}, so its name does not tell its results from another's: "
+        "give it a `key=` that does"
+    )

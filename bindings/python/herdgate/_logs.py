@@ -1,0 +1,26 @@
+"""The core's log lines, which wait in a queue because its threads never enter Python."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ._native import Engine
+
+if TYPE_CHECKING:
+    import logging
+
+_LEVELS = {"ERROR": 40, "WARN": 30, "INFO": 20, "DEBUG": 10, "TRACE": 10}
+
+
+def logger() -> logging.Logger:
+    """Return the `herdgate` logger."""
+    import logging
+
+    return logging.getLogger("herdgate")
+
+
+def forward_logs(engine: Engine) -> None:
+    """Hand a cache's queued lines to `logging`."""
+    if engine.has_logs():
+        for level, message in engine.take_logs():
+            logger().log(_LEVELS[level], "%s", message)

@@ -1,0 +1,155 @@
+"""Waiting and fetching on an asyncio loop: one socket wakes all of its tasks."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable
+from contextvars import Context
+from inspect import isawaitable
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ._fetch import in_background
+from ._native import CURRENT_FETCH, Lead, Wait, Wakeups
+
+
+def current_host() -> LoopHost:
+    """Return the running loop's host."""
+    loop = asyncio.get_running_loop()
+    host = _hosts.get(loop)
+    if host is None:
+        host = _hosts[loop] = LoopHost()
+        # An empty context, or the loop would keep its first caller's variables for good.
+        Context().run(loop.add_reader, host.wakeups.fileno(), _Reader(host))
+    return host
+
+
+class LoopHost:
+    """The calls under way on one loop."""
+
+    def __init__(self) -> None:
+        self.wakeups = Wakeups()
+        self._ids = count()
+        self._futures: dict[int, asyncio.Future[None]] = {}
+        self._steps: set[Wait | Lead] = set()
+        self._tasks: dict[asyncio.Task[None], Lead] = {}
+
+    async def wait_for(self, wait: Wait) -> Any:
+        """Wait until `wait` ends, and return the next step."""
+        number = next(self._ids)
+        self._steps.add(wait)
+        try:
+            while (step := wait.poll(self.wakeups, number)) is wait:
+                future = self._futures[number] = asyncio.get_running_loop().create_future()
+                await future
+            return step
+        finally:
+            self._futures.pop(number, None)
+            self._steps.discard(wait)
+
+    async def fetch(self, lead: Lead, fetcher: Callable[..., object]) -> Any:
+        """Run the fetcher in this task, and return the next step."""
+        fetch = lead.fetch
+        deadline = _Deadline(fetch.remaining)
+        self._steps.add(lead)
+        outer = CURRENT_FETCH.get()
+        CURRENT_FETCH.set(fetch)
+        try:
+            result = fetcher(*lead.arguments)
+            if isawaitable(result):
+                result = await result
+        except asyncio.CancelledError:
+            if not deadline.disarm():
+                raise
+        except Exception as error:
+            if not deadline.disarm():
+                return lead.fail(error)
+        else:
+            if not deadline.disarm():
+                return lead.complete(result)
+        finally:
+            deadline.disarm()
+            self._steps.discard(lead)
+            # The collector may close an abandoned coroutine in any other context.
+            if CURRENT_FETCH.get() is fetch:
+                CURRENT_FETCH.set(outer)
+        return lead.time_out()
+
+    def start_in_background(self, lead: Lead, fetcher: Callable[..., object]) -> None:
+        """Run the fetcher in a task of its own, with a copy of the caller's context."""
+        self._steps.add(lead)
+        task = asyncio.create_task(self._fetch_in_background(lead, fetcher), name="herdgate-fetch")
+        # A loop may end mid-refresh, and that is no fault of the user's.
+        task._log_destroy_pending = False  # type: ignore[attr-defined]
+        self._tasks[task] = lead
+        task.add_done_callback(self._forget)
+
+    def wake(self) -> None:
+        """Resume the tasks whose waits may have ended."""
+        for number in self.wakeups.drain():
+            future = self._futures.get(number)
+            if future is not None and not future.done():
+                future.set_result(None)
+
+    def abandon(self) -> None:
+        """Leave every flight, so that callers on other loops and threads take over."""
+        while self._steps:
+            self._steps.pop().cancel()
+        self._futures.clear()
+        self._tasks.clear()
+
+    async def _fetch_in_background(self, lead: Lead, fetcher: Callable[..., object]) -> None:
+        with in_background(lead):
+            await self.fetch(lead, fetcher)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        # A task that is cancelled before it starts runs none of its own clean-up.
+        lead = self._tasks.pop(task)
+        self._steps.discard(lead)
+        lead.cancel()
+
+
+class _Reader:
+    """The socket's callback. Only the loop holds it, and lets go on closing."""
+
+    def __init__(self, host: LoopHost) -> None:
+        self._host = host
+
+    def __call__(self) -> None:
+        self._host.wake()
+
+    def __del__(self) -> None:
+        self._host.abandon()
+
+
+class _Deadline:
+    """Cancels the current task when time is up, as `asyncio.timeout` does from Python 3.11."""
+
+    __slots__ = ("_cancels", "_passed", "_task", "_timer")
+
+    def __init__(self, seconds: float) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self._task = task
+        self._passed = False
+        self._cancels = task.cancelling() if sys.version_info >= (3, 11) else 0
+        self._timer = task.get_loop().call_later(seconds, self._expire)
+
+    def disarm(self) -> bool:
+        """Return whether the deadline, and nothing else, has cancelled the task."""
+        self._timer.cancel()
+        passed, self._passed = self._passed, False
+        if sys.version_info >= (3, 11):
+            return passed and self._task.uncancel() <= self._cancels
+        return passed
+
+    def _expire(self) -> None:
+        self._passed = True
+        self._task.cancel()
+
+
+_hosts: WeakKeyDictionary[asyncio.AbstractEventLoop, LoopHost] = WeakKeyDictionary()
+os.register_at_fork(after_in_child=_hosts.clear)

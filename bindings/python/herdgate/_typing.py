@@ -1,0 +1,104 @@
+"""The types of options and of decorated functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from datetime import timedelta
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, overload
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+Owner = TypeVar("Owner")
+R_co = TypeVar("R_co", covariant=True)
+Confirmed_co = TypeVar("Confirmed_co", covariant=True)
+
+#: Seconds, a `timedelta`, or text with a unit such as "90s" or "5m".
+Duration = float | timedelta | str
+
+
+class Serializer(Protocol):
+    """A codec in the shape of the `json` module."""
+
+    def dumps(self, value: Any, /) -> bytes | str | None: ...
+
+    def loads(self, payload: bytes, /) -> Any: ...
+
+
+class Options(TypedDict, total=False):
+    """The options of one call. On a cache they are the defaults."""
+
+    ttl: Duration
+    jitter: float
+    beta: float
+    stale: Duration
+    stale_if_error: Duration
+    background: bool
+    negative_ttl: Duration
+    timeout: Duration
+    wait: Duration
+    share: bool
+    codec: (
+        Literal["pickle", "json", "bytes"]
+        | tuple[Callable[[Any], bytes | str], Callable[[bytes], Any]]
+        | Serializer
+    )
+    types: object
+    version: str | int
+    tags: Collection[str]
+    direct: bool
+
+
+class CacheOptions(Options, total=False):
+    """The options of a cache."""
+
+    redis: str
+    namespace: str
+    secret: str | bytes | Sequence[str | bytes]
+    max_memory: int | str
+    memory_ttl: Duration | None
+    max_fetches: int | None
+    queue_timeout: Duration
+    redis_timeout: Duration
+
+
+class CachedFunction(Protocol[P, R_co, Confirmed_co]):
+    """A function under `Cache.cached`."""
+
+    __name__: str
+    __qualname__: str
+
+    @property
+    def __wrapped__(self) -> Callable[P, R_co]:
+        """The function itself, which bypasses the cache."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    def invalidate(self, *args: Any, **kwargs: Any) -> Confirmed_co:
+        """Delete the entry for the arguments that are part of the key."""
+
+    def key(self, *args: Any, **kwargs: Any) -> str:
+        """Return the key for the same arguments as `invalidate` takes."""
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> CachedFunction[P, R_co, Confirmed_co]: ...
+
+    @overload
+    def __get__(
+        self: CachedFunction[Concatenate[Owner, Q], R_co, Confirmed_co],
+        instance: Owner,
+        owner: type | None = None,
+        /,
+    ) -> CachedFunction[Q, R_co, Confirmed_co]: ...
+
+
+class Decorator(Protocol):
+    """What `Cache.cached(...)` returns."""
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> CachedFunction[P, Coroutine[Any, Any, R], Coroutine[Any, Any, bool]]: ...
+
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> CachedFunction[P, R, bool]: ...

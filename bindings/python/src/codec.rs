@@ -1,0 +1,173 @@
+//! Values to bytes and back, and the decoded form that copies are made from.
+
+use std::sync::OnceLock;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::host::{self, Object};
+use crate::plan::Plan;
+use crate::planner::{self, Scope};
+
+/// The functions of one codec. See `_codecs.py`.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct Codec {
+    /// Selects the variant.
+    pub name: String,
+    encode: Py<PyAny>,
+    decode: Py<PyAny>,
+    /// Decodes a value's payload, and raises unless that gives the value back.
+    verify: Py<PyAny>,
+    /// The values that need no verifying. A codec with none may have no form for `None` either.
+    exact: Option<Scope>,
+}
+
+#[pymethods]
+impl Codec {
+    #[new]
+    fn new(name: String, encode: Py<PyAny>, decode: Py<PyAny>, verify: Py<PyAny>) -> Self {
+        let exact = match name.split(':').next() {
+            Some("pickle") => Some(Scope::Plain),
+            Some("json") => Some(Scope::Json),
+            _ => None,
+        };
+        Self { name, encode, decode, verify, exact }
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.encode)?;
+        visit.call(&self.decode)?;
+        visit.call(&self.verify)
+    }
+}
+
+/// A decoded value, which no caller ever holds.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct Decoded {
+    pub codec: Py<Codec>,
+    source: Source,
+    /// The one copy that every `share` caller gets.
+    shared: OnceLock<Py<PyAny>>,
+    bytes: usize,
+}
+
+enum Source {
+    Plan(Plan),
+    /// Each copy is decoded from this.
+    Payload(Py<PyBytes>),
+}
+
+/// A value on its way into the cache.
+pub struct Packed {
+    pub payload: Py<PyBytes>,
+    pub decoded: Py<Decoded>,
+}
+
+impl Packed {
+    pub fn new(codec: &Bound<'_, Codec>, value: &Object<'_>) -> PyResult<Self> {
+        let (py, functions) = (codec.py(), codec.get());
+        let snapshot = functions.exact.map(|scope| planner::plan(value, scope));
+        let snapshot = snapshot.transpose()?.filter(|walk| walk.plan.is_some());
+        let payload = host::call(functions.encode.bind(py), (value,))?.cast_into::<PyBytes>()?;
+        let planned = match snapshot {
+            Some(snapshot) => snapshot,
+            None => {
+                let decoded = host::call(functions.verify.bind(py), (value, &payload))?;
+                planner::plan(&decoded, Scope::Any)?
+            }
+        };
+        Ok(Self { decoded: Decoded::new(codec, planned, &payload)?, payload: payload.unbind() })
+    }
+
+    /// A fetcher's `None`. Where the codec has a form for it, it differs from an omitted id.
+    pub fn none(codec: &Bound<'_, Codec>) -> PyResult<Self> {
+        match codec.get().exact {
+            Some(_) => Self::new(codec, codec.py().None().bind(codec.py())),
+            None => Self::omitted(codec),
+        }
+    }
+
+    pub fn omitted(codec: &Bound<'_, Codec>) -> PyResult<Self> {
+        let py = codec.py();
+        let payload = PyBytes::new(py, b"");
+        let planned = planner::plan(py.None().bind(py), Scope::Any)?;
+        Ok(Self { decoded: Decoded::new(codec, planned, &payload)?, payload: payload.unbind() })
+    }
+
+    pub fn bytes(&self, py: Python<'_>) -> &[u8] {
+        self.payload.as_bytes(py)
+    }
+}
+
+impl Decoded {
+    pub fn from_entry(codec: &Bound<'_, Codec>, entry: &herdgate::Entry) -> PyResult<Py<Self>> {
+        if is_omitted(entry) {
+            return Ok(Packed::omitted(codec)?.decoded);
+        }
+        let payload = PyBytes::new(codec.py(), entry.bytes());
+        let value = host::call(codec.get().decode.bind(codec.py()), (&payload,))?;
+        Self::new(codec, planner::plan(&value, Scope::Any)?, &payload)
+    }
+
+    /// The object to give a caller, if that takes no work.
+    #[inline]
+    pub fn ready(&self, share: bool) -> Option<&Py<PyAny>> {
+        match &self.source {
+            Source::Plan(Plan::Shared(value)) => Some(value),
+            _ if share => self.shared.get(),
+            _ => None,
+        }
+    }
+
+    pub fn value<'py>(&self, py: Python<'py>, share: bool) -> PyResult<Object<'py>> {
+        if let Some(value) = self.ready(share) {
+            return Ok(value.bind(py).clone());
+        }
+        let copy = match &self.source {
+            Source::Plan(plan) => plan.copy(py)?,
+            Source::Payload(payload) => host::call(self.codec.get().decode.bind(py), (payload,))?,
+        };
+        if !share {
+            return Ok(copy);
+        }
+        let shared = self.shared.get_or_init(|| copy.clone().unbind());
+        Ok(shared.bind(py).clone())
+    }
+
+    /// Roughly the memory that this holds.
+    pub fn bytes(&self) -> usize {
+        self.bytes * (1 + usize::from(self.shared.get().is_some()))
+    }
+
+    fn new(codec: &Bound<'_, Codec>, planned: planner::Planned, payload: &Bound<'_, PyBytes>) -> PyResult<Py<Self>> {
+        let source = match planned.plan {
+            Some(plan) => Source::Plan(plan),
+            None => Source::Payload(payload.clone().unbind()),
+        };
+        let decoded = Self {
+            codec: codec.clone().unbind(),
+            source,
+            shared: OnceLock::new(),
+            bytes: planned.bytes.max(payload.as_bytes().len()),
+        };
+        Py::new(codec.py(), decoded)
+    }
+}
+
+#[pymethods]
+impl Decoded {
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.codec)?;
+        visit.call(self.shared.get())?;
+        match &self.source {
+            Source::Plan(plan) => plan.traverse(visit),
+            Source::Payload(_) => Ok(()),
+        }
+    }
+}
+
+/// Whether the entry says "not found" and holds no value, not even `None`.
+pub fn is_omitted(entry: &herdgate::Entry) -> bool {
+    !entry.is_found() && entry.bytes().is_empty()
+}

@@ -1,0 +1,186 @@
+//! One configured cache: the core, its ticket table, and a view for each set of options in use.
+
+use std::mem;
+use std::sync::{Arc, Mutex};
+
+use foldhash::HashMap;
+use herdgate::{Cache, Config, Dialect, Environment, Options, Setting};
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyBool, PyDict};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::codec::Codec;
+use crate::errors::{InvalidOption, OrRaise, class_name};
+use crate::host::{self, Object, exactly, lock};
+use crate::keys;
+use crate::settings::{Fingerprint, setting};
+use crate::table::Table;
+use crate::view::View;
+
+/// Past this, options are probably computed for each call, and the views are forgotten.
+const VIEWS: usize = 1024;
+
+#[pyclass(frozen, weakref, module = "herdgate._native")]
+pub struct Engine {
+    maker: Maker,
+    /// For calls without options.
+    plain: Py<View>,
+    views: Mutex<HashMap<Box<[u8]>, Known>>,
+}
+
+struct Known {
+    view: Py<View>,
+    /// What the view's fingerprint points to.
+    objects: Vec<Py<PyAny>>,
+}
+
+struct Maker {
+    cache: Cache,
+    table: Py<Table>,
+    /// `Codecs.choose` in `_codecs.py`.
+    choose_codec: Py<PyAny>,
+    share: bool,
+}
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(options: &Bound<'_, PyDict>, choose_codec: Py<PyAny>) -> PyResult<Self> {
+        let py = options.py();
+        let (mut config, mut share) = (Config::new(), false);
+        for (name, value) in options {
+            match name.extract()? {
+                "share" => share = read_share(&value, false)?,
+                "codec" | "types" => {}
+                name => (config.set(name, setting(&value)?, Dialect::Python)).or_raise(py)?,
+            }
+        }
+        // Logs stay queued until a Python thread collects them.
+        let environment = Environment { on_log: Some(Arc::new(|| ())), ..Environment::default() };
+        let maker = Maker {
+            cache: Cache::with_environment(config, environment).or_raise(py)?,
+            table: Py::new(py, Table::default())?,
+            choose_codec,
+            share,
+        };
+        Ok(Self { plain: maker.view(&PyDict::new(py))?, maker, views: Mutex::default() })
+    }
+
+    /// The key's value if a ticket serves it, else `...`.
+    fn hit<'py>(&self, key: &Object<'py>, options: &Bound<'py, PyDict>) -> PyResult<Object<'py>> {
+        let (py, key) = (key.py(), keys::spelled(key)?.as_bytes());
+        match options.is_empty() {
+            true => self.plain.get().hit(py, key),
+            false => self.view(options)?.get().hit(py, key),
+        }
+    }
+
+    /// The cache under a call's options, apart from its tags.
+    fn view(&self, options: &Bound<'_, PyDict>) -> PyResult<Py<View>> {
+        let py = options.py();
+        if options.is_empty() {
+            return Ok(self.plain.clone_ref(py));
+        }
+        let mut fingerprint = Fingerprint::default();
+        fingerprint.add_options(options)?;
+        if let Some(known) = lock(&self.views).get(&fingerprint.bytes[..]) {
+            return Ok(known.view.clone_ref(py));
+        }
+        let view = self.maker.view(options)?;
+        let known =
+            Known { view: view.clone_ref(py), objects: fingerprint.objects.drain(..).map(Bound::unbind).collect() };
+        let mut views = lock(&self.views);
+        let forgotten = (views.len() >= VIEWS).then(|| mem::take(&mut *views));
+        let replaced = views.insert(fingerprint.bytes[..].into(), known);
+        drop(views);
+        drop((forgotten, replaced));
+        Ok(view)
+    }
+
+    #[getter]
+    fn namespace(&self) -> &str {
+        self.maker.cache.namespace()
+    }
+
+    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let cache = &self.maker.cache;
+        cache.count_ticket_hits(self.maker.table.get().take_all_hits());
+        cache.stats().fields().into_py_dict(py)
+    }
+
+    /// The fields of `Health` in `_reports.py`.
+    fn health(&self) -> (bool, &'static str, bool, usize, Option<String>, bool) {
+        let health = self.maker.cache.health();
+        (
+            health.is_ok(),
+            health.redis.name(),
+            health.bus_alive,
+            health.queued_invalidations,
+            health.error,
+            health.closed,
+        )
+    }
+
+    /// The core's queued log lines, each with the name of its level.
+    fn take_logs(&self) -> Vec<(&'static str, String)> {
+        let logs = self.maker.cache.take_logs().into_iter();
+        logs.map(|log| (log.level.as_str(), log.message)).collect()
+    }
+
+    fn has_logs(&self) -> bool {
+        self.maker.cache.has_logs()
+    }
+
+    /// Ages the memory tier, for tests.
+    fn advance_clock(&self, by: std::time::Duration) {
+        self.maker.cache.advance_clock(by);
+    }
+
+    /// A forked child's statistics start at zero.
+    fn forget_hits(&self) {
+        self.maker.table.get().take_all_hits();
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.maker.table)?;
+        visit.call(&self.maker.choose_codec)?;
+        visit.call(&self.plain)?;
+        for known in self.views.try_lock().iter().flat_map(|v| v.values()) {
+            visit.call(&known.view)?;
+            known.objects.iter().try_for_each(|o| visit.call(o))?;
+        }
+        Ok(())
+    }
+}
+
+impl Maker {
+    fn view(&self, given: &Bound<'_, PyDict>) -> PyResult<Py<View>> {
+        let py = given.py();
+        let (mut options, mut share) = (Options::new(), self.share);
+        for (name, value) in given {
+            match name.extract()? {
+                "share" => share = read_share(&value, share)?,
+                "codec" | "types" | "tags" => {}
+                name => (options.set(name, setting(&value)?, Dialect::Python)).or_raise(py)?,
+            }
+        }
+        let arguments = (given, self.cache.is_shared(), self.cache.is_signed());
+        let codec = host::call(self.choose_codec.bind(py), arguments)?.cast_into::<Codec>()?;
+        let name = Setting::Text(codec.get().name.clone());
+        options.set("codec", name, Dialect::Python).or_raise(py)?;
+        let cache = self.cache.with(&options).or_raise(py)?;
+        let table = self.table.clone_ref(py);
+        Py::new(py, View::new(cache, table, codec.unbind(), share))
+    }
+}
+
+fn read_share(value: &Object<'_>, default: bool) -> PyResult<bool> {
+    match exactly::<PyBool>(value) {
+        Some(share) => Ok(share.is_true()),
+        None if value.is_none() => Ok(default),
+        None => Err(InvalidOption::new_err(format!(
+            "`share` must be True or False; got a value of type {}",
+            class_name(value)
+        ))),
+    }
+}

@@ -1,0 +1,135 @@
+//! A fetcher's context, and how a call finds the fetch that it is made inside.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use herdgate::Dialect;
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{IntoPyDict, PyDict};
+
+use crate::codec::Decoded;
+use crate::errors::OrRaise;
+use crate::host::Object;
+use crate::settings::setting;
+use crate::view::View;
+
+/// While this is zero, a hit need not read the context variable.
+static RUNNING: AtomicUsize = AtomicUsize::new(0);
+
+/// The fetch that a fetcher is running for. `herdgate.current_fetch()` gives it.
+#[pyclass(frozen, module = "herdgate")]
+pub struct Fetch {
+    pub view: Py<View>,
+    core: herdgate::Fetch,
+    fails_alone: AtomicBool,
+    forks: u32,
+}
+
+#[pymethods]
+impl Fetch {
+    /// Seconds until the fetch's deadline.
+    #[getter]
+    fn remaining(&self) -> f64 {
+        self.core.remaining().as_secs_f64()
+    }
+
+    /// A copy of the value that is being refreshed. `None` on a first fetch or after an invalidation.
+    #[getter]
+    fn previous<'py>(&self, py: Python<'py>) -> PyResult<Option<Object<'py>>> {
+        let Some(entry) = self.core.previous() else {
+            return Ok(None);
+        };
+        match Decoded::from_entry(self.view.get().codec.bind(py), &entry) {
+            Ok(decoded) => decoded.get().value(py, false).map(Some),
+            Err(error) if error.is_instance_of::<PyException>(py) => Ok(None),
+            Err(interrupt) => Err(interrupt),
+        }
+    }
+
+    /// Whether the fetch has yet to end.
+    #[getter]
+    fn running(&self) -> bool {
+        self.forks == herdgate::forks() && self.core.is_running()
+    }
+
+    /// Whether the outcome goes to this fetch's own caller only.
+    #[getter]
+    fn private(&self) -> bool {
+        self.core.is_private()
+    }
+
+    /// Sets the `ttl`, `stale` or `stale_if_error` that the result is stored with, or adds `tags`.
+    #[pyo3(signature = (**options))]
+    fn set(&self, py: Python<'_>, options: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+        for (name, value) in options.into_iter().flatten() {
+            let (name, value) = (name.extract()?, setting(&value)?);
+            self.core.set(name, value, Dialect::Python).or_raise(py)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps the outcome to this caller: nothing is stored, and waiters run their own fetchers.
+    fn make_private(&self) {
+        self.core.make_private();
+    }
+
+    /// Keeps a failure to this caller: waiters then take over, one at a time.
+    fn fail_alone(&self) {
+        self.fails_alone.store(true, Relaxed);
+    }
+}
+
+impl Fetch {
+    pub fn new(core: &herdgate::Fetch, view: Py<View>) -> Self {
+        Self { view, core: core.clone(), fails_alone: AtomicBool::new(false), forks: herdgate::forks() }
+    }
+
+    pub fn fails_alone(&self) -> bool {
+        self.fails_alone.load(Relaxed)
+    }
+}
+
+/// Counts a fetcher for as long as it may be running.
+pub struct Running(());
+
+impl Running {
+    pub fn new() -> Self {
+        RUNNING.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        RUNNING.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The fetch inside which the caller runs.
+#[inline]
+pub fn parent(py: Python<'_>) -> PyResult<Option<herdgate::Fetch>> {
+    static GET: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    if RUNNING.load(Relaxed) == 0 {
+        return Ok(None);
+    }
+    let get = GET.get_or_try_init(py, || variable(py)?.getattr(py, "get"))?;
+    let current = get.bind(py).call0()?;
+    if current.is_none() {
+        return Ok(None);
+    }
+    // A task that a fetcher started keeps the context after the fetch has ended.
+    let fetch = current.cast::<Fetch>()?.get();
+    Ok(fetch.running().then(|| fetch.core.clone()))
+}
+
+/// The context variable that holds a running fetcher's `Fetch`.
+pub fn variable(py: Python<'_>) -> PyResult<&Py<PyAny>> {
+    static VARIABLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    VARIABLE.get_or_try_init(py, || {
+        let class = py.import("contextvars")?.getattr("ContextVar")?;
+        let default = [("default", py.None())].into_py_dict(py)?;
+        Ok(class.call(("herdgate.fetch",), Some(&default))?.unbind())
+    })
+}

@@ -1,0 +1,72 @@
+//! The few places where PyO3's safe API is not enough.
+#![allow(unsafe_code)]
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::types::{PySet, PyTuple};
+use pyo3::{PyTypeInfo, ffi};
+
+pub type Object<'py> = Bound<'py, PyAny>;
+
+/// Calls a function that may run Python code.
+///
+/// While the interpreter exits, CPython ends a daemon thread by unwinding it, which aborts the
+/// process if it reaches PyO3's frames. Such a thread is parked instead, as CPython 3.14 does.
+pub fn call<'py, A>(function: &Object<'py>, arguments: A) -> PyResult<Object<'py>>
+where
+    A: IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
+{
+    let py = function.py();
+    let arguments = arguments.into_pyobject(py).map_err(Into::into)?;
+    let park = ParkOnUnwind;
+    // SAFETY: the thread is attached, and both objects are alive for the call.
+    let result = unsafe { call_object(function.as_ptr(), arguments.as_ptr()) };
+    std::mem::forget(park);
+    // SAFETY: the result is a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(py, result) }
+}
+
+/// `object.__setattr__`, which frozen classes cannot override.
+pub fn set_attribute(object: &Object<'_>, name: &Py<PyAny>, value: &Object<'_>) -> PyResult<()> {
+    // SAFETY: the thread is attached, and all three objects are alive for the call.
+    match unsafe { ffi::PyObject_GenericSetAttr(object.as_ptr(), name.as_ptr(), value.as_ptr()) } {
+        0 => Ok(()),
+        _ => Err(PyErr::fetch(object.py())),
+    }
+}
+
+/// `set.copy`, which hashes nothing again.
+pub fn copy_set<'py>(set: &Bound<'py, PySet>) -> PyResult<Object<'py>> {
+    // SAFETY: the thread is attached. The result is a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(set.py(), ffi::PySet_New(set.as_ptr())) }
+}
+
+/// The object as a `T`, unless it is of another class or of a subclass.
+#[inline]
+pub fn exactly<'a, 'py, T: PyTypeInfo>(object: &'a Object<'py>) -> Option<&'a Bound<'py, T>> {
+    // SAFETY: the class has just been checked. `cast_exact` would also build an error to discard.
+    (object.is_exact_instance_of::<T>()).then(|| unsafe { object.cast_unchecked() })
+}
+
+/// Takes one of this crate's locks. None is held while Python code runs or an object is freed,
+/// since a finaliser may use the cache.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+unsafe extern "C-unwind" {
+    #[link_name = "PyObject_CallObject"]
+    fn call_object(function: *mut ffi::PyObject, args: *mut ffi::PyObject) -> *mut ffi::PyObject;
+}
+
+struct ParkOnUnwind;
+
+impl Drop for ParkOnUnwind {
+    fn drop(&mut self) {
+        loop {
+            std::thread::park();
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The private native module under the `herdgate` Python package.
+//!
+//! A call starts in `engine` or `site`, which find its `view` and try the ticket `table`. On a miss
+//! a `lookup` follows the core's steps, and hands Python the two that it cannot take itself
+//! (`steps`): to run a fetcher and to wait.
+
+mod codec;
+mod engine;
+mod errors;
+mod fetch;
+mod host;
+mod keys;
+mod lookup;
+mod operations;
+mod plan;
+mod planner;
+mod settings;
+mod site;
+mod steps;
+mod table;
+mod unpickle;
+mod view;
+mod wakeups;
+
+use pyo3::prelude::*;
+
+#[pymodule(name = "_native")]
+mod native {
+    use super::*;
+
+    #[pymodule_export]
+    use crate::{
+        codec::Codec,
+        engine::Engine,
+        fetch::Fetch,
+        keys::Template,
+        site::Site,
+        steps::{Lead, Wait},
+        unpickle::unpickle,
+        view::View,
+        wakeups::Wakeups,
+    };
+
+    /// Tries for a short while to deliver every cache's unconfirmed invalidations.
+    #[pyfunction]
+    fn before_exit(py: Python<'_>) {
+        py.detach(herdgate::before_exit);
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+        module.add("CURRENT_FETCH", fetch::variable(module.py())?)
+    }
+}

@@ -1,0 +1,220 @@
+//! One read, of a key or a batch, from the ticket table through the core's steps to its values.
+
+use herdgate::limits::BATCH_KEYS;
+use herdgate::{Caller, Entry, Pending, Request, Step};
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use smallvec::SmallVec;
+
+use crate::codec::{self, Decoded, Packed};
+use crate::errors::{InvalidValue, LimitExceeded, OrRaise};
+use crate::fetch;
+use crate::host::Object;
+use crate::steps::{Lead, Outcome, Wait};
+use crate::table::Waiter;
+use crate::view::{Found, Reading, View};
+
+/// How many undecodable entries of one key a call looks past before it gives up.
+const REJECTIONS: u8 = 3;
+
+pub struct Lookup {
+    pub view: Py<View>,
+    items: SmallVec<[Item; 1]>,
+    /// The positions of the items that the core was last asked for.
+    asked: SmallVec<[usize; 1]>,
+    answer: Answer,
+    caller: Caller,
+    waiter: Option<Waiter>,
+}
+
+pub enum Answer {
+    /// The one item's value, or this default.
+    One(Py<PyAny>),
+    /// A dict by the items' ids.
+    Many,
+}
+
+pub struct Item {
+    pub key: String,
+    /// What a batch's caller and fetcher call it.
+    pub id: Option<Py<PyAny>>,
+    /// What this call's own fetcher returned, which need not be decoded again.
+    pub own: Option<Packed>,
+    tags: Vec<String>,
+    rejected: Option<u64>,
+    rejections: u8,
+    found: Option<Found>,
+}
+
+impl Item {
+    pub fn new(key: &str, tags: Vec<String>, id: Option<Py<PyAny>>) -> Self {
+        Self { key: key.to_owned(), id, own: None, tags, rejected: None, rejections: 0, found: None }
+    }
+
+    pub fn take_own(&mut self, py: Python<'_>, entry: &Entry) -> Option<Py<Decoded>> {
+        let own = self.own.take().filter(|own| own.bytes(py) == entry.bytes());
+        own.map(|own| own.decoded)
+    }
+}
+
+impl Lookup {
+    pub fn new(view: &Bound<'_, View>, items: SmallVec<[Item; 1]>, answer: Answer) -> Self {
+        Self {
+            view: view.clone().unbind(),
+            items,
+            asked: SmallVec::new(),
+            answer,
+            caller: Caller::default(),
+            waiter: None,
+        }
+    }
+
+    pub fn is_batch(&self) -> bool {
+        matches!(self.answer, Answer::Many)
+    }
+
+    /// The item at a position in the core's last request.
+    pub fn asked(&mut self, position: usize) -> &mut Item {
+        &mut self.items[self.asked[position]]
+    }
+
+    pub fn read_through(mut self, py: Python<'_>, blocking: bool, private: bool) -> PyResult<Object<'_>> {
+        (self.caller.blocking, self.caller.private) = (blocking, private);
+        self.begin(py, Reading::Through)?;
+        self.ask(py)
+    }
+
+    pub fn read(mut self, py: Python<'_>) -> PyResult<Object<'_>> {
+        self.begin(py, Reading::Plain)?;
+        self.asked = self.unanswered();
+        let keys: SmallVec<[&str; 1]> = self.asked.iter().map(|i| &*self.items[*i].key).collect();
+        let cache = &self.view.get().cache;
+        let entries = cache.get_many(&keys, self.caller.parent.as_ref());
+        drop(keys);
+        self.wait(py, entries.map(Outcome::Entries))
+    }
+
+    /// Goes on until there is a result, or something that Python has to do.
+    pub fn follow(self, py: Python<'_>, step: Step) -> PyResult<Object<'_>> {
+        match step {
+            Step::Hit(entry) => self.receive(py, [entry]),
+            Step::Hits(entries) => self.receive(py, entries),
+            Step::Lead(permit) => Lead::step(py, permit, self, None),
+            Step::Background(permit, then) => Lead::step(py, permit, self, Some(*then)),
+            Step::Wait(pending) => self.wait(py, pending.map(Outcome::Step)),
+        }
+    }
+
+    /// Ends a plain read, to which an undecodable entry is a miss.
+    pub fn finish_read(mut self, py: Python<'_>, entries: Vec<Option<Entry>>) -> PyResult<Object<'_>> {
+        for (position, entry) in entries.into_iter().enumerate() {
+            if let Some(entry) = entry {
+                self.admit(py, position, entry, Reading::Plain)?;
+            }
+        }
+        self.finish(py)
+    }
+
+    fn begin(&mut self, py: Python<'_>, reading: Reading) -> PyResult<()> {
+        // The core would count only the keys that have no ticket.
+        if self.items.len() > BATCH_KEYS {
+            return Err(LimitExceeded::new_err(format!(
+                "the batch has {} keys, and the limit is {BATCH_KEYS}; split it",
+                self.items.len()
+            )));
+        }
+        self.caller.parent = fetch::parent(py)?;
+        // A single key's ticket has been tried by now.
+        if self.is_batch() && self.caller.parent.is_none() && !self.caller.private {
+            for item in &mut self.items {
+                item.found = self.view.get().ticketed(py, item.key.as_bytes(), reading);
+            }
+        }
+        Ok(())
+    }
+
+    fn ask(mut self, py: Python<'_>) -> PyResult<Object<'_>> {
+        self.asked = self.unanswered();
+        let view = self.view.get();
+        let requests = self.asked.iter().map(|position| {
+            let item = &self.items[*position];
+            Request {
+                key: &item.key,
+                tags: &item.tags,
+                hits: view.table.get().take_hits(view.place(item.key.as_bytes())),
+                rejected: item.rejected,
+            }
+        });
+        let mut requests: SmallVec<[Request<'_>; 1]> = requests.collect();
+        let step = match self.answer {
+            Answer::One(_) => view.cache.lookup(requests.remove(0), self.caller.clone()),
+            Answer::Many => view.cache.lookup_many(&requests, self.caller.clone()),
+        };
+        drop(requests);
+        self.follow(py, step.or_raise(py)?)
+    }
+
+    fn wait(mut self, py: Python<'_>, mut pending: Pending<Outcome>) -> PyResult<Object<'_>> {
+        if let Some(outcome) = pending.try_take() {
+            return outcome.or_raise(py)?.resume(py, Some(self));
+        }
+        let table = &self.view.get().table;
+        self.waiter.get_or_insert_with(|| Waiter::new(py, table));
+        Wait::step(py, pending, Some(self))
+    }
+
+    fn receive(mut self, py: Python<'_>, entries: impl IntoIterator<Item = Entry>) -> PyResult<Object<'_>> {
+        let mut again = false;
+        for (position, entry) in entries.into_iter().enumerate() {
+            let id = entry.id();
+            let Some(cause) = self.admit(py, position, entry, Reading::Through)? else {
+                continue;
+            };
+            let item = self.asked(position);
+            (item.rejected, item.rejections, again) = (Some(id), item.rejections + 1, true);
+            if item.rejections > REJECTIONS {
+                let error = InvalidValue::new_err(
+                    "another writer keeps storing values that this codec cannot decode: \
+                     give the two different keys or a `version`",
+                );
+                error.set_cause(py, Some(cause));
+                return Err(error);
+            }
+        }
+        if again { self.ask(py) } else { self.finish(py) }
+    }
+
+    /// Gives the reason if the entry cannot be decoded.
+    fn admit(&mut self, py: Python<'_>, position: usize, entry: Entry, reading: Reading) -> PyResult<Option<PyErr>> {
+        let item = &mut self.items[self.asked[position]];
+        match self.view.get().admit(py, item, entry, reading) {
+            Ok(found) => item.found = Some(found),
+            Err(error) if error.is_instance_of::<PyException>(py) => return Ok(Some(error)),
+            Err(interrupt) => return Err(interrupt),
+        }
+        Ok(None)
+    }
+
+    fn unanswered(&self) -> SmallVec<[usize; 1]> {
+        let positions = 0..self.items.len();
+        positions.filter(|i| self.items[*i].found.is_none()).collect()
+    }
+
+    fn finish(self, py: Python<'_>) -> PyResult<Object<'_>> {
+        let view = self.view.get();
+        if let Answer::One(default) = self.answer {
+            return match &self.items[0].found {
+                Some(found) => view.deliver(py, found),
+                None => Ok(default.into_bound(py)),
+            };
+        }
+        let values = PyDict::new(py);
+        for item in &self.items {
+            if let Some(found) = item.found.as_ref().filter(|f| !codec::is_omitted(&f.entry)) {
+                values.set_item(&item.id, view.deliver(py, found)?)?;
+            }
+        }
+        Ok(values.into_any())
+    }
+}

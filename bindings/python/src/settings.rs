@@ -1,0 +1,154 @@
+//! Python's option values as the core's settings, and as the bytes that identify a view.
+
+use std::time::Duration;
+
+use herdgate::Setting;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDelta, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
+use smallvec::SmallVec;
+
+use crate::errors::{InvalidOption, class_name};
+use crate::host::{Object, exactly};
+
+pub fn setting(value: &Object<'_>) -> PyResult<Setting> {
+    if !is_collection(value) {
+        return scalar(value);
+    }
+    let items = value.try_iter()?.map(|item| scalar(&item?));
+    Ok(Setting::List(items.collect::<PyResult<_>>()?))
+}
+
+/// The `tags` option: one tag, a collection of them, or `None`.
+pub fn tags(value: &Object<'_>) -> PyResult<Vec<String>> {
+    let mut tags = Vec::new();
+    each_tag(value, |tag| tags.push(tag.to_owned()))?;
+    Ok(tags)
+}
+
+/// What tells one call's options from another's, found without running Python code.
+#[derive(Default)]
+pub struct Fingerprint<'py> {
+    /// Every option but the tags, which often differ for each key and have no say in a hit.
+    pub bytes: SmallVec<[u8; 96]>,
+    /// The objects whose addresses are in `bytes`. They must live as long as it is kept.
+    pub objects: SmallVec<[Object<'py>; 2]>,
+}
+
+impl<'py> Fingerprint<'py> {
+    #[inline]
+    pub fn add_options(&mut self, options: &Bound<'py, PyDict>) -> PyResult<()> {
+        for (name, value) in options {
+            match name.cast::<PyString>()?.to_str()? {
+                "tags" => each_tag(&value, |_| ())?,
+                name => {
+                    self.add_text(name);
+                    self.add_value(&value)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_value(&mut self, value: &Object<'py>) -> PyResult<()> {
+        if self.add_scalar(value) {
+            return Ok(());
+        }
+        if !is_collection(value) {
+            self.add_object(value.clone());
+            return Ok(());
+        }
+        self.add_word(b'[', value.len()? as u64);
+        for item in value.try_iter()? {
+            let item = item?;
+            if !self.add_scalar(&item) {
+                self.add_object(item);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_scalar(&mut self, value: &Object<'py>) -> bool {
+        if let Some(Ok(number)) = exactly::<PyInt>(value).map(|n| n.extract::<i64>()) {
+            self.add_word(b'i', number as u64);
+        } else if let Some(Ok(text)) = exactly::<PyString>(value).map(|text| text.to_str()) {
+            self.add_text(text);
+        } else if let Some(flag) = exactly::<PyBool>(value) {
+            self.bytes.push(if flag.is_true() { b'T' } else { b'F' });
+        } else if let Some(number) = exactly::<PyFloat>(value) {
+            self.add_word(b'f', number.value().to_bits());
+        } else if let Some(Ok(span)) = exactly::<PyDelta>(value).map(|d| d.extract::<Duration>()) {
+            self.add_word(b'd', span.as_secs_f64().to_bits());
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn add_object(&mut self, object: Object<'py>) {
+        self.add_word(b'@', object.as_ptr() as u64);
+        self.objects.push(object);
+    }
+
+    fn add_text(&mut self, text: &str) {
+        self.bytes.push(b's');
+        self.bytes.extend_from_slice(text.as_bytes());
+        // Not a byte of any UTF-8 text.
+        self.bytes.push(0xff);
+    }
+
+    fn add_word(&mut self, kind: u8, word: u64) {
+        self.bytes.push(kind);
+        self.bytes.extend_from_slice(&word.to_le_bytes());
+    }
+}
+
+fn scalar(value: &Object<'_>) -> PyResult<Setting> {
+    Ok(if value.is_none() {
+        Setting::Null
+    } else if let Some(flag) = exactly::<PyBool>(value) {
+        Setting::Bool(flag.is_true())
+    } else if value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>() {
+        let too_large = |_| Setting::Other("an integer this large".into());
+        value.extract().map_or_else(too_large, Setting::Number)
+    } else if let Ok(text) = value.cast::<PyString>() {
+        Setting::Text(text_of(text)?.to_owned())
+    } else if let Ok(bytes) = value.cast::<PyBytes>() {
+        Setting::Bytes(bytes.as_bytes().to_vec())
+    } else if value.is_instance_of::<PyDelta>() {
+        match value.extract() {
+            Ok(duration) => Setting::Duration(duration),
+            // Negative: the core has the message for that.
+            Err(_) => Setting::Number(value.call_method0("total_seconds")?.extract()?),
+        }
+    } else {
+        Setting::Other(class_name(value))
+    })
+}
+
+fn is_collection(value: &Object<'_>) -> bool {
+    value.is_instance_of::<PyList>()
+        || value.is_instance_of::<PyTuple>()
+        || value.is_instance_of::<PySet>()
+        || value.is_instance_of::<PyFrozenSet>()
+}
+
+fn each_tag(value: &Object<'_>, mut take: impl FnMut(&str)) -> PyResult<()> {
+    let mut take = |tag: &Object<'_>| match tag.cast::<PyString>() {
+        Ok(tag) => text_of(tag).map(&mut take),
+        Err(_) => Err(InvalidOption::new_err(format!("`tags` takes a str or a list of them, not {}", class_name(tag)))),
+    };
+    if let Some(list) = exactly::<PyList>(value) {
+        list.iter().try_for_each(|tag| take(&tag))
+    } else if is_collection(value) {
+        value.try_iter()?.try_for_each(|tag| take(&tag?))
+    } else if value.is_none() {
+        Ok(())
+    } else {
+        take(value)
+    }
+}
+
+fn text_of<'a>(text: &'a Bound<'_, PyString>) -> PyResult<&'a str> {
+    let message = "an option cannot hold a lone surrogate: it is not Unicode";
+    text.to_str().map_err(|_| InvalidOption::new_err(message))
+}

@@ -1,0 +1,256 @@
+//! The two steps that Python takes: running a fetcher, and waiting. Each method that ends one
+//! returns the next step, which is the call's result unless it is a `Lead` or a `Wait`.
+
+use std::pin::Pin;
+use std::sync::Mutex;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use herdgate::{Entry, Error, Pending, Permit, Step, Value};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyMapping};
+
+use crate::codec::{Codec, Packed};
+use crate::errors::{self, HerdgateError, InvalidValue, OrRaise, class_name};
+use crate::fetch::{Fetch, Running};
+use crate::host::{Object, lock};
+use crate::lookup::Lookup;
+use crate::wakeups::Wakeups;
+
+/// How long a blocked thread goes without running Python's signal handlers.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// The right to run a fetcher.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct Lead {
+    #[pyo3(get)]
+    fetch: Py<Fetch>,
+    /// The fetcher's arguments: none, or for a batch the list of the ids to fetch.
+    #[pyo3(get)]
+    arguments: Py<PyAny>,
+    /// Whether the fetcher runs outside its caller's call, which goes on with `detach`.
+    #[pyo3(get)]
+    background: bool,
+    /// A batch's ids, which its fetcher cannot change.
+    ids: Option<Vec<Py<PyAny>>>,
+    permit: Mutex<Option<(Permit, Running)>>,
+    /// The call, until it goes on. With `background`, also the step that it takes next.
+    call: Mutex<Option<(Lookup, Option<Step>)>>,
+}
+
+#[pymethods]
+impl Lead {
+    fn detach<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        let call = lock(&self.call).take();
+        match call {
+            Some((lookup, Some(then))) => lookup.follow(py, then),
+            _ => Err(ended()),
+        }
+    }
+
+    /// Says that the fetcher runs on another thread than its caller's.
+    fn leave_thread(&self) {
+        if let Some((permit, _)) = &*lock(&self.permit) {
+            permit.leave_thread();
+        }
+    }
+
+    fn complete<'py>(&self, result: &Object<'py>) -> PyResult<Object<'py>> {
+        let py = result.py();
+        let codec = self.fetch.get().view.get().codec.bind(py);
+        let packed = match &self.ids {
+            Some(ids) => pack_many(codec, ids, result),
+            None => pack(codec, result).map(|one| vec![one]),
+        };
+        let (packed, mut values): (Vec<_>, Vec<_>) = match packed {
+            Ok(packed) => packed.into_iter().unzip(),
+            Err(error) => return self.fail_with(py, error),
+        };
+        self.end(py, |permit, lookup| {
+            if let Some(lookup) = lookup {
+                for (position, packed) in permit.wanted().iter().zip(packed) {
+                    lookup.asked(*position).own = Some(packed);
+                }
+            }
+            match self.ids {
+                Some(_) => permit.complete_many(values),
+                None => permit.complete(values.remove(0)),
+            }
+        })
+    }
+
+    fn fail<'py>(&self, exception: Object<'py>) -> PyResult<Object<'py>> {
+        self.fail_with(exception.py(), PyErr::from_value(exception))
+    }
+
+    fn time_out<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        self.end(py, |permit, _| permit.time_out())
+    }
+
+    /// Lets a waiter take over. Does nothing once the fetch has ended.
+    fn cancel(&self) {
+        let permit = lock(&self.permit).take();
+        drop(permit);
+    }
+}
+
+impl Lead {
+    pub fn step(py: Python<'_>, permit: Permit, mut lookup: Lookup, then: Option<Step>) -> PyResult<Object<'_>> {
+        let ids: Option<Vec<_>> = lookup.is_batch().then(|| {
+            let wanted = permit.wanted().iter();
+            let ids = wanted.filter_map(|i| Some(lookup.asked(*i).id.as_ref()?.clone_ref(py)));
+            ids.collect()
+        });
+        let lead = Self {
+            fetch: Py::new(py, Fetch::new(permit.fetch(), lookup.view.clone_ref(py)))?,
+            arguments: match &ids {
+                Some(ids) => (PyList::new(py, ids)?,).into_py_any(py)?,
+                None => ().into_py_any(py)?,
+            },
+            background: then.is_some(),
+            ids,
+            permit: Mutex::new(Some((permit, Running::new()))),
+            call: Mutex::new(Some((lookup, then))),
+        };
+        lead.into_bound_py_any(py)
+    }
+
+    fn fail_with<'py>(&self, py: Python<'py>, error: PyErr) -> PyResult<Object<'py>> {
+        if !error.is_instance_of::<pyo3::exceptions::PyException>(py) {
+            return Err(error);
+        }
+        let error = errors::failure(py, error);
+        self.end(py, |permit, _| match self.fetch.get().fails_alone() {
+            true => permit.fail_alone(error),
+            false => permit.fail(error),
+        })
+    }
+
+    /// In the background this gives `None`, or raises a failure that no caller received.
+    fn end<'py>(
+        &self,
+        py: Python<'py>,
+        how: impl FnOnce(Permit, Option<&mut Lookup>) -> Result<Step, Error>,
+    ) -> PyResult<Object<'py>> {
+        let permit = lock(&self.permit).take();
+        let (permit, _running) = permit.ok_or_else(ended)?;
+        if self.background {
+            drop(how(permit, None).or_raise(py)?);
+            return Ok(py.None().into_bound(py));
+        }
+        let call = lock(&self.call).take();
+        let (mut lookup, _) = call.ok_or_else(ended)?;
+        let step = how(permit, Some(&mut lookup)).or_raise(py)?;
+        lookup.follow(py, step)
+    }
+}
+
+/// An answer that the core has yet to give. While there is none, the next step is the same `Wait`.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct Wait(Mutex<Option<Waiting>>);
+
+struct Waiting {
+    pending: Pending<Outcome>,
+    lookup: Option<Lookup>,
+}
+
+pub enum Outcome {
+    Step(Step),
+    Entries(Vec<Option<Entry>>),
+    Reply(Reply),
+}
+
+type Reply = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
+
+#[pymethods]
+impl Wait {
+    /// Blocks this thread for a moment.
+    fn block(wait: Bound<'_, Self>) -> PyResult<Object<'_>> {
+        let py = wait.py();
+        Self::attempt(wait, |pending| py.detach(|| pending.wait_for(PATIENCE)))
+    }
+
+    /// If there is no answer yet, `wakeups` will give `id` when there may be one.
+    fn poll<'py>(wait: Bound<'py, Self>, wakeups: &Wakeups, id: u64) -> PyResult<Object<'py>> {
+        let waker = wakeups.waker(id);
+        Self::attempt(wait, |pending| match Pin::new(pending).poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(outcome) => Some(outcome),
+            Poll::Pending => None,
+        })
+    }
+
+    /// Leaves the flight. Does nothing once the wait has ended.
+    fn cancel(&self) {
+        let waiting = lock(&self.0).take();
+        drop(waiting);
+    }
+}
+
+impl Wait {
+    pub fn step(py: Python<'_>, pending: Pending<Outcome>, lookup: Option<Lookup>) -> PyResult<Object<'_>> {
+        Self(Mutex::new(Some(Waiting { pending, lookup }))).into_bound_py_any(py)
+    }
+
+    fn attempt<'py>(
+        wait: Bound<'py, Self>,
+        take: impl FnOnce(&mut Pending<Outcome>) -> Option<Result<Outcome, Error>>,
+    ) -> PyResult<Object<'py>> {
+        let waiting = lock(&wait.get().0).take();
+        let mut waiting = waiting.ok_or_else(ended)?;
+        let Some(outcome) = take(&mut waiting.pending) else {
+            *lock(&wait.get().0) = Some(waiting);
+            return Ok(wait.into_any());
+        };
+        let py = wait.py();
+        outcome.or_raise(py)?.resume(py, waiting.lookup)
+    }
+}
+
+impl Outcome {
+    pub fn resume(self, py: Python<'_>, lookup: Option<Lookup>) -> PyResult<Object<'_>> {
+        match self {
+            Self::Step(step) => lookup.ok_or_else(ended)?.follow(py, step),
+            Self::Entries(entries) => lookup.ok_or_else(ended)?.finish_read(py, entries),
+            Self::Reply(reply) => Ok(reply(py)?.into_bound(py)),
+        }
+    }
+}
+
+fn pack(codec: &Bound<'_, Codec>, result: &Object<'_>) -> PyResult<(Packed, Value)> {
+    let found = !result.is_none();
+    let packed = match found {
+        true => Packed::new(codec, result)?,
+        false => Packed::none(codec)?,
+    };
+    let bytes = packed.bytes(codec.py()).to_vec().into();
+    Ok((packed, Value { bytes, found }))
+}
+
+fn pack_many(codec: &Bound<'_, Codec>, ids: &[Py<PyAny>], result: &Object<'_>) -> PyResult<Vec<(Packed, Value)>> {
+    let Ok(result) = result.cast::<PyMapping>() else {
+        return Err(InvalidValue::new_err(format!(
+            "a batch's fetcher must return a dict of values by id, not {}",
+            class_name(result)
+        )));
+    };
+    let unclaimed = PyDict::new(codec.py());
+    unclaimed.update(result)?;
+    let packed = ids.iter().map(|id| match unclaimed.get_item(id)? {
+        Some(value) => unclaimed.del_item(id).and_then(|()| pack(codec, &value)),
+        None => Ok((Packed::omitted(codec)?, Value::not_found())),
+    });
+    let packed = packed.collect::<PyResult<_>>()?;
+    match unclaimed.iter().next() {
+        None => Ok(packed),
+        Some((stranger, _)) => Err(InvalidValue::new_err(format!(
+            "the batch's fetcher returned the id {:.80}, which it was not asked for: \
+             return only the ids that it is given, with the same types",
+            stranger.repr()?.to_string()
+        ))),
+    }
+}
+
+fn ended() -> PyErr {
+    HerdgateError::new_err("the call has been cancelled")
+}

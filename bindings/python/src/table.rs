@@ -1,0 +1,211 @@
+//! The ticket table: decoded values that may be served without asking the core.
+
+use std::hash::BuildHasher;
+use std::mem;
+use std::sync::Mutex;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use herdgate::{Cache, Entry, Ticket};
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+use smallvec::SmallVec;
+
+use crate::codec::Decoded;
+use crate::host::lock;
+
+/// Sets of options that can have a ticket for one key at a time.
+const TICKETS_PER_KEY: usize = 8;
+
+#[pyclass(frozen, module = "herdgate._native")]
+#[derive(Default)]
+pub struct Table {
+    hasher: RandomState,
+    state: Mutex<State>,
+}
+
+/// Where a value is held.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub variant: u64,
+    pub key: &'a [u8],
+}
+
+pub struct Held {
+    variant: u64,
+    key: Box<[u8]>,
+    pub entry: Entry,
+    pub decoded: Py<Decoded>,
+    /// Each with the id of the options of the calls that it serves; the newest last.
+    tickets: SmallVec<[(u64, Ticket); 1]>,
+    /// Since the core last heard of this key.
+    hits: u32,
+}
+
+/// Marks a caller as waiting, from its first wait to the end of its call.
+pub struct Waiter(Py<Table>);
+
+#[derive(Default)]
+struct State {
+    held: HashTable<Held>,
+    /// The next bucket to sweep.
+    cursor: usize,
+    /// Since the last report to the core.
+    hits: u64,
+    waiters: usize,
+    /// The last value that got no ticket, kept while callers wait so that they share its decoding.
+    unticketed: Option<Held>,
+}
+
+impl Table {
+    /// Counts a hit and shows `read` the value, if a ticket is good. `read` runs under the lock.
+    #[inline]
+    pub fn hit<T>(&self, cache: &Cache, place: Place<'_>, options: u64, read: impl FnOnce(&Held) -> T) -> Option<T> {
+        let hash = self.hash(place);
+        let state = &mut *lock(&self.state);
+        let held = state.held.find_mut(hash, |held| held.is_at(place))?;
+        let (_, ticket) = held.tickets.iter().find(|(own, _)| *own == options)?;
+        if !cache.honours(ticket) {
+            return None;
+        }
+        held.hits = held.hits.saturating_add(1);
+        state.hits += 1;
+        Some(read(held))
+    }
+
+    /// The hits that a key's tickets have served since this was last asked.
+    pub fn take_hits(&self, place: Place<'_>) -> u32 {
+        let mut state = lock(&self.state);
+        let held = state.held.find_mut(self.hash(place), |h| h.is_at(place));
+        held.map_or(0, |held| mem::take(&mut held.hits))
+    }
+
+    pub fn take_all_hits(&self) -> u64 {
+        mem::take(&mut lock(&self.state).hits)
+    }
+
+    /// The entry's decoded value, if it is still here.
+    pub fn decoded(&self, py: Python<'_>, place: Place<'_>, entry: &Entry) -> Option<Py<Decoded>> {
+        let state = lock(&self.state);
+        let held = state.held.find(self.hash(place), |held| held.is_at(place));
+        let unticketed = state.unticketed.as_ref().filter(|held| held.is_at(place));
+        let mut candidates = held.into_iter().chain(unticketed);
+        let held = candidates.find(|held| held.entry.id() == entry.id())?;
+        Some(held.decoded.clone_ref(py))
+    }
+
+    pub fn hold(
+        &self,
+        cache: &Cache,
+        place: Place<'_>,
+        entry: Entry,
+        decoded: Py<Decoded>,
+        ticket: Option<(u64, Ticket)>,
+    ) {
+        let sweep = 16 + decoded.get().bytes() / 256;
+        let hash = self.hash(place);
+        // Declared before the lock is taken, so that it is freed after the lock is released.
+        let mut dropped = SmallVec::<[Held; 2]>::new();
+        let mut state = lock(&self.state);
+        if let (Ok(slot), Some(ticket)) = (state.held.find_entry(hash, |h| h.is_at(place)), ticket) {
+            if slot.get().decoded.is(&decoded) {
+                return slot.into_mut().renew(entry, ticket);
+            }
+            dropped.push(slot.remove().0);
+        }
+        let held = Held {
+            variant: place.variant,
+            key: place.key.into(),
+            entry,
+            decoded,
+            tickets: ticket.into_iter().collect(),
+            hits: 0,
+        };
+        if ticket.is_some() {
+            state.sweep(cache, sweep, &mut dropped);
+            let rehash = |held: &Held| self.hash(held.place());
+            state.held.insert_unique(hash, held, rehash);
+        } else if state.waiters > 0 {
+            dropped.extend(state.unticketed.replace(held));
+        } else {
+            dropped.push(held);
+        }
+    }
+
+    pub fn empty(&self) {
+        let held = mem::take(&mut lock(&self.state).held);
+        drop(held);
+    }
+
+    #[inline]
+    fn hash(&self, place: Place<'_>) -> u64 {
+        self.hasher.hash_one(place.key) ^ place.variant
+    }
+}
+
+#[pymethods]
+impl Table {
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let Ok(state) = self.state.try_lock() else {
+            return Ok(());
+        };
+        let mut held = state.held.iter().chain(&state.unticketed);
+        held.try_for_each(|held| visit.call(&held.decoded))
+    }
+
+    fn __clear__(&self) {
+        self.empty();
+    }
+}
+
+impl State {
+    /// Drops revoked values from the next few buckets. A large insert pays for more of them.
+    fn sweep(&mut self, cache: &Cache, buckets: usize, dropped: &mut SmallVec<[Held; 2]>) {
+        let all = self.held.num_buckets();
+        for _ in 0..buckets.min(all) {
+            self.cursor = (self.cursor + 1) & (all - 1);
+            if let Ok(slot) = self.held.get_bucket_entry(self.cursor)
+                && slot.get().tickets.iter().all(|(_, t)| cache.is_revoked(t))
+            {
+                dropped.push(slot.remove().0);
+            }
+        }
+    }
+}
+
+impl Held {
+    fn place(&self) -> Place<'_> {
+        Place { variant: self.variant, key: &self.key }
+    }
+
+    #[inline]
+    fn is_at(&self, place: Place<'_>) -> bool {
+        self.variant == place.variant && *self.key == *place.key
+    }
+
+    fn renew(&mut self, entry: Entry, ticket: (u64, Ticket)) {
+        self.entry = entry;
+        self.tickets.retain(|(options, _)| *options != ticket.0);
+        if self.tickets.len() == TICKETS_PER_KEY {
+            self.tickets.remove(0);
+        }
+        self.tickets.push(ticket);
+    }
+}
+
+impl Waiter {
+    pub fn new(py: Python<'_>, table: &Py<Table>) -> Self {
+        lock(&table.get().state).waiters += 1;
+        Self(table.clone_ref(py))
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.get().state);
+        state.waiters -= 1;
+        let unticketed = (state.waiters == 0).then(|| state.unticketed.take());
+        drop(state);
+        drop(unticketed);
+    }
+}
