@@ -6,7 +6,7 @@ use super::Engine;
 use super::writes::unconfirmed;
 use crate::entry::Entry;
 use crate::error::Result;
-use crate::fleet::Answer;
+use crate::fleet::Stored;
 use crate::options::Rules;
 use crate::policy;
 use crate::store::StoreError;
@@ -39,12 +39,12 @@ impl Engine {
         fleet.prepare().await;
         let (mark, generation) = (tiers.memory.words.mark(key), tiers.generation());
         let answer = match fleet.is_in_step(key) {
-            true => fleet.acquire(key, rules.variant, None, None, is_lone).await,
+            true => fleet.read(key, rules.variant, is_lone).await,
             false => Err(StoreError::Unreachable),
         };
         let now = services.clock.now();
         let (entry, hits) = match answer {
-            Ok(Answer::Found(entry)) => {
+            Ok(Stored::Sound(entry)) => {
                 let _shard = self.table.lock_key(key);
                 // An invalidation during the read may have come after it.
                 if !rules.direct && tiers.memory.words.is_unchanged(mark) {

@@ -1,22 +1,20 @@
-//! Reading entries, and the lease's life: acquire, renew, then commit or release.
+//! The lease's life: acquire, renew, then commit or release.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use log::Level;
-
-use super::scripts::{self, DIRECT, Fields, PINNED, entry_words, malformed, words};
-use super::{Answered, Fleet};
-use crate::entry::{Entry, Record, Stamp};
-use crate::error::quoted;
+use super::scripts::{self, entry_words, malformed, words};
+use super::{Answered, Fleet, Stored};
+use crate::entry::{Entry, Record};
 use crate::host::is_blocking;
-use crate::options::endless_if_vast;
 use crate::store::{Command, StoreError};
 use crate::tags::Tags;
-use crate::time::Time;
 
 /// As in the scripts.
 pub(crate) const LEASE: Duration = Duration::from_secs(1);
+/// After so many hits in a row, a plain read comes first. The next miss pays a round trip for it.
+const PLAIN_READS_AFTER: u64 = 4;
 
 /// A flight's request for the lease, should there be no entry for it.
 pub(crate) struct Bid {
@@ -58,52 +56,56 @@ pub(crate) enum Release {
 }
 
 impl Fleet {
-    /// Returns a sound, valid entry other than `skip`; or else, with a `bid`, goes for the lease.
-    /// A caller whose thread only waits for this `is_lone` request may be made to send it itself.
+    /// Returns a sound, valid entry other than `skip`, or else goes for the lease. `is_lone` as for `read`.
     pub async fn acquire(
         self: &Arc<Self>,
         key: &str,
         variant: u64,
-        mut skip: Option<u64>,
-        bid: Option<&Bid>,
+        held: Option<u64>,
+        bid: &Bid,
         is_lone: bool,
     ) -> Answered<Answer> {
-        let (name, mut passed_over) = (self.names.of(key), false);
+        let mut skip = held;
+        if held.is_none() && self.hits_in_a_row.load(Relaxed) >= PLAIN_READS_AFTER {
+            match self.read(key, variant, is_lone).await? {
+                Stored::Sound(entry) => return Ok(Answer::Found(entry)),
+                Stored::Useless(id) => skip = Some(id),
+                Stored::Absent => {}
+            }
+        }
         loop {
-            let (known, asked) = (self.ledger.stamp(), self.services.clock.now());
-            let mut request =
-                format!("{} {} {} ", self.fields(variant), skip.unwrap_or(0), self.ledger.last_for(&Tags::None));
-            request += &match bid {
-                Some(bid) => format!(
-                    "{} {} {} {}",
-                    bid.token,
-                    u8::from(bid.may_lead),
-                    known.count,
-                    self.ledger.last_for(&bid.tags)
-                ),
-                None => "0".to_owned(),
+            let question = self.question(key, variant);
+            let (cleared, void_before) = (self.ledger.last_for(&Tags::None), self.ledger.last_for(&bid.tags));
+            let request =
+                words([skip.unwrap_or(0), cleared, bid.token, bid.may_lead.into(), question.known.count, void_before]);
+            let (key, arguments) = (question.name.clone(), vec![self.fields(variant).into(), request]);
+            let mut reply = match self
+                .send(Command { script: Some(&scripts::ACQUIRE), key, arguments, may_block: is_lone && is_blocking() })
+                .await
+            {
+                Err(StoreError::Refused(words)) if words.starts_with("no lease") => return Ok(Answer::Unwritable),
+                reply => reply?,
             };
-            let (arguments, may_block) = (vec![request.into()], is_lone && is_blocking());
-            let mut reply =
-                match self.send(Command { script: &scripts::ACQUIRE, key: name.clone(), arguments, may_block }).await {
-                    Err(StoreError::Refused(words)) if words.starts_with("no lease") => return Ok(Answer::Unwritable),
-                    reply => reply?,
-                };
-            let answer = reply.number()?;
+            let (answer, detail) = (reply.number()?, reply.number()?);
             if answer != 1 {
-                return without_entry(answer, reply, passed_over);
+                self.hits_in_a_row.store(0, Relaxed);
+                // After a useless entry, what was skipped is no longer the caller's own.
+                let skipped = detail == 1 && skip == held;
+                return Ok(match answer {
+                    2 => Answer::Leased { skipped },
+                    3 => Answer::Wait { skipped, lapse: Duration::from_micros(reply.number()?).min(LEASE) },
+                    _ => Answer::Vacant,
+                });
             }
-            let (id, entry) = self.open_entry(key, &name, variant, reply, asked, known.version)?;
-            if entry.as_ref().is_some_and(|entry| entry.stamp.epoch != known.epoch) {
-                // Either the entry or our mirror is from an earlier ledger.
-                self.catch_up().await;
-            }
-            match entry.filter(|entry| self.ledger.is_valid(&entry.tags, entry.stamp)) {
-                Some(entry) => return Ok(Answer::Found(entry.into())),
-                None if bid.is_none() => return Ok(Answer::Vacant),
-                // A sound script never returns what it was told to skip.
-                None if skip == Some(id) => return Err(malformed()),
-                None => (skip, passed_over) = (Some(id), true),
+            let seal = self.seals.get(detail as usize..).and_then(|seals| seals.get(..1)).ok_or_else(malformed)?;
+            match self.open(&question, seal, reply).await? {
+                Stored::Sound(entry) => {
+                    self.hits_in_a_row.fetch_add(1, Relaxed);
+                    return Ok(Answer::Found(entry));
+                }
+                Stored::Useless(id) if skip != Some(id) => skip = Some(id),
+                // A sound script returns nothing that it was told to skip, and nothing that is not there.
+                _ => return Err(malformed()),
             }
         }
     }
@@ -137,56 +139,4 @@ impl Fleet {
         }
         Ok(committed?.number()? == 1)
     }
-
-    /// The entry's id, and the entry unless it is damaged. Its times count from when we `asked`,
-    /// which can only make it older.
-    fn open_entry(
-        &self,
-        key: &str,
-        name: &[u8],
-        variant: u64,
-        mut reply: Fields,
-        asked: Time,
-        version: u64,
-    ) -> Answered<(u64, Option<Record>)> {
-        let (field, id, age, left, flags) =
-            (reply.number()?, reply.number()?, reply.number()?, reply.signed()?, reply.number()?);
-        let seal = self.seals.iter().find(|seal| seal.field(variant) == field).ok_or_else(malformed)?;
-        let Some((header, value)) = seal.read(name, variant, &reply.bytes()?, reply.bytes()?) else {
-            self.services.counters.damaged_entries.add(1);
-            self.services.logs.write(
-                Level::Warn,
-                format!("the entry of {} in Redis is damaged or wrongly signed; it counts as a miss", quoted(key)),
-            );
-            return Ok((id, None));
-        };
-        let distance = Duration::from_micros(left.unsigned_abs());
-        let entry = Record {
-            id,
-            value,
-            born: asked - Duration::from_micros(age),
-            expires: if left > 0 { asked + endless_if_vast(distance) } else { asked - distance },
-            windows: header.windows,
-            fetch_time: header.fetch_time,
-            tags: header.tags,
-            stamp: Stamp { version, ..header.stamp },
-            pinned: flags & PINNED != 0,
-            direct: flags & DIRECT != 0,
-        };
-        Ok((id, Some(entry)))
-    }
-}
-
-fn without_entry(answer: u64, mut reply: Fields, passed_over: bool) -> Answered<Answer> {
-    if answer == 0 {
-        return Ok(Answer::Vacant);
-    }
-    // After a useless entry, what was skipped is no longer the caller's own.
-    let skipped = reply.number()? == 1 && !passed_over;
-    Ok(match answer {
-        2 => Answer::Leased { skipped },
-        3 => Answer::Wait { skipped, lapse: Duration::from_micros(reply.number()?).min(LEASE) },
-        4 => Answer::Vacant,
-        _ => return Err(malformed()),
-    })
 }

@@ -8,6 +8,7 @@ mod message;
 mod mirror;
 mod names;
 mod outbox;
+mod reading;
 mod scripts;
 mod trust;
 
@@ -29,6 +30,7 @@ pub(crate) use message::{Ending, Message};
 use names::Names;
 use outbox::Outbox;
 pub(crate) use outbox::Target;
+pub(crate) use reading::Stored;
 use scripts::Fields;
 pub(crate) use trust::PROOF;
 use trust::Trust;
@@ -60,6 +62,7 @@ pub(crate) struct Fleet {
     /// True once the first attempt to connect has ended, or has taken `redis_timeout`.
     started: AtomicBool,
     on_start: Notify,
+    hits_in_a_row: AtomicU64,
     syncs_begun: AtomicU64,
     /// Held while the ledger loads; the number of the last load that ended well.
     synced: tokio::sync::Mutex<u64>,
@@ -105,6 +108,7 @@ impl Fleet {
             timeout: setup.redis_timeout,
             started: AtomicBool::new(false),
             on_start: Notify::new(),
+            hits_in_a_row: AtomicU64::new(0),
             syncs_begun: AtomicU64::new(0),
             synced: tokio::sync::Mutex::new(0),
             last_refusal: Mutex::default(),
@@ -182,7 +186,7 @@ impl Fleet {
         key: Bytes,
         arguments: Vec<Bytes>,
     ) -> impl Future<Output = Answered<Fields>> + use<'_> {
-        self.send(Command { script, key, arguments, may_block: false })
+        self.send(Command { script: Some(script), key, arguments, may_block: false })
     }
 
     fn send(&self, command: Command) -> impl Future<Output = Answered<Fields>> + use<'_> {

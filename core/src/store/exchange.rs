@@ -1,14 +1,14 @@
-//! One round trip: the commands that have queued up, in as few script calls as can be.
+//! One round trip: the commands that have queued up, in as few calls as can be.
 
 use std::sync::{Mutex, Weak};
 
+use redis::Value;
 use redis::aio::MultiplexedConnection;
-use redis::{Cmd, Value};
 use tokio::sync::{Notify, oneshot};
 
 use super::address::Address;
 use super::client::Client;
-use super::{Command, Reply, Script, StoreError};
+use super::{Command, Reply, Script, StoreError, batch};
 use crate::host::lock;
 
 /// Keeps each script short, since Redis serves nobody else meanwhile.
@@ -36,8 +36,8 @@ pub(super) struct Exchanges<'a> {
     pub address: &'a Address,
     pub client: &'a Weak<Client>,
     pub sender: &'a str,
-    /// In a cluster, a script's keys must share a slot.
-    pub one_key_a_script: bool,
+    /// In a cluster, a script's keys must share a slot, so each has a call of its own.
+    pub is_cluster: bool,
     /// The scripts whose source this connection has sent.
     pub sent: Mutex<Vec<&'static Script>>,
     /// Notified when the server turns out to be a replica.
@@ -46,80 +46,71 @@ pub(super) struct Exchanges<'a> {
 
 impl Exchanges<'_> {
     /// If the connection fails, the jobs are dropped: that tells their callers that they may have run.
-    pub async fn exchange(&self, jobs: Vec<Job>) {
-        let mut calls = self.group(jobs);
-        while !calls.is_empty() {
-            let mut pipeline = redis::Pipeline::with_capacity(calls.len());
-            for call in &calls {
-                if call[0].asking {
+    pub async fn exchange(&self, mut jobs: Vec<Job>) {
+        while !jobs.is_empty() {
+            // Only neighbours travel together, so the order of commands is kept.
+            let together = |a: &Job, b: &Job| {
+                let (one, other) = (a.command.script.map(std::ptr::from_ref), b.command.script.map(std::ptr::from_ref));
+                one == other && !a.asking && !b.asking && !(self.is_cluster && one.is_some())
+            };
+            let batches = || jobs.chunk_by(together).flat_map(|run| run.chunks(KEYS_PER_SCRIPT));
+            let mut pipeline = redis::Pipeline::with_capacity(jobs.len() + 1);
+            for jobs in batches() {
+                if jobs[0].asking {
                     pipeline.cmd("ASKING");
                 }
-                pipeline.add_command(self.script_call(call));
+                let commands: Vec<_> = jobs.iter().map(|job| &job.command).collect();
+                batch::write(
+                    &mut pipeline,
+                    &commands,
+                    self.sender,
+                    commands[0].script.is_none_or(|script| self.introduce(script)),
+                );
             }
             let Ok(replies) = self.connection.clone().send_packed_commands(&pipeline, 0, pipeline.len()).await else {
                 return;
             };
             let mut replies = replies.into_iter();
-            calls = calls
-                .into_iter()
-                .filter_map(|call| {
-                    let reply = replies.nth(usize::from(call[0].asking))?;
-                    self.answer(call, reply)
-                })
-                .collect();
+            let take_apart = |jobs: &[Job]| {
+                batch::read(
+                    &mut replies.by_ref().skip(jobs[0].asking.into()),
+                    jobs[0].command.script.is_some(),
+                    jobs.len(),
+                )
+            };
+            let replies: Vec<_> = batches().flat_map(take_apart).collect();
+            jobs = jobs.into_iter().zip(replies).filter_map(|(job, reply)| self.answer(job, reply)).collect();
         }
     }
 
-    /// Only neighbours share a call, so the order of commands is kept.
-    fn group(&self, jobs: Vec<Job>) -> Vec<Vec<Job>> {
-        let limit = if self.one_key_a_script { 1 } else { KEYS_PER_SCRIPT };
-        let mut calls: Vec<Vec<Job>> = Vec::new();
-        for job in jobs {
-            match calls.last_mut() {
-                Some(call) if call.len() < limit && std::ptr::eq(call[0].command.script, job.command.script) => {
-                    call.push(job)
-                }
-                _ => calls.push(vec![job]),
-            }
-        }
-        calls
-    }
-
-    fn script_call(&self, call: &[Job]) -> Cmd {
-        let (script, mut sent) = (call[0].command.script, lock(&self.sent));
+    /// Whether this connection has sent the script's source. If not, it is about to.
+    fn introduce(&self, script: &'static Script) -> bool {
+        let mut sent = lock(&self.sent);
         let is_known = sent.iter().any(|known| std::ptr::eq(*known, script));
         if !is_known {
             sent.push(script);
         }
-        script_call(&call.iter().map(|job| &job.command).collect::<Vec<_>>(), self.sender, is_known)
+        is_known
     }
 
-    /// Returns the call if it did not run, and is to be sent again here.
-    fn answer(&self, call: Vec<Job>, reply: Value) -> Option<Vec<Job>> {
+    /// Returns the job if it did not run, and is to be sent again here.
+    fn answer(&self, job: Job, reply: Value) -> Option<Job> {
         match reply {
-            Value::Array(replies) => call.into_iter().zip(replies).for_each(|(job, reply)| match reply {
-                // A script reports one key's failure as text, so that the other keys go on.
-                Value::BulkString(words) => self.refuse(job, String::from_utf8_lossy(&words).into_owned()),
-                reply => drop(job.answer.send(Ok(reply))),
-            }),
-            Value::ServerError(error) => {
-                let details = error.details().unwrap_or_default();
-                match error.code() {
-                    "NOSCRIPT" => {
-                        lock(&self.sent).clear();
-                        return Some(call);
-                    }
-                    code @ ("MOVED" | "ASK") if self.one_key_a_script => {
-                        call.into_iter().for_each(|job| self.redirect(job, details, code == "ASK"));
-                    }
-                    "MOVED" | "CROSSSLOT" => {
-                        let advice = "this server is part of a cluster; use a redis+cluster:// URL";
-                        call.into_iter().for_each(|job| self.refuse(job, advice.to_owned()));
-                    }
-                    code => call.into_iter().for_each(|job| self.refuse(job, format!("{code} {details}"))),
+            Value::Array(_) => drop(job.answer.send(Ok(reply))),
+            // A script reports one key's failure as text, so that the other keys go on.
+            Value::BulkString(words) => self.refuse(job, String::from_utf8_lossy(&words).into_owned()),
+            Value::ServerError(error) => match (error.code(), error.details().unwrap_or_default()) {
+                ("NOSCRIPT", _) => {
+                    lock(&self.sent).clear();
+                    return Some(job);
                 }
-            }
-            _ => call.into_iter().for_each(|job| self.refuse(job, "the answer is not a script's".to_owned())),
+                (code @ ("MOVED" | "ASK"), target) if self.is_cluster => self.redirect(job, target, code == "ASK"),
+                ("MOVED" | "CROSSSLOT", _) => {
+                    self.refuse(job, "this server is part of a cluster; use a redis+cluster:// URL".to_owned())
+                }
+                (code, details) => self.refuse(job, format!("{code} {details}")),
+            },
+            _ => self.refuse(job, "the reply is malformed".to_owned()),
         }
         None
     }
@@ -142,20 +133,4 @@ impl Exchanges<'_> {
             _ => job.fail(StoreError::Refused("the cluster's nodes disagree about who holds the key".to_owned())),
         }
     }
-}
-
-/// One call for commands of the same script. Unless the server knows the script, its source goes along.
-pub(super) fn script_call(commands: &[&Command], sender: &str, is_known: bool) -> Cmd {
-    let script = commands[0].script;
-    let mut call = Cmd::with_capacity(4 + 2 * commands.len(), 128 + 128 * commands.len());
-    if is_known { call.arg("EVALSHA").arg(&script.digest) } else { call.arg("EVAL").arg(&script.source) }
-        .arg(commands.len());
-    for command in commands {
-        call.arg(&*command.key);
-    }
-    call.arg(sender);
-    for argument in commands.iter().flat_map(|command| &command.arguments) {
-        call.arg(&**argument);
-    }
-    call
 }

@@ -8,12 +8,12 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use redis::{Cmd, Parser, RedisConnectionInfo, RedisResult, Value};
+use redis::{Parser, Pipeline, RedisConnectionInfo, RedisResult, Value};
 
 use super::address::Address;
 use super::client::Settings;
-use super::exchange::script_call;
-use super::{Command, Reply};
+
+use super::{Command, Reply, batch};
 use crate::host::{ClosedInChildren, lock, spawn_blocking};
 
 /// With more callers at once, the runtime's batches are quicker.
@@ -39,9 +39,13 @@ impl Lines {
     /// The command's reply, if there is a line to spare and all goes well.
     pub fn run(self: &Arc<Self>, command: &Command, address: &Address, settings: &Arc<Settings>) -> Option<Reply> {
         let mut line = self.take(address, settings)?;
-        let reply = line.ask(&script_call(&[command], &settings.context.sender, true));
-        self.put_back(reply.is_ok().then_some(line));
-        reply.ok()?.into_sequence().ok()?.pop().filter(|reply| matches!(reply, Value::Array(_)))
+        let mut pipeline = Pipeline::with_capacity(2);
+        batch::write(&mut pipeline, &[command], &settings.context.sender, true);
+        let replies = line.ask(&pipeline);
+        self.put_back(replies.is_ok().then_some(line));
+        batch::read(&mut replies.ok()?.into_iter(), command.script.is_some(), 1)
+            .pop()
+            .filter(|reply| matches!(reply, Value::Array(_)))
     }
 
     /// If there is none, one is opened for later calls.
@@ -99,17 +103,18 @@ impl Line {
     }
 
     fn log_in(&mut self, login: &RedisConnectionInfo) -> RedisResult<()> {
+        let mut pipeline = Pipeline::new();
         if let Some(password) = login.password() {
-            self.ask(redis::cmd("AUTH").arg(login.username()).arg(password))?.extract_error()?;
+            pipeline.cmd("AUTH").arg(login.username()).arg(password);
         }
         if login.db() != 0 {
-            self.ask(redis::cmd("SELECT").arg(login.db()))?.extract_error()?;
+            pipeline.cmd("SELECT").arg(login.db());
         }
-        Ok(())
+        Value::Array(self.ask(&pipeline)?).extract_error().map(drop)
     }
 
-    fn ask(&mut self, command: &Cmd) -> RedisResult<Value> {
-        self.stream.write_all(&command.get_packed_command())?;
-        self.parser.parse_value(&mut self.stream)
+    fn ask(&mut self, pipeline: &Pipeline) -> RedisResult<Vec<Value>> {
+        self.stream.write_all(&pipeline.get_packed_pipeline())?;
+        (0..pipeline.len()).map(|_| self.parser.parse_value(&mut self.stream)).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The shared store: something that runs our scripts and carries the bus. In production, Redis.
 
 mod address;
+mod batch;
 mod client;
 mod discovery;
 mod exchange;
@@ -78,10 +79,11 @@ impl Script {
     }
 }
 
-/// One run of a script for one key. A store may send several in one call.
+/// A read, or one run of a script, for one key. A store may send several in one call.
 pub struct Command {
-    /// What to run.
-    pub script: &'static Script,
+    /// Without one, this reads the fields that `arguments` name from a hash. The reply to that is a
+    /// list of the server's time in microseconds and the list of their values.
+    pub script: Option<&'static Script>,
     /// The only key that it touches.
     pub key: Bytes,
     /// The key's arguments.

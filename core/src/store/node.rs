@@ -159,7 +159,7 @@ impl Keeper {
             address: &self.address,
             client: &self.client,
             sender: &settings.context.sender,
-            one_key_a_script: settings.location.topology == Topology::Cluster,
+            is_cluster: settings.location.topology == Topology::Cluster,
             sent: Mutex::default(),
             read_only: Notify::new(),
         };

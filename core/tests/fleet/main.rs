@@ -213,13 +213,16 @@ fn a_blocking_reader_uses_a_connection_of_its_own_and_outlives_it() {
     let server = Server::start();
     let cache = Cache::new(server.config().max_memory(0)).unwrap();
     assert_eq!(cache.get_or_fetch("k", |_| Ok("value")).unwrap().bytes(), b"value");
-    let readers = || server.query::<String>(&["CLIENT", "LIST"]).matches("cmd=eval").count();
+    fn is_reader(client: &&str) -> bool {
+        client.contains("cmd=eval") || client.contains("cmd=time")
+    }
+    let readers = || server.query::<String>(&["CLIENT", "LIST"]).lines().filter(is_reader).count();
     eventually("a second connection reads", || read(&cache, "k").is_some() && readers() >= 2);
 
     server.query::<()>(&["SCRIPT", "FLUSH"]);
     assert_eq!(cache.get_or_fetch("k", |_| Ok("again")).unwrap().bytes(), b"value");
     let clients = server.query::<String>(&["CLIENT", "LIST"]);
-    let newest_reader = clients.lines().rfind(|client| client.contains("cmd=eval")).unwrap();
+    let newest_reader = clients.lines().rfind(is_reader).unwrap();
     server.query::<()>(&["CLIENT", "KILL", "ID", &newest_reader[3..newest_reader.find(' ').unwrap()]]);
     assert_eq!(read(&cache, "k").as_deref(), Some("value"));
 }

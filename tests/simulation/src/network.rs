@@ -49,7 +49,14 @@ impl Server {
         self.commands += 1;
         let now_micros = START_MICROS + self.started.elapsed().as_micros() as u64 + self.commands;
         let mut call = Call { data: &mut self.data, now_micros, refuses_growth: self.is_full, published: Vec::new() };
-        let reply = scripting::run(command, sender, &mut call);
+        let reply = match command.script {
+            Some(script) => scripting::run(script, command, sender, &mut call),
+            None => {
+                let name = Bytes::from("HMGET");
+                let words = [&name, &command.key].into_iter().chain(&command.arguments).map(|word| word.to_vec());
+                Reply::Array(vec![Reply::Int(now_micros as i64), call.command(&words.collect::<Vec<_>>()).unwrap()])
+            }
+        };
         for (channel, message) in call.published {
             self.wires.iter().for_each(|wire| wire.publish(&channel, &message));
         }

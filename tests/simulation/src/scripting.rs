@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use herdgate::store::{Command, Reply};
+use herdgate::store::{Command, Reply, Script};
 use mlua::{BString, Function, Lua, Value, Variadic};
 
 use crate::database::Call;
@@ -26,11 +26,11 @@ thread_local! {
 }
 
 /// The script's reply for its one key.
-pub fn run(command: &Command, sender: &str, call: &mut Call<'_>) -> Reply {
+pub fn run(script: &'static Script, command: &Command, sender: &str, call: &mut Call<'_>) -> Reply {
     let reply = LUA.with(|lua| {
-        let compile = || lua.load(&command.script.source).into_function().unwrap();
+        let compile = || lua.load(&script.source).into_function().unwrap();
         let script =
-            COMPILED.with_borrow_mut(|compiled| compiled.entry(&command.script.digest).or_insert_with(compile).clone());
+            COMPILED.with_borrow_mut(|compiled| compiled.entry(&script.digest).or_insert_with(compile).clone());
         let arguments = [sender.as_bytes()].into_iter().chain(command.arguments.iter().map(|argument| &**argument));
         lua.globals().set("KEYS", [BString::from(&*command.key)])?;
         lua.globals().set("ARGV", arguments.map(BString::from).collect::<Vec<_>>())?;

@@ -1,7 +1,7 @@
 -- Read or lease. Returns an entry other than `skip`, or grants the lease, or records a waiter.
--- A `token` of 0 only reads; without `may_lead`, a free lease is reported and not taken.
+-- Without `may_lead`, a free lease is reported and not taken.
 
-local ABSENT, FOUND, LEASED, WAIT, VACANT = 0, 1, 2, 3, 4
+local FOUND, LEASED, WAIT, VACANT = 1, 2, 3, 4
 
 local function lease_or_wait(state, variant, token, may_lead, stamp, void_before)
   for _, lease in ipairs(state.L) do
@@ -26,22 +26,21 @@ local function lease_or_wait(state, variant, token, may_lead, stamp, void_before
   return lapses and WAIT or LEASED, (lapses or now) - now
 end
 
-return for_each_key(function(key, request)
-  local variants, skip, cleared, token, rest = request:match('(%S+) (%d+) (%d+) (%d+)(.*)')
-  local control, skipped
+return for_each_key(function(key, variants, request)
+  local skip, cleared, token, may_lead, stamp, void_before = unpack(numbers(request))
+  local place, state, skipped = 0, nil, false
   for variant in variants:gmatch('%d+') do
-    -- A hit reads its own line only.
     local values = fields(key, 'h' .. variant, 'v' .. variant)
-    control = values[1] or ''
-    local id, born, expires, stamp, flags, keep = control:match('E ' .. variant .. ' (%d+) %d+ (%d+) (%d+) (%d+) (%d+) (%d+)\n')
-    if id and values[2] and values[3] and tonumber(keep) > now and tonumber(stamp) >= tonumber(cleared) then
-      skipped = id == skip
-      if skipped then break end
-      return {FOUND, tonumber(variant), tonumber(id), now - born, math.min(expires - now, FOREVER), tonumber(flags), values[2], values[3]}
+    state = state or load(key, values[1] or '')
+    for _, entry in ipairs(values[2] and values[3] and state.E or {}) do
+      if not skipped and entry.variant == tonumber(variant) and entry.stamp >= cleared then
+        if entry.id ~= skip then return {FOUND, place, now, {line_of('E', entry), values[2], values[3]}} end
+        skipped = true
+      end
     end
+    if skipped then break end
+    place = place + 1
   end
-  if token == '0' then return {ABSENT} end
-  local may_lead, stamp, void_before = unpack(numbers(rest))
-  local answer, detail = lease_or_wait(load(key, control), numbers(variants)[1], tonumber(token), may_lead == 1, stamp, void_before)
-  return {answer, skipped and 1 or 0, detail}
+  local answer, lapse = lease_or_wait(state, numbers(variants)[1], token, may_lead == 1, stamp, void_before)
+  return {answer, skipped and 1 or 0, lapse}
 end)

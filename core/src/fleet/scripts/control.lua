@@ -66,15 +66,19 @@ local function load(key, text)
   return state
 end
 
+local function line_of(kind, line)
+  local words = {kind}
+  for i, name in ipairs(layout(kind)) do words[i + 1] = digits(line[name]) end
+  return table.concat(words, ' ') .. '\n'
+end
+
 -- Writes the lines, with any further fields and values. The key goes last if it goes at all: a
 -- cluster refuses to touch a missing key while its slot moves.
 local function save(state, ...)
   local lines, keep = {}, 0
   for _, kind in ipairs({'E', 'L', 'W', 'F'}) do
     for _, line in ipairs(state[kind]) do
-      local words = {kind}
-      for i, name in ipairs(layout(kind)) do words[i + 1] = digits(line[name]) end
-      lines[#lines + 1] = table.concat(words, ' ') .. '\n'
+      lines[#lines + 1] = line_of(kind, line)
       keep = math.max(keep, line.keep)
       if kind == 'E' then state.dropped[line.variant] = nil end
     end

@@ -1,0 +1,134 @@
+//! Reading an entry with plain commands, which cost Redis a tenth of a script.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use log::Level;
+
+use super::format::Seal;
+use super::scripts::{DIRECT, Fields, PINNED};
+use super::{Answered, Fleet};
+use crate::entry::{Entry, Record, Stamp};
+use crate::error::quoted;
+use crate::host::is_blocking;
+use crate::options::endless_if_vast;
+use crate::store::{Command, StoreError};
+use crate::time::Time;
+
+pub(crate) enum Stored {
+    Absent,
+    /// The entry with this id is damaged, or has been invalidated.
+    Useless(u64),
+    Sound(Entry),
+}
+
+/// One request for a key's entry.
+pub(super) struct Question<'a> {
+    pub key: &'a str,
+    pub name: Bytes,
+    pub variant: u64,
+    /// An entry's times count from here, which can only make it older.
+    pub asked: Time,
+    pub known: Stamp,
+}
+
+impl Fleet {
+    /// A caller whose thread only waits for this `is_lone` request may be made to send it itself.
+    pub async fn read(self: &Arc<Self>, key: &str, variant: u64, is_lone: bool) -> Answered<Stored> {
+        let question = self.question(key, variant);
+        let mut arguments = Vec::with_capacity(3);
+        arguments.push(Bytes::from_static(b"~"));
+        for field in self.seals.iter().map(|seal| seal.field(variant)) {
+            let both = Bytes::from(format!("h{field}v{field}"));
+            arguments.extend([both.slice(..both.len() / 2), both.slice(both.len() / 2..)]);
+        }
+        let command =
+            Command { script: None, key: question.name.clone(), arguments, may_block: is_lone && is_blocking() };
+        match self.send(command).await {
+            Ok(reply) => self.open(&question, &self.seals, reply).await,
+            Err(StoreError::Refused(words)) if words.starts_with("WRONGTYPE") => Ok(Stored::Absent),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) fn question<'a>(&self, key: &'a str, variant: u64) -> Question<'a> {
+        Question {
+            key,
+            name: self.names.of(key),
+            variant,
+            asked: self.services.clock.now(),
+            known: self.ledger.stamp(),
+        }
+    }
+
+    /// `reply` is Redis's time, then a list: the control field, and a header and value for each seal.
+    pub(super) async fn open(
+        self: &Arc<Self>,
+        question: &Question<'_>,
+        seals: &[Seal],
+        mut reply: Fields,
+    ) -> Answered<Stored> {
+        let (now, mut fields) = (reply.number()?, reply.list()?);
+        let control = fields.bytes().unwrap_or_default();
+        for seal in seals {
+            let line = Line::find(&control, seal.field(question.variant)).filter(|line| line.keep > now);
+            let (Some(line), Ok(header), Ok(value)) = (line, fields.bytes(), fields.bytes()) else { continue };
+            let Some((header, value)) = seal.read(&question.name, question.variant, &header, value) else {
+                self.services.counters.damaged_entries.add(1);
+                let message = format!(
+                    "the entry of {} in Redis is damaged or wrongly signed; it counts as a miss",
+                    quoted(question.key)
+                );
+                self.services.logs.write(Level::Warn, message);
+                return Ok(Stored::Useless(line.id));
+            };
+            if header.stamp.epoch != question.known.epoch {
+                // Either the entry or our mirror is from an earlier ledger.
+                self.catch_up().await;
+            }
+            let local = |micros: u64| match micros.checked_sub(now) {
+                Some(ahead) => question.asked + endless_if_vast(Duration::from_micros(ahead)),
+                None => question.asked - Duration::from_micros(now - micros),
+            };
+            let entry = Record {
+                id: line.id,
+                value,
+                born: local(line.born.min(now)),
+                expires: local(line.expires),
+                windows: header.windows,
+                fetch_time: header.fetch_time,
+                tags: header.tags,
+                stamp: Stamp { version: question.known.version, ..header.stamp },
+                pinned: line.flags & PINNED != 0,
+                direct: line.flags & DIRECT != 0,
+            };
+            let is_valid = self.ledger.is_valid(&entry.tags, entry.stamp);
+            return Ok(if is_valid { Stored::Sound(entry.into()) } else { Stored::Useless(line.id) });
+        }
+        Ok(Stored::Absent)
+    }
+}
+
+/// An entry's line in the control field.
+struct Line {
+    id: u64,
+    born: u64,
+    expires: u64,
+    flags: u64,
+    keep: u64,
+}
+
+impl Line {
+    fn find(control: &[u8], field: u64) -> Option<Self> {
+        let parse = |line: &[u8]| {
+            let mut words = std::str::from_utf8(line.strip_prefix(b"E ")?.strip_suffix(b"\n")?).ok()?.split(' ');
+            let mut next = || words.next()?.parse::<u64>().ok();
+            next().filter(|variant| *variant == field)?;
+            let (id, _since, born, expires, _stamp) =
+                (next().filter(|id| id >> 53 == 0)?, next()?, next()?, next()?, next()?);
+            Some(Self { id, born, expires, flags: next()?, keep: next()? })
+        };
+        control.split_inclusive(|byte| *byte == b'\n').find_map(parse)
+    }
+}
