@@ -11,6 +11,7 @@ from harness.fleet import Fleet
 from harness.invalidations import INVALIDATIONS
 from harness.lines import MISS, UNDEFINED
 from harness.load import Load
+from harness.postgres import Postgres
 from harness.process import ROOT, AgentError
 from harness.proxy import Proxy
 from harness.sentinel import SentinelGroup
@@ -30,6 +31,7 @@ __all__ = [
     "Cluster",
     "Fleet",
     "Load",
+    "Postgres",
     "Proxy",
     "SentinelGroup",
     "Server",

@@ -1,0 +1,28 @@
+-- The database of the example services: twenty products behind two slow queries.
+
+CREATE TABLE products (
+    id integer PRIMARY KEY,
+    name text NOT NULL,
+    price integer NOT NULL
+);
+
+INSERT INTO products
+SELECT id, name, 20 + 10 * id
+FROM unnest(ARRAY[
+    'Lamp', 'Chair', 'Stool', 'Mirror', 'Rug', 'Shelf', 'Clock', 'Bench', 'Desk', 'Table',
+    'Cabinet', 'Dresser', 'Armchair', 'Bookcase', 'Cot', 'Sideboard', 'Wardrobe', 'Futon', 'Bed', 'Sofa'
+]) WITH ORDINALITY AS listed (name, id);
+
+-- Each function counts its calls in a sequence, which every session sees at once and no rollback undoes.
+CREATE SEQUENCE slow_products_calls;
+CREATE SEQUENCE slow_product_calls;
+
+CREATE FUNCTION slow_products() RETURNS SETOF products LANGUAGE sql AS $$
+    SELECT nextval('slow_products_calls'), pg_sleep(0.08);
+    SELECT * FROM products ORDER BY id;
+$$;
+
+CREATE FUNCTION slow_product(id integer) RETURNS SETOF products LANGUAGE sql AS $$
+    SELECT nextval('slow_product_calls'), pg_sleep(0.08);
+    SELECT * FROM products WHERE products.id = slow_product.id;
+$$;
