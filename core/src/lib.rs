@@ -48,6 +48,8 @@ pub use call::{Caller, Entered, Fetch, Permit, Request, Step};
 pub use engine::{Deleted, before_exit};
 pub use entry::{Entry, Value};
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "fuzzing")]
+pub use fleet::fuzzing;
 pub use host::{Clock, Log, Pending, PerProcess, WakeQueue, forks, spawn_blocking};
 pub use log::Level;
 pub use memory::{Ticket, TicketWords};

@@ -93,12 +93,17 @@ impl Seal {
         header.put_u64(entry.stamp.count);
         header.put_u16(tags.len() as u16);
         tags.iter().for_each(|tag| header.put_u64(*tag));
-        let sealed = [name, &variant.to_be_bytes(), &header, if flags & COUNTER == 0 { &value } else { &[] }];
+        self.close(name, variant, &mut header, &value);
+        (header.into(), value)
+    }
+
+    /// Appends the seal to a header.
+    pub fn close(&self, name: &[u8], variant: u64, header: &mut Vec<u8>, value: &[u8]) {
+        let sealed = [name, &variant.to_be_bytes(), header, if header[1] & COUNTER == 0 { value } else { &[] }];
         match self.mac(sealed) {
             Some(mac) => header.put_slice(&mac.finalize().into_bytes()),
             None => header.put_u64(checksum(sealed)),
         }
-        (header.into(), value)
     }
 
     /// `None` if the entry is damaged, forged or meant for another key.

@@ -3,6 +3,8 @@
 mod changes;
 mod delivery;
 mod format;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod leases;
 mod message;
 mod mirror;

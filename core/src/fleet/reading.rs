@@ -111,8 +111,8 @@ impl Fleet {
 }
 
 /// An entry's line in the control field.
-struct Line {
-    id: u64,
+pub(super) struct Line {
+    pub id: u64,
     born: u64,
     expires: u64,
     flags: u64,
@@ -120,7 +120,7 @@ struct Line {
 }
 
 impl Line {
-    fn find(control: &[u8], field: u64) -> Option<Self> {
+    pub fn find(control: &[u8], field: u64) -> Option<Self> {
         let parse = |line: &[u8]| {
             let mut words = std::str::from_utf8(line.strip_prefix(b"E ")?.strip_suffix(b"\n")?).ok()?.split(' ');
             let mut next = || words.next()?.parse::<u64>().ok();

@@ -51,7 +51,8 @@ impl Exchanges<'_> {
             // Only neighbours travel together, so the order of commands is kept.
             let together = |a: &Job, b: &Job| {
                 let (one, other) = (a.command.script.map(std::ptr::from_ref), b.command.script.map(std::ptr::from_ref));
-                one == other && !a.asking && !b.asking && !(self.is_cluster && one.is_some())
+                let travels_alone = a.asking || b.asking || (self.is_cluster && one.is_some());
+                one == other && !travels_alone
             };
             let batches = || jobs.chunk_by(together).flat_map(|run| run.chunks(KEYS_PER_SCRIPT));
             let mut pipeline = redis::Pipeline::with_capacity(jobs.len() + 1);
