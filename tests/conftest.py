@@ -1,4 +1,4 @@
-"""A test that uses `kind` runs in every agent, and one that uses `store` on every kind of server."""
+"""A test that uses `kind` runs in every agent, and one that uses `store` on every set-up."""
 
 from contextlib import ExitStack
 from functools import cache as once

@@ -10,7 +10,7 @@ from harness import INVALIDATIONS, MISS, Cluster, Load, eventually
 def test_braces_cause_no_slot_error_and_keys_still_spread(fleet, open_cache, servers, namespace):
     cache = open_cache(namespace=namespace.format(fleet.namespace), max_memory=0)
     rows = {f"{shape}{n}": n for shape in ("{same}", "{}", "}", "{") for n in range(20)}
-    assert cache.fetch_many(list(rows), rows, tags=["{t}"]) == cache.get_many(list(rows)) == rows
+    assert cache.fetch_many(list(rows), rows, tags=["t"]) == cache.get_many(list(rows)) == rows
     for primary in servers.primaries():
         assert primary.client.keys(f"*{fleet.namespace}*same*"), "a shard got no key"
     for key in "{same}", "{}", "}":

@@ -1,4 +1,4 @@
-"""Redis is optional: through each failure, reads work, invalidations hold and recovery is unaided."""
+"""Redis is optional: in each failure, reads work, invalidations hold and recovery is unaided."""
 
 from contextlib import ExitStack
 from itertools import count

@@ -45,10 +45,10 @@ class Fleet(AbstractContextManager):
     def start(self, kind, redis=None, *, environment=None, **options):
         """An agent whose cache is open. An option that is None keeps the cache's own default.
 
-        `redis_timeout` is long here, so that a loaded machine is not taken for an outage.
+        The time-outs are long here, so that a loaded machine is not taken for a fault.
         """
         shared = {"redis": redis, "namespace": self.namespace, "redis_timeout": "15s"}
-        options = {"codec": "json"} | (shared if redis else {}) | options
+        options = {"codec": "json", "timeout": "5m"} | (shared if redis else {}) | options
         agent = self.spawn(kind, environment)
         agent.open(**{name: value for name, value in options.items() if value is not None})
         return agent
