@@ -69,11 +69,20 @@ def _herdgate(job, load):
 def _cachebox(job, load):
     import cachebox
 
-    cache = cachebox.TTLCache(job.capacity, TTL)
-    function = cachebox.cached(cache, postprocess=None)(load)
-    read = "cache.setdefault_with(key, lambda: load(key))" if job.call == "method" else _call(job)
-    settings = "`TTLCache`; `cached` with `postprocess=None`, or `setdefault_with` against methods"
-    return Subject(settings, {"cache": cache, "function": function}, read)
+    function = cachebox.cached(cachebox.TTLCache(job.capacity, TTL), postprocess=None)(load)
+    settings = "`cached` on a `TTLCache`, with `postprocess=None`"
+    return Subject(settings, {"function": function}, _call(job))
+
+
+@subject("cachebox method")
+def _cachebox_method(job, _load):
+    from cachebox import TTLCache
+
+    return Subject(
+        "`TTLCache.setdefault_with`, whose callers do not share a fetch",
+        {"cache": TTLCache(job.capacity, TTL)},
+        read="cache.setdefault_with(key, lambda: load(key))",
+    )
 
 
 @subject("cachetools")

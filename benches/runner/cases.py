@@ -46,7 +46,7 @@ def interfaces():
     yield python_shared("decorator, a model as argument", times=4, call="model")
     yield python_shared("decorator, memory before Redis", times=4, store="both")
     yield python("decorator, own copy", ["django"], times=4, call="one")
-    yield python_shared("method, shared", call="method")
+    yield python_shared("method, shared", call="method", beside=["cachebox method"])
     yield python("method, own copy, awaited", ["django"], times=4, awaited=True)
     yield node_shared("memory before Redis", times=1, store="both")
     yield python_redis_awaited("Redis, 2,000 tasks", times=3, callers=2000)

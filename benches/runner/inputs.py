@@ -3,6 +3,7 @@
 import json
 import random
 from itertools import accumulate
+from string import ascii_lowercase
 
 PRODUCT = {
     "name": "Brass reading lamp",
@@ -31,7 +32,11 @@ def fields(value):
     if value == "integer":
         return {}
     if value in _PRODUCTS_IN:
-        return {"products": [PRODUCT] * _PRODUCTS_IN[value]}
+        draws = random.Random(1)
+        words = [
+            "".join(draws.choices(ascii_lowercase, k=draws.randint(2, 9))) for _ in range(2000)
+        ]
+        return {"products": [_varied(PRODUCT, draws, words) for _ in range(_PRODUCTS_IN[value])]}
     return PRODUCT
 
 
@@ -52,3 +57,17 @@ def trace(traffic, keys):
         return zipf
     # A scan: every other read walks through all keys, as a crawler does among users.
     return [read // 2 % keys if read % 2 else key for read, key in enumerate(zipf)]
+
+
+def _varied(value, draws, words):
+    """The same shape with other text and numbers, since repeats would compress too well."""
+    match value:
+        case dict():
+            return {name: _varied(field, draws, words) for name, field in value.items()}
+        case list():
+            return [_varied(item, draws, words) for item in value]
+        case str():
+            return " ".join(draws.choices(words, k=len(value) // 3 + 1))[: len(value)]
+        case bool():
+            return value
+    return value + draws.randrange(50)
