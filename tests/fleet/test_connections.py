@@ -93,9 +93,9 @@ def test_a_refused_certificate_is_named(fleet, kinds, certificates, tmp_path, fa
 
 def test_a_certificate_for_another_name_is_refused_unless_checks_are_off(fleet, kinds, tmp_path):
     with Server(tls=Certificates(tmp_path, server_name="another.test")) as server:
-        assert_refused(fleet, kinds, server.url, "certificate")
         for waiver in "ssl_check_hostname=false", "ssl_cert_reqs=none":
             assert fleet.connect(kinds[0], f"{server.url}&{waiver}").set("k", 1) is True
+        assert_refused(fleet, kinds, server.url, "certificate")
 
 
 def test_a_wrong_password_is_named_and_mended_without_a_restart(fleet, kinds, own_server):
