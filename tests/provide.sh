@@ -1,35 +1,52 @@
 #!/bin/sh
-# Makes sure that a program is on the PATH, installing it with the system's package manager if it is not.
+# Makes sure that a program or a library is there, installing it with the system's package manager if it is not.
 set -eu
 
-program=$1
-if path=$(command -v "$program"); then
-    echo "Using $program from the PATH: $path"
+wanted=$1
+find_wanted() {
+    case $wanted in
+        postgresql) programs=$(pg_config --bindir 2>/dev/null) && command -v "$programs/postgres" ;;
+        libpq | cpp-httplib) pkg-config --variable=includedir "$wanted" 2>/dev/null ;;
+        *) command -v "$wanted" ;;
+    esac
+}
+if path=$(find_wanted); then
+    echo "Using $wanted from $path"
     exit
 fi
 
-# Debian names these packages after their programs; the other systems agree with each other.
-case $program in
-    redis-server) package=redis ;;
-    faketime) package=libfaketime ;;
-    *) package=$program ;;
-esac
+packages_in() {
+    case $1:$wanted in
+        apt-get:postgresql) echo postgresql libpq-dev ;;
+        apt-get:libpq) echo libpq-dev ;;
+        apt-get:cpp-httplib) echo libcpp-httplib-dev ;;
+        apt-get:*) echo "$wanted" ;;
+        dnf:postgresql) echo postgresql-server libpq-devel ;;
+        dnf:libpq | dnf:cpp-httplib) echo "$wanted-devel" ;;
+        apk:postgresql) echo postgresql libpq-dev ;;
+        apk:libpq) echo libpq-dev ;;
+        *:redis-server) echo redis ;;
+        *:faketime) echo libfaketime ;;
+        *) echo "$wanted" ;;
+    esac
+}
 sudo=$([ "$(id -u)" = 0 ] || echo sudo)
 
 for manager in apt-get dnf apk brew; do
     command -v $manager >/dev/null || continue
-    echo "$program is not on the PATH: installing it with $manager"
+    echo "$wanted is missing: installing it with $manager"
+    packages=$(packages_in $manager)
     case $manager in
         apt-get)
             $sudo apt-get update -q
-            $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "$program"
+            $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $packages
             ;;
-        dnf) $sudo dnf install -y "$package" ;;
-        apk) $sudo apk add "$package" ;;
-        brew) brew install "$package" ;;
+        dnf) $sudo dnf install -y $packages ;;
+        apk) $sudo apk add $packages ;;
+        brew) brew install $packages ;;
     esac
     exit
 done
 
-echo "The tests need $program. Install the package '$package', and run them again." >&2
+echo "The tests need $wanted. Install '$(packages_in other)', and run them again." >&2
 exit 1

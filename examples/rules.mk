@@ -1,0 +1,35 @@
+EXAMPLES ?= $(patsubst examples/%/serve,%,$(wildcard examples/*/serve))
+# What `make demo-service` compares: one of these, or `all`.
+SERVICE ?= fastapi
+COMPARED := django fastapi nestjs
+
+.PHONY: postgresql example-tools $(EXAMPLES:%=example-%) examples-test demo-service demo-run-service
+
+TESTS += examples-test
+
+EXAMPLE_PY = PYTHONPATH=tests:examples C_STAGE=$(C_STAGE) $(PY)
+DEMO_SERVICES = $(if $(filter all,$(SERVICE)),$(COMPARED),$(filter $(COMPARED),$(SERVICE)))
+
+postgresql:
+	@tests/provide.sh postgresql
+
+example-tools: redis-server postgresql test-tools $(VENV)/.example-tools
+
+$(VENV)/.example-tools: examples/service/requirements.txt | $(PY)
+	@echo "Installing the tools of the example services into $(VENV)"
+	$(PY) -m pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+$(EXAMPLES:%=example-%): example-%: redis-server postgresql test-tools example-%-build
+	@$(EXAMPLE_PY) -m service.example $* $(if $(PORT),--port $(PORT))
+
+examples-test: example-tools $(EXAMPLES:%=example-%-build)
+	EXAMPLES="$(EXAMPLES)" $(EXAMPLE_PY) -m pytest -n 4 --dist loadgroup -p no:cacheprovider examples/tests $(PYTEST_FLAGS)
+
+demo-service:
+	$(if $(DEMO_SERVICES),,$(error SERVICE must be one of $(COMPARED) all))
+	@$(MAKE) --no-print-directory PROFILE=release demo-run-service
+
+demo-run-service: example-tools $(DEMO_SERVICES:%=example-%-build)
+	@$(EXAMPLE_PY) -m service.demo $(DEMO_SERVICES) $(if $(RATE),--rate $(RATE)) $(if $(QUICK),--quick) \
+		--plot $(if $(PUBLISH),docs/images,$(BUILD))/service.png

@@ -1,0 +1,1 @@
+"""Runs the example services: for `make example-<name>`, their tests and `make demo-service`."""

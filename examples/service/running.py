@@ -1,0 +1,97 @@
+"""An example service under its production server."""
+
+import http.client
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from harness import PATIENCE, ROOT, Postgres, Server, eventually
+from harness.server import HOST, _reserve_port
+
+EXAMPLES = ROOT / "examples"
+WORKERS = 2
+# Seconds. Importing a framework in every worker of a loaded machine is slow.
+START_UP = 3 * PATIENCE
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    body: bytes
+    worker: int
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+
+@dataclass(frozen=True)
+class Service:
+    port: int
+    process: subprocess.Popen[bytes]
+    database: Postgres
+
+    def request(self, method: str, path: str, body: object = None) -> Response:
+        """Ask on a new connection, which any worker may accept."""
+        with closing(http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE)) as connection:
+            if body is None:
+                connection.request(method, path)
+            else:
+                headers = {"Content-Type": "application/json"}
+                connection.request(method, path, json.dumps(body), headers)
+            answer = connection.getresponse()
+            return Response(answer.status, answer.read(), int(answer.headers["X-Worker"]))
+
+    def stop(self) -> int:
+        """Send SIGTERM, and return the exit status."""
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+
+@contextmanager
+def running(
+    command: list[str | Path],
+    settings: dict[str, str],
+    *,
+    port: int | None = None,
+    log: IO[str] | None = None,
+) -> Iterator[Service]:
+    """Start PostgreSQL, Redis and a `serve` script, and wait until all its workers answer."""
+    with ExitStack() as stack:
+        database = stack.enter_context(Postgres(EXAMPLES / "catalogue.sql"))
+        redis = stack.enter_context(Server())
+        port = port or _reserve_port(stack)
+        environment = {
+            "WORKERS": str(WORKERS),
+            **os.environ,
+            **settings,
+            "PORT": str(port),
+            "DATABASE_URL": database.url,
+            "REDIS_URL": redis.url,
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": "",
+        }
+        process = subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+        service = Service(port, process, database)
+        stack.callback(process.kill)
+        stack.callback(service.stop)
+        _wait_for_workers(service, int(environment["WORKERS"]))
+        yield service
+
+
+def _wait_for_workers(service: Service, count: int) -> None:
+    answered = set()
+
+    def all_have_answered() -> bool:
+        assert service.process.poll() is None, "the service exited while starting"
+        answered.update(service.request("GET", "/health").worker for _ in range(4 * count))
+        return len(answered) >= count
+
+    eventually(all_have_answered, within=START_UP, ignoring=OSError)
