@@ -17,8 +17,11 @@ use super::address::{Address, Location, Topology};
 use super::exchange::Job;
 use super::node::Node;
 use super::{Command, RedisState, Reply, Store, StoreContext, StoreError, discovery, socket};
-use crate::host::{Runtime, lock};
+use crate::host::{Random, Runtime, lock};
 
+const FIRST_REST: Duration = Duration::from_millis(50);
+const LONGEST_REST: Duration = Duration::from_millis(500);
+const LONGEST_REST_IF_REFUSED: Duration = Duration::from_secs(5);
 pub(super) const LAST_SLOT: u16 = 16383;
 
 /// The first and last slot that a primary holds.
@@ -28,7 +31,14 @@ pub(crate) struct RedisStore(Arc<Client>);
 
 impl RedisStore {
     pub fn open(location: Location, timeout: Duration, runtime: Runtime, context: StoreContext) -> Self {
-        let settings = Arc::new(Settings { location, timeout, runtime, context, look_again: Notify::new() });
+        let settings = Arc::new(Settings {
+            location,
+            timeout,
+            runtime,
+            context,
+            look_again: Notify::new(),
+            random: Random::new(None),
+        });
         let client = Arc::new(Client {
             settings: settings.clone(),
             routes: RwLock::default(),
@@ -63,7 +73,9 @@ impl Store for RedisStore {
         let client = self.0.clone();
         async move {
             let _ = client.searched.subscribe().wait_for(|searched| *searched).await;
-            let address = client.routes().holder(&key).ok_or(StoreError::Unreachable)?.address.clone();
+            // While the main connection fails, this one would only double the attempts.
+            let node = client.routes().holder(&key).filter(|node| node.is_reachable()).map(|node| node.address.clone());
+            let address = node.ok_or(StoreError::Unreachable)?;
             let Settings { location, timeout, .. } = &*client.settings;
             match socket::patiently(*timeout, socket::subscriber(location, &address, &channels)).await {
                 Ok(subscriber) => {
@@ -99,9 +111,18 @@ pub(super) struct Settings {
     pub context: StoreContext,
     /// Notified at any sign that the primaries have changed.
     pub look_again: Notify,
+    random: Random,
 }
 
 impl Settings {
+    /// Sleeps before another attempt. A handshake costs Redis far more than a command, so a fleet
+    /// that it refuses must not keep dialling, and one that lost it must not come back in step.
+    pub async fn rest(&self, state: RedisState, attempts: u32) {
+        let longest = if state == RedisState::Refused { LONGEST_REST_IF_REFUSED } else { LONGEST_REST };
+        let rest = FIRST_REST.saturating_mul(1 << attempts.min(16)).min(longest);
+        tokio::time::sleep(rest.mul_f64(0.5 + self.random.draw() / 2.0)).await;
+    }
+
     /// Once for each turn for the worse, not once for each attempt.
     pub fn log_trouble(&self, before: RedisState, state: RedisState, why: &str) {
         if state > before {

@@ -15,7 +15,7 @@ use super::socket::{self, Connection};
 /// A demoted primary may go on taking writes, so sentinels are asked often. A cluster redirects.
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
 const CLUSTER_INTERVAL: Duration = Duration::from_secs(5);
-const TROUBLE_INTERVAL: Duration = Duration::from_millis(200);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
 /// How long one source has to itself before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(100);
 
@@ -23,10 +23,11 @@ type Trouble = (RedisState, String);
 
 pub(super) async fn follow(client: Weak<Client>, settings: Arc<Settings>) {
     let mut sources = settings.location.seeds.clone();
+    let mut troubled_searches = 0;
     let mut last_source: Option<Source> = None;
     while let Some(client) = client.upgrade().filter(|client| !client.is_closed()) {
-        // In trouble the last source may be the one that is cut off, with a view that stays old.
-        let kept = last_source.take().filter(|_| client.condition().0 == RedisState::Up);
+        // In trouble, change sources now and then: this one may be cut off, with a view that stays old.
+        let kept = last_source.take().filter(|_| troubled_searches % 4 != 3);
         if kept.is_none() {
             sources.rotate_left(1);
         }
@@ -40,14 +41,18 @@ pub(super) async fn follow(client: Weak<Client>, settings: Arc<Settings>) {
             }
             Err((state, why)) => client.report_failed_search(state, why),
         }
-        let interval = match settings.location.topology {
-            _ if client.condition().0 >= RedisState::Down => Duration::ZERO,
-            Topology::Cluster => CLUSTER_INTERVAL,
-            _ => SENTINEL_INTERVAL,
-        };
+        let state = client.condition().0;
         drop(client);
-        sleep(TROUBLE_INTERVAL).await;
-        let _ = timeout(interval.saturating_sub(TROUBLE_INTERVAL), settings.look_again.notified()).await;
+        if state >= RedisState::Down {
+            troubled_searches += 1;
+            settings.rest(state, troubled_searches).await;
+        } else {
+            troubled_searches = 0;
+            let interval =
+                if settings.location.topology == Topology::Cluster { CLUSTER_INTERVAL } else { SENTINEL_INTERVAL };
+            sleep(SHORTEST_INTERVAL).await;
+            let _ = timeout(interval - SHORTEST_INTERVAL, settings.look_again.notified()).await;
+        }
     }
 }
 

@@ -22,8 +22,8 @@ use crate::host::lock;
 const JOBS_PER_EXCHANGE: usize = 512;
 /// With more under way, commands wait here, where they can still be grouped.
 const EXCHANGES_AT_ONCE: usize = 8;
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LONGEST_RETRY: Duration = Duration::from_millis(500);
+/// A server that closes each connection at once is not dialled more often than this.
+const SHORTEST_STAY: Duration = Duration::from_millis(50);
 /// A name or a proxy may lead to the new primary next time. But one that stays read-only is left ever longer.
 const LONGEST_READ_ONLY_STAY: Duration = Duration::from_secs(30);
 
@@ -105,7 +105,7 @@ impl Keeper {
             let ending = self.serve(connection, opened + read_only_stay).await;
             read_only_stay = match ending {
                 Ending::Retired => return,
-                Ending::ReadOnly => (read_only_stay * 2).clamp(LONGEST_RETRY, LONGEST_READ_ONLY_STAY),
+                Ending::ReadOnly => (read_only_stay * 2).clamp(10 * SHORTEST_STAY, LONGEST_READ_ONLY_STAY),
                 Ending::Closed | Ending::Stalled => Duration::ZERO,
             };
             match ending {
@@ -115,14 +115,14 @@ impl Keeper {
             }
             (self.settings.context.on_break)();
             self.settings.look_again.notify_one();
-            tokio::time::sleep_until(opened + FIRST_RETRY).await;
+            tokio::time::sleep_until(opened + SHORTEST_STAY).await;
         }
     }
 
     /// `None` once the node has been dropped.
     async fn connect(&mut self) -> Option<Connection> {
         let (settings, address) = (self.settings.clone(), self.address.clone());
-        let mut pause = FIRST_RETRY;
+        let mut attempts = 0;
         while !self.queue.is_closed() {
             let opening = Connection::open(&settings.location, &address, &settings.location.login);
             let mut opening = pin!(socket::patiently(settings.timeout, opening));
@@ -139,11 +139,11 @@ impl Keeper {
                 Err(error) => {
                     let (state, why) = socket::diagnose(&address, &error);
                     self.report(state, Some(why));
+                    settings.rest(state, attempts).await;
                 }
             }
-            sleep(pause).await;
             self.turn_away_queued();
-            pause = (pause * 2).min(LONGEST_RETRY);
+            attempts = attempts.saturating_add(1);
         }
         None
     }
