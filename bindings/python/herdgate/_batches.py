@@ -57,12 +57,15 @@ def _keys(ids: list[Any], key: object) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def _renderer(text: str, option: str) -> Callable[[Any], str]:
-    from ._templates import parse
+    from ._templates import pack, parse
 
     pattern = parse(text, option, ["id"])
     if option == "key" and not pattern.names:
         raise InvalidOption('`key` must hold the id, as in "product:{id}"')
-    render: Callable[[Any], str] = eval(
-        f"lambda id: render({pattern.source})", {"render": pattern.template.render}
+    render = pattern.template.render if option == "key" else pattern.template.render_tag
+    if pattern.source == pack(["id"]):
+        return render
+    compiled: Callable[[Any], str] = eval(
+        f"lambda id: render({pattern.source})", {"render": render}
     )
-    return render
+    return compiled

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
+from threading import get_ident, main_thread
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,7 +36,7 @@ def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
     try:
         while True:
             if type(step) is Wait:
-                step = step.block() if blocks_thread() else _yield_to_hub(step)
+                step = _wait_for(step)
             elif type(step) is not Lead:
                 return step  # type: ignore[no-any-return]
             elif step.background:
@@ -94,7 +95,9 @@ def _fetch_in_background(lead: Lead, fetcher: Callable[..., object]) -> None:
             lead.time_out()
 
 
-def _yield_to_hub(wait: Wait) -> Any:
+def _wait_for(wait: Wait) -> Any:
+    if blocks_thread():
+        return wait.block(get_ident() == main_thread().ident)
     from . import _gevent
 
     return _gevent.wait_for(wait)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
     from ._decorator import Decorated
+    from ._native import Step
     from ._typing import CachedFunction, CacheOptions, Decorator, Options, P
 
 T = TypeVar("T")
@@ -120,7 +121,7 @@ class Cache:
         **options: Unpack[Options],
     ) -> Decorator: ...
 
-    def cached(
+    def cached(  # type: ignore[misc]
         self, function: Any = None, /, *, key: Any = None, ignore: Any = (), **options: Any
     ) -> Any:
         """Cache a function or method, `def` or `async def`, by its name and arguments.
@@ -177,7 +178,7 @@ class Cache:
         return await arun(self._engine, step)
 
     def add(self, key: str, value: object, **options: Unpack[Options]) -> bool:
-        """Store a value unless the key has one, and return whether it did. May raise `Unconfirmed`."""
+        """Store a value unless the key has one, and say whether it did. May raise `Unconfirmed`."""
         return run(self._engine, self._writer(options).add(key, value, options.get("tags")))
 
     async def aadd(self, key: str, value: object, **options: Unpack[Options]) -> bool:
@@ -288,7 +289,7 @@ class Cache:
 
     def _lookup_many(
         self, ids: Any, fetcher: object, key: Any, options: Any, blocking: bool
-    ) -> Any:
+    ) -> Step[dict[Any, Any]]:
         _require_callable(fetcher)
         view = self._engine.view(options)
         return view.lookup_many(requests(ids, key, options.get("tags")), blocking, is_private())

@@ -11,12 +11,25 @@ from typing import Any
 from ._copying import is_standard_class
 from ._errors import InvalidOption
 
+if typing.TYPE_CHECKING:
+    from inspect import Signature
+
 #: Classes, each with the names of its fields.
 Layouts = frozenset[tuple[type, tuple[str, ...]]]
 
+_STANDARD_MODULES = {
+    "builtins",
+    "collections",
+    "datetime",
+    "pathlib",
+    "types",
+    "typing",
+    "zoneinfo",
+}
+
 
 def name_of(named: Any) -> str:
-    """Return a class's or function's full name, the same in a process that multiprocessing spawned."""
+    """Return a class's or function's full name, the same in a spawned child process."""
     module = getattr(named, "__module__", None) or type(named).__module__
     name = getattr(named, "__qualname__", None) or type(named).__qualname__
     return f"{'__main__' if module == '__mp_main__' else module}.{name}"
@@ -66,17 +79,37 @@ def fingerprint(classes: Layouts) -> str:
 def resolve(annotation: object, module: str, local: dict[str, object]) -> object:
     """Evaluate the names in an annotation. Those that only a type checker can see become `Any`."""
     holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-    known = _Names(vars(sys.modules[module]) if module in sys.modules else {})
-    known.update(local)
-    try:
-        return typing.get_type_hints(holder, {}, known)["value"]
-    except Exception:
-        return Any
+    known = (vars(sys.modules[module]) if module in sys.modules else {}) | local
+    while True:
+        try:
+            return typing.get_type_hints(holder, {}, known)["value"]
+        except NameError as error:
+            if not error.name or error.name in known:
+                return Any
+            known[error.name] = Any
+        except Exception:
+            return Any
 
 
-class _Names(dict[str, object]):
-    def __missing__(self, name: str) -> object:
-        return getattr(sys.modules["builtins"], name, Any)
+def signature_of(function: Any) -> Signature:
+    """Return a function's signature, even if its annotations name what does not exist yet."""
+    from inspect import signature
+
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return signature(function, annotation_format=Format.FORWARDREF)
+    return signature(function)
+
+
+def _annotations(annotated: Any) -> dict[str, object]:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        return get_annotations(annotated, format=Format.FORWARDREF)
+    from inspect import get_annotations
+
+    return get_annotations(annotated)
 
 
 def _arguments(annotation: Any) -> list[object]:
@@ -101,8 +134,7 @@ def _is_class(annotation: object) -> typing.TypeGuard[type]:
 
 def _is_standard(cls: type) -> bool:
     """Whether the class is always allowed, or is only a way to write an annotation."""
-    modules = ("builtins", "collections", "collections.abc", "datetime", "types", "typing")
-    return cls.__module__ in modules or is_standard_class(cls)
+    return cls.__module__.partition(".")[0] in _STANDARD_MODULES or is_standard_class(cls)
 
 
 def _fields(cls: Any) -> dict[str, object]:
@@ -120,17 +152,15 @@ def _fields(cls: Any) -> dict[str, object]:
 
 
 def _declared(cls: type) -> Iterator[tuple[str, object]]:
-    from inspect import get_annotations
-
     own = vars(cls)
     slots = own.get("__slots__", ())
     for name in (*own.get("_fields", ()), *([slots] if isinstance(slots, str) else slots)):
         yield name, None
-    constructor = own.get("__init__")
-    hints = get_annotations(cls)
+    constructor: Any = own.get("__init__")
+    hints = _annotations(cls)
     if not hints and hasattr(constructor, "__code__"):
         # A plain class says what it holds only in its constructor.
-        hints = dict.fromkeys(_assigned(constructor)) | get_annotations(constructor)
+        hints = dict.fromkeys(_assigned(constructor)) | _annotations(constructor)
         hints.pop("return", None)
     for name, hint in hints.items():
         yield name, resolve(hint, cls.__module__, {**_inner_classes(cls), cls.__name__: cls})

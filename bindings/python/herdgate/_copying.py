@@ -42,7 +42,8 @@ def is_standard(value: object) -> bool:
     """Whether `value` is immutable and sure to survive pickling under any rules."""
     if type(value) is datetime or type(value) is time:
         return value.tzinfo is None or type(value.tzinfo) is timezone
-    return is_standard_class(type(value))
+    cls: type = type(value)
+    return is_standard_class(cls)
 
 
 @lru_cache(maxsize=1024)
@@ -53,7 +54,7 @@ def is_standard_class(cls: type) -> bool:
 
 def recipe(value: Any) -> Recipe | bool:
     """Return how to rebuild `value`; `True` if copies may share it; `False` to decode each anew."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is datetime or cls is time or _is_shared(cls):
         return True
     if not _is_transparent(cls):

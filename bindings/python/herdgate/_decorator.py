@@ -19,6 +19,7 @@ from ._signatures import PREFIX, compile_function, forwarding
 
 if TYPE_CHECKING:
     from ._cache import Cache
+    from ._native import Step
 
 _BODY = """\
 if not ({prefix}private_when and {prefix}is_private({arguments})):
@@ -87,7 +88,7 @@ class Decorated:
         engine, step = self._lookup(args, kwargs, False)
         return arun(engine, step, partial(self._function, *args, **kwargs))
 
-    def _lookup(self, args: Any, kwargs: Any, blocking: bool) -> tuple[Engine, object]:
+    def _lookup(self, args: Any, kwargs: Any, blocking: bool) -> tuple[Engine, Step[object]]:
         engine, view = self._bound or self._bind()
         keys = self._keys
         key = keys.pattern.template.render(keys.fields(*args, **kwargs))

@@ -31,7 +31,7 @@ def find_change(before: object, after: object) -> tuple[object, object] | None:
 
 def _parts(old: Any, new: Any) -> list[tuple[object, object]] | None:
     """Return the parts on which the verdict depends, or `None` if the two differ."""
-    cls = type(old)
+    cls: Any = type(old)
     if cls is list or cls is tuple:
         return list(zip(old, new, strict=True)) if len(old) == len(new) else None
     if cls is dict:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from inspect import Parameter, Signature
 from typing import Any
 
-from ._classes import name_of
+from ._classes import name_of, signature_of
 from ._errors import InvalidKey, InvalidOption
 from ._native import Template
 from ._signatures import PREFIX, compile_function, forwarding
@@ -32,7 +32,7 @@ class FunctionKeys:
         tags: Collection[str] | None = None,
     ) -> None:
         self.name = name_of(function)
-        self.signature = inspect.signature(function)
+        self.signature = signature_of(function)
         #: The globals that `pattern.source` needs.
         self.scope: dict[str, Any] = {}
         self.pattern = self._key_pattern(function, key, self._ignored(ignore))
@@ -48,6 +48,7 @@ class FunctionKeys:
 
     def key_from_parts(self, /, *args: object, **kwargs: object) -> str:
         """Return the key, given only the arguments that are part of it."""
+        self._check_receiver(args)
         try:
             fields = self._keyed_fields(*args, **kwargs)
         except TypeError as error:
@@ -55,7 +56,6 @@ class FunctionKeys:
             raise InvalidKey(
                 f"{error}; pass the arguments that are part of the key: {', '.join(names)}"
             ) from None
-        self._check_receiver(args)
         return self.pattern.template.render(fields)
 
     def _ignored(self, ignore: Collection[str]) -> Collection[str]:
@@ -90,7 +90,7 @@ class FunctionKeys:
     def _tagger(self, patterns: list[Pattern]) -> Callable[..., Any]:
         calls = []
         for position, pattern in enumerate(patterns):
-            self.scope[f"{PREFIX}tag_{position}"] = pattern.template.render
+            self.scope[f"{PREFIX}tag_{position}"] = pattern.template.render_tag
             calls.append(f"{PREFIX}tag_{position}({pattern.source})")
         return self._compile(self.signature, f"[{', '.join(calls)}]")
 

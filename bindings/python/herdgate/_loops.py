@@ -135,7 +135,8 @@ class _Deadline:
         assert task is not None
         self._task = task
         self._passed = False
-        self._cancels = task.cancelling() if sys.version_info >= (3, 11) else 0
+        if sys.version_info >= (3, 11):
+            self._cancels = task.cancelling()
         self._timer = task.get_loop().call_later(seconds, self._expire)
 
     def disarm(self) -> bool:

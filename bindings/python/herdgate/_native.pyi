@@ -61,6 +61,7 @@ class Template:
         cls, literals: list[str], fields: list[str], typed: bool, advice: str
     ) -> Template: ...
     def render(self, values: object) -> str: ...
+    def render_tag(self, values: object) -> str: ...
 
 @final
 class Codec:
@@ -71,6 +72,8 @@ class Codec:
         decode: Callable[[bytes], object],
         verify: Callable[[Any, bytes], object],
     ) -> Codec: ...
+    @property
+    def name(self) -> str: ...
 
 @final
 class Lead:
@@ -89,7 +92,7 @@ class Lead:
 
 @final
 class Wait:
-    def block(self) -> object: ...
+    def block(self, handles_signals: bool) -> object: ...
     def poll(self, wakeups: Wakeups, id: int) -> object: ...
     def cancel(self) -> None: ...
 
@@ -129,7 +132,7 @@ class Fetch:
         """Set the life and the stale windows that the result is stored with, or add tags."""
 
     def make_private(self) -> None:
-        """Keep the outcome to this caller: nothing is stored, and waiters run their own fetchers."""
+        """Keep the outcome to this caller: nothing is stored, and waiters fetch for themselves."""
 
     def fail_alone(self) -> None:
         """Keep a failure to this caller: waiters then take over, one at a time."""

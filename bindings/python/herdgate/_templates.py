@@ -42,12 +42,12 @@ def parse(text: str, option: str, known: Collection[str]) -> Pattern:
         if not match or match["name"] not in known:
             choices = ", ".join(f"{{{name}}}" for name in known) or "none"
             raise InvalidOption(f"`{option}` names {{{field}}}; the fields here are: {choices}")
-        if conversion:
+        if spec or conversion:
             raise InvalidOption(
-                f"`{option}` cannot use !{conversion}, which may differ between processes. {_ADVICE}"
+                f"`{option}` takes plain fields such as {{{field}}}, with no `!` or `:` part, "
+                "since those can give different values the same text"
             )
-        expression = match["name"] + _INDEX.sub(_subscript, match["path"])
-        expressions.append(f"{expression}.__format__({spec!r})" if spec else expression)
+        expressions.append(match["name"] + _INDEX.sub(_subscript, match["path"]))
         literals.append("")
         fields.append(field)
         names.add(match["name"])

@@ -80,6 +80,15 @@ class CachedFunction(Protocol[P, R_co, Confirmed_co]):
     def key(self, *args: Any, **kwargs: Any) -> str:
         """Return the key for the same arguments as `invalidate` takes."""
 
+    # In turn: a class method, a method on its class, a bound method and a static method.
+    @overload
+    def __get__(  # type: ignore[overload-overlap]
+        self: CachedFunction[Concatenate[type[Owner], Q], R_co, Confirmed_co],
+        instance: Owner | None,
+        owner: type[Owner],
+        /,
+    ) -> CachedFunction[Q, R_co, Confirmed_co]: ...
+
     @overload
     def __get__(self, instance: None, owner: type, /) -> CachedFunction[P, R_co, Confirmed_co]: ...
 
@@ -90,6 +99,11 @@ class CachedFunction(Protocol[P, R_co, Confirmed_co]):
         owner: type | None = None,
         /,
     ) -> CachedFunction[Q, R_co, Confirmed_co]: ...
+
+    @overload
+    def __get__(
+        self, instance: object, owner: type, /
+    ) -> CachedFunction[P, R_co, Confirmed_co]: ...
 
 
 class Decorator(Protocol):

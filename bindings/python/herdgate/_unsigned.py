@@ -49,7 +49,7 @@ class Rules:
             found = self._found[module, name] = getattr(import_module(module), name)
         return found
 
-    def reduce(self, make: Any, arguments: tuple[object, ...]) -> object:
+    def reduce(self, make: Any, arguments: tuple[Any, ...]) -> object:
         """Call a class that `find` gave."""
         if not (isinstance(make, type) or make is _member or make is _zone):
             raise NotListed(name_of(make))

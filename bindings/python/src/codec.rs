@@ -14,6 +14,7 @@ use crate::planner::{self, Scope};
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct Codec {
     /// Selects the variant.
+    #[pyo3(get)]
     pub name: String,
     encode: Py<PyAny>,
     decode: Py<PyAny>,

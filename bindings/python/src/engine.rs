@@ -69,10 +69,15 @@ impl Engine {
     /// The key's value if a ticket serves it, else `...`.
     fn hit<'py>(&self, key: &Object<'py>, options: &Bound<'py, PyDict>) -> PyResult<Object<'py>> {
         let (py, key) = (key.py(), keys::spelled(key)?.as_bytes());
-        match options.is_empty() {
-            true => self.plain.get().hit(py, key),
-            false => self.view(options)?.get().hit(py, key),
+        if options.is_empty() {
+            return self.plain.get().hit(py, key);
         }
+        let mut fingerprint = Fingerprint::default();
+        fingerprint.add_options(options)?;
+        if fingerprint.past_limits {
+            return Ok(py.Ellipsis().into_bound(py));
+        }
+        self.find_view(options, &mut fingerprint)?.into_bound(py).get().hit(py, key)
     }
 
     /// The cache under a call's options, apart from its tags.
@@ -83,18 +88,7 @@ impl Engine {
         }
         let mut fingerprint = Fingerprint::default();
         fingerprint.add_options(options)?;
-        if let Some(known) = lock(&self.views).get(&fingerprint.bytes[..]) {
-            return Ok(known.view.clone_ref(py));
-        }
-        let view = self.maker.view(options)?;
-        let known =
-            Known { view: view.clone_ref(py), objects: fingerprint.objects.drain(..).map(Bound::unbind).collect() };
-        let mut views = lock(&self.views);
-        let forgotten = (views.len() >= VIEWS).then(|| mem::take(&mut *views));
-        let replaced = views.insert(fingerprint.bytes[..].into(), known);
-        drop(views);
-        drop((forgotten, replaced));
-        Ok(view)
+        self.find_view(options, &mut fingerprint)
     }
 
     #[getter]
@@ -150,6 +144,24 @@ impl Engine {
             known.objects.iter().try_for_each(|o| visit.call(o))?;
         }
         Ok(())
+    }
+}
+
+impl Engine {
+    fn find_view(&self, options: &Bound<'_, PyDict>, fingerprint: &mut Fingerprint<'_>) -> PyResult<Py<View>> {
+        let py = options.py();
+        if let Some(known) = lock(&self.views).get(&fingerprint.bytes[..]) {
+            return Ok(known.view.clone_ref(py));
+        }
+        let view = self.maker.view(options)?;
+        let known =
+            Known { view: view.clone_ref(py), objects: fingerprint.objects.drain(..).map(Bound::unbind).collect() };
+        let mut views = lock(&self.views);
+        let forgotten = (views.len() >= VIEWS).then(|| mem::take(&mut *views));
+        let replaced = views.insert(fingerprint.bytes[..].into(), known);
+        drop(views);
+        drop((forgotten, replaced));
+        Ok(view)
     }
 }
 

@@ -24,7 +24,6 @@ pub struct Fetch {
     pub view: Py<View>,
     core: herdgate::Fetch,
     fails_alone: AtomicBool,
-    forks: u32,
 }
 
 #[pymethods]
@@ -51,7 +50,7 @@ impl Fetch {
     /// Whether the fetch has yet to end.
     #[getter]
     fn running(&self) -> bool {
-        self.forks == herdgate::forks() && self.core.is_running()
+        self.core.is_running()
     }
 
     /// Whether the outcome goes to this fetch's own caller only.
@@ -83,7 +82,7 @@ impl Fetch {
 
 impl Fetch {
     pub fn new(core: &herdgate::Fetch, view: Py<View>) -> Self {
-        Self { view, core: core.clone(), fails_alone: AtomicBool::new(false), forks: herdgate::forks() }
+        Self { view, core: core.clone(), fails_alone: AtomicBool::new(false) }
     }
 
     pub fn fails_alone(&self) -> bool {

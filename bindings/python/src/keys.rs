@@ -36,17 +36,33 @@ impl Template {
         Self { literals, fields, typed, advice }
     }
 
-    /// The text for `values`: the field's value if there is exactly one, else a tuple of them.
-    pub fn render(&self, values: &Object<'_>) -> PyResult<String> {
+    /// The key for `values`: the field's value if there is exactly one, else a tuple of them.
+    fn render(&self, values: &Object<'_>) -> PyResult<String> {
         let mut key = KeyBytes::new();
         self.write(values, &mut key)?;
         Ok(String::from_utf8_lossy(&key).into_owned())
+    }
+
+    /// As `render`, but never hashed to fit: a tag is invalidated by its text.
+    fn render_tag(&self, values: &Object<'_>) -> PyResult<String> {
+        let mut tag = KeyBytes::new();
+        self.write_in_full(values, &mut tag)?;
+        Ok(String::from_utf8_lossy(&tag).into_owned())
     }
 }
 
 impl Template {
     #[inline]
     pub fn write(&self, values: &Object<'_>, key: &mut KeyBytes) -> PyResult<()> {
+        self.write_in_full(values, key)?;
+        if key.len() > KEY_BYTES {
+            hash_to_fit(key);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_in_full(&self, values: &Object<'_>, key: &mut KeyBytes) -> PyResult<()> {
         key.extend_from_slice(self.literals[0].as_bytes());
         if self.fields.len() == 1 {
             self.write_field(0, values, key)?;
@@ -55,9 +71,6 @@ impl Template {
             for field in 0..self.fields.len() {
                 self.write_field(field, &*values.get_borrowed_item(field)?, key)?;
             }
-        }
-        if key.len() > KEY_BYTES {
-            hash_to_fit(key);
         }
         Ok(())
     }

@@ -11,9 +11,10 @@ use crate::codec::{self, Decoded, Packed};
 use crate::errors::{InvalidValue, LimitExceeded, OrRaise};
 use crate::fetch;
 use crate::host::Object;
+use crate::settings;
 use crate::steps::{Lead, Outcome, Wait};
 use crate::table::Waiter;
-use crate::view::{Found, Reading, View};
+use crate::view::{Found, View};
 
 /// How many undecodable entries of one key a call looks past before it gives up.
 const REJECTIONS: u8 = 3;
@@ -81,12 +82,12 @@ impl Lookup {
 
     pub fn read_through(mut self, py: Python<'_>, blocking: bool, private: bool) -> PyResult<Object<'_>> {
         (self.caller.blocking, self.caller.private) = (blocking, private);
-        self.begin(py, Reading::Through)?;
+        self.begin(py)?;
         self.ask(py)
     }
 
     pub fn read(mut self, py: Python<'_>) -> PyResult<Object<'_>> {
-        self.begin(py, Reading::Plain)?;
+        self.begin(py)?;
         self.asked = self.unanswered();
         let keys: SmallVec<[&str; 1]> = self.asked.iter().map(|i| &*self.items[*i].key).collect();
         let cache = &self.view.get().cache;
@@ -110,13 +111,13 @@ impl Lookup {
     pub fn finish_read(mut self, py: Python<'_>, entries: Vec<Option<Entry>>) -> PyResult<Object<'_>> {
         for (position, entry) in entries.into_iter().enumerate() {
             if let Some(entry) = entry {
-                self.admit(py, position, entry, Reading::Plain)?;
+                self.admit(py, position, entry)?;
             }
         }
         self.finish(py)
     }
 
-    fn begin(&mut self, py: Python<'_>, reading: Reading) -> PyResult<()> {
+    fn begin(&mut self, py: Python<'_>) -> PyResult<()> {
         // The core would count only the keys that have no ticket.
         if self.items.len() > BATCH_KEYS {
             return Err(LimitExceeded::new_err(format!(
@@ -128,7 +129,10 @@ impl Lookup {
         // A single key's ticket has been tried by now.
         if self.is_batch() && self.caller.parent.is_none() && !self.caller.private {
             for item in &mut self.items {
-                item.found = self.view.get().ticketed(py, item.key.as_bytes(), reading);
+                let longest = item.tags.iter().map(String::len).max();
+                if settings::within_limits(item.tags.len(), longest.unwrap_or(0)) {
+                    item.found = self.view.get().ticketed(py, item.key.as_bytes());
+                }
             }
         }
         Ok(())
@@ -168,7 +172,7 @@ impl Lookup {
         let mut again = false;
         for (position, entry) in entries.into_iter().enumerate() {
             let id = entry.id();
-            let Some(cause) = self.admit(py, position, entry, Reading::Through)? else {
+            let Some(cause) = self.admit(py, position, entry)? else {
                 continue;
             };
             let item = self.asked(position);
@@ -186,9 +190,9 @@ impl Lookup {
     }
 
     /// Gives the reason if the entry cannot be decoded.
-    fn admit(&mut self, py: Python<'_>, position: usize, entry: Entry, reading: Reading) -> PyResult<Option<PyErr>> {
+    fn admit(&mut self, py: Python<'_>, position: usize, entry: Entry) -> PyResult<Option<PyErr>> {
         let item = &mut self.items[self.asked[position]];
-        match self.view.get().admit(py, item, entry, reading) {
+        match self.view.get().admit(py, item, entry) {
             Ok(found) => item.found = Some(found),
             Err(error) if error.is_instance_of::<PyException>(py) => return Ok(Some(error)),
             Err(interrupt) => return Err(interrupt),

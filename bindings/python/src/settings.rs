@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use herdgate::Setting;
+use herdgate::limits::{KEY_BYTES, TAGS};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDelta, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
 use smallvec::SmallVec;
@@ -25,6 +26,19 @@ pub fn tags(value: &Object<'_>) -> PyResult<Vec<String>> {
     Ok(tags)
 }
 
+/// Tags to invalidate, where `None` is more likely a mistake than a wish to do nothing.
+pub fn required_tags(value: &Object<'_>) -> PyResult<Vec<String>> {
+    match value.is_none() {
+        true => Err(InvalidOption::new_err("`tags` takes a str or a list of them, not None")),
+        false => tags(value),
+    }
+}
+
+/// Whether the core takes these tags. If not, a call must reach it even on a hit, to be refused.
+pub fn within_limits(tags: usize, longest: usize) -> bool {
+    tags <= TAGS && longest <= KEY_BYTES
+}
+
 /// What tells one call's options from another's, found without running Python code.
 #[derive(Default)]
 pub struct Fingerprint<'py> {
@@ -32,6 +46,7 @@ pub struct Fingerprint<'py> {
     pub bytes: SmallVec<[u8; 96]>,
     /// The objects whose addresses are in `bytes`. They must live as long as it is kept.
     pub objects: SmallVec<[Object<'py>; 2]>,
+    pub past_limits: bool,
 }
 
 impl<'py> Fingerprint<'py> {
@@ -39,7 +54,11 @@ impl<'py> Fingerprint<'py> {
     pub fn add_options(&mut self, options: &Bound<'py, PyDict>) -> PyResult<()> {
         for (name, value) in options {
             match name.cast::<PyString>()?.to_str()? {
-                "tags" => each_tag(&value, |_| ())?,
+                "tags" => {
+                    let (mut count, mut longest) = (0, 0);
+                    each_tag(&value, |tag| (count, longest) = (count + 1, longest.max(tag.len())))?;
+                    self.past_limits = !within_limits(count, longest);
+                }
                 name => {
                     self.add_text(name);
                     self.add_value(&value)?;

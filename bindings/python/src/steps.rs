@@ -18,8 +18,8 @@ use crate::host::{Object, lock};
 use crate::lookup::Lookup;
 use crate::wakeups::Wakeups;
 
-/// How long a blocked thread goes without running Python's signal handlers.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// How long the blocked main thread goes without running Python's signal handlers.
+const SIGNAL_DELAY: Duration = Duration::from_millis(50);
 
 /// The right to run a fetcher.
 #[pyclass(frozen, module = "herdgate._native")]
@@ -165,10 +165,11 @@ type Reply = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 #[pymethods]
 impl Wait {
-    /// Blocks this thread for a moment.
-    fn block(wait: Bound<'_, Self>) -> PyResult<Object<'_>> {
+    /// Blocks this thread; only for a moment if it is the one that `handles_signals`.
+    fn block(wait: Bound<'_, Self>, handles_signals: bool) -> PyResult<Object<'_>> {
         let py = wait.py();
-        Self::attempt(wait, |pending| py.detach(|| pending.wait_for(PATIENCE)))
+        let patience = if handles_signals { SIGNAL_DELAY } else { Duration::from_secs(3600) };
+        Self::attempt(wait, |pending| py.detach(|| pending.wait_for(patience)))
     }
 
     /// If there is no answer yet, `wakeups` will give `id` when there may be one.

@@ -20,14 +20,8 @@ pub struct View {
     /// Whether each value comes with its entry's age and remaining life.
     aged: bool,
     variant: u64,
+    /// Which tickets serve this view. Two codecs may have one name, yet build different classes.
     options: u64,
-}
-
-/// Which kind of call a ticket was issued to. A plain read must not be served a stale value.
-#[derive(Clone, Copy)]
-pub enum Reading {
-    Through,
-    Plain,
 }
 
 /// A decoded entry, ready for a caller.
@@ -75,10 +69,9 @@ impl View {
     fn get<'py>(view: Bound<'py, Self>, key: &Object<'py>, default: Py<PyAny>) -> PyResult<Object<'py>> {
         let py = view.py();
         let key = keys::spelled(key)?;
-        if fetch::parent(py)?.is_none()
-            && let Some(found) = view.get().ticketed(py, key.as_bytes(), Reading::Plain)
-        {
-            return view.get().deliver(py, &found);
+        let value = view.get().hit(py, key.as_bytes())?;
+        if !value.is(py.Ellipsis()) {
+            return Ok(value);
         }
         let item = Item::new(key, Vec::new(), None);
         Lookup::new(&view, [item].into(), Answer::One(default)).read(py)
@@ -134,7 +127,7 @@ impl View {
 
     /// Each of `groups` is a tag or a collection of them.
     fn invalidate_tags<'py>(&self, py: Python<'py>, groups: Vec<Object<'py>>) -> PyResult<Object<'py>> {
-        let groups = groups.iter().map(settings::tags);
+        let groups = groups.iter().map(settings::required_tags);
         let tags = groups.collect::<PyResult<Vec<_>>>()?.concat();
         operations::reply(py, self.cache.invalidate_tags(&tags))
     }
@@ -161,10 +154,18 @@ impl View {
 
 impl View {
     pub fn new(cache: Cache, table: Py<Table>, codec: Py<Codec>, share: bool) -> Self {
-        Self { variant: cache.variant(), options: cache.options_id(), cache, table, codec, share, aged: false }
+        Self {
+            variant: cache.variant(),
+            options: cache.options_id() ^ codec.as_ptr() as u64,
+            cache,
+            table,
+            codec,
+            share,
+            aged: false,
+        }
     }
 
-    /// The whole of a read-through hit. Gives `...` if the call has to go to the core, where a
+    /// The whole of a hit. Gives `...` if the call has to go to the core, where a
     /// cached `...` is found too.
     #[inline]
     pub fn hit<'py>(&self, py: Python<'py>, key: &[u8]) -> PyResult<Object<'py>> {
@@ -177,11 +178,10 @@ impl View {
             return miss();
         }
         if self.aged {
-            let found = self.ticketed(py, key, Reading::Through);
+            let found = self.ticketed(py, key);
             return found.map_or_else(miss, |found| self.deliver(py, &found));
         }
-        let options = self.ticket_options(Reading::Through);
-        let hit = (self.table.get()).hit(&self.cache, self.place(key), options, |held| {
+        let hit = (self.table.get()).hit(&self.cache, self.place(key), self.options, |held| {
             match held.decoded.get().ready(self.share) {
                 Some(value) => Hit::Ready(value.clone_ref(py)),
                 None => Hit::Copy(held.decoded.clone_ref(py)),
@@ -194,16 +194,15 @@ impl View {
         }
     }
 
-    pub fn ticketed(&self, py: Python<'_>, key: &[u8], reading: Reading) -> Option<Found> {
-        let options = self.ticket_options(reading);
-        (self.table.get()).hit(&self.cache, self.place(key), options, |held| Found {
+    pub fn ticketed(&self, py: Python<'_>, key: &[u8]) -> Option<Found> {
+        (self.table.get()).hit(&self.cache, self.place(key), self.options, |held| Found {
             entry: held.entry.clone(),
             decoded: held.decoded.clone_ref(py),
         })
     }
 
     /// Decodes what the core answered, unless that is done already, and asks for a ticket.
-    pub fn admit(&self, py: Python<'_>, item: &mut Item, entry: Entry, reading: Reading) -> PyResult<Found> {
+    pub fn admit(&self, py: Python<'_>, item: &mut Item, entry: Entry) -> PyResult<Found> {
         let (table, own) = (self.table.get(), item.take_own(py, &entry));
         let place = self.place(item.key.as_bytes());
         let held = table.decoded(py, place, &entry);
@@ -216,7 +215,7 @@ impl View {
             decoded.get().value(py, true)?;
         }
         let ticket = self.cache.ticket(&item.key, &entry, decoded.get().bytes());
-        let ticket = ticket.map(|ticket| (self.ticket_options(reading), ticket));
+        let ticket = ticket.map(|ticket| (self.options, ticket));
         let kept = decoded.clone_ref(py);
         table.hold(&self.cache, place, entry.clone(), kept, ticket);
         Ok(Found { entry, decoded })
@@ -236,12 +235,6 @@ impl View {
     pub fn place<'a>(&self, key: &'a [u8]) -> Place<'a> {
         let variant = self.variant;
         Place { variant, key }
-    }
-
-    /// Two codecs may have one name, and so one variant, yet build different classes.
-    #[inline]
-    fn ticket_options(&self, reading: Reading) -> u64 {
-        (self.options ^ self.codec.as_ptr() as u64).wrapping_add(reading as u64)
     }
 
     fn encode(&self, value: &Object<'_>) -> PyResult<herdgate::Value> {

@@ -1,0 +1,203 @@
+"""Every caller gets an equal value of the same types, as its own copy."""
+
+import asyncio
+import gc
+import json
+import math
+import random
+import threading
+import weakref
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy
+import pytest
+from models import TYPES, Line, Markup, Plain, Product, mutable_parts, random_value, shape
+from support import Gate, in_thread, never, wait_for_waiters
+
+from harness import PATIENCE
+from herdgate import Cache, InvalidValue, LimitExceeded
+
+
+@pytest.mark.parametrize("options", [{"types": TYPES}, {"secret": "s"}], ids=["listed", "signed"])
+def test_random_values_come_back_the_same_from_every_tier(connect, options):
+    rng, cache, peer = random.Random(1), connect(**options), connect(**options)
+    for number in range(300):
+        value, key = random_value(rng), str(number)
+        results = [
+            cache.get_or_fetch(key, lambda value=value: value),
+            cache.get_or_fetch(key, never),
+            cache.get(key),
+            peer.get_or_fetch(key, never),
+            peer.get_or_fetch(key, never),
+        ]
+        assert [shape(result) for result in results] == [shape(value)] * 5
+        parts = [mutable_parts(owner) for owner in (value, *results)]
+        assert len(set().union(*parts)) == sum(map(len, parts))
+
+
+def test_random_values_under_json_come_back_the_same_or_are_refused(cache):
+    rng, kept = random.Random(2), 0
+    for number in range(500):
+        value = random_value(rng, depth=rng.randrange(3))
+        try:
+            cache.set(str(number), value, codec="json")
+        except InvalidValue:
+            continue
+        kept += 1
+        assert shape(cache.get(str(number), codec="json")) == shape(value)
+    assert 50 < kept < 450
+
+
+@pytest.mark.parametrize("value", [None, 0, False, "", b"", [], {}, (), 0.0, ...], ids=repr)
+def test_a_falsy_value_is_fetched_once(connect, value):
+    cache, peer = connect(secret="s"), connect(secret="s")
+    results = [cache.get_or_fetch("k", lambda: value)]
+    results += [reader.get_or_fetch("k", never) for reader in (cache, peer, peer)]
+    results.append(peer.get("k", "missing"))
+    assert list(map(shape, results)) == [shape(value)] * 5
+
+
+def test_a_fetcher_that_keeps_its_result_cannot_change_the_entry(cache):
+    kept = {"items": [1]}
+    cache.get_or_fetch("k", lambda: kept)["items"].append(2)
+    kept["items"].append(3)
+    assert cache.get_or_fetch("k", never) == {"items": [1]}
+
+
+@pytest.mark.parametrize("max_memory", [0, "1MB"])
+def test_waiters_get_their_own_copies_from_one_decoding(max_memory):
+    decoded = []
+    codec = (json.dumps, lambda payload: decoded.append(payload) or json.loads(payload))
+    cache, gate = Cache(codec=codec, max_memory=max_memory), Gate([[1]])
+
+    async def herd():
+        calls = [asyncio.create_task(cache.aget_or_fetch("k", gate.awaited)) for _ in range(20)]
+        return await asyncio.gather(*calls)
+
+    results = in_thread(asyncio.run, herd())
+    wait_for_waiters(cache, 19)
+    gate.open()
+    assert len({id(result[0]) for result in results.result(PATIENCE)}) == 20
+    assert len(decoded) == 1
+
+
+def test_shared_callers_get_one_object_that_copies_are_not_made_from(cache):
+    shared = cache.get_or_fetch("k", lambda: [[1]], share=True)
+    assert cache.get_or_fetch("k", never, share=True) is shared
+    shared[0].append(2)
+    assert cache.get_or_fetch("k", never) == [[1]]
+    assert cache.get("k", share=True) is shared
+
+
+def test_an_object_held_twice_and_a_cycle_keep_their_form(strict):
+    inner, cycle = [1], []
+    cycle.append(cycle)
+    first = strict.get_or_fetch("k", lambda: [inner, inner, cycle])
+    second = strict.get("k")
+    assert second[0] is second[1] is not first[0]
+    assert second[2][0] is second[2] is not first[2]
+
+
+def test_values_without_a_usable_equality_are_kept(cache):
+    value = [Plain([1]), math.nan, Decimal("NaN"), Line(math.nan), "\ud800"]
+    cache.set("k", value)
+    assert shape(cache.get("k")) == shape(value)
+
+
+def test_arrays_do_not_share_memory(cache):
+    cache.get_or_fetch("k", lambda: {"a": numpy.zeros(5000)})["a"][0] = 1
+    cache.get("k")["a"][1] = 1
+    assert not cache.get("k")["a"].any()
+
+
+def test_a_model_keeps_its_parsed_time_zone_and_its_set_fields(strict):
+    product = Product.model_validate({"id": 1, "seen": "2024-01-01T00:00:00+02:00"})
+    strict.get_or_fetch("k", lambda: product, types=Product).prices = []
+    assert strict.get("k", types=Product).model_fields_set == {"id", "seen"}
+    assert strict.get("k", types=Product) == product
+
+
+class Decays(dict):
+    def __reduce__(self):
+        return dict, (dict(self),)
+
+
+@dataclass
+class Forgets:
+    kept: int
+    lost: int = 0
+
+    def __getstate__(self):
+        return {"kept": self.kept}
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "message"),
+    [
+        ([Plain(1)], {}, "models.Plain.*`types=`.*`secret=`"),
+        (Plain(Markup()), {"types": Plain}, "models.Markup"),
+        ({"a": threading.Lock()}, {}, "lock.*plain data"),
+        ((n for n in ()), {}, "generator"),
+        ([Decays()], {}, "Decays.*as a builtins.dict"),
+        (Forgets(1, 2), {"types": Forgets}, "Forgets.*changed"),
+        ([(1,)], {"codec": "json"}, "tuple.*as a builtins.list.*default codec"),
+        ({1: 2}, {"codec": "json"}, "int.*as a builtins.str"),
+        (math.nan, {"codec": "json"}, "finite"),
+        ("text", {"codec": "bytes"}, "str.*convert it to bytes"),
+        (1, {"codec": (len, len)}, "int cannot be cached"),
+        ("a", {"codec": (len, len)}, "must encode to bytes"),
+        ("a", {"codec": (str, int)}, "must decode what it encodes"),
+    ],
+)
+def test_a_value_that_cannot_be_kept_is_refused_with_the_fix(strict, value, options, message):
+    with pytest.raises(InvalidValue, match=message):
+        strict.get_or_fetch("k", lambda: value, **options)
+    with pytest.raises(InvalidValue, match=message):
+        strict.set("k", value, **options)
+    assert strict.get_or_fetch("k", lambda: 1) == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda v: [v], lambda v: (v,), lambda v: {"k": v}])
+def test_nesting_is_limited(connect, wrap):
+    cache, value = connect(), 0
+    for _ in range(256):
+        value = wrap(value)
+    cache.set("k", value)
+    assert connect().get("k") == value
+    with pytest.raises(LimitExceeded, match="256"):
+        cache.set("k", wrap(value))
+    for _ in range(5000):
+        value = wrap(value)
+    with pytest.raises(LimitExceeded):
+        cache.set("k", [Plain(1), value])
+
+
+def test_codecs_pass_values_through_and_keep_apart(connect):
+    cache, peer = connect(), connect()
+    for codec, value in [("bytes", b"\0"), ("json", {"a": 1}), (json, [2]), ("pickle", (3,))]:
+        assert cache.get_or_fetch("k", lambda value=value: value, codec=codec) == value
+        assert peer.get("k", codec=codec) == value
+    assert cache.get_or_fetch("none", lambda: None, codec="bytes") is None
+    assert peer.get_or_fetch("none", never, codec="bytes") is None
+
+
+def test_an_integer_can_be_counted_on(connect):
+    cache = connect()
+    cache.set("n", 41)
+    assert cache.incr("n") == connect().get("n") == 42
+
+
+def test_decoded_values_leave_with_their_entries():
+    cache = Cache(max_memory="200KB", share=True)
+    held = [weakref.ref(cache.get_or_fetch(str(n), lambda: Plain("x" * 1000))) for n in range(3000)]
+    assert 0 < sum(ref() is not None for ref in held) < 300
+
+
+def test_a_dropped_cache_frees_its_values():
+    cache = Cache()
+    value = cache.get_or_fetch("k", lambda: Plain(1), share=True)
+    value.contents, dropped = cache, weakref.ref(value)
+    del cache, value
+    gc.collect()
+    assert dropped() is None
