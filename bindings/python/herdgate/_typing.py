@@ -10,8 +10,7 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 Owner = TypeVar("Owner")
-R_co = TypeVar("R_co", covariant=True)
-Confirmed_co = TypeVar("Confirmed_co", covariant=True)
+Confirmed = TypeVar("Confirmed")
 
 #: Seconds, a `timedelta`, or text with a unit such as "90s" or "5m".
 Duration = float | timedelta | str
@@ -62,48 +61,35 @@ class CacheOptions(Options, total=False):
     redis_timeout: Duration
 
 
-class CachedFunction(Protocol[P, R_co, Confirmed_co]):
+class CachedFunction(Protocol[P, R, Confirmed]):
     """A function under `Cache.cached`."""
 
     __name__: str
     __qualname__: str
 
     @property
-    def __wrapped__(self) -> Callable[P, R_co]:
+    def __wrapped__(self) -> Callable[P, R]:
         """The function itself, which bypasses the cache."""
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
-    def invalidate(self, *args: Any, **kwargs: Any) -> Confirmed_co:
+    def invalidate(self, *args: Any, **kwargs: Any) -> Confirmed:
         """Delete the entry for the arguments that are part of the key."""
 
     def key(self, *args: Any, **kwargs: Any) -> str:
         """Return the key for the same arguments as `invalidate` takes."""
 
-    # In turn: a class method, a method on its class, a bound method and a static method.
+    # On a class, a type checker cannot tell whether the first parameter is bound already.
     @overload
-    def __get__(  # type: ignore[overload-overlap]
-        self: CachedFunction[Concatenate[type[Owner], Q], R_co, Confirmed_co],
-        instance: Owner | None,
-        owner: type[Owner],
-        /,
-    ) -> CachedFunction[Q, R_co, Confirmed_co]: ...
-
-    @overload
-    def __get__(self, instance: None, owner: type, /) -> CachedFunction[P, R_co, Confirmed_co]: ...
+    def __get__(self, instance: None, owner: type, /) -> CachedFunction[..., R, Confirmed]: ...
 
     @overload
     def __get__(
-        self: CachedFunction[Concatenate[Owner, Q], R_co, Confirmed_co],
+        self: CachedFunction[Concatenate[Owner, Q], R, Confirmed],
         instance: Owner,
         owner: type | None = None,
         /,
-    ) -> CachedFunction[Q, R_co, Confirmed_co]: ...
-
-    @overload
-    def __get__(
-        self, instance: object, owner: type, /
-    ) -> CachedFunction[P, R_co, Confirmed_co]: ...
+    ) -> CachedFunction[Q, R, Confirmed]: ...
 
 
 class Decorator(Protocol):

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashMap;
 use herdgate::{Cache, Config, Dialect, Environment, Options, Setting};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBool, PyDict};
+use pyo3::types::{IntoPyDict, PyDict};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::codec::Codec;
-use crate::errors::{InvalidOption, OrRaise, class_name};
-use crate::host::{self, Object, exactly, lock};
+use crate::errors::{InvalidOption, OrRaise};
+use crate::host::{self, Object, lock};
 use crate::keys;
 use crate::settings::{Fingerprint, setting};
 use crate::table::Table;
@@ -187,12 +187,11 @@ impl Maker {
 }
 
 fn read_share(value: &Object<'_>, default: bool) -> PyResult<bool> {
-    match exactly::<PyBool>(value) {
-        Some(share) => Ok(share.is_true()),
-        None if value.is_none() => Ok(default),
-        None => Err(InvalidOption::new_err(format!(
-            "`share` must be True or False; got a value of type {}",
-            class_name(value)
-        ))),
+    match setting(value)? {
+        Setting::Null => Ok(default),
+        Setting::Bool(share) => Ok(share),
+        Setting::Text(text) if text.eq_ignore_ascii_case("true") => Ok(true),
+        Setting::Text(text) if text.eq_ignore_ascii_case("false") => Ok(false),
+        _ => Err(InvalidOption::new_err("`share` must be True or False")),
     }
 }

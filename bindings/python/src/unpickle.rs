@@ -5,7 +5,7 @@
 //! protocol 5 writes, and leaves every decision about classes to its `rules`.
 
 use herdgate::limits::NESTING;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyRecursionError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{
@@ -123,7 +123,7 @@ impl<'a, 'py> Machine<'a, 'py> {
         let items = self.stack.drain(start..).map(|item| item.value);
         let tuple = PyTuple::new(self.rules.py(), items)?;
         match deepest.unwrap_or(0) + 1 {
-            depth if depth > 2 * NESTING => return Err(damaged()),
+            depth if depth > 2 * NESTING => return Err(PyRecursionError::new_err("tuples are nested too deeply")),
             depth => self.push(tuple.into_any(), depth),
         }
         Ok(())

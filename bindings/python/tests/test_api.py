@@ -59,7 +59,7 @@ def test_options_may_differ_for_every_call(cache):
         ({"ttl": "60"}, InvalidOption, "unit"),
         ({"ttl": math.nan}, InvalidOption, "`ttl`"),
         ({"ttl": 10**400}, InvalidOption, "`ttl`"),
-        ({"share": "no"}, InvalidOption, "True or False"),
+        ({"share": "maybe"}, InvalidOption, "True or False"),
         ({"codec": "yaml"}, InvalidOption, "'yaml'"),
         ({"types": ["Product"]}, InvalidOption, "`types` takes classes"),
         ({"tags": [1]}, InvalidOption, "`tags`"),

@@ -170,7 +170,7 @@ def test_nesting_is_limited(connect, wrap):
     for _ in range(5000):
         value = wrap(value)
     with pytest.raises(LimitExceeded):
-        cache.set("k", [Plain(1), value])
+        cache.set("k", [Plain(1), value], types=Plain)
 
 
 def test_codecs_pass_values_through_and_keep_apart(connect):

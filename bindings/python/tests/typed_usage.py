@@ -48,7 +48,7 @@ async def calls() -> None:
     assert_type(await price.invalidate(1), bool)
     assert_type(Shop().stock(1), int)
     assert_type(Shop.kinds(1), list[str])
-    assert_type(Shop().rate("a"), float)
+    assert_type(Shop.rate("a"), float)
     assert_type(cache.get_or_fetch("k", lambda: name(1), ttl=60), str)
     assert_type(await cache.aget_or_fetch("k", lambda: price(1)), float)
     assert_type(cache.get_or_fetch_many([1], names, key="p:{id}"), dict[int, str])
