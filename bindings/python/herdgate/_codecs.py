@@ -40,6 +40,8 @@ class Codecs:
             # Without Redis no other process or release reads an entry, so classes do not matter.
             classes = reachable(types) if shared else frozenset()
             return _pickle_codec(classes, trusted=signed or not shared)
+        if isinstance(codec, Codec):
+            return codec
         if codec == "json":
             return _json_codec()
         if codec == "bytes":

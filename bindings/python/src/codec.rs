@@ -7,6 +7,7 @@ use pyo3::types::PyBytes;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::host::{self, Object};
+use crate::http::Page;
 use crate::plan::Plan;
 use crate::planner::{self, Scope};
 
@@ -40,6 +41,13 @@ impl Codec {
         visit.call(&self.encode)?;
         visit.call(&self.decode)?;
         visit.call(&self.verify)
+    }
+}
+
+impl Codec {
+    /// It has no functions, since the core encodes and decodes responses.
+    pub fn for_pages(py: Python<'_>) -> Self {
+        Self::new(herdgate::http::CODEC.into(), py.None(), py.None(), py.None())
     }
 }
 
@@ -105,6 +113,11 @@ impl Decoded {
     pub fn from_entry(codec: &Bound<'_, Codec>, entry: &herdgate::Entry) -> PyResult<Py<Self>> {
         if is_omitted(entry) {
             return Ok(Packed::omitted(codec)?.decoded);
+        }
+        if codec.get().name == herdgate::http::CODEC {
+            let page = Py::new(codec.py(), Page::open(entry)?)?.into_any();
+            let planned = planner::Planned { plan: Some(Plan::Shared(page)), bytes: entry.bytes().len() };
+            return Self::new(codec, planned, &PyBytes::new(codec.py(), b""));
         }
         let payload = PyBytes::new(codec.py(), entry.bytes());
         let value = host::call(codec.get().decode.bind(codec.py()), (&payload,))?;

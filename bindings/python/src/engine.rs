@@ -28,6 +28,8 @@ pub struct Engine {
     views: Mutex<HashMap<Box<[u8]>, Known>>,
 }
 
+type Metric = (&'static str, &'static str, bool, Option<(&'static str, &'static str)>, f64);
+
 struct Known {
     view: Py<View>,
     /// What the view's fingerprint points to.
@@ -100,6 +102,13 @@ impl Engine {
         let cache = &self.maker.cache;
         cache.count_ticket_hits(self.maker.table.get().take_all_hits());
         cache.stats().fields().into_py_dict(py)
+    }
+
+    /// The fields of `Metric` in `_metrics.py`.
+    fn metrics(&self) -> Vec<Metric> {
+        let cache = &self.maker.cache;
+        cache.count_ticket_hits(self.maker.table.get().take_all_hits());
+        cache.metrics().into_iter().map(|m| (m.name, m.help, m.is_counter, m.label, m.value)).collect()
     }
 
     /// The fields of `Health` in `_reports.py`.

@@ -9,6 +9,7 @@ mod engine;
 mod errors;
 mod fetch;
 mod host;
+mod http;
 mod keys;
 mod lookup;
 mod operations;
@@ -33,6 +34,7 @@ mod native {
         codec::Codec,
         engine::Engine,
         fetch::Fetch,
+        http::{Answer, Exchange, answer_error, check_audience},
         keys::Template,
         site::Site,
         steps::{Lead, Wait},
@@ -50,6 +52,8 @@ mod native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+        module.add("NOT_STORED", herdgate::http::NOT_STORED)?;
+        module.add("PAGE_CODEC", Codec::for_pages(module.py()))?;
         module.add("CURRENT_FETCH", fetch::variable(module.py())?)
     }
 }

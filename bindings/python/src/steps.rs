@@ -14,7 +14,8 @@ use pyo3::types::{PyDict, PyList, PyMapping};
 use crate::codec::{Codec, Packed};
 use crate::errors::{self, HerdgateError, InvalidValue, OrRaise, class_name};
 use crate::fetch::{Fetch, Running};
-use crate::host::{Object, lock};
+use crate::host::{Object, exactly, lock};
+use crate::http::Stored;
 use crate::lookup::Lookup;
 use crate::wakeups::Wakeups;
 
@@ -219,6 +220,9 @@ impl Outcome {
 }
 
 fn pack(codec: &Bound<'_, Codec>, result: &Object<'_>) -> PyResult<(Packed, Value)> {
+    if let Some(stored) = exactly::<Stored>(result) {
+        return Ok((Packed::omitted(codec)?, stored.get().0.clone()));
+    }
     let found = !result.is_none();
     let packed = match found {
         true => Packed::new(codec, result)?,

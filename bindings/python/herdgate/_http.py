@@ -1,0 +1,202 @@
+"""Caches HTTP responses for any framework. The core makes every decision about them.
+
+A framework's decorator makes one `Route` at start-up, and for each request calls
+
+    exchange = route.begin((method, scheme, host, path, query), user, context, header_of)
+    result = exchange.hit() or route.serve(exchange, handler, capture, tags)  # or `await aserve`
+
+`result` is an `Answer` to turn into a response (a hit, a 304, the leader's stored response, a
+fallback, a 503 or a 504), or else what `handler()` returned, which goes to this caller alone and
+should get `Cache-Status: NOT_STORED`. The handler runs at most once. Its exception is raised to its
+own caller only, unless `stale_if_error` has a fallback; so a handler must catch the exceptions that
+stand for a status under 500, such as "not found", and return something for `capture` to describe.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ._awaiting import arun
+from ._blocking import blocks_thread, run
+from ._errors import FetchTimeout, InvalidOption, Overloaded
+from ._fetch import is_private, private_when
+from ._native import (
+    CURRENT_FETCH,
+    NOT_STORED,
+    PAGE_CODEC,
+    Answer,
+    Exchange,
+    Template,
+    answer_error,
+    check_audience,
+)
+
+if TYPE_CHECKING:
+    from ._cache import Cache
+    from ._native import Step
+
+__all__ = ["NOT_STORED", "Answer", "Captured", "Route", "answer_error"]
+
+R = TypeVar("R")
+Text = str | bytes
+#: A response's status, headers and body. `None` keeps it private, as a stream must be. A `str` is
+#: taken as UTF-8, and an `Answer` has its headers as bytes, with names in lower case.
+Captured = tuple[int, Sequence[tuple[Text, Text]], bytes] | None
+
+_USER = Template(["", ""], ["user"], True, "Return an id from `user`, or None to bypass the cache")
+
+
+class Route:
+    """One handler's place in a cache. It follows `Cache.configure`."""
+
+    def __init__(
+        self, cache: Cache, public: object, user: object, options: Mapping[str, Any]
+    ) -> None:
+        """`public` and `user` are the decorator's; `options` are those of a read-through call."""
+        if type(public) is not bool or not (user is None or callable(user)):
+            raise InvalidOption("`public` must be True or False, and `user` a function")
+        check_audience(public, user is not None)
+        for name in ("background", "codec", "share", "types"):
+            if options.get(name):
+                raise InvalidOption(
+                    f"a cached route takes no `{name}`: "
+                    "its handler runs within a request, and its response is stored as bytes"
+                )
+        self._cache = cache
+        self._public = public
+        self._options = {**options, "background": False, "codec": PAGE_CODEC}
+        self._bound = cache._engine, cache._engine.view(self._options)
+
+    def begin(
+        self,
+        target: tuple[str, Text, Text, Text, Text],
+        user: object,
+        context: Sequence[Text],
+        header_of: Callable[[str], Text | None],
+    ) -> Exchange:
+        """Start a request whose `target` is its method, scheme, host, path and query.
+
+        `user` is what the decorator's function gave; anything false bypasses the cache, unless the
+        route is public. `context` is whatever else the response depends on. `header_of` gives a
+        request header by its name in lower case, repeated ones joined by ", ", or `None`.
+        """
+        engine, view = self._bound
+        if engine is not self._cache._engine:
+            engine = self._cache._engine
+            engine, view = self._bound = engine, engine.view(self._options)
+        key = _USER.render(user) if user else None
+        exchange = Exchange(view, target, self._public, key, context, header_of)
+        if private_when and is_private():
+            exchange.bypass()
+        return exchange
+
+    def serve(
+        self,
+        exchange: Exchange,
+        handler: Callable[[], R],
+        capture: Callable[[R], Captured],
+        tags: Collection[str] | None,
+    ) -> Answer | R:
+        """Finish a request for which `exchange.hit()` has found nothing."""
+        call = _Call(exchange, capture, tags)
+
+        def fetcher() -> object:
+            with call:
+                return call.offer(handler())
+
+        try:
+            while call.goes_on():
+                page = run(self._bound[0], call.look_up(blocks_thread()), fetcher)
+                if answer := exchange.answer(page) or exchange.hit():
+                    return answer
+            return call.own() if call.has_handled else handler()
+        except (_Failed, Overloaded, FetchTimeout) as error:
+            return answer_error(error) or call.own()
+
+    async def aserve(
+        self,
+        exchange: Exchange,
+        handler: Callable[[], Awaitable[R]],
+        capture: Callable[[R], Captured],
+        tags: Collection[str] | None,
+    ) -> Answer | R:
+        """Like `serve`."""
+        call = _Call(exchange, capture, tags)
+
+        async def fetcher() -> object:
+            with call:
+                return call.offer(await handler())
+
+        try:
+            while call.goes_on():
+                page = await arun(self._bound[0], call.look_up(False), fetcher)
+                if answer := exchange.answer(page) or exchange.hit():
+                    return answer
+            return call.own() if call.has_handled else await handler()
+        except (_Failed, Overloaded, FetchTimeout) as error:
+            return answer_error(error) or call.own()
+
+
+class _Failed(Exception):
+    """Ends a fetch that has no response to store. The handler's own outcome says why."""
+
+
+class _Call(Generic[R]):
+    """What blocking and awaited requests have in common. It is entered around the handler."""
+
+    def __init__(
+        self, exchange: Exchange, capture: Callable[[R], Captured], tags: Collection[str] | None
+    ) -> None:
+        self.has_handled = False
+        self._exchange = exchange
+        self._capture = capture
+        self._tags = tags
+        self._responses: list[R] = []
+        self._errors: list[Exception] = []
+
+    def goes_on(self) -> bool:
+        return self._exchange.key is not None and not self.has_handled
+
+    def look_up(self, blocking: bool) -> Step[Any]:
+        view, key = self._exchange.view, self._exchange.key
+        assert key is not None
+        if self._exchange.may_fetch:
+            return view.lookup(key, self._tags, blocking, False)
+        return view.get(key, None)
+
+    def offer(self, response: R) -> object:
+        """Return what to complete the fetch with."""
+        self._responses.append(response)
+        captured = self._capture(response)
+        outcome = "private" if captured is None else self._exchange.offer(*captured)
+        if outcome == "failed":
+            raise _Failed
+        if outcome == "private" or self._fetch.private:
+            self._fetch.make_private()
+            return None
+        return outcome
+
+    def own(self) -> Answer | R:
+        """Repeat the handler's outcome, for which the cache has nothing better."""
+        if self._responses:
+            return self._responses[0]
+        # With neither, the handler was cancelled at its deadline.
+        error = self._errors.pop() if self._errors else FetchTimeout()
+        if answer := answer_error(error):
+            return answer
+        raise error
+
+    def __enter__(self) -> None:
+        fetch = CURRENT_FETCH.get()
+        assert fetch is not None
+        self._fetch = fetch
+        fetch.fail_alone()
+        if self.has_handled:
+            raise _Failed
+        self.has_handled = True
+
+    def __exit__(self, _class: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, _Failed):
+            self._responses.clear()
+            self._errors.append(error)
