@@ -74,6 +74,8 @@ impl<'py> Planner<'py> {
             self.complete &= *immutable;
             return Ok(None);
         }
+        // Room for a usual value at once; a scalar never gets here.
+        self.seen.reserve(if self.seen.is_empty() { 56 } else { 0 });
         self.seen.insert(address, (value.clone(), false));
         self.bytes += CONTAINER_BYTES;
         let plan = if let Some(dict) = exactly::<PyDict>(value) {
