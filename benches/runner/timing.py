@@ -107,7 +107,9 @@ def _judge(case, subjects):
     ours = subjects["herdgate"]["ns"]
     against = case.against or min(case.peers, key=lambda peer: subjects[peer]["ns"])
     ratio = subjects[against]["ns"] / ours
-    over_floor = ours / subjects[case.floor]["ns"] if case.floor else None
+    # A peer that beats the floor shows that the real one is lower.
+    floor = case.floor and min(subjects[name]["ns"] for name in [case.floor, *case.peers])
+    over_floor = floor and ours / floor
     # How many times faster herdgate has to become; 1 or less is a target met.
     gap = min(case.times / ratio, over_floor / NEAR_FLOOR if case.floor else float("inf"))
     return {
