@@ -18,5 +18,5 @@ fuzz: c-tools
 		mkdir -p $(BUILD)/fuzz/$$target; \
 		FUZZ_TARGET=$$target $(CARGO_TARGET_DIR)/$(FUZZ_HOST)/debug/herdgate-fuzz $(BUILD)/fuzz/$$target \
 			-dict=tests/fuzz/words.dict -artifact_prefix=$(BUILD)/fuzz/ -max_total_time=$(FUZZ_SECONDS) \
-			-timeout=20 -malloc_limit_mb=128 -verbosity=0 -print_final_stats=1; \
+			-timeout=20 -malloc_limit_mb=128 -verbosity=0 -print_funcs=0 -print_final_stats=1; \
 	done

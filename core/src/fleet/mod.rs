@@ -209,10 +209,13 @@ impl Fleet {
     }
 
     fn note_error(&self, error: &StoreError) {
-        self.services.counters.redis_errors.add(1);
-        if let StoreError::Refused(words) = error {
-            self.note_refusal(words);
+        let counters = &self.services.counters;
+        match error {
+            error if is_damage(error) => return counters.damaged_entries.add(1),
+            StoreError::Refused(words) => self.note_refusal(words),
+            StoreError::Unreachable | StoreError::Lost => {}
         }
+        counters.redis_errors.add(1);
     }
 
     fn note_refusal(&self, words: &str) {
@@ -229,4 +232,9 @@ impl Fleet {
             self.services.logs.write(level, message);
         }
     }
+}
+
+/// Whether something other than a hash has one of our names. The next script removes it.
+fn is_damage(error: &StoreError) -> bool {
+    matches!(error, StoreError::Refused(words) if words.starts_with("WRONGTYPE"))
 }

@@ -8,12 +8,12 @@ use log::Level;
 
 use super::format::Seal;
 use super::scripts::{DIRECT, Fields, PINNED};
-use super::{Answered, Fleet};
+use super::{Answered, Fleet, is_damage};
 use crate::entry::{Entry, Record, Stamp};
 use crate::error::quoted;
 use crate::host::is_blocking;
 use crate::options::endless_if_vast;
-use crate::store::{Command, StoreError};
+use crate::store::Command;
 use crate::time::Time;
 
 pub(crate) enum Stored {
@@ -47,7 +47,7 @@ impl Fleet {
             Command { script: None, key: question.name.clone(), arguments, may_block: is_lone && is_blocking() };
         match self.send(command).await {
             Ok(reply) => self.open(&question, &self.seals, reply).await,
-            Err(StoreError::Refused(words)) if words.starts_with("WRONGTYPE") => Ok(Stored::Absent),
+            Err(error) if is_damage(&error) => Ok(Stored::Absent),
             Err(error) => Err(error),
         }
     }

@@ -240,3 +240,15 @@ fn a_blocking_caller_that_has_yet_to_wait_holds_nobody_up() {
     drop(unpolled);
     assert_eq!(text(permit(second).complete("value").unwrap()), "value");
 }
+
+#[test]
+fn a_refused_process_dials_ever_less_often() {
+    let server = Server::start();
+    let cache = Cache::new(server.config().redis(&format!("{}?username=nobody&password=wrong", server.url()))).unwrap();
+    eventually("the login is refused", || cache.health().redis == herdgate::RedisState::Refused);
+    let connections = || server.query::<redis::InfoDict>(&["INFO"]).get::<u32>("total_connections_received").unwrap();
+    let (before, began) = (connections(), std::time::Instant::now());
+    std::thread::sleep(Duration::from_secs(2));
+    // Seven doublings come before the longest rest, and asking is a connection too.
+    assert!(connections() - before <= 9 + began.elapsed().as_secs() as u32 / 2);
+}

@@ -43,7 +43,7 @@ impl Server {
         redis::Client::open(self.url())?.get_connection()
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("unix://{}", self.socket.display())
     }
 }
