@@ -162,8 +162,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   /** Counters since the cache was made, and what it holds now. */
   stats(): Stats {
     const { views, tickets } = this.#engine
-    const figures = Object.entries(views.base.native.stats(tickets.hits))
-    tickets.hits = 0
+    const figures = Object.entries(views.base.native.stats(tickets.takeHits()))
     return Object.fromEntries(figures.map(([name, figure]) => [camelCase(name), figure]).sort()) as Stats
   }
 

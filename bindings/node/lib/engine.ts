@@ -39,6 +39,9 @@ export class Engine implements Owner {
   readonly views: Views
   readonly tickets: Tickets
   readonly logs: Logs
+  /** For users' tests: every read-through call is private. */
+  passesThrough = false
+  backgroundFetches = 0
 
   constructor(emitter: EventEmitter, options: CacheOptions | undefined) {
     this.views = new Views(this.id, options)
@@ -72,7 +75,7 @@ export class Engine implements Owner {
       const tags = checkTags(options?.tags)
       const signal = checkSignal(options?.signal)
       const history = this.tickets.history(this.tickets.find(key, options, tags))
-      const read = new ReadOne(this, view, key, tags, history, fetcher, mode)
+      const read = new ReadOne(this, view, key, tags, history, fetcher, this.#mode(mode))
       return read.run(signal, (values) => present(values[0], read.entries[0]!))
     } catch (error) {
       return Promise.reject(error)
@@ -105,7 +108,7 @@ export class Engine implements Owner {
     }
     // An empty batch still goes to the core, which knows whether the cache is closed.
     if (missing.length > 0 || items.length === 0) {
-      const read = new ReadMany(this, view, missing, fetcher, mode)
+      const read = new ReadMany(this, view, missing, fetcher, this.#mode(mode))
       await read.run(signal, (fetched) => fetched.forEach((value, i) => values.set(missing[i].key, value)))
     }
     const result = new Map<unknown, unknown>()
@@ -163,7 +166,12 @@ export class Engine implements Owner {
     this.views.base.native.advanceClock(milliseconds)
   }
 
+  #mode(asked: Mode | undefined): Mode | undefined {
+    return this.passesThrough ? { ...asked, private: true } : asked
+  }
+
   #served(held: Held | undefined): Held | undefined {
+    if (this.passesThrough) return undefined
     // The core must see a fetcher's reads, whose tags its result inherits.
     return held !== undefined && parentPermit(this.id) === 0 && this.tickets.serves(held) ? held : undefined
   }

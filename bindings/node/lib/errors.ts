@@ -2,7 +2,9 @@
 export class HerdgateError extends Error {
   constructor(message: string, options?: { cause?: unknown }) {
     super(message, options)
-    Object.defineProperty(this, 'name', { value: new.target.name, writable: true, configurable: true })
+    // A minifier renames classes, but not the keys of `KINDS`.
+    const name = Object.keys(KINDS).find((kind) => KINDS[kind] === new.target) ?? new.target.name
+    Object.defineProperty(this, 'name', { value: name, writable: true, configurable: true })
   }
 }
 
@@ -34,6 +36,7 @@ export class Unconfirmed extends HerdgateError {}
 export class Closed extends HerdgateError {}
 
 const KINDS: Record<string, typeof HerdgateError | undefined> = {
+  HerdgateError,
   InvalidOption,
   InvalidKey,
   InvalidValue,

@@ -15,10 +15,39 @@ export interface History {
   rejected: number | undefined
 }
 
+/** One series of a cache. */
+export interface Metric {
+  name: string
+  help: string
+  isCounter: boolean
+  labels: Record<string, string>
+  value: number
+}
+
+/** A stored response, which only an exchange can read. */
+export type NativePage = object
+export type HeaderOf = (name: string) => string | undefined
+
+export interface NativeExchange {
+  key(): string
+  mayFetch(): boolean
+  offer(
+    status: number,
+    headers: [name: string, value: string][],
+    body: Uint8Array,
+    headerOf: HeaderOf,
+  ): { bytes: Buffer; found: boolean } | 'private' | 'failed'
+  /** A head, `'again'` or `'bypass'`. */
+  answer(view: NativeView, page: NativePage, headerOf: HeaderOf): string
+  answerError(name: string): string | null
+  body(): Buffer
+}
+
 export interface NativePort {
   drain(): Length
   longReport(): Float64Array
   payload(index: number): Buffer
+  page(index: number): NativePage | null
   error(index: number): string
   cancel(call: number): void
   release(permit: number): void
@@ -57,6 +86,8 @@ export interface NativeView {
   flush(call: number): Length
   close(call: number): Length
   stats(ticketHits: number): Record<string, number>
+  metrics(ticketHits: number): Metric[]
+  namespace(): string
   health(): Health
   takeLogs(): [level: string, message: string][]
   advanceClock(milliseconds: number): void
@@ -68,6 +99,18 @@ interface Addon {
   limits(): { batchKeys: number; nesting: number }
   fingerprint(text: string): string
   beforeExit(): void
+  HTTP_CODEC: string
+  NOT_STORED: string
+  checkAudience(isPublic: boolean, hasUserKey: boolean): void
+  beginExchange(
+    method: string,
+    scheme: string,
+    host: string,
+    target: string,
+    isPublic: boolean,
+    user: string | undefined,
+    handler: string,
+  ): NativeExchange | null
 }
 
 export const addon: Addon = require('./herdgate.node')

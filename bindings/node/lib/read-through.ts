@@ -17,6 +17,8 @@ export interface Owner {
   readonly id: number
   readonly tickets: Tickets
   readonly logs: Logs
+  /** How many fetches are running, or being stored, with no caller. */
+  backgroundFetches: number
 }
 
 /** What a framework integration may ask of a call, beyond the public options. */
@@ -110,9 +112,11 @@ export abstract class ReadThrough implements Fetching, Receiver {
 
   async #fetchInBackground(lead: Lead): Promise<void> {
     const call = new Call(undefined, undefined, false)
+    this.#owner.backgroundFetches++
     new Fetch(this, call, lead).start()
     const step = call.take() ?? (await call.wait())
     call.end()
+    this.#owner.backgroundFetches--
     if (step.kind !== Record.Failed) return
     // A fetcher's own message may hold a secret, so only listeners get it.
     const { error } = step

@@ -87,6 +87,7 @@ export class Report {
 
   /** The entry's value, or `undefined` if it is damaged. It may be what the call has just `fetched`. */
   decode(codec: Codec, fetched: Encoded | undefined): Decoded | undefined {
+    if (codec.open && this.#length > 0) return codec.open(this.#port, this.index, this.#length)
     const source = this.#offset < 0 ? this.#port.payload(this.index) : sharedBytes
     const start = Math.max(this.#offset, 0)
     const end = start + this.#length

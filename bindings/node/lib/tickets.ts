@@ -60,9 +60,7 @@ export class Held {
 export const UNDECODABLE = Symbol('undecodable')
 
 export class Tickets {
-  /** The hits that the core has not been told of. */
-  hits = 0
-
+  #hits = 0
   readonly #byKey = new Map<string, Held>()
   /** Signed, so that every word is an unboxed integer. The core's threads write to them. */
   readonly #words: Int32Array
@@ -86,8 +84,15 @@ export class Tickets {
   serves(held: Held): boolean {
     if (!this.#honours(held, now())) return false
     held.hits++
-    this.hits++
+    this.#hits++
     return true
+  }
+
+  /** The hits that the core has not been told of, which the caller now must tell it. */
+  takeHits(): number {
+    const hits = this.#hits
+    this.#hits = 0
+    return hits
   }
 
   /** Takes the hits of a lapsed ticket, for the core to draw an early refresh with. */

@@ -4,6 +4,7 @@
 //! its own choice, and reads what became of them from the reports of its [`Port`].
 
 mod calls;
+pub mod http;
 mod port;
 mod report;
 mod settings;

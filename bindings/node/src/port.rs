@@ -10,6 +10,7 @@ use napi::{Env, Result};
 use napi_derive::napi;
 
 use crate::calls::Calls;
+use crate::http::Page;
 use crate::report::Report;
 use crate::settings::{self, Given};
 
@@ -48,6 +49,12 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn payload<'env>(&self, env: &'env Env, index: u32) -> Result<BufferSlice<'env>> {
         BufferSlice::copy_from(env, self.calls.borrow().report.entries[index as usize].bytes())
+    }
+
+    /// A reported entry as a stored response, if it is one.
+    #[napi(catch_unwind)]
+    pub fn page(&self, index: u32) -> Option<Page> {
+        herdgate::http::Page::open(&self.calls.borrow().report.entries[index as usize]).map(Page)
     }
 
     /// The text of a reported error.

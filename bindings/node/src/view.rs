@@ -24,7 +24,7 @@ type Tags = Option<Vec<String>>;
 /// Each method that returns a `u32` has written a report of that length.
 #[napi]
 pub struct View {
-    cache: Cache,
+    pub(crate) cache: Cache,
     calls: Rc<RefCell<Calls>>,
 }
 
@@ -47,6 +47,17 @@ pub struct Health {
     pub queued_invalidations: u32,
     pub error: Option<String>,
     pub closed: bool,
+}
+
+/// The core's `Metric`.
+#[allow(missing_docs)]
+#[napi(object, object_from_js = false)]
+pub struct Metric {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub is_counter: bool,
+    pub labels: HashMap<&'static str, &'static str>,
+    pub value: f64,
 }
 
 #[napi]
@@ -204,6 +215,26 @@ impl View {
     pub fn stats(&self, ticket_hits: f64) -> HashMap<&'static str, f64> {
         self.cache.count_ticket_hits(ticket_hits as u64);
         self.cache.stats().fields().into_iter().map(|(name, figure)| (name, figure as f64)).collect()
+    }
+
+    /// The series to export, with the table's hits since the last call added.
+    #[napi(catch_unwind)]
+    pub fn metrics(&self, ticket_hits: f64) -> Vec<Metric> {
+        self.cache.count_ticket_hits(ticket_hits as u64);
+        let convert = |herdgate::Metric { name, help, is_counter, label, value }| Metric {
+            name,
+            help,
+            is_counter,
+            labels: label.into_iter().collect(),
+            value,
+        };
+        self.cache.metrics().into_iter().map(convert).collect()
+    }
+
+    /// Empty if none was given.
+    #[napi]
+    pub fn namespace(&self) -> &str {
+        self.cache.namespace()
     }
 
     /// The state of Redis and the bus.

@@ -5,7 +5,7 @@ import { fingerprint } from '../native.js'
 import type { CustomCodec } from '../options.js'
 import { BytesCodec } from './bytes.js'
 import { Classes } from './classes.js'
-import type { Codec } from './codec.js'
+import { Codec } from './codec.js'
 import { JsonCodec } from './json.js'
 import { MessagePackCodec } from './msgpack.js'
 
@@ -19,6 +19,7 @@ export function chooseCodec(codec: unknown, types: unknown): Codec {
   }
   if (codec === 'json') return JSON_CODEC
   if (codec === 'bytes') return BYTES
+  if (codec instanceof Codec) return codec
   if (isPair(codec)) {
     return new BytesCodec(`custom:${fingerprint(String(codec.name ?? [codec.encode, codec.decode]))}`, codec)
   }

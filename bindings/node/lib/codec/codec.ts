@@ -1,5 +1,6 @@
 // What every codec has in common: "not found", and the decoded value that copies are made from.
 
+import type { NativePort } from '../native.js'
 import { deepFreeze } from './freeze.js'
 import { build, buildLasting } from './tree.js'
 
@@ -60,6 +61,9 @@ export abstract class Codec {
     if (found) return this.decodeFound(source, start, end)
     return (source.compare(UNDEFINED.bytes, 0, UNDEFINED.bytes.length, start, end) === 0 ? UNDEFINED : NULL).decoded
   }
+
+  /** Takes the place of `decode` where the core does the decoding. `undefined` if the entry is damaged. */
+  open?(port: NativePort, index: number, length: number): Decoded | undefined
 
   /** Whether a hook of the user's built this instance. */
   isOpaque(_instance: object): boolean {

@@ -1,0 +1,125 @@
+// Where a response leaves its framework: serialised and filtered, but not yet compressed or sent.
+
+import type { OutgoingHttpHeader, ServerResponse } from 'node:http'
+import { NO_BODY, type Response } from './exchange.js'
+
+export type Headers = Record<string, OutgoingHttpHeader | undefined>
+
+/** What Express's response and Fastify's reply have in common. */
+export interface Reply {
+  statusCode: number
+  getHeader(name: string): OutgoingHttpHeader | undefined
+  getHeaders(): Headers
+  header(name: string, value: OutgoingHttpHeader): unknown
+  removeHeader(name: string): unknown
+}
+
+/** A response to send in place of the framework's own, if any. */
+export type Replacement = Response | undefined
+
+/** Sees the framework's body, or `undefined` if that is a stream, which cannot be replaced. */
+export type Gate = (body: string | Uint8Array | undefined) => Replacement | Promise<Replacement>
+
+export interface Outlet {
+  /** Has `gate` called once, when the framework is about to send this reply. */
+  guard(reply: Reply, gate: Gate): void
+  setHeader(reply: Reply, name: string, value: OutgoingHttpHeader): void
+}
+
+export class ExpressOutlet implements Outlet {
+  guard(reply: Reply, gate: Gate): void {
+    const response = reply as unknown as ServerResponse
+    const end = response.end as (...args: unknown[]) => ServerResponse
+    // Otherwise Express would turn the body that is to be stored into a 304.
+    Object.defineProperty(response.req, 'fresh', NEVER_FRESH)
+    response.end = ((...args: unknown[]) => {
+      response.end = end
+      const send = (replacement: Replacement) =>
+        replacement ? end.call(response, replace(this, reply, replacement)) : end.apply(response, args)
+      const decided = gate(response.headersSent ? undefined : bodyOfEnd(args))
+      if (!(decided instanceof Promise)) return send(decided)
+      decided.then(send).catch((error: Error) => response.destroy(error))
+      return response
+    }) as ServerResponse['end']
+  }
+
+  /** Express's own `header` would change a content type. */
+  setHeader(reply: Reply, name: string, value: OutgoingHttpHeader): void {
+    ;(reply as Reply & ServerResponse).setHeader(name, value)
+  }
+}
+
+export interface FastifyInstance {
+  addHook(name: 'onSend', hook: OnSend): unknown
+}
+
+type OnSend = (request: { method: string }, reply: FastifyReply, payload: unknown, done: Done) => void
+type Done = (error: unknown, payload?: unknown) => void
+type FastifyReply = Reply & { readonly raw: ServerResponse; [GATE]?: Gate | undefined }
+
+export class FastifyOutlet implements Outlet {
+  /** A hook that is added this late follows those of plugins that set cookies, and precedes compression. */
+  constructor(instance: FastifyInstance) {
+    instance.addHook('onSend', (request, reply, payload, done) => {
+      const gate = reply[GATE]
+      if (gate === undefined) return done(null, payload)
+      reply[GATE] = undefined
+      const send = (replacement: Replacement) => {
+        if (replacement === undefined) return done(null, payload)
+        const body = replace(this, reply, replacement)
+        // Fastify takes the length of a HEAD response from its payload, which it then drops.
+        done(null, request.method === 'HEAD' ? Buffer.alloc(Number(reply.getHeader('content-length') ?? 0)) : body)
+      }
+      const decided = gate(bodyOf(payload))
+      if (decided instanceof Promise) decided.then(send).catch(done)
+      else send(decided)
+    })
+  }
+
+  guard(reply: Reply, gate: Gate): void {
+    const guarded = reply as FastifyReply
+    guarded[GATE] = gate
+    // A reply that was hijacked, or ended through `raw`, passes no hook.
+    guarded.raw.on('finish', () => void guarded[GATE]?.(undefined))
+  }
+
+  setHeader(reply: Reply, name: string, value: OutgoingHttpHeader): void {
+    reply.header(name, value)
+  }
+}
+
+const GATE = Symbol('herdgate gate')
+const NEVER_FRESH = { value: false, configurable: true }
+/** These describe the body that is being replaced. */
+const OF_THE_BODY = ['content-type', 'content-length', 'content-encoding', 'etag']
+/** Lists that restrict sharing, where what middleware has said for this caller must stay. */
+const MERGED = new Set(['cache-control', 'vary'])
+
+/** Puts a response's status and headers on the reply, and returns its body. */
+function replace(outlet: Outlet, reply: Reply, { status, headers, body }: Response): Uint8Array {
+  reply.statusCode = status
+  for (const name of OF_THE_BODY) reply.removeHeader(name)
+  const written: string[] = []
+  for (const [name, value] of headers) {
+    const present = MERGED.has(name) || written.includes(name) ? reply.getHeader(name) : undefined
+    written.push(name)
+    if (present === undefined) outlet.setHeader(reply, name, value)
+    else if (MERGED.has(name)) outlet.setHeader(reply, name, union(String(present), value))
+    else outlet.setHeader(reply, name, [present, value].flat().map(String))
+  }
+  return body
+}
+
+function union(list: string, other: string): string {
+  return list === other ? list : [...new Set(`${list},${other}`.split(',').map((item) => item.trim()))].join(', ')
+}
+
+function bodyOf(payload: unknown): string | Uint8Array | undefined {
+  if (payload === undefined || payload === null) return NO_BODY
+  return typeof payload === 'string' || ArrayBuffer.isView(payload) ? (payload as string | Uint8Array) : undefined
+}
+
+function bodyOfEnd([chunk, encoding]: unknown[]): string | Uint8Array | undefined {
+  if (typeof chunk === 'string' && typeof encoding === 'string') return Buffer.from(chunk, encoding as BufferEncoding)
+  return bodyOf(chunk)
+}

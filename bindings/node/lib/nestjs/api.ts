@@ -1,0 +1,8 @@
+// What both entry points export.
+
+export { Cache } from '../cache.js'
+export { CACHE_MANAGER, CacheManager, type WrapOptions } from './cache-manager.js'
+export { Cached, invalidateCached, type CachedOptions } from './cached.js'
+export { CacheResponse, HerdgateInterceptor } from './interceptor.js'
+export { HerdgateModule, type HerdgateAsyncOptions, type HerdgateOptions } from './module.js'
+export type { ResponseOptions } from './routes.js'

@@ -1,0 +1,212 @@
+// The `@Cached()` decorator, and how a decorated method finds its application's cache.
+
+import { checkOptions, checkTags } from '../arguments.js'
+import { engineOf, type Cache } from '../cache.js'
+import { Classes } from '../codec/classes.js'
+import { bare, type Engine } from '../engine.js'
+import { HerdgateError, InvalidOption } from '../errors.js'
+import type { CallOptions, EntryOptions } from '../options.js'
+import { ArgumentKeys } from './argument-keys.js'
+import { metadata, methodsOf } from './nest.js'
+import { compileTemplate } from './template.js'
+
+// oxlint-disable-next-line typescript/no-explicit-any -- a decorator's options cannot know its method's types
+type OfCall<T> = (this: any, ...args: any[]) => T
+
+/** The options of `@Cached()`. Its functions get the method's arguments and `this`. */
+export interface CachedOptions extends Omit<EntryOptions, 'tags'> {
+  /** The whole key: a template such as `'product:{0}'`, or a function. Default: from the class, method and arguments. */
+  key?: string | OfCall<string> | undefined
+  /** Templates such as `['product:{0.id}']`, or a function. */
+  tags?: readonly string[] | OfCall<readonly string[]> | undefined
+  /** The positions of arguments that do not change the result, such as a connection. */
+  ignore?: readonly number[] | undefined
+}
+
+/**
+ * Caches the results of an async method of a provider or controller.
+ *
+ * ```ts
+ * @Cached({ ttl: '60s', tags: ['product:{0}'] })
+ * async product(id: number) {}
+ * ```
+ */
+export function Cached(options: CachedOptions = {}) {
+  checkOptions(options)
+  return <T extends OfCall<Promise<unknown>>>(
+    target: object,
+    name: string,
+    descriptor: TypedPropertyDescriptor<T>,
+  ): void => {
+    const original = descriptor?.value
+    if (typeof original !== 'function' || typeof name !== 'string') {
+      throw new InvalidOption('@Cached() goes on a named method, and needs `experimentalDecorators` in tsconfig.json')
+    }
+    const method = new Method(target, name, original, options)
+    const cached = function (this: object, ...args: unknown[]) {
+      return method.call(this, args)
+    }
+    Object.defineProperties(cached, { name: { value: original.name }, length: { value: original.length } })
+    for (const key of metadata.getOwnMetadataKeys(original)) {
+      metadata.defineMetadata(key, metadata.getMetadata(key, original), cached)
+    }
+    metadata.defineMetadata(METHOD, method, cached)
+    descriptor.value = cached as T
+  }
+}
+
+/** Removes the result of one call of a `@Cached()` method. Resolves as `Cache.delete` does. */
+export async function invalidateCached<T extends object, Name extends keyof T & string>(
+  instance: T,
+  name: Name,
+  ...args: T[Name] extends (...args: infer Args) => unknown ? Partial<Args> : never
+): Promise<boolean> {
+  const method = methodOf(instance[name])
+  if (method === undefined) throw new InvalidOption(`${name} is not a @Cached() method`)
+  return method.invalidate(instance, args)
+}
+
+/** @internal The cached methods of one application. */
+export class CachedMethods {
+  readonly engine: Engine
+  hasStarted = false
+  /** The one instance whose calls have keys that begin with each name. */
+  readonly #owners = new Map<string, object>()
+
+  /** `instances` lists what Nest has made once for the application. */
+  constructor(
+    readonly cache: Cache,
+    readonly instances: () => unknown[],
+  ) {
+    this.engine = engineOf(cache)
+    running.add(this)
+  }
+
+  /** Connects the application's instances, and checks their cached methods. */
+  start(): void {
+    this.hasStarted = true
+    for (const instance of this.instances()) {
+      if (typeof instance !== 'object' || instance === null) continue
+      for (const candidate of methodsOf(Object.getPrototypeOf(instance)).values()) {
+        const method = methodOf(candidate)
+        if (method === undefined) continue
+        applicationOf.set(instance, this)
+        method.bind(instance)
+      }
+    }
+  }
+
+  claim(name: string, instance: object): void {
+    const owner = this.#owners.get(name) ?? instance
+    this.#owners.set(name, owner)
+    if (owner === instance) return
+    const second = owner.constructor === instance.constructor ? 'a second instance' : 'a second class of that name'
+    throw new InvalidOption(
+      `${name} is cached for ${second}, which would share results; give @Cached a \`key\` that tells them apart`,
+    )
+  }
+
+  close(): void {
+    running.delete(this)
+  }
+}
+
+/** A method on one instance. */
+interface Binding {
+  readonly application: CachedMethods
+  readonly name: string
+}
+
+class Method {
+  readonly #options: CallOptions | undefined
+  readonly #key: OfCall<string> | undefined
+  readonly #tags: OfCall<readonly string[]> | undefined
+  readonly #argumentKeys: ArgumentKeys
+  readonly #bindings = new WeakMap<object, Binding>()
+
+  constructor(
+    private readonly declarer: object,
+    private readonly name: string,
+    private readonly original: OfCall<unknown>,
+    { key, tags, ignore = [], ...options }: CachedOptions,
+  ) {
+    if (!Array.isArray(ignore) || !ignore.every((position) => Number.isInteger(position) && position >= 0)) {
+      throw new InvalidOption('`ignore` must list the positions of arguments, as in ignore: [1]')
+    }
+    this.#options = Object.keys(options).length === 0 ? undefined : options
+    this.#key = key === undefined || typeof key === 'function' ? key : ofArguments(key)
+    const templates = typeof tags === 'function' ? undefined : checkTags(tags)?.map(ofArguments)
+    this.#tags = typeof tags === 'function' ? tags : templates && ((...args) => templates.map((fill) => fill(...args)))
+    this.#argumentKeys = new ArgumentKeys(ignore, new Classes(options.types ?? undefined))
+  }
+
+  call(instance: object, args: unknown[]): Promise<unknown> {
+    try {
+      const binding = this.#bindings.get(instance) ?? this.bind(instance)
+      const { engine } = binding.application
+      const key = this.#keyOf(binding, instance, args)
+      const options = this.#tags ? { ...this.#options, tags: this.#tags.apply(instance, args) } : this.#options
+      const hit = engine.hit(key, options)?.promise()
+      return hit ?? engine.getOrFetch(key, () => this.original.apply(instance, args), options, bare)
+    } catch (error) {
+      return Promise.reject(error)
+    }
+  }
+
+  invalidate(instance: object, args: unknown[]): Promise<boolean> {
+    const binding = this.#bindings.get(instance) ?? this.bind(instance)
+    return binding.application.cache.delete(this.#keyOf(binding, instance, args))
+  }
+
+  bind(instance: object): Binding {
+    if (Object(instance) !== instance)
+      throw new InvalidOption(`${this.name} was called without its object; bind it first`)
+    // A subclass has its own results, also for the method that it overrides and calls.
+    const classes = new Set([instance, this.declarer].map((one) => (typeof one === 'function' ? one : one.constructor)))
+    const name = `${Array.from(classes, (type) => type.name).join(':')}${typeof instance === 'function' ? '::' : '.'}${this.name}`
+    const application = applicationOf.get(instance) ?? findApplication(instance, name)
+    application.engine.views.of(this.#options)
+    if (this.#key === undefined) application.claim(name, instance)
+    const binding = { application, name }
+    // Any other object may outlive its application, as a class does from test to test.
+    if (applicationOf.has(instance)) this.#bindings.set(instance, binding)
+    return binding
+  }
+
+  #keyOf({ name }: Binding, instance: object, args: unknown[]): string {
+    return this.#key ? this.#key.apply(instance, args) : this.#argumentKeys.of(name, args)
+  }
+}
+
+/** Metadata, which decorators that wrap the method again pass on. */
+const METHOD = 'herdgate:cached'
+const running = new Set<CachedMethods>()
+const applicationOf = new WeakMap<object, CachedMethods>()
+
+function methodOf(candidate: unknown): Method | undefined {
+  return typeof candidate === 'function' ? metadata.getMetadata<Method>(METHOD, candidate) : undefined
+}
+
+/** For an instance that is used before `init`, or that Nest made for one request, or did not make. */
+function findApplication(instance: object, name: string): CachedMethods {
+  const all = [...running]
+  if (all.length === 1) return all[0]
+  // Tests often compile one module after another, and neither start nor close them.
+  const owner = all.findLast((application) => application.instances().includes(instance))
+  if (owner) return owner
+  const started = all.filter((application) => application.hasStarted)
+  if (started.length === 1) return started[0]
+  throw new HerdgateError(
+    running.size === 0
+      ? `${name} has no cache; import HerdgateModule.forRoot() in the root module, and call it while the application runs`
+      : `${name} could belong to any of ${running.size} applications; close the others`,
+  )
+}
+
+function ofArguments(template: unknown): OfCall<string> {
+  if (typeof template !== 'string' || /\{[a-z_$][\w$.]*\}/i.test(template)) {
+    throw new InvalidOption("@Cached's templates name arguments by position, as in 'product:{0}' or 'product:{0.id}'")
+  }
+  const fill = compileTemplate(template)
+  return (...args) => fill(args)
+}

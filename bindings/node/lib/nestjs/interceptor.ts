@@ -1,0 +1,117 @@
+// The interceptor: it finds a request's key and audience, and hands the rest to an exchange.
+
+import type { IncomingHttpHeaders } from 'node:http'
+import { from, mergeAll, type Observable } from 'rxjs'
+import { checkName, checkOptions } from '../arguments.js'
+import { InvalidKey, typeName } from '../errors.js'
+import { Exchange } from '../http/exchange.js'
+import type { Reply } from '../http/outlet.js'
+import { addon } from '../native.js'
+import type { CallOptions } from '../options.js'
+import { metadata, nest, type Common } from './nest.js'
+import { Passage } from './passage.js'
+import { RESPONSE_OPTIONS, type ResponseOptions, type Route, type Routes } from './routes.js'
+
+/**
+ * Caches the responses of a route, or of a controller's GET routes. `false` exempts them from an
+ * interceptor that is bound more widely.
+ *
+ * ```ts
+ * @Get('products')
+ * @CacheResponse({ public: true, ttl: '60s', tags: ['products'] })
+ * ```
+ */
+export function CacheResponse(options: ResponseOptions | false = {}): ClassDecorator & MethodDecorator {
+  if (options !== false) checkOptions(options)
+  return ((target: object, property: string, descriptor?: PropertyDescriptor) => {
+    metadata.defineMetadata(RESPONSE_OPTIONS, options, descriptor?.value ?? target)
+    if (options !== false) nest.common.UseInterceptors(HerdgateInterceptor)(target, property, descriptor!)
+  }) as ClassDecorator & MethodDecorator
+}
+
+/** Caches whole responses, as they are after every other interceptor and exception filter. */
+export class HerdgateInterceptor implements Common.NestInterceptor {
+  /** @internal */
+  declare readonly herdgateRoutes: Routes | undefined
+
+  intercept(context: Common.ExecutionContext, next: Common.CallHandler): Observable<unknown> {
+    const route = context.getType() === 'http' ? this.#routeOf(context) : undefined
+    const request = context.getArgByIndex<Request>(0)
+    if (route === undefined || request[CLAIMED] || (route.interceptor ?? this.constructor) !== this.constructor) {
+      return next.handle()
+    }
+    request[CLAIMED] = true
+    const asked = [this.trackBy(context), route.user?.(request), route.ttl?.(context)] as const
+    if (!asked.some((answer) => typeof (answer as PromiseLike<unknown> | undefined)?.then === 'function')) {
+      return this.#serve(context, next, route, asked)
+    }
+    return from(Promise.all(asked).then((answers) => this.#serve(context, next, route, answers))).pipe(mergeAll())
+  }
+
+  /**
+   * What stands for the path and query in a response's key: the route's `@CacheKey`, or else the URL.
+   * Without one, the request bypasses the cache. It never says who may share a response.
+   */
+  protected trackBy(context: Common.ExecutionContext): Tracked | Promise<Tracked> {
+    const key = this.#routeOf(context)?.key
+    if (key === undefined) return context.getArgByIndex<Request>(0).originalUrl
+    return typeof key === 'function' ? (key(context) as Tracked) : key
+  }
+
+  #routeOf(context: Common.ExecutionContext): Route | undefined {
+    if (this.herdgateRoutes === undefined) {
+      throw new TypeError(
+        'Nest must make the HerdgateInterceptor: bind the class, or use APP_INTERCEPTOR, without `new`',
+      )
+    }
+    return this.herdgateRoutes.of(context.getClass(), context.getHandler(), HerdgateInterceptor)
+  }
+
+  #serve(
+    context: Common.ExecutionContext,
+    next: Common.CallHandler,
+    route: Route,
+    [target, user, ttl]: readonly unknown[],
+  ): Observable<unknown> {
+    const { engine, outlet } = this.herdgateRoutes!
+    const [request, reply] = context.getArgs<[Request, Reply]>()
+    const { method, protocol = '', host = '' } = request
+    const isPublic = route.user === undefined
+    const native = target
+      ? addon.beginExchange(method, protocol, host, checkName('key', target), isPublic, userKey(user), route.name)
+      : null
+    if (!native) {
+      outlet.setHeader(reply, 'cache-status', addon.NOT_STORED)
+      return next.handle()
+    }
+    let options = route.options
+    if (route.tags) options = { ...options, tags: route.tags(request) }
+    if (ttl !== undefined && ttl !== null) options = { ...options, ttl: ttl || Infinity } as CallOptions
+    const exchange = new Exchange(engine, native, options, request.headers)
+    return new Passage(exchange, outlet, request, reply, next).begin()
+  }
+}
+
+type Tracked = string | null | undefined
+
+/** What Express's request and Fastify's have in common. */
+interface Request {
+  readonly method: string
+  readonly protocol: string | undefined
+  readonly host: string | undefined
+  readonly originalUrl: string
+  readonly headers: IncomingHttpHeaders
+  readonly session?: unknown
+  [CLAIMED]?: true
+}
+
+/** Marks a request that one of several bindings of the interceptor has taken. */
+const CLAIMED = Symbol('herdgate claimed')
+
+function userKey(user: unknown): string | undefined {
+  if (user === undefined || user === null) return undefined
+  if (typeof user === 'string') return checkName('user key', user)
+  if (typeof user === 'bigint' || Number.isSafeInteger(user)) return String(user)
+  // As text, every object and every NaN would be the same user.
+  throw new InvalidKey(`\`user\` must return a string or an integer, such as the user's id; got ${typeName(user)}`)
+}

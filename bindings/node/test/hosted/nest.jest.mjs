@@ -1,0 +1,3 @@
+import tests from './nest.cjs'
+
+tests((name) => import(name))

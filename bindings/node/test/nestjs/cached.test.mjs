@@ -1,0 +1,171 @@
+import assert from 'node:assert/strict'
+import { test } from 'node:test'
+import { Injectable, Module, Scope, SetMetadata } from '@nestjs/common'
+import { Closed, InvalidKey } from 'herdgate'
+import { Cache, Cached, HerdgateModule, invalidateCached } from 'herdgate/nestjs'
+import { settle } from 'herdgate/testing'
+import { engineOf, seeded, until } from '../support.mjs'
+import { decorate, start, times } from './support.mjs'
+
+/** A provider class whose cached `load` returns how often it has run. */
+function service(options, name = 'Products', ...onClass) {
+  const type = class {
+    runs = 0
+    async load() {
+      return ++this.runs
+    }
+  }
+  Object.defineProperty(type, 'name', { value: name })
+  return decorate(type, { load: [Cached(options)] }, ...onClass)
+}
+
+async function provide(t, type, options) {
+  const { app } = await start(t, undefined, { options, providers: [type] })
+  return { app, cache: app.get(Cache), instance: app.get(type) }
+}
+
+test('forRootAsync injects its options, logs go to Nest, and shutdown closes the cache last', async (t) => {
+  const providers = [{ provide: 'NAME', useValue: 'shop' }]
+  const registration = HerdgateModule.forRootAsync({
+    imports: [decorate(class {}, {}, Module({ providers, exports: providers }))],
+    inject: ['NAME'],
+    useFactory: async (namespace) => ({ redis: 'memory://', namespace }),
+  })
+  const [warnings, drained] = [[], []]
+  const logger = { log() {}, error() {}, warn: (...line) => warnings.push(line) }
+  const worker = (cache) => ({
+    onModuleDestroy: () =>
+      cache.set('last', 1).then(
+        (ok) => drained.push(ok),
+        () => {},
+      ),
+  })
+  const { app } = await start(t, undefined, {
+    registration,
+    logger,
+    providers: [{ provide: 'WORKER', useFactory: worker, inject: [Cache] }],
+  })
+  const cache = app.get(Cache)
+  await assert.rejects(cache.getOrFetch('a', () => new Promise(() => {}), { background: true, wait: 1, timeout: 50 }))
+  await settle(cache)
+  await until(() => warnings.length > 0)
+  assert.match(warnings[0].join(' '), /a background fetch failed.* Herdgate$/)
+  await app.close()
+  assert.deepEqual(drained, [true])
+  await assert.rejects(cache.get('last'), Closed)
+})
+
+test('a wrong option fails at start-up', async (t) => {
+  await assert.rejects(start(t, undefined, { options: { tll: 1 } }), /tll/)
+  await assert.rejects(start(t, undefined, { providers: [service({ ttl: 'soon' })] }), /ttl/)
+  assert.throws(() => service({ key: 'product:{id}' }), /by position/)
+  assert.throws(() => service({ ignore: ['db'] }), /positions of arguments/)
+})
+
+test('concurrent calls share one run, and hits come from the ticket table', async (t) => {
+  const { instance, cache } = await provide(t, service({ ttl: '1m', tags: ['product:{0}'] }))
+  assert.deepEqual(
+    await Promise.all(times(50, () => instance.load(7))),
+    times(50, () => 1),
+  )
+  await until(async () => (await instance.load(7)) === 1 && engineOf(cache).tickets.takeHits() > 0)
+  await cache.invalidateTags('product:7')
+  assert.equal(await instance.load(7), 2)
+  await invalidateCached(instance, 'load', 7)
+  assert.equal(await instance.load(7), 3)
+})
+
+test('metadata, name and arity are kept, whichever decorator comes first', () => {
+  class Decorated {
+    async load(_id, _more) {}
+  }
+  const { load } = decorate(Decorated, { load: [SetMetadata('outer', 1), Cached(), SetMetadata('inner', 2)] }).prototype
+  const kept = [Reflect.getMetadata('outer', load), Reflect.getMetadata('inner', load), load.name, load.length]
+  assert.deepEqual(kept, [1, 2, 'load', 2])
+})
+
+test('two classes, a subclass and two applications never share a result', async (t) => {
+  const [Products, Orders] = [service(), service({}, 'Orders')]
+  class Offers extends Products {
+    async load() {
+      return 10 * (await super.load())
+    }
+  }
+  const providers = [Products, Orders, decorate(Offers, { load: [Cached()] })]
+  const apps = await Promise.all(times(2, () => start(t, undefined, { providers })))
+  const instances = apps.flatMap(({ app }) => providers.map((type) => app.get(type)))
+  instances.forEach((instance, i) => (instance.runs = i))
+  for (let round = 0; round < 2; round++) {
+    assert.deepEqual(await Promise.all(instances.map((instance) => instance.load())), [1, 2, 30, 4, 5, 60])
+  }
+})
+
+test('without `key`, a second instance and a second class of one name are refused', async (t) => {
+  await assert.rejects(start(t, undefined, { providers: [service(), service()] }), /second class of that name.*`key`/)
+  const [Products, PerRequest] = [service(), service({}, 'PerRequest', Injectable({ scope: Scope.REQUEST }))]
+  await assert.rejects(new Products().load(), /has no cache; import HerdgateModule/)
+  const { app } = await start(t, undefined, { providers: [Products, PerRequest] })
+  await assert.rejects(new Products().load(), /second instance.*`key`/)
+  assert.equal(await (await app.resolve(PerRequest)).load(), 1)
+  await assert.rejects((await app.resolve(PerRequest)).load(), /second instance/)
+})
+
+test('`key` is the whole key, and may depend on the instance', async (t) => {
+  const key = function (id) {
+    return `${this.tenant}:${id}`
+  }
+  const [Tenants, Templated] = [service({ key }), service({ key: 'product:{0.id}' })]
+  const { cache } = await provide(t, Templated)
+  const of = (tenant, runs) => Object.assign(new Tenants(), { tenant, runs }).load(1)
+  assert.deepEqual([await of('a', 0), await of('b', 10), await of('a', 20)], [1, 11, 1])
+  await new Templated().load({ id: 5 })
+  assert.deepEqual([await cache.get('b:1'), await cache.get('product:5')], [11, 1])
+  await assert.rejects(new Templated().load({}), /\{0\.id\} in 'product:\{0\.id\}' must be a string or a number/)
+})
+
+test('a session is refused by position; once ignored, every process derives the same key', async (t) => {
+  class Session {}
+  class Filter {
+    page = 1
+  }
+  const refusing = await provide(t, service())
+  const cycle = []
+  cycle.push(cycle)
+  for (const argument of [new Session(), { deep: [new Filter()] }, () => {}, Symbol(), /a/, cycle]) {
+    await assert.rejects(refusing.instance.load(1, argument), (error) => {
+      assert.match(error.message, /argument 1 of Products\.load .*`key`.*`ignore: \[1\]`.*tenant/)
+      return error instanceof InvalidKey
+    })
+  }
+  const { instance, cache } = await provide(t, service({ ignore: [1], types: [Filter] }))
+  assert.deepEqual([await instance.load(1, new Session()), await instance.load(1)], [1, 1])
+  assert.equal(await cache.get('Products.load(1)', { types: [Filter] }), 1)
+  assert.deepEqual([await instance.load(new Filter()), await instance.load({ page: 1 })], [2, 3])
+})
+
+test('equal arguments share a key, and different ones never do', async (t) => {
+  const { instance } = await provide(t, service())
+  const same = async (one, other) => assert.equal(await instance.load(...one), await instance.load(...other))
+  await same([{ a: 1, b: new Set([1, 2]) }], [{ b: new Set([2, 1]), a: 1 }, undefined])
+  await same([new Map().set(1, 2).set(3, 4), 'é'.repeat(9000)], [new Map().set(3, 4).set(1, 2), 'é'.repeat(9000)])
+
+  const random = seeded(21)
+  const leaves = [1, '1', 1n, true, 'true', null, 'null', 0, -0, NaN, '', '_', '1,1', '","', '\ud800', '\ufffd']
+  const wraps = [(a, b) => [a, b], (a) => [a], (a, b) => ({ a, b }), (a) => new Set([a]), (a) => new Map([[1, a]])]
+  const value = (depth) =>
+    depth > 0 && random(2)
+      ? wraps[random(wraps.length)](value(depth - 1), value(depth - 1))
+      : leaves[random(leaves.length)]
+  const byResult = new Map()
+  const special = [[new Date(1)], [Buffer.from('1')], [undefined, 1], [[undefined]], [[]], [`${'é'.repeat(9000)}x`]]
+  for (const args of [...special, ...times(1500, () => times(1 + random(2), () => value(2)))]) {
+    const result = await instance.load(...args)
+    if (byResult.has(result)) assert.deepEqual(args, byResult.get(result))
+    byResult.set(result, args)
+  }
+  assert.ok(byResult.size > 500 && byResult.size < 1500)
+})
+
+test('a second registration fails at start-up', async (t) => {
+  await assert.rejects(start(t, undefined, { imports: [HerdgateModule.forRoot()] }), /registered twice/)
+})

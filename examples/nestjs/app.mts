@@ -1,0 +1,35 @@
+import { Controller, Get, Module } from '@nestjs/common'
+import { NestFactory } from '@nestjs/core'
+import { FastifyAdapter } from '@nestjs/platform-fastify'
+import { HerdgateModule } from 'herdgate/nestjs'
+import { Pool } from 'pg'
+import { Products, ProductsController } from './products.mjs'
+
+const { DATABASE_URL, PORT, REDIS_URL, TTL, WORKERS } = process.env
+
+const pool = new Pool({
+  connectionString: DATABASE_URL,
+  max: Math.max(1, Math.floor(20 / Number(WORKERS))),
+  connectionTimeoutMillis: 2000,
+}).on('error', console.error)
+
+@Controller('health')
+class HealthController {
+  @Get()
+  health() {
+    return { ok: true }
+  }
+}
+
+@Module({
+  imports: [HerdgateModule.forRoot({ redis: REDIS_URL, namespace: 'catalogue', ttl: TTL })],
+  controllers: [HealthController, ProductsController],
+  providers: [Products, { provide: Pool, useValue: pool }],
+})
+class AppModule {}
+
+const adapter = new FastifyAdapter()
+adapter.getInstance().addHook('onRequest', async (_, reply) => void reply.header('X-Worker', process.pid))
+
+const app = await NestFactory.create(AppModule, adapter, { logger: ['error', 'warn'] })
+await app.enableShutdownHooks().listen({ host: '127.0.0.1', port: Number(PORT), backlog: 4096 })
