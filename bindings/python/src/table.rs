@@ -14,6 +14,9 @@ use smallvec::SmallVec;
 use crate::codec::Decoded;
 use crate::host::lock;
 
+/// What holding a value takes besides its key and itself, in a table that may be half empty.
+pub const HELD_BYTES: usize = 2 * size_of::<Held>() + size_of::<Decoded>() + 64;
+
 /// Sets of options that can have a ticket for one key at a time.
 const TICKETS_PER_KEY: usize = 8;
 

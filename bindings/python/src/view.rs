@@ -8,7 +8,7 @@ use crate::codec::{self, Codec, Decoded};
 use crate::fetch;
 use crate::host::Object;
 use crate::lookup::{Answer, Item, Lookup};
-use crate::table::{Place, Table};
+use crate::table::{HELD_BYTES, Place, Table};
 use crate::{keys, operations, settings};
 
 #[pyclass(frozen, module = "herdgate._native")]
@@ -214,7 +214,8 @@ impl View {
             // Made now, so that the ticket counts it.
             decoded.get().value(py, true)?;
         }
-        let ticket = self.cache.ticket(&item.key, &entry, decoded.get().bytes());
+        let bytes = HELD_BYTES + item.key.len() + decoded.get().bytes();
+        let ticket = self.cache.ticket(&item.key, &entry, bytes);
         let ticket = ticket.map(|ticket| (self.options, ticket));
         let kept = decoded.clone_ref(py);
         table.hold(&self.cache, place, entry.clone(), kept, ticket);
