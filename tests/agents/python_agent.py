@@ -262,6 +262,7 @@ class AsyncAgent(Agent):
         tasks = self.tasks.setdefault(command.one("id"), set())
         tasks.add(task)
         task.add_done_callback(tasks.discard)
+        task.add_done_callback(lambda _: tasks or self.tasks.pop(command.one("id"), None))
 
     async def caller(self, command, keys):
         for key in keys:

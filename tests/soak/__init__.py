@@ -1,0 +1,1 @@
+"""`make soak`: a mixed fleet under traffic and failures, with every read checked."""
