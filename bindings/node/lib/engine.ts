@@ -57,6 +57,11 @@ export class Engine implements Owner {
       if (options.signal !== undefined && options.signal?.aborted !== false) return undefined
       tags = options.tags
     }
+    return this.hitWithTags(key, options, tags)
+  }
+
+  /** As `hit`, for fixed options that have neither `signal` nor `tags`, so that a call need not copy them. */
+  hitWithTags(key: string, options: CallOptions | undefined, tags: unknown): Held | undefined {
     return this.#served(this.tickets.find(key, options, tags))
   }
 

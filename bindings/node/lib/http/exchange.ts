@@ -6,6 +6,7 @@ import { HerdgateError } from '../errors.js'
 import type { Context } from '../fetch-context.js'
 import type { HeaderOf, NativeExchange } from '../native.js'
 import type { CallOptions } from '../options.js'
+import type { View } from '../views.js'
 import type { Page } from './page.js'
 
 /** A whole response. Names are in lower case, and may repeat. */
@@ -18,21 +19,29 @@ export interface Response {
 /** Runs the handler. It resolves to `undefined` for a stream, and rejects for a failure that has no 5xx. */
 export type Handler = () => Promise<Response | undefined>
 
+/** How a request's pages are read and stored. */
+export interface PageCall {
+  /** With the page codec, and with none of `share`, `background` and `tags`. */
+  readonly options: CallOptions
+  /** That of `options`. */
+  readonly view: View
+  readonly tags: readonly string[] | undefined
+}
+
 export class Exchange {
   readonly #engine: Engine
   readonly #native: NativeExchange
-  readonly #options: CallOptions
+  readonly #call: PageCall
   readonly #headerOf: HeaderOf
   /** The key under which the ticket table has been tried. */
   #key = ''
   #bypasses = false
   #hasHandled = false
 
-  /** `options` have the page codec, and neither `share` nor `background`. */
-  constructor(engine: Engine, native: NativeExchange, options: CallOptions, headers: IncomingHttpHeaders) {
+  constructor(engine: Engine, native: NativeExchange, call: PageCall, headers: IncomingHttpHeaders) {
     this.#engine = engine
     this.#native = native
-    this.#options = options
+    this.#call = call
     this.#headerOf = (name) => (Object.hasOwn(headers, name) ? [headers[name]].flat().join(', ') : undefined)
   }
 
@@ -40,7 +49,7 @@ export class Exchange {
   hit(): Response | undefined {
     while (!this.#bypasses) {
       this.#key = this.#native.key()
-      const held = this.#engine.hit(this.#key, this.#options)
+      const held = this.#engine.hitWithTags(this.#key, this.#call.options, this.#call.tags)
       if (held === undefined) break
       const response = this.#answer(held.take() as Page | null)
       if (response) return response
@@ -53,7 +62,7 @@ export class Exchange {
    * or not that has run yet. It runs at most once.
    */
   async respond(handler: Handler, signal: AbortSignal): Promise<Response | undefined> {
-    const options = { ...this.#options, signal }
+    const options = { ...this.#call.options, tags: this.#call.tags, signal }
     const fetcher = (context: Context) => this.#fetch(handler, context)
     try {
       while (!this.#bypasses) {
@@ -92,9 +101,7 @@ export class Exchange {
   }
 
   #answer(page: Page | null | undefined): Response | undefined {
-    const head = page
-      ? this.#native.answer(this.#engine.views.of(this.#options).native, page.native, this.#headerOf)
-      : 'bypass'
+    const head = page ? this.#native.answer(this.#call.view.native, page.native, this.#headerOf) : 'bypass'
     this.#bypasses = head === 'bypass'
     return this.#bypasses || head === 'again' ? undefined : parse(head, () => (page!.body ??= this.#native.body()))
   }

@@ -23,6 +23,8 @@ export type Gate = (body: string | Uint8Array | undefined) => Replacement | Prom
 export interface Outlet {
   /** Has `gate` called once, when the framework is about to send this reply. */
   guard(reply: Reply, gate: Gate): void
+  /** Sends `response` instead of the value that the framework is given next, unless that is a refusal. */
+  substitute(reply: Reply, response: Response): void
   setHeader(reply: Reply, name: string, value: OutgoingHttpHeader): void
 }
 
@@ -43,6 +45,11 @@ export class ExpressOutlet implements Outlet {
     }) as ServerResponse['end']
   }
 
+  substitute(reply: Reply, response: Response): void {
+    this.guard(reply, unlessRefused(reply, response))
+    skipSerializing(reply, ['json', 'render'], () => (reply as unknown as ServerResponse).end())
+  }
+
   /** Express's own `header` would change a content type. */
   setHeader(reply: Reply, name: string, value: OutgoingHttpHeader): void {
     ;(reply as Reply & ServerResponse).setHeader(name, value)
@@ -55,7 +62,7 @@ export interface FastifyInstance {
 
 type OnSend = (request: { method: string }, reply: FastifyReply, payload: unknown, done: Done) => void
 type Done = (error: unknown, payload?: unknown) => void
-type FastifyReply = Reply & { readonly raw: ServerResponse; [GATE]?: Gate | undefined }
+type FastifyReply = Reply & { readonly raw: ServerResponse; send(payload: unknown): unknown; [GATE]?: Gate | undefined }
 
 export class FastifyOutlet implements Outlet {
   /** A hook that is added this late follows those of plugins that set cookies, and precedes compression. */
@@ -83,6 +90,13 @@ export class FastifyOutlet implements Outlet {
     guarded.raw.on('finish', () => void guarded[GATE]?.(undefined))
   }
 
+  substitute(reply: Reply, response: Response): void {
+    const guarded = reply as FastifyReply
+    const { send } = guarded
+    guarded[GATE] = unlessRefused(reply, response)
+    skipSerializing(reply, ['send', 'view'], () => send.call(reply, ''))
+  }
+
   setHeader(reply: Reply, name: string, value: OutgoingHttpHeader): void {
     reply.header(name, value)
   }
@@ -94,6 +108,24 @@ const NEVER_FRESH = { value: false, configurable: true }
 const OF_THE_BODY = ['content-type', 'content-length', 'content-encoding', 'etag']
 /** Lists that restrict sharing, where what middleware has said for this caller must stay. */
 const MERGED = new Set(['cache-control', 'vary'])
+
+function isRefusal(reply: Reply): boolean {
+  return reply.statusCode >= 300
+}
+
+function unlessRefused(reply: Reply, response: Response): Gate {
+  reply.statusCode = 200
+  return (body) => (body === undefined || isRefusal(reply) ? undefined : response)
+}
+
+/** A template or a response schema would fail on the value that stands in for the handler's. */
+function skipSerializing(reply: Reply, serializers: string[], sendNothing: () => unknown): void {
+  const methods = reply as unknown as Record<string, ((...args: unknown[]) => unknown) | undefined>
+  for (const name of serializers) {
+    const serialize = methods[name]
+    if (serialize) methods[name] = (...args) => (isRefusal(reply) ? serialize.apply(reply, args) : sendNothing())
+  }
+}
 
 /** Puts a response's status and headers on the reply, and returns its body. */
 function replace(outlet: Outlet, reply: Reply, { status, headers, body }: Response): Uint8Array {

@@ -133,10 +133,12 @@ class Method {
     if (!Array.isArray(ignore) || !ignore.every((position) => Number.isInteger(position) && position >= 0)) {
       throw new InvalidOption('`ignore` must list the positions of arguments, as in ignore: [1]')
     }
+    if ('signal' in options) throw new InvalidOption('`signal` belongs to one call, so @Cached() cannot take it')
     this.#options = Object.keys(options).length === 0 ? undefined : options
-    this.#key = key === undefined || typeof key === 'function' ? key : ofArguments(key)
+    const fillKey = key === undefined || typeof key === 'function' ? undefined : ofArguments(key)
+    this.#key = typeof key === 'function' ? key : fillKey && ((...args) => fillKey(args))
     const templates = typeof tags === 'function' ? undefined : checkTags(tags)?.map(ofArguments)
-    this.#tags = typeof tags === 'function' ? tags : templates && ((...args) => templates.map((fill) => fill(...args)))
+    this.#tags = typeof tags === 'function' ? tags : templates && ((...args) => templates.map((fill) => fill(args)))
     this.#argumentKeys = new ArgumentKeys(ignore, new Classes(options.types ?? undefined))
   }
 
@@ -145,9 +147,11 @@ class Method {
       const binding = this.#bindings.get(instance) ?? this.bind(instance)
       const { engine } = binding.application
       const key = this.#keyOf(binding, instance, args)
-      const options = this.#tags ? { ...this.#options, tags: this.#tags.apply(instance, args) } : this.#options
-      const hit = engine.hit(key, options)?.promise()
-      return hit ?? engine.getOrFetch(key, () => this.original.apply(instance, args), options, bare)
+      const tags = this.#tags?.apply(instance, args)
+      return (
+        engine.hitWithTags(key, this.#options, tags)?.promise() ??
+        engine.getOrFetch(key, () => this.original.apply(instance, args), { ...this.#options, tags }, bare)
+      )
     } catch (error) {
       return Promise.reject(error)
     }
@@ -203,10 +207,9 @@ function findApplication(instance: object, name: string): CachedMethods {
   )
 }
 
-function ofArguments(template: unknown): OfCall<string> {
+function ofArguments(template: unknown): (args: unknown[]) => string {
   if (typeof template !== 'string' || /\{[a-z_$][\w$.]*\}/i.test(template)) {
     throw new InvalidOption("@Cached's templates name arguments by position, as in 'product:{0}' or 'product:{0.id}'")
   }
-  const fill = compileTemplate(template)
-  return (...args) => fill(args)
+  return compileTemplate(template)
 }

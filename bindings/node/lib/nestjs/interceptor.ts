@@ -84,10 +84,13 @@ export class HerdgateInterceptor implements Common.NestInterceptor {
       outlet.setHeader(reply, 'cache-status', addon.NOT_STORED)
       return next.handle()
     }
-    let options = route.options
-    if (route.tags) options = { ...options, tags: route.tags(request) }
-    if (ttl !== undefined && ttl !== null) options = { ...options, ttl: ttl || Infinity } as CallOptions
-    const exchange = new Exchange(engine, native, options, request.headers)
+    let { options, view } = route
+    if (ttl !== undefined && ttl !== null) {
+      options = { ...options, ttl: ttl || Infinity } as CallOptions
+      view = engine.views.of(options)
+    }
+    const call = { view, options, tags: route.tags?.(request) }
+    const exchange = new Exchange(engine, native, call, request.headers)
     return new Passage(exchange, outlet, request, reply, next).begin()
   }
 }

@@ -62,9 +62,7 @@ export class Passage {
 
   /** Lets outer interceptors run on an empty list. Unless one of them refuses, `response` is sent. */
   #standIn(response: Response): Observable<unknown> {
-    const { reply } = this
-    this.outlet.guard(reply, (body) => (body !== undefined && reply.statusCode < 300 ? response : undefined))
-    reply.statusCode = 200
+    this.outlet.substitute(this.reply, response)
     return of([])
   }
 

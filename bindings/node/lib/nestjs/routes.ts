@@ -8,6 +8,7 @@ import { ExpressOutlet, FastifyOutlet, type FastifyInstance, type Outlet } from 
 import { PAGE_CODEC } from '../http/page.js'
 import { addon } from '../native.js'
 import type { CallOptions, EntryOptions } from '../options.js'
+import type { View } from '../views.js'
 import { metadata, methodsOf, nest, type Common, type Core } from './nest.js'
 import { compileTemplate } from './template.js'
 
@@ -35,6 +36,7 @@ export interface Route {
   /** Without it, the route is public. */
   readonly user: ResponseOptions['user']
   readonly options: CallOptions
+  readonly view: View
   readonly tags: OfRequest<readonly string[]> | undefined
   /** From `@CacheKey` and `@CacheTTL`. */
   readonly key: string | ((context: Common.ExecutionContext) => unknown) | undefined
@@ -115,7 +117,6 @@ export class Routes {
       direct: false,
     } as unknown as CallOptions
     if (typeof ttl === 'number') options.ttl = ttl || Infinity
-    this.engine.views.of(options)
     if (typeof key === 'string') this.namedKeys.add(checkName('key', key))
 
     return {
@@ -123,6 +124,7 @@ export class Routes {
       // The nearest layer that speaks of the audience decides it, even with an `undefined`.
       user: audienceOf(layers.findLast((layer) => 'public' in layer || 'user' in layer)),
       options,
+      view: this.engine.views.of(options),
       tags: tagsOf(tags, typeof key === 'string' ? [key] : []),
       key,
       ttl: typeof ttl === 'function' ? ttl : undefined,
@@ -140,7 +142,7 @@ const SENDS_ITSELF = /^[12]:/
 function returnsItsResponse(controller: Function, handler: Function): boolean {
   const { GET, HEAD, ALL } = nest.common.RequestMethod
   if (![GET, HEAD, ALL].includes(metadata.getMetadata('method', handler)!)) return false
-  if (metadata.getMetadata('__sse__', handler)) return false
+  if (metadata.getMetadata('__sse__', handler) || metadata.getMetadata('__redirect__', handler)) return false
   const name = [...methodsOf(controller.prototype)].find(([, method]) => method === handler)?.[0] ?? handler.name
   if (metadata.getMetadata('__responsePassthrough__', controller, name)) return true
   return !Object.keys(metadata.getMetadata('__routeArguments__', controller, name) ?? {}).some((kind) =>

@@ -5,7 +5,8 @@ import { InvalidKey, typeName } from '../errors.js'
 /** A function that fills the template in from a route's parameters or a method's arguments. */
 export function compileTemplate(template: string): (source: object) => string {
   const parts = template.split(/\{([\w$.]+)\}/)
-  const paths = parts.map((part) => part.split('.'))
+  // A position is found much sooner by number than by text.
+  const paths = parts.map((part) => part.split('.').map((step) => (/^\d$/.test(step) ? Number(step) : step)))
   return (source) => {
     let text = parts[0]
     for (let i = 1; i < parts.length; i += 2) {

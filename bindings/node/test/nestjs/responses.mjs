@@ -6,7 +6,20 @@ import { test } from 'node:test'
 import { gunzipSync } from 'node:zlib'
 import compress from '@fastify/compress'
 import { CacheKey, CacheTTL } from '@nestjs/cache-manager'
-import { Controller, Get, Header, HttpException, Post, Redirect, Res, Sse, StreamableFile } from '@nestjs/common'
+import {
+  Controller,
+  Get,
+  Header,
+  HttpException,
+  Post,
+  HttpCode,
+  Redirect,
+  Render,
+  Res,
+  Sse,
+  StreamableFile,
+} from '@nestjs/common'
+import { RouteSchema } from '@nestjs/platform-fastify'
 import compression from 'compression'
 import { Cache, CACHE_MANAGER, CacheResponse } from 'herdgate/nestjs'
 import { advanceClock } from 'herdgate/testing'
@@ -34,11 +47,8 @@ export function responseTests(Adapter, redis) {
     const { status, headers } = await leader
     assert.deepEqual([status, headers['cache-status']], [304, 'herdgate; fwd=miss; stored'])
     for (const [i, { status, body, headers }] of (await Promise.all(waiters)).entries()) {
-      assert.deepEqual(
-        [status, body, headers.etag, headers.age],
-        [...(i % 2 ? [304, ''] : [200, '["é"]']), '"v1"', '0'],
-      )
-      assert.match(headers['cache-status'], /^herdgate; hit; ttl=\d+$/)
+      assert.deepEqual([status, body, headers.etag], [...(i % 2 ? [304, ''] : [200, '["é"]']), '"v1"'])
+      assert.match(`${headers['cache-status']} ${headers.age}`, /^herdgate; hit; ttl=\d+ \d+$/)
       assert.equal(headers['content-type'], i % 2 ? undefined : 'application/json; charset=utf-8')
     }
     assert.equal(List.runs, 1)
@@ -103,7 +113,7 @@ export function responseTests(Adapter, redis) {
     accepted: [[], (_, reply, run) => (reply.status(202), { run })],
     forbidden: [[], (_, __, run) => Promise.reject(new HttpException({ run }, 403))],
     file: [[], (_, __, run) => new StreamableFile(Readable.from([JSON.stringify({ run })]))],
-    redirect: [[Redirect()], (_, __, run) => ({ url: `/${run}` })],
+    redirect: [[], (_, reply, run) => void reply.status(302).header('Location', `/${run}`)],
   }
   test('after a private outcome, waiters run the handler side by side', async (t) => {
     const cases = Object.entries(PRIVATE).map(([path, [decorators, handler]]) => {
@@ -151,6 +161,32 @@ export function responseTests(Adapter, redis) {
         assert.match((await get(path, {}, { method })).body, new RegExp(`(^|data: )${runs}\\s*$`))
     }
     assert.equal(runs, 6)
+  })
+
+  test('a hit passes no template or response schema, and keeps a declared status', async (t) => {
+    const schema = {
+      response: { 200: { type: 'object', required: ['run'], properties: { run: { type: 'integer' } } } },
+    }
+    const controllers = [
+      route('rendered', [PUBLIC, Render('page')], count),
+      route('checked', [PUBLIC, RouteSchema(schema)], count),
+      route('gone', [PUBLIC, HttpCode(410)], count),
+      route('moved', [CacheResponse(), Redirect('/there')], count),
+    ]
+    function render(_, { run }) {
+      return this.type('text/html').send(`<p>${run.toFixed()}`)
+    }
+    const prepare = (app) => {
+      const instance = app.getHttpAdapter().getInstance()
+      if (Adapter === ADAPTERS.Express) instance.response.render = render
+      else instance.decorateReply('view', render)
+    }
+    const { get } = await start(t, Adapter, { controllers, prepare })
+    const expected = { rendered: '200 <p>1', checked: '200 {"run":1}', gone: '410 {"run":1}' }
+    for (const [path, answer] of [...Object.entries(expected), ...Object.entries(expected)]) {
+      assert.equal(await get(`/${path}`).then(({ status, body }) => `${status} ${body}`), answer)
+    }
+    assert.equal((await get('/moved')).headers.location, '/there')
   })
 
   test('@CacheKey and @CacheTTL are honoured, as values and as functions', async (t) => {

@@ -1,0 +1,38 @@
+import { Cached, CacheManager, CacheResponse, HerdgateModule, invalidateCached } from 'herdgate/nestjs'
+import { registerMetrics as toOpenTelemetry } from 'herdgate/opentelemetry'
+import { registerMetrics as toPrometheus } from 'herdgate/prometheus'
+import { settle } from 'herdgate/testing'
+import type { Cache } from 'herdgate'
+
+@CacheResponse({ user: (request) => request.user?.id })
+class Products {
+  @Cached({ key: (id: number) => `product:${id}` })
+  async find(id: number) {
+    return { id }
+  }
+
+  // @ts-expect-error -- a cached method returns a promise
+  @Cached()
+  count() {
+    return 1
+  }
+
+  // @ts-expect-error -- a handler never runs in the background
+  @CacheResponse({ public: true, background: true })
+  list() {}
+}
+
+export async function use(products: Products, manager: CacheManager, cache: Cache): Promise<number> {
+  HerdgateModule.forRootAsync({ inject: ['URL'], useFactory: (redis: string) => ({ redis, namespace: 'shop' }) })
+  await invalidateCached(products, 'find', 1)
+  // @ts-expect-error -- the arguments are the method's
+  await invalidateCached(products, 'find', '1')
+  toOpenTelemetry(cache)()
+  toPrometheus(cache, { name: 'shop' })()
+  await settle(cache)
+  return manager.wrap(
+    'a',
+    async () => 1,
+    (value) => value * 1000,
+  )
+}
