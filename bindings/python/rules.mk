@@ -28,4 +28,7 @@ python-lint: $(VENV)/.python-tools
 	$(VENV)/bin/mypy
 
 python-test: python-build test-tools
-	$(PY) -m pytest -n 4 bindings/python/tests
+	$(PY) -m pytest -n 4 bindings/python/tests --ignore bindings/python/tests/django
+
+include bindings/python/tests/fastapi/rules.mk
+include bindings/python/tests/django/rules.mk

@@ -2,9 +2,10 @@
 
 use std::mem;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use foldhash::HashMap;
-use herdgate::{Cache, Config, Dialect, Environment, Options, Setting};
+use herdgate::{Cache, Config, Dialect, Environment, FOREVER, Options, Setting};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use pyo3::{PyTraverseError, PyVisit};
@@ -135,8 +136,16 @@ impl Engine {
     }
 
     /// Ages the memory tier, for tests.
-    fn advance_clock(&self, by: std::time::Duration) {
-        self.maker.cache.advance_clock(by);
+    fn advance_clock(&self, by: &Object<'_>) -> PyResult<()> {
+        let by = match setting(by)? {
+            Setting::Duration(by) => Some(by),
+            Setting::Number(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+            Setting::Text(text) => humantime::parse_duration(&text.to_lowercase()).ok(),
+            _ => None,
+        };
+        let refusal = || InvalidOption::new_err("the clock advances by seconds, a timedelta or text such as \"5m\"");
+        self.maker.cache.advance_clock(by.filter(|by| *by < FOREVER).ok_or_else(refusal)?);
+        Ok(())
     }
 
     /// A forked child's statistics start at zero.

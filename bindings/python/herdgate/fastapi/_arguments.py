@@ -1,0 +1,92 @@
+"""What an endpoint's arguments add to the key, and how the cache gets at the request."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection
+from inspect import Parameter
+from operator import itemgetter
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.dependencies.utils import get_dependant
+
+from .._errors import InvalidOption
+from .._keys import FunctionKeys
+from .._native import Template
+from .._signatures import PREFIX
+
+_ADVICE = (
+    "If it does not change the response, or `user=` stands for it, name it in `ignore=`. "
+    "Otherwise depend on a part of it that can be a key, such as its id"
+)
+_REQUEST = f"{PREFIX}request"
+_RESPONSE = f"{PREFIX}response"
+
+
+class Arguments:
+    """Reads one endpoint's keyword arguments."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        user: Callable[..., object] | None,
+        ignore: Collection[str],
+        tags: Collection[str] | None,
+    ) -> None:
+        ignore = [ignore] if isinstance(ignore, str) else ignore
+        keys = FunctionKeys(function, "", ignore, tags)
+        #: Takes the endpoint's arguments.
+        self.tags = keys.tags
+        self.awaits_user = inspect.iscoroutinefunction(user)
+        self._user = user
+        self._user_needs = _needs(user, keys) if user else []
+
+        # The URL is in the key already, and with it the path and query parameters.
+        found = get_dependant(path="", call=function)
+        fields = [*found.header_params, *found.cookie_params, *found.body_params]
+        names = [field.name for field in fields] + [str(d.name) for d in found.dependencies]
+        names = [name for name in names if name not in ignore]
+        literals = [keys.name + "(", *[","] * len(names)]
+        self._template = Template(literals, names, True, _ADVICE)
+        self._keyed = itemgetter(*names) if names else lambda _: ()
+
+        # FastAPI fills only one parameter of each of these types.
+        self._request = found.request_param_name or _REQUEST
+        self._response = found.response_param_name or _RESPONSE
+        signature = inspect.signature(function)
+        parameters = list(signature.parameters.values())
+        for name, annotation in ((self._request, Request), (self._response, Response)):
+            if name not in signature.parameters:
+                parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation))
+        #: The one that FastAPI is shown.
+        self.signature = signature.replace(parameters=sorted(parameters, key=lambda p: p.kind))
+
+    def take_context(self, kwargs: dict[str, Any]) -> tuple[Request | None, Response | None]:
+        """Return the request and the dependencies' response, and leave the endpoint's arguments."""
+        context = kwargs.get(self._request), kwargs.get(self._response)
+        kwargs.pop(_REQUEST, None)
+        kwargs.pop(_RESPONSE, None)
+        return context
+
+    def key(self, kwargs: dict[str, Any]) -> str:
+        """Return the endpoint's name with its keyed arguments."""
+        return self._template.render(self._keyed(kwargs))
+
+    def user(self, request: Request, kwargs: dict[str, Any]) -> Any:
+        """Return what the route's `user` function gives."""
+        if self._user is None:
+            return None
+        return self._user(**{name: kwargs.get(name, request) for name in self._user_needs})
+
+
+def _needs(user: Callable[..., object], keys: FunctionKeys) -> list[str]:
+    known = list(dict.fromkeys(["request", *keys.signature.parameters]))
+    parameters = inspect.signature(user).parameters.values()
+    for parameter in parameters:
+        if parameter.name not in known and parameter.default is Parameter.empty:
+            raise InvalidOption(
+                f"`user` takes {parameter.name!r}, but on {keys.name} its parameters can be: "
+                f"{', '.join(known)}"
+            )
+    return [parameter.name for parameter in parameters if parameter.name in known]

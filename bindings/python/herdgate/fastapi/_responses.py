@@ -1,0 +1,201 @@
+"""From an endpoint's outcome to bytes, and from the cache's answer to a response."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import fastapi
+from fastapi import FastAPI, Request, Response
+from fastapi.datastructures import DefaultPlaceholder
+from fastapi.routing import serialize_response
+from fastapi.utils import is_body_allowed_for_status_code
+from starlette.background import BackgroundTask
+from starlette.exceptions import HTTPException
+
+from .._errors import FetchTimeout, Overloaded
+from .._http import NOT_STORED, Answer, Captured, answer_error
+from .._native import Exchange
+
+Headers = list[tuple[bytes, bytes]]
+Outcome = Response | HTTPException
+
+#: Holds a stored `HTTPException`, which is raised anew for each caller, since an application's
+#: exception handlers are shared by all routes and may write about the request.
+_RAISED = b"herdgate-raised"
+#: The cache's value is added to a dependency's, where any other header's replaces it.
+_LISTS = frozenset([b"cache-control", b"link", b"vary"])
+_NOT_STORED = (b"cache-status", NOT_STORED.encode())
+
+
+def handle_errors(app: FastAPI) -> None:
+    """Answer `Overloaded` with a 503 and `FetchTimeout` with a 504, as cached routes do, on all."""
+
+    async def respond(_request: Request, error: Exception) -> Response:
+        answer = answer_error(error)
+        assert answer is not None
+        return from_answer(answer, [])
+
+    app.add_exception_handler(Overloaded, respond)
+    app.add_exception_handler(FetchTimeout, respond)
+
+
+def from_answer(answer: Answer, own_headers: Headers) -> Response:
+    """Return the answer with the headers that this caller's dependencies have set, or raise it."""
+    headers = answer.headers
+    if answer.status != 200 and (raised := dict(headers).get(_RAISED)):
+        raise _rebuild(answer, raised)
+    if own_headers:
+        replaced = {name for name, _ in headers} - _LISTS
+        kept = [own for own in own_headers if own[0] not in replaced and own not in headers]
+        headers = kept + headers
+    return _Prepared(answer.status, headers, answer.body)
+
+
+async def render(request: Request, dependencies: Response, result: Any, awaited: bool) -> Response:
+    """Filter and encode an endpoint's value under its route's settings, as FastAPI would next."""
+    route = request.scope["route"]
+    # An included router's defaults are kept apart from its routes.
+    included = request.scope.get("fastapi", {}).get("effective_route_context")
+    if included is not None and included.original_route is route:
+        route = included
+    is_default = isinstance(route.response_class, DefaultPlaceholder)
+    is_encoded = is_default and route.response_field is not None
+    content = await serialize_response(
+        field=route.response_field,
+        response_content=result,
+        include=route.response_model_include,
+        exclude=route.response_model_exclude,
+        by_alias=route.response_model_by_alias,
+        exclude_unset=route.response_model_exclude_unset,
+        exclude_defaults=route.response_model_exclude_defaults,
+        exclude_none=route.response_model_exclude_none,
+        is_coroutine=awaited,
+        dump_json=is_encoded,
+    )
+    status = dependencies.status_code or route.status_code
+    settings: dict[str, Any] = {"status_code": status} if status else {}
+    if is_encoded:
+        response = Response(content, media_type="application/json", **settings)
+    else:
+        make = route.response_class.value if is_default else route.response_class
+        response = make(content, **settings)
+    if not is_body_allowed_for_status_code(response.status_code):
+        response.body = b""
+    return response
+
+
+class Reply:
+    """A miss's way to its response. It tells the dependencies' headers from the endpoint's."""
+
+    def __init__(self, exchange: Exchange, dependencies: Response) -> None:
+        self._exchange = exchange
+        self._dependencies = dependencies
+        self._before: Headers = list(dependencies.raw_headers)
+        #: Those of them that the endpoint's response goes out with, if it is not stored.
+        self._unstored: Headers = []
+        self._background: BackgroundTask | None = None
+        self._is_personal = False
+
+    @contextmanager
+    def watching(self, session: Any, public: bool) -> Iterator[None]:
+        """Surround the endpoint. `SessionMiddleware` adds its headers only after the cache."""
+        if not isinstance(getattr(session, "accessed", None), bool):
+            yield
+            return
+        accessed, modified = session.accessed, session.modified
+        session.accessed = session.modified = False
+        try:
+            yield
+        finally:
+            self._is_personal = session.modified or (public and session.accessed)
+            session.accessed |= accessed
+            session.modified |= modified
+
+    def keep(self, response: Response) -> Response:
+        """Note a response that the endpoint has made itself."""
+        self._background = response.background
+        return response
+
+    def add_headers(self, response: Response) -> Response:
+        """Give a rendered response the headers that the endpoint has set."""
+        for header in self._dependencies.raw_headers:
+            (self._unstored if header in self._before else response.raw_headers).append(header)
+        return response
+
+    def capture(self, outcome: Outcome) -> Captured:
+        """Describe the endpoint's outcome. A dependency's headers can only narrow its sharing."""
+        captured = _describe(outcome)
+        if captured is None or captured[0] >= 500:
+            return captured
+        limits = [header for header in self._before if header[0] == b"cache-control"]
+        if self._is_personal or (limits and self._exchange.offer(200, limits, b"") == "private"):
+            return None
+        status, headers, body = captured
+        return status, [*headers, *(own for own in self._before if own[0] == b"vary")], body
+
+    def answer(self, answer: Answer) -> Response:
+        """Return the cache's answer. Only the endpoint's own caller runs its background task."""
+        response = from_answer(answer, self._before)
+        response.background = self._background
+        return response
+
+    def own(self, outcome: Outcome) -> Response:
+        """Return or raise an outcome that is for this caller alone."""
+        if isinstance(outcome, HTTPException):
+            raise outcome
+        # An endpoint may return one response object again and again.
+        if _NOT_STORED not in outcome.raw_headers:
+            outcome.raw_headers.extend([*self._unstored, _NOT_STORED])
+        return outcome
+
+
+class _Prepared(Response):
+    """A response whose headers are complete."""
+
+    def __init__(self, status: int, headers: Headers, body: bytes) -> None:
+        self.status_code = status
+        self.raw_headers = headers
+        self.body = body
+        self.background = None
+
+
+def _describe(outcome: Outcome) -> Captured:
+    if isinstance(outcome, Response):
+        # Streams and files send themselves.
+        is_whole = type(outcome).__call__ is Response.__call__
+        if not is_whole and outcome.status_code < 500:
+            return None
+        body = bytes(outcome.body) if is_whole else b""
+        return outcome.status_code, outcome.raw_headers, body
+    if outcome.status_code >= 500:
+        return outcome.status_code, [], b""
+    raised = _flatten(outcome)
+    if raised is None or outcome.status_code == 200:
+        return None
+    headers = [(name, value.encode("latin-1")) for name, value in (outcome.headers or {}).items()]
+    return outcome.status_code, [*headers, (_RAISED, raised)], b""
+
+
+def _flatten(error: HTTPException) -> bytes | None:
+    """Return `None` for an exception that `_rebuild` would not give back."""
+    if type(error) not in (HTTPException, fastapi.HTTPException):
+        return None
+    fields = [type(error) is fastapi.HTTPException, error.detail]
+    try:
+        text = json.dumps(fields)
+    except (TypeError, ValueError):
+        return None
+    return text.encode() if json.loads(text) == fields else None
+
+
+def _rebuild(answer: Answer, raised: bytes) -> HTTPException:
+    is_fastapis, detail = json.loads(raised)
+    headers = {
+        name.decode(): value.decode("latin-1")
+        for name, value in answer.headers
+        if name not in (_RAISED, b"content-length")
+    }
+    return (fastapi.HTTPException if is_fastapis else HTTPException)(answer.status, detail, headers)

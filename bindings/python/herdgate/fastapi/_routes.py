@@ -1,0 +1,125 @@
+"""`@cached_route`: an endpoint that answers from the cache, or runs the user's and stores that."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable, Collection, Coroutine
+from functools import partial, update_wrapper
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from fastapi import Request, Response
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+
+from .._cache import Cache
+from .._errors import InvalidOption
+from .._fetch import is_private, private_when
+from .._http import Answer, Route
+from ._arguments import Arguments
+from ._responses import Outcome, Reply, from_answer, render
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from .._typing import Options
+
+
+def cached_route(
+    cache: Cache,
+    /,
+    *,
+    public: bool = False,
+    user: Callable[..., object] | None = None,
+    ignore: Collection[str] = (),
+    **options: Unpack[Options],
+) -> Callable[[Callable[..., Any]], Callable[..., Coroutine[Any, Any, Any]]]:
+    """Cache an endpoint's response, `def` or `async def`. Put it below `@app.get(...)`.
+
+    Say who may share a response: everybody (`public=True`), or the requests for which `user` gives
+    the same key. Its parameters are any of the endpoint's, or `request`. Arguments that come from
+    dependencies, headers and cookies are part of the key, unless `ignore` names them. `tags` are
+    templates over the arguments, such as "product:{id}".
+    """
+    if not isinstance(cache, Cache):
+        raise InvalidOption("pass the cache first, as in @cached_route(cache, public=True)")
+    route = Route(cache, public, user, options)
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
+        run = _runner(function)
+        arguments = Arguments(function, user, ignore, options.get("tags"))
+
+        async def endpoint(*args: Any, **kwargs: Any) -> Any:
+            request, dependencies = arguments.take_context(kwargs)
+            if request is None or dependencies is None:
+                # Other code is calling the function, and wants its value.
+                return await run(*args, **kwargs)
+            user_key = arguments.user(request, kwargs)
+            if arguments.awaits_user:
+                user_key = await user_key
+            exchange = route.begin(
+                _target(request),
+                user_key,
+                (arguments.key(kwargs), request.scope.get("root_path", "")),
+                partial(_header, request),
+            )
+            if dependencies.status_code or (private_when and is_private(**kwargs)):
+                exchange.bypass()
+            if answer := exchange.hit():
+                return from_answer(answer, dependencies.raw_headers)
+            reply = Reply(exchange, dependencies)
+
+            async def handler() -> Outcome:
+                try:
+                    with reply.watching(request.scope.get("session"), public):
+                        result = await run(*args, **kwargs)
+                except HTTPException as error:
+                    return error
+                if isinstance(result, Response):
+                    return reply.keep(result)
+                return reply.add_headers(await render(request, dependencies, result, awaited))
+
+            tags = arguments.tags(*args, **kwargs)
+            result = await route.aserve(exchange, handler, reply.capture, tags)
+            return reply.answer(result) if isinstance(result, Answer) else reply.own(result)
+
+        awaited = run is function
+        update_wrapper(endpoint, function)
+        endpoint.__signature__ = arguments.signature  # type: ignore[attr-defined]
+        return endpoint
+
+    return decorate
+
+
+def _runner(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like FastAPI, this looks through other decorators for the kind of function."""
+    kinds = (function, inspect.unwrap(function))
+    if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in kinds):
+        raise InvalidOption("a stream is never cached: remove @cached_route, or return a list")
+    if any(map(inspect.iscoroutinefunction, kinds)):
+        return function
+    return partial(_run_in_thread, function)
+
+
+async def _run_in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A thread cannot be stopped at its deadline, so its dependencies stay open until it ends."""
+    task = asyncio.create_task(run_in_threadpool(partial(function, *args, **kwargs)))
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with anyio.CancelScope(shield=True):
+            await asyncio.gather(task, return_exceptions=True)
+        raise
+
+
+def _target(request: Request) -> tuple[str, str, bytes, str, bytes]:
+    scope = request.scope
+    host = _header(request, "host") or b""
+    return scope["method"], scope.get("scheme", "http"), host, scope["path"], scope["query_string"]
+
+
+def _header(request: Request, name: str) -> bytes | None:
+    wanted = name.encode()
+    values = [value for key, value in request.scope["headers"] if key == wanted]
+    return b", ".join(values) if values else None

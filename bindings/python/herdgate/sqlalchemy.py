@@ -1,0 +1,163 @@
+"""Keeps the cache in step with SQLAlchemy's transactions, for sync and async sessions.
+
+Once this module is imported, a cached function or route that is given a session or a connection
+with uncommitted writes runs for its own caller only: it neither reads the cache nor fills it.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import lru_cache
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from sqlalchemy import Connection, Engine, RootTransaction, event
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+from sqlalchemy.util import await_only
+
+from ._awaiting import arun
+from ._blocking import run
+from ._cache import Cache
+from ._errors import InvalidKey, InvalidOption
+from ._fetch import private_when
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+
+__all__ = ["invalidate_on_commit"]
+
+
+def invalidate_on_commit(
+    session: Session | AsyncSession | scoped_session[Any] | async_scoped_session[Any],
+    cache: Cache,
+    *,
+    keys: str | Collection[str] = (),
+    tags: str | Collection[str] = (),
+) -> None:
+    """Delete `keys` and invalidate `tags` when the session commits, before its `commit` returns.
+
+    A rollback drops them. A cached function gives its keys, as in `keys=product.key(42)`.
+    """
+    unwrapped = _unwrap(session)
+    if not isinstance(unwrapped, Session) or not isinstance(cache, Cache):
+        raise InvalidOption("`invalidate_on_commit` takes a session, and then a cache")
+    invalidation = _Invalidation(cache, _texts(keys, "keys"), _texts(tags, "tags"))
+    _state_of(unwrapped).invalidations.append(invalidation)
+
+
+@dataclass
+class _Invalidation:
+    cache: Cache
+    keys: list[str]
+    tags: list[str]
+
+
+@dataclass
+class _State:
+    """What is known of a session's outermost transaction."""
+
+    invalidations: list[_Invalidation] = field(default_factory=list)
+    connections: list[Connection] = field(default_factory=list)
+    may_have_committed: bool = False
+
+
+_STATE = "herdgate"
+_LEAD_IN = r"(?:[\s(]|--[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*"
+_READS = re.compile(
+    _LEAD_IN + r"(?:(?:SELECT|SHOW|SET|VALUES|PRAGMA|BEGIN|SAVEPOINT|RELEASE|ROLLBACK)\b"
+    r"|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))",
+    re.IGNORECASE | re.DOTALL,
+)
+_written: WeakSet[RootTransaction] = WeakSet()
+
+
+def _texts(given: str | Collection[str], name: str) -> list[str]:
+    """Refuse now what would otherwise fail after the commit."""
+    texts = list(given) if isinstance(given, Collection) and not isinstance(given, str) else [given]
+    if not all(isinstance(text, str) and text for text in texts):
+        raise InvalidKey(f"`{name}` must be a str or a list of them, and none may be empty")
+    return texts
+
+
+def _state_of(session: Session) -> _State:
+    state: _State = session.info.get(_STATE) or session.info.setdefault(_STATE, _State())
+    return state
+
+
+def _unwrap(value: object) -> object:
+    """Return the `Session` or `Connection` that a proxy stands for, or else the value."""
+    inner = _unwrapper(type(value))
+    return value if inner is None else _unwrap(inner(value))
+
+
+@lru_cache(maxsize=1024)
+def _unwrapper(cls: type) -> Callable[[Any], object] | None:
+    # By name, since the async classes cannot be imported without greenlet.
+    names = {base.__name__ for base in cls.__mro__ if base.__module__.startswith("sqlalchemy.")}
+    if "AsyncSession" in names:
+        return attrgetter("sync_session")
+    if "AsyncConnection" in names:
+        return attrgetter("sync_connection")
+    return cls.__call__ if names & {"scoped_session", "async_scoped_session"} else None
+
+
+def _has_written(value: object) -> bool:
+    value = _unwrap(value)
+    if isinstance(value, Connection):
+        return value.get_transaction() in _written
+    if not isinstance(value, Session):
+        return False
+    is_pending = value.new or value.deleted or value.dirty
+    return bool(is_pending) or any(map(_has_written, _state_of(value).connections))
+
+
+def _is_given_writes(args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
+    return any(map(_has_written, args)) or any(map(_has_written, kwargs.values()))
+
+
+@event.listens_for(Engine, "before_cursor_execute")
+def _note_statement(connection: Connection, _cursor: object, statement: str, *_: object) -> None:
+    if not _READS.match(statement) and (transaction := connection.get_transaction()):
+        _written.add(transaction)
+
+
+@event.listens_for(Session, "after_begin")
+def _note_connection(session: Session, _transaction: object, connection: Connection) -> None:
+    connections = _state_of(session).connections
+    if connection not in connections:
+        connections.append(connection)
+
+
+@event.listens_for(Session, "before_commit")
+@event.listens_for(Session, "after_commit")
+def _note_commit(session: Session) -> None:
+    """A commit that raises may still have taken effect. Releasing a savepoint is no commit."""
+    if not session.in_nested_transaction():
+        _state_of(session).may_have_committed = True
+
+
+@event.listens_for(Session, "after_transaction_end")
+def _end(session: Session, transaction: SessionTransaction) -> None:
+    state = session.info.pop(_STATE, None) if transaction.parent is None else None
+    if state is None or not state.may_have_committed:
+        return
+    # All are started before any is waited for, so that a cancelled task loses none.
+    steps = []
+    for invalidation in state.invalidations:
+        engine, view = invalidation.cache._engine, invalidation.cache._writer({})
+        if invalidation.keys:
+            steps.append((engine, view.delete_many(invalidation.keys)))
+        if invalidation.tags:
+            steps.append((engine, view.invalidate_tags([invalidation.tags])))
+    is_async = any(connection.dialect.is_async for connection in state.connections)
+    for engine, step in steps:
+        if is_async:
+            await_only(arun(engine, step))
+        else:
+            run(engine, step)
+
+
+private_when.append(_is_given_writes)

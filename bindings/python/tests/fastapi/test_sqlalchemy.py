@@ -1,0 +1,159 @@
+import asyncio
+from typing import Annotated
+
+import pytest
+from asgi import Client
+from fastapi import Depends, FastAPI
+from sqlalchemy import create_engine, select, text, update
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scoped_session
+
+from herdgate import InvalidKey, InvalidOption
+from herdgate.fastapi import cached_route
+from herdgate.sqlalchemy import invalidate_on_commit
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Product(Base):
+    __tablename__ = "products"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    price: Mapped[int]
+
+
+PRICES = select(Product.price).order_by(Product.id)
+RAISE = update(Product).values(price=99)
+WRITES = {
+    "added": lambda db: db.add(Product(price=99)),
+    "changed": lambda db: setattr(db.get(Product, 1), "price", 99),
+    "deleted": lambda db: db.delete(db.get(Product, 1)),
+    "flushed": lambda db: (db.add(Product(price=99)), db.flush()),
+    "statement": lambda db: db.execute(RAISE),
+    "text": lambda db: db.execute(text("/* SELECT */ update products set price = 99")),
+    "connection": lambda db: db.connection().execute(RAISE),
+    "savepoint": lambda db: (db.execute(RAISE), db.begin_nested().commit()),
+}
+
+
+@pytest.fixture
+def engine(tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path}/shop.db")
+    Base.metadata.create_all(engine)
+    with Session(engine) as db, db.begin():
+        db.add(Product(price=30))
+    yield engine
+    engine.dispose()
+
+
+@pytest.fixture
+def db(engine):
+    with Session(engine) as db:
+        yield db
+
+
+@pytest.fixture
+def cache(connect):
+    return connect()
+
+
+@pytest.fixture
+def prices(cache):
+    @cache.cached(key="prices", tags=["products"], ignore=["db"])
+    def prices(db):
+        return list(db.scalars(PRICES))
+
+    return prices
+
+
+@pytest.mark.parametrize("what", [{"tags": ["products"]}, {"keys": "prices"}])
+def test_an_invalidation_waits_for_the_outermost_commit(db, cache, connect, prices, what):
+    prices(db)
+    with db.begin_nested():
+        db.execute(RAISE)
+        invalidate_on_commit(db, cache, **what)
+    assert cache.get("prices") == [30]
+    db.begin_nested()
+    db.commit()
+    assert connect().get("prices") is None
+    assert prices(db) == [99]
+    db.commit()
+    assert cache.get("prices") == [99]
+
+
+@pytest.mark.parametrize("end", [Session.rollback, Session.close])
+def test_a_rollback_drops_invalidations(db, cache, prices, end):
+    prices(db)
+    invalidate_on_commit(db, cache, tags="products")
+    end(db)
+    db.commit()
+    assert cache.get("prices") == [30]
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_nobody_sees_a_row_that_is_rolled_back(db, cache, prices, write):
+    WRITES[write](db)
+    assert prices(db) != [30]
+    assert cache.get("prices") is None
+    db.rollback()
+    assert prices(db=db) == cache.get("prices") == [30]
+    WRITES[write](db)
+    assert prices(db=db) != [30]
+
+
+def test_a_session_that_has_only_read_uses_the_cache(db, cache, prices):
+    db.get(Product, 1)
+    db.execute(text("-- update\n WITH cheap AS (SELECT 1) SELECT * FROM cheap"))
+    assert prices(db) == cache.get("prices") == [30]
+
+
+def test_connections_and_scoped_sessions_count(engine, db, cache, prices):
+    with engine.connect() as connection:
+        for writer in connection, scoped_session(lambda: db):
+            writer.execute(RAISE)
+            assert (prices(writer), cache.get("prices")) == ([99], None)
+            writer.rollback()
+
+
+def test_a_route_whose_dependency_has_written_is_not_stored(db, cache):
+    app = FastAPI()
+
+    @app.get("/")
+    @cached_route(cache, public=True, ignore=["session"])
+    def page(session: Annotated[Session, Depends(lambda: db)]):
+        return list(session.scalars(PRICES))
+
+    db.execute(RAISE)
+    assert Client(app).get().json() == [99]
+    db.rollback()
+    assert Client(app).get().json() == [30]
+
+
+def test_async_sessions(engine, cache, connect):
+    @cache.cached(key="prices", tags=["products"], ignore=["db"])
+    async def prices(db):
+        return list(await db.scalars(PRICES))
+
+    async def main():
+        awaited = create_async_engine(engine.url.set(drivername="sqlite+aiosqlite"))
+        async with AsyncSession(awaited) as db:
+            await db.execute(RAISE)
+            assert await prices(db) == [99]
+            await db.rollback()
+            assert await prices(db) == [30]
+            await db.execute(RAISE)
+            invalidate_on_commit(db, cache, tags=["products"])
+            assert await cache.aget("prices") == [30]
+            await db.commit()
+            assert await connect().aget("prices") is None
+        await awaited.dispose()
+
+    asyncio.run(main())
+
+
+def test_wrong_arguments_are_refused_before_the_commit(db, cache):
+    with pytest.raises(InvalidKey, match="`tags` must be"):
+        invalidate_on_commit(db, cache, tags=[42])
+    with pytest.raises(InvalidOption, match="a session, and then a cache"):
+        invalidate_on_commit(cache, db, tags="products")

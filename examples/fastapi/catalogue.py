@@ -1,0 +1,104 @@
+"""A product catalogue on FastAPI, SQLAlchemy and PostgreSQL."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fastapi import Body, Depends, FastAPI, HTTPException
+from pydantic import BaseModel
+from sqlalchemy import make_url, text
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from herdgate import Cache
+from herdgate.fastapi import cached_route, handle_errors
+from herdgate.sqlalchemy import invalidate_on_commit
+
+cache = Cache()
+engine = create_async_engine(
+    make_url(os.environ["DATABASE_URL"]).set(drivername="postgresql+psycopg"),
+    pool_size=max(1, 20 // int(os.environ["WORKERS"])),
+    max_overflow=0,
+    pool_timeout=2,
+)
+
+
+@asynccontextmanager
+async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+    cache.configure(redis=os.environ["REDIS_URL"], namespace="catalogue", ttl=os.environ["TTL"])
+    yield
+    await cache.aclose()
+    await engine.dispose()
+
+
+async def open_session() -> AsyncIterator[AsyncSession]:
+    """A session takes a connection only when it is first used, so a hit takes none."""
+    session = AsyncSession(engine)
+    try:
+        yield session
+    finally:
+        if session.in_transaction():
+            await session.close()
+
+
+Database = Annotated[AsyncSession, Depends(open_session)]
+app = FastAPI(lifespan=lifespan)
+handle_errors(app)
+
+
+class Product(BaseModel):
+    id: int
+    name: str
+    price: int
+
+
+@cache.cached(tags=["product:{id}"], ignore=["db"])
+async def find_product(id: int, db: AsyncSession) -> Product | None:
+    row = (await db.execute(text("SELECT * FROM slow_product(:id)"), {"id": id})).first()
+    return None if row is None else Product(**row._mapping)
+
+
+@app.get("/products")
+@cached_route(cache, public=True, tags=["products"], ignore=["db"])
+async def list_products(db: Database) -> list[Product]:
+    rows = await db.execute(text("SELECT * FROM slow_products()"))
+    return [Product(**row) for row in rows.mappings()]
+
+
+@app.get("/products/{id}")
+async def get_product(id: int, db: Database) -> Product:
+    if product := await find_product(id, db):
+        return product
+    raise HTTPException(404, "No such product")
+
+
+@app.put("/products/{id}", status_code=204)
+async def set_price(id: int, price: Annotated[int, Body(embed=True)], db: Database) -> None:
+    update = text("UPDATE products SET price = :price WHERE id = :id RETURNING id")
+    if await db.scalar(update, {"id": id, "price": price}) is None:
+        raise HTTPException(404, "No such product")
+    invalidate_on_commit(db, cache, tags=["products", f"product:{id}"])
+    await db.commit()
+
+
+@app.get("/health")
+async def health() -> str:
+    return "ok"
+
+
+def name_worker(inner: ASGIApp) -> ASGIApp:
+    """Add `X-Worker` to every response, a 500 too."""
+
+    async def outer(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_named(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"x-worker", b"%d" % os.getpid())]
+            await send(message)
+
+        await inner(scope, receive, send_named)
+
+    return outer
+
+
+service = name_worker(app)
