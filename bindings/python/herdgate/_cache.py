@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Id = TypeVar("Id")
 
+#: Each may stand in for the view that a write goes through, as Django does to repeat invalidations.
+writer_hooks: list[Callable[[Engine, View], Any]] = []
+
 
 class Cache:
     """A read-through cache: however many callers ask for a key at once, one of them fetches it.
@@ -296,7 +299,10 @@ class Cache:
 
     def _writer(self, options: Mapping[str, object]) -> View:
         guard_exit()
-        return self._engine.view(options)
+        view = self._engine.view(options)
+        for hook in writer_hooks:
+            view = hook(self._engine, view)
+        return view
 
 
 def _start(options: dict[str, Any]) -> Engine:

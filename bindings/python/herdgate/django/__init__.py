@@ -1,0 +1,14 @@
+"""herdgate for Django: a cache backend, `cache_page`, and the read-through API.
+
+Importing this makes every `Cache` of the process follow Django's transactions.
+"""
+
+from . import _background, _transactions
+from ._backend import HerdgateCache
+from ._caches import read_through
+from ._pages import cache_page
+
+__all__ = ["HerdgateCache", "cache_page", "read_through"]
+
+_background.install()
+_transactions.install()

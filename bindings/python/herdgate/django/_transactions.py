@@ -1,0 +1,201 @@
+"""Keeps uncommitted rows out of every cache, and repeats invalidations once rows are committed.
+
+Django signals neither a write nor a rollback, and `on_commit` does not work under `TestCase` or
+with autocommit off. So each connection gets an execute wrapper, and its transaction methods are
+wrapped. Open transactions are in a context variable, which asgiref carries between threads.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
+
+from .._blocking import run
+from .._cache import writer_hooks
+from .._errors import HerdgateError
+from .._fetch import background_hooks, current_fetch, private_when
+from .._logs import logger
+from .._native import Engine, View
+
+_INVALIDATIONS = ("clear", "delete_many", "invalidate_tags")
+_LEAD_IN = r"(?:[\s(]|--[^\n]*\n|/\*.*?\*/)*"
+_CONTROL = re.compile(r"(SAVEPOINT|RELEASE|ROLLBACK|BEGIN|SET|SHOW|PRAGMA)\b", re.I)
+_QUERY = re.compile(rf"(?=({_LEAD_IN}))\1(SELECT|WITH|VALUES|TABLE|EXPLAIN)\b", re.I | re.S)
+# `FOR UPDATE` counts too: a leader may be waiting for the rows that this transaction has locked.
+_CHANGE = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE|INTO)\b", re.I)
+
+#: `None` until this context has looked at the connections that it already has.
+_open: ContextVar[tuple[_Transaction, ...] | None] = ContextVar("transactions", default=None)
+
+
+def install() -> None:
+    """Apply the rules to every cache of the process."""
+    connection_created.connect(_watch_new)
+    private_when.append(has_written)
+    writer_hooks.append(_Repeating)
+    background_hooks.append(_outside_transactions)
+
+
+def has_written(*_call: object) -> bool:
+    """Whether the calling code is inside a transaction that has written."""
+    transactions = _open.get()
+    if transactions is None:
+        transactions = _survey()
+    # A plain loop, since this is on the path of every hit.
+    for transaction in transactions:  # noqa: SIM110
+        if transaction.is_open() and transaction.has_written:
+            return True
+    return False
+
+
+class _Transaction:
+    """An outermost `atomic` block other than `TestCase`'s, or a stretch with autocommit off."""
+
+    def __init__(self, watch: _Watch) -> None:
+        self.has_written = False
+        self.repeats: list[Callable[[], object]] = []
+        #: The fetch that the transaction began in, and will end in.
+        self.fetch = current_fetch()
+        self._watch = watch
+
+    def is_open(self) -> bool:
+        return self._watch.transaction is self and self._watch.is_in_transaction()
+
+
+class _Watch:
+    """Follows one connection, as its outermost execute wrapper."""
+
+    def __init__(self, connection: Any) -> None:
+        self.transaction: _Transaction | None = None
+        self._connection = connection
+        # First, since `execute_wrapper()` blocks that are open now will each pop the last.
+        connection.execute_wrappers.insert(0, self)
+        for name, then in (
+            ("set_autocommit", self.current),
+            ("commit", self._committed),
+            ("rollback", self._abandoned),
+            ("close", self._abandoned),
+        ):
+            setattr(connection, name, _followed_by(getattr(connection, name), then))
+
+    def __call__(self, execute: Callable[..., object], sql: object, *rest: object) -> object:
+        transaction = self.current()
+        if transaction and (not transaction.has_written or current_fetch()) and _writes(sql):
+            transaction.has_written = True
+            fetch = current_fetch()
+            if fetch and fetch is not transaction.fetch:
+                fetch.make_private()
+        return execute(sql, *rest)
+
+    def current(self) -> _Transaction | None:
+        """Return the connection's transaction, and make it known to the calling context."""
+        if not self.is_in_transaction():
+            self._end()
+            return None
+        transaction = self.transaction = self.transaction or _Transaction(self)
+        known = _open.get() or ()
+        if transaction not in known:
+            _open.set((*(other for other in known if other.is_open()), transaction))
+        return transaction
+
+    def is_in_transaction(self) -> bool:
+        connection = self._connection
+        blocks = connection.atomic_blocks[-1:]
+        if blocks and blocks[0]._from_testcase:
+            # The test's own block has ended, which is as near as it comes to a commit.
+            self._end()
+            return False
+        return connection.connection is not None and not connection.autocommit
+
+    def _committed(self) -> None:
+        # Inside an atomic block, Django has refused the call.
+        if not self._connection.in_atomic_block:
+            self._end()
+
+    def _abandoned(self) -> None:
+        if not self._connection.in_atomic_block:
+            self.transaction = None
+
+    def _end(self) -> None:
+        transaction, self.transaction = self.transaction, None
+        for repeat in transaction.repeats if transaction else ():
+            try:
+                repeat()
+            except HerdgateError:
+                logger().exception("an invalidation could not be repeated after a commit")
+
+
+class _Repeating:
+    """A view whose invalidations are made again when the open transactions commit."""
+
+    def __init__(self, engine: Engine, view: View) -> None:
+        self._engine = engine
+        self._view = view
+
+    def __getattr__(self, name: str) -> object:
+        operation = getattr(self._view, name)
+        return partial(self._invalidate, operation) if name in _INVALIDATIONS else operation
+
+    def _invalidate(self, operation: Callable[..., Any], *arguments: object) -> object:
+        step = operation(*arguments)
+        for transaction in _survey():
+            if transaction.is_open():
+                transaction.repeats.append(lambda: run(self._engine, operation(*arguments)))
+        return step
+
+
+def _followed_by(
+    method: Callable[..., object], then: Callable[[], object]
+) -> Callable[..., object]:
+    def followed(*args: object, **kwargs: object) -> object:
+        try:
+            return method(*args, **kwargs)
+        finally:
+            then()
+
+    return followed
+
+
+def _writes(sql: object) -> bool:
+    """Whatever is not clearly a read counts as a write."""
+    if not isinstance(sql, str):
+        return True
+    return not _CONTROL.match(sql) and (not _QUERY.match(sql) or bool(_CHANGE.search(sql)))
+
+
+def _watch_of(connection: BaseDatabaseWrapper) -> _Watch | None:
+    return next((each for each in connection.execute_wrappers if isinstance(each, _Watch)), None)
+
+
+def _watch_new(connection: BaseDatabaseWrapper, **_details: object) -> None:
+    if not _watch_of(connection):
+        _Watch(connection)
+
+
+def _survey() -> tuple[_Transaction, ...]:
+    """Find this thread's transactions, also on connections that predate this module's import."""
+    if not settings.configured:
+        return ()
+    _open.set(_open.get() or ())
+    for connection in connections.all(initialized_only=True):
+        if watch := _watch_of(connection):
+            watch.current()
+        elif transaction := _Watch(connection).current():
+            transaction.has_written = True
+    return _open.get() or ()
+
+
+@contextmanager
+def _outside_transactions() -> Iterator[None]:
+    """A background fetcher has a copy of its caller's context, but connections of its own."""
+    _open.set(())
+    yield

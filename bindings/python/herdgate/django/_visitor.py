@@ -1,0 +1,92 @@
+"""Notices a response that depends on its visitor, before any middleware says so in a header."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from django.http import HttpResponse
+from django.utils.functional import SimpleLazyObject
+
+_SAY_WHO = "give `user=` instead of `public=True`"
+# Where Django's and REST framework's requests keep what they know of the visitor.
+_IDENTITY = ("user", "auser", "_user", "_auth")
+
+
+class Visitor:
+    """Entered around a view and its rendering, to see what they use of the request."""
+
+    def __init__(self, request: Any, plain: Any, is_public: bool) -> None:
+        """`plain` is Django's request, which `request` wraps if that is REST framework's."""
+        self.used_session = False
+        self._request = request
+        self._plain = plain
+        self._is_public = is_public
+        self._session = getattr(plain, "session", None)
+        self._used_identity = False
+        self._replaced: list[tuple[dict[str, Any], str, object, object]] = []
+
+    def __enter__(self) -> None:
+        self._had_auth = "auth" in vars(self._plain)
+        self._read_session_before = getattr(self._session, "accessed", False)
+        if self._session is not None:
+            self._session.accessed = False
+        if self._is_public:
+            # A user who is loaded already is read without a trace in the session.
+            self._trace_identity(vars(self._plain))
+            if self._request is not self._plain:
+                self._trace_identity(vars(self._request))
+
+    def __exit__(self, *_exception: object) -> None:
+        for attributes, name, real, stand_in in self._replaced:
+            if attributes.get(name) is stand_in:
+                attributes[name] = real
+        if self._session is not None:
+            self.used_session = self._session.accessed
+            self._session.accessed = self.used_session or self._read_session_before
+
+    def objection(self, response: HttpResponse) -> str | None:
+        """Say why the response must not be stored, if Django knows a reason that headers do not."""
+        plain = self._plain
+        messages = getattr(plain, "_messages", None)
+        if response.cookies or getattr(self._session, "modified", False):
+            return "it sets a cookie or changes the session"
+        if plain.META.get("CSRF_COOKIE_NEEDS_UPDATE"):
+            return "it uses a CSRF token"
+        if getattr(plain, "_csp_nonce", None):
+            return "it uses a CSP nonce"
+        if messages is not None and (messages.used or messages.added_new):
+            return "it shows or adds messages"
+        if any(name.startswith(("_csp", "xframe_")) for name in vars(response)):
+            return (
+                "a hit would lose its CSP or X-Frame-Options decorator; put that above cache_page"
+            )
+        if "auth" in vars(plain) and not self._had_auth:
+            return (
+                "a hit would skip its authentication; put cache_page on the handler, such as `get`"
+            )
+        if not self._is_public:
+            return None
+        if self.used_session or self._used_identity:
+            return f"it reads the session or the user; {_SAY_WHO}"
+        if self._read_session_before and self._session and self._session.session_key:
+            return f"the visitor's session was read before the view ran; {_SAY_WHO}"
+        return None
+
+    def _trace_identity(self, attributes: dict[str, Any]) -> None:
+        for name in _IDENTITY:
+            if (real := attributes.get(name)) is not None:
+                attributes[name] = stand_in = (
+                    partial(self._await, real)
+                    if name == "auser"
+                    else SimpleLazyObject(partial(self._use, real))
+                )
+                self._replaced.append((attributes, name, real, stand_in))
+
+    def _use(self, real: object) -> object:
+        self._used_identity = True
+        return real
+
+    async def _await(self, auser: Callable[[], Awaitable[object]]) -> object:
+        return self._use(await auser())
