@@ -49,6 +49,12 @@ mod native {
         py.detach(herdgate::before_exit);
     }
 
+    /// The length of a finite duration that is written as text, such as "5m".
+    #[pyfunction]
+    fn seconds_in(text: &str) -> Option<f64> {
+        humantime::parse_duration(&text.to_lowercase()).ok().map(|length| length.as_secs_f64())
+    }
+
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;

@@ -28,16 +28,18 @@ from .._errors import InvalidOption
 from .._fetch import current_fetch
 from .._http import NOT_STORED, Answer, Captured, Route
 from .._logs import logger
+from .._native import seconds_in
 from ._caches import read_through
 from ._visitor import Visitor
 
 ViewFunction = TypeVar("ViewFunction", bound=Callable[..., Any])
 
+_LONGEST_MAX_AGE = 365 * 24 * 3600
 _REFUSALS = (BadRequest, Http404, PermissionDenied, SuspiciousOperation)
 
 
 def cache_page(
-    timeout: float | timedelta | None,
+    timeout: float | timedelta | str | None,
     *,
     cache: str | None = None,
     key_prefix: str | None = None,
@@ -52,10 +54,10 @@ def cache_page(
     `public=True`, or `user`, a function from the request to its user's or tenant's key. `tags` are
     templates of the view's keyword arguments. `options` are those of a read-through call.
     """
-    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    if not (seconds is None or isinstance(seconds, (int, float))) or "ttl" in options:
-        raise InvalidOption("give the ttl first, in seconds: @cache_page(60, public=True)")
-    options["ttl"] = math.inf if seconds is None else max(0, seconds)
+    if "ttl" in options:
+        raise InvalidOption("the ttl of cache_page is its first argument")
+    seconds = None if timeout is None else _seconds(timeout)
+    options["ttl"] = math.inf if seconds is None else seconds
     route = Route(read_through(cache or DEFAULT_CACHE_ALIAS), public, user, options)
     return _Page(route, seconds, key_prefix or "", user, [tags] if isinstance(tags, str) else tags)
 
@@ -170,7 +172,7 @@ class _Visit:
         if self._seen.used_session:
             patch_vary_headers(stored, ["Cookie"])
         if response.status_code == 200:
-            patch_response_headers(stored, int(self._life(response)))
+            patch_response_headers(stored, int(min(self._life(response), _LONGEST_MAX_AGE)))
         return response.status_code, list(stored.items()), response.content
 
     def _visitor(self) -> Visitor:
@@ -221,6 +223,19 @@ class _Refusal:
         if isinstance(error, _REFUSALS) or getattr(error, "status_code", None) in range(400, 500):
             return cls(error)
         raise error
+
+
+def _seconds(timeout: object) -> float:
+    if isinstance(timeout, timedelta):
+        timeout = timeout.total_seconds()
+    elif isinstance(timeout, str):
+        timeout = seconds_in(timeout)
+    if not isinstance(timeout, (int, float)) or math.isnan(timeout):
+        raise InvalidOption(
+            'cache_page first takes seconds, a timedelta or text such as "5m": '
+            "@cache_page(60, public=True)"
+        )
+    return max(0, timeout)
 
 
 async def _ask(user_of: Callable[[Any], Any], request: object) -> object:

@@ -5,9 +5,11 @@ import subprocess
 import sys
 from datetime import timedelta
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 from asgiref.sync import SyncToAsync
+from django.contrib.auth.models import Group
 from django.core.cache import cache as default
 from django.core.cache import caches
 from django.core.exceptions import ImproperlyConfigured
@@ -213,6 +215,17 @@ def test_the_read_through_api_follows_the_settings(override):
     override(CACHES={"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}})
     with pytest.raises(ImproperlyConfigured, match="LocMemCache"):
         product(1)
+
+
+def test_a_cached_function_returns_models_and_querysets(backend, db):
+    group = Group.objects.create(name="staff")
+    load = Mock(return_value=(group, Group.objects.all()))
+    for _ in range(2):
+        model, rows = read_through().get_or_fetch("groups", load)
+        assert (model.name, [row.name for row in rows]) == ("staff", ["staff"])
+        model.name = rows[0].name = "changed"
+    assert read_through("other").get_or_fetch("groups", never)[0] == group
+    assert load.call_count == 1
 
 
 def test_only_the_integration_imports_django_and_it_needs_no_settings():

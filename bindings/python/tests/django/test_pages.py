@@ -196,6 +196,13 @@ def test_tags_come_from_the_url_and_from_what_the_view_reads(serve):
     assert get(url).text == "1"
 
 
+@pytest.mark.parametrize(
+    ("timeout", "seconds"), [("5m", 300), (timedelta(hours=1), 3600), (float("inf"), 31536000)]
+)
+def test_a_timeout_is_any_duration(serve, timeout, seconds):
+    assert get(serve(timeout=timeout))["Cache-Control"] == f"max-age={seconds}"
+
+
 def test_djangos_own_arguments(serve, use):
     use("memory")
     by_header = serve(timeout=None, headers={"Cache-Control": "max-age=100"})
@@ -214,6 +221,8 @@ def test_djangos_own_arguments(serve, use):
         (60, {"public": True, "background": True}, "background"),
         (60, {"public": True, "stal": 1}, "stale"),
         (HttpResponse, {}, "seconds"),
+        ("60", {"public": True}, "5m"),
+        (60, {"public": True, "ttl": 5}, "first argument"),
     ],
 )
 def test_a_wrong_decorator_fails_at_start_up(timeout, options, named):
