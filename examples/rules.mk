@@ -3,10 +3,12 @@ EXAMPLES ?= $(patsubst examples/%/serve,%,$(wildcard examples/*/serve))
 SERVICE ?= fastapi
 COMPARED := django fastapi nestjs
 
-.PHONY: postgresql example-tools $(EXAMPLES:%=example-%) examples-test demo-service demo-run-service
+.PHONY: postgresql example-tools $(EXAMPLES:%=example-%) examples-test demo-service demo-run-service \
+	$(COMPARED:%=cache-aside-%)
 
 TESTS += examples-test
 
+CACHE_ASIDE_NEST := examples/service/cache_aside/nestjs
 EXAMPLE_PY = PYTHONPATH=tests:examples C_STAGE=$(C_STAGE) $(PY)
 DEMO_SERVICES = $(if $(filter all,$(SERVICE)),$(COMPARED),$(filter $(COMPARED),$(SERVICE)))
 
@@ -23,13 +25,22 @@ $(VENV)/.example-tools: examples/service/requirements.txt | $(PY)
 $(EXAMPLES:%=example-%): example-%: redis-server postgresql test-tools example-%-build
 	@$(EXAMPLE_PY) -m service.example $* $(if $(PORT),--port $(PORT))
 
-examples-test: example-tools $(EXAMPLES:%=example-%-build)
+cache-aside-django cache-aside-fastapi: cache-aside-%: example-%-build
+
+cache-aside-nestjs: example-nestjs-build $(CACHE_ASIDE_NEST)/node_modules/.package-lock.json
+	$(NODE_BIN)/tsc -p $(CACHE_ASIDE_NEST)
+
+$(CACHE_ASIDE_NEST)/node_modules/.package-lock.json: $(CACHE_ASIDE_NEST)/package-lock.json
+	cd $(CACHE_ASIDE_NEST) && npm ci --ignore-scripts --loglevel=error
+
+examples-test: example-tools python-build node-build $(EXAMPLES:%=example-%-build) \
+		$(addprefix cache-aside-,$(filter $(COMPARED),$(EXAMPLES)))
 	EXAMPLES="$(EXAMPLES)" $(EXAMPLE_PY) -m pytest -n 4 --dist loadgroup -p no:cacheprovider examples/tests $(PYTEST_FLAGS)
 
 demo-service:
 	$(if $(DEMO_SERVICES),,$(error SERVICE must be one of $(COMPARED) all))
 	@$(MAKE) --no-print-directory PROFILE=release demo-run-service
 
-demo-run-service: example-tools $(DEMO_SERVICES:%=example-%-build)
+demo-run-service: example-tools $(DEMO_SERVICES:%=cache-aside-%)
 	@$(EXAMPLE_PY) -m service.demo $(DEMO_SERVICES) $(if $(RATE),--rate $(RATE)) $(if $(QUICK),--quick) \
 		--plot $(if $(PUBLISH),docs/images,$(BUILD))/service.png

@@ -24,7 +24,7 @@ def main() -> None:
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with running([EXAMPLES / arguments.name / "serve"], {}, port=arguments.port) as service:
+        with running(EXAMPLES / arguments.name / "serve", {}, port=arguments.port) as service:
             places = {"url": f"http://{HOST}:{service.port}", "database": service.database.url}
             print(INVITATION.format(name=arguments.name, **places), flush=True)
             sys.exit(service.process.wait())

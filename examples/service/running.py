@@ -55,7 +55,7 @@ class Service:
 
 @contextmanager
 def running(
-    command: list[str | Path],
+    serve: Path,
     settings: dict[str, str],
     *,
     port: int | None = None,
@@ -69,15 +69,15 @@ def running(
         environment = {
             "WORKERS": str(WORKERS),
             **os.environ,
+            "PYTHONPATH": "",
             **settings,
             "PORT": str(port),
             "DATABASE_URL": database.url,
             "REDIS_URL": redis.url,
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": "",
         }
         process = subprocess.Popen(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            serve, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
         service = Service(port, process, database)
         stack.callback(process.kill)

@@ -21,7 +21,7 @@ SETTINGS = {"TTL": "1h", "WORKERS": str(WORKERS)}
 
 @pytest.fixture(scope="module")
 def service(name):
-    with running([EXAMPLES / name / "serve"], SETTINGS) as service:
+    with running(EXAMPLES / name / "serve", SETTINGS) as service:
         yield service
 
 
@@ -102,7 +102,7 @@ def test_an_update_without_a_price_is_refused(service, body):
 
 def test_sigterm_ends_every_process_cleanly(name, tmp_path):
     path = tmp_path / "log"
-    with path.open("w") as log, running([EXAMPLES / name / "serve"], SETTINGS, log=log) as service:
+    with path.open("w") as log, running(EXAMPLES / name / "serve", SETTINGS, log=log) as service:
         workers = {response.worker for response in from_every_worker(service, "/products")}
         assert service.stop() == 0, path.read_text()
     for worker in workers:

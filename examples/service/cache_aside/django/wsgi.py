@@ -1,0 +1,1 @@
+../../../django/wsgi.py
