@@ -35,7 +35,7 @@ impl Tiers {
             .fleet
             .as_ref()
             .map_or(Time::NEVER, |fleet| fleet.trust.covers_until(resident.generation))
-            .min(resident.until);
+            .min(resident.since + self.memory_ttl);
         match &self.fleet {
             _ if now < until => Recalled::Trusted(resident, until),
             None => Recalled::Nothing,
@@ -57,22 +57,42 @@ impl Tiers {
 
     /// Puts an entry in the memory tier. The caller holds the key's lock in the flight table.
     pub fn keep(&self, key: &Arc<str>, variant: u64, entry: &Entry, provenance: Provenance, now: Time) {
-        if self.memory.is_off() {
-            return;
+        if let Some(resident) = self.resident(variant, entry, provenance, now) {
+            self.memory.insert(key, resident, false);
+        } else if !self.memory.is_off() {
+            self.memory.remove(key);
         }
-        if entry.0.direct && self.fleet.is_some() {
-            return self.memory.remove(key);
+    }
+
+    /// As `keep`, but the key's other variants go, and its word changes in any case.
+    pub fn keep_alone(&self, key: &Arc<str>, variant: u64, entry: &Entry, provenance: Provenance, now: Time) {
+        match self.resident(variant, entry, provenance, now) {
+            Some(resident) => {
+                // Or a full memory tier would turn away every key that has not been read before.
+                self.memory.note_use(key, 1);
+                self.memory.insert(key, resident, true);
+            }
+            None => self.memory.remove(key),
         }
-        let Provenance { generation, shared } = provenance;
-        let resident = Resident {
+    }
+
+    fn resident(
+        &self,
+        variant: u64,
+        entry: &Entry,
+        Provenance { generation, shared }: Provenance,
+        since: Time,
+    ) -> Option<Resident> {
+        let stays_out = self.memory.is_off() || (entry.0.direct && self.fleet.is_some());
+        (!stays_out).then(|| Resident {
             variant,
             entry: entry.clone(),
             generation,
-            until: now + self.memory_ttl,
+            since,
             shared,
             decoded_bytes: 0,
-        };
-        self.memory.insert(key, resident, now);
+            is_weighed: false,
+        })
     }
 }
 

@@ -12,6 +12,8 @@ use crate::memory::{Ticket, TicketWords};
 use crate::policy;
 use crate::tiers::Recalled;
 
+const SHORTEST_TRIAL: Duration = Duration::from_millis(1);
+
 impl Cache {
     /// A ticket for an entry that a call through this view has returned, if it may be served again
     /// without asking. `decoded_bytes`, the weight of what the binding keeps, counts in `max_memory`.
@@ -22,8 +24,12 @@ impl Cache {
             return None;
         }
         let Recalled::Trusted(resident, until) = engine.tiers.recall(key, rules.variant, now) else { return None };
-        let deadline = policy::ticket_deadline(&resident.entry.0, rules, now).min(until);
-        let is_weighed = || resident.decoded_bytes >= decoded_bytes || engine.add_decoded(key, entry, decoded_bytes);
+        let mut deadline = policy::ticket_deadline(&resident.entry.0, rules, now).min(until);
+        if engine.tiers.memory.is_crowded() {
+            // moka learns of hits only at renewals, and a new entry must show soon whether it is used.
+            deadline = deadline.min(now + (2 * now.since(resident.since)).max(SHORTEST_TRIAL));
+        }
+        let is_weighed = || resident.accounts_for(decoded_bytes) || engine.add_decoded(key, entry, decoded_bytes);
         (resident.entry.id() == entry.id() && now < deadline && is_weighed()).then_some(Ticket { deadline, ..blank })
     }
 

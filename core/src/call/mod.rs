@@ -105,12 +105,13 @@ pub(crate) fn lookup_many(
     Call::new(engine, rules, requests, admit(engine, rules, requests, caller)?, true)?.step()
 }
 
-/// Checks the requests, and forgets a parent that has ended.
+/// Checks and notes the requests, and forgets a parent that has ended.
 fn admit(engine: &Arc<Engine>, rules: &Rules, requests: &[Request<'_>], mut caller: Caller) -> Result<Caller> {
     limits::check_keys(requests.iter().map(|request| request.key))?;
     caller.parent.take_if(|parent| !parent.is_running());
     for request in requests {
         request.check_tags(rules)?;
+        engine.tiers.memory.note_use(request.key, request.hits);
         if let Some(parent) = &caller.parent {
             parent.check_recursion(engine, request.key, rules.variant)?;
         }

@@ -34,7 +34,7 @@ impl Engine {
         }
         let Some(fleet) = self.fleet() else {
             for (key, value) in keys.iter().zip(values) {
-                self.replace(
+                self.replace_locally(
                     &mut self.table.lock_key(key),
                     key,
                     rules.variant,
@@ -57,10 +57,16 @@ impl Engine {
             let mut shard = self.table.lock_key(key);
             // If anything else happened to the key meanwhile, only Redis knows which came last.
             let is_last = written.is_err() || self.tiers.memory.words.is_unchanged(mark);
-            self.invalidate_in(&mut shard, key);
-            if is_last && !rules.direct {
-                let provenance = Provenance { generation, shared: written.is_ok() };
-                self.tiers.keep(key, rules.variant, &entry, provenance, self.services.clock.now());
+            if is_last {
+                self.replace(
+                    &mut shard,
+                    key,
+                    rules.variant,
+                    &entry,
+                    Provenance { generation, shared: written.is_ok() },
+                );
+            } else {
+                self.invalidate_in(&mut shard, key);
             }
             outcome = outcome.and(written);
         }
@@ -106,7 +112,7 @@ impl Engine {
             let mut shard = self.lock_for_counting(&key, "add")?;
             let added = !self.is_live(&key);
             if added {
-                self.replace(&mut shard, &key, rules.variant, self.new_entry(value, rules, true));
+                self.replace_locally(&mut shard, &key, rules.variant, self.new_entry(value, rules, true));
             }
             return Ok(added);
         };
@@ -135,7 +141,7 @@ impl Engine {
                     None => return Ok(None),
                 };
                 let count = entry.as_ref().and_then(|entry| entry.value.as_counter());
-                entry.into_iter().for_each(|entry| self.replace(&mut shard, &key, rules.variant, entry));
+                entry.into_iter().for_each(|entry| self.replace_locally(&mut shard, &key, rules.variant, entry));
                 count.map_or(Counted::Uncountable, Counted::To)
             }
             Some(fleet) => {
@@ -164,7 +170,7 @@ impl Engine {
             let Some(old) = self.live_entry(&key, rules.variant) else { return Ok(false) };
             let born = self.services.clock.now();
             let windows = if rules.ttl.is_zero() { Windows::default() } else { old.0.windows };
-            self.replace(
+            self.replace_locally(
                 &mut shard,
                 &key,
                 rules.variant,
@@ -217,16 +223,14 @@ impl Engine {
         Record { id: self.services.random.id(), pinned: true, ..Record::clone(&old.0) }
     }
 
-    /// Makes `entry` the key's only one, in a cache without Redis.
-    fn replace(&self, shard: &mut Shard, key: &Arc<str>, variant: u64, entry: Record) {
-        self.invalidate_in(shard, key);
-        self.tiers.keep(
-            key,
-            variant,
-            &entry.into(),
-            Provenance { generation: 0, shared: false },
-            self.services.clock.now(),
-        );
+    /// Makes `entry` the key's only one, and detaches its flights.
+    fn replace(&self, shard: &mut Shard, key: &Arc<str>, variant: u64, entry: &Entry, provenance: Provenance) {
+        shard.invalidate(key);
+        self.tiers.keep_alone(key, variant, entry, provenance, self.services.clock.now());
+    }
+
+    fn replace_locally(&self, shard: &mut Shard, key: &Arc<str>, variant: u64, entry: Record) {
+        self.replace(shard, key, variant, &entry.into(), Provenance { generation: 0, shared: false });
     }
 
     fn live_entry(&self, key: &str, variant: u64) -> Option<Entry> {

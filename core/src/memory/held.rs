@@ -56,10 +56,6 @@ impl HeldTickets {
         }
     }
 
-    pub fn clear(&self) {
-        self.readable().inspect(|table| table.pin().clear());
-    }
-
     /// `None` too in an exit handler, where papaya's thread-local is gone and pinning would panic.
     #[inline]
     fn readable(&self) -> Option<&Table> {

@@ -44,9 +44,10 @@ impl Dialect {
             return Ok(name);
         }
         let known: Vec<String> = names().chain(others.iter().copied()).map(|name| self.spell(name)).collect();
-        let likeness = |name: &String| strsim::jaro_winkler(&name.to_lowercase(), &given.to_lowercase());
+        let likeness =
+            |name: &String| strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &given.to_lowercase());
         let advice = match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-            Some(nearest) if likeness(nearest) > 0.85 => format!("did you mean `{nearest}`?"),
+            Some(nearest) if likeness(nearest) > 0.6 => format!("did you mean `{nearest}`?"),
             _ => format!("the options are {}", known.join(", ")),
         };
         Err(Error::option(format!("unknown option {}; {advice}", quoted(given))))
