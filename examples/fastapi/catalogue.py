@@ -34,12 +34,8 @@ async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
 
 async def open_session() -> AsyncIterator[AsyncSession]:
     """A session takes a connection only when it is first used, so a hit takes none."""
-    session = AsyncSession(engine)
-    try:
+    async with AsyncSession(engine) as session:
         yield session
-    finally:
-        if session.in_transaction():
-            await session.close()
 
 
 Database = Annotated[AsyncSession, Depends(open_session)]

@@ -31,12 +31,11 @@ def export(
     _exported[meter_provider] = caches
     meter = get_meter("herdgate", VERSION, meter_provider)
     for metric in caches.read():
-        create = (
-            meter.create_observable_counter
-            if metric.is_counter
-            else meter.create_observable_up_down_counter
-        )
-        create(metric.name, [partial(_observe, caches, metric)], description=metric.help)
+        callbacks = [partial(_observe, caches, metric)]
+        if metric.is_counter:
+            meter.create_observable_counter(metric.name, callbacks, description=metric.help)
+        else:
+            meter.create_observable_up_down_counter(metric.name, callbacks, description=metric.help)
 
 
 def _observe(caches: Exported, metric: Metric, _options: CallbackOptions) -> list[Observation]:

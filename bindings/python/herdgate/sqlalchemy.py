@@ -71,6 +71,14 @@ _READS = re.compile(
     r"|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))",
     re.IGNORECASE | re.DOTALL,
 )
+_UNWRAPPERS: dict[str, Callable[[Any], object]] = {
+    "Session": lambda session: session,
+    "AsyncSession": attrgetter("sync_session"),
+    "scoped_session": lambda scoped: scoped(),
+    "async_scoped_session": lambda scoped: scoped().sync_session,
+    "Connection": lambda connection: connection,
+    "AsyncConnection": attrgetter("sync_connection"),
+}
 _written: WeakSet[RootTransaction] = WeakSet()
 
 
@@ -88,34 +96,33 @@ def _state_of(session: Session) -> _State:
 
 
 def _unwrap(value: object) -> object:
-    """Return the `Session` or `Connection` that a proxy stands for, or else the value."""
-    inner = _unwrapper(type(value))
-    return value if inner is None else _unwrap(inner(value))
+    """Return the `Session` or `Connection` that the value is or stands for, if any."""
+    unwrapper = _unwrapper(type(value))  # type: ignore[arg-type]
+    return unwrapper and unwrapper(value)
 
 
 @lru_cache(maxsize=1024)
 def _unwrapper(cls: type) -> Callable[[Any], object] | None:
     # By name, since the async classes cannot be imported without greenlet.
-    names = {base.__name__ for base in cls.__mro__ if base.__module__.startswith("sqlalchemy.")}
-    if "AsyncSession" in names:
-        return attrgetter("sync_session")
-    if "AsyncConnection" in names:
-        return attrgetter("sync_connection")
-    return cls.__call__ if names & {"scoped_session", "async_scoped_session"} else None
-
-
-def _has_written(value: object) -> bool:
-    value = _unwrap(value)
-    if isinstance(value, Connection):
-        return value.get_transaction() in _written
-    if not isinstance(value, Session):
-        return False
-    is_pending = value.new or value.deleted or value.dirty
-    return bool(is_pending) or any(map(_has_written, _state_of(value).connections))
+    names = [base.__name__ for base in cls.__mro__ if base.__module__.startswith("sqlalchemy.")]
+    return next(filter(None, map(_UNWRAPPERS.get, names)), None)
 
 
 def _is_given_writes(args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
-    return any(map(_has_written, args)) or any(map(_has_written, kwargs.values()))
+    for value in (*args, *kwargs.values()):
+        if (unwrapped := _unwrap(value)) is not None and _has_written(unwrapped):
+            return True
+    return False
+
+
+def _has_written(value: Any) -> bool:
+    if isinstance(value, Connection):
+        return value.get_transaction() in _written
+    # Adding, changing or deleting an object begins a transaction.
+    if not value.in_transaction():
+        return False
+    is_pending = value.new or value.deleted or value.dirty
+    return bool(is_pending) or any(map(_has_written, _state_of(value).connections))
 
 
 @event.listens_for(Engine, "before_cursor_execute")

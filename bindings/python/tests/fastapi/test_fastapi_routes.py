@@ -16,6 +16,7 @@ from support import Gate, until
 
 from herdgate import Cache, FetchTimeout, InvalidKey, InvalidOption, Overloaded
 from herdgate.fastapi import cached_route, handle_errors
+from herdgate.testing import pass_through
 
 
 class Account(BaseModel):
@@ -207,6 +208,25 @@ def test_a_cache_is_configured_in_each_lifespan(server, namespace, connect):
     assert [asyncio.run(live()), asyncio.run(live())] == [False, True]
     connect().invalidate_tags("product:7")
     assert not asyncio.run(live())
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_response_follows_the_cached_functions_that_it_calls(app, client, cache, kind):
+    prices = [30]
+    price = cache.cached(key="price", tags=["products"])(lambda: prices[-1])
+
+    async def awaited():
+        return price()
+
+    app.get("/")(cached_route(cache, public=True)((lambda: price()) if kind == "def" else awaited))
+    client.get()
+    prices.append(35)
+    assert client.get().json() == 30
+    with pass_through():
+        assert client.get().json() == 35
+    assert client.get().json() == 30
+    cache.invalidate_tags("products")
+    assert client.get().json() == 35
 
 
 def test_other_code_can_call_the_endpoint(public):

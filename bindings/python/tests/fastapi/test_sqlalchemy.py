@@ -102,6 +102,18 @@ def test_nobody_sees_a_row_that_is_rolled_back(db, cache, prices, write):
     assert prices(db=db) != [30]
 
 
+def test_a_change_to_an_object_of_an_earlier_transaction_counts(db, cache, prices):
+    product = db.get(Product, 1)
+    db.commit()
+    product.price = 99
+    assert (prices(db), cache.get("prices")) == ([99], None)
+
+
+def test_a_write_behind_a_with_clause_counts(db, cache, prices):
+    db.execute(text("WITH new AS (SELECT 99)\nUPDATE products SET price = (SELECT * FROM new)"))
+    assert (prices(db), cache.get("prices")) == ([99], None)
+
+
 def test_a_session_that_has_only_read_uses_the_cache(db, cache, prices):
     db.get(Product, 1)
     db.execute(text("-- update\n WITH cheap AS (SELECT 1) SELECT * FROM cheap"))
