@@ -1,0 +1,28 @@
+import os
+
+from psycopg.conninfo import conninfo_to_dict
+
+# It signs the cache's entries, so every server of a real site needs the same, secret one.
+SECRET_KEY = os.environ.get("SECRET_KEY", "only for this example")
+ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+INSTALLED_APPS = ["herdgate.django"]
+MIDDLEWARE = ["django.middleware.common.CommonMiddleware", "catalogue.name_the_worker"]
+ROOT_URLCONF = "catalogue"
+
+CACHES = {
+    "default": {
+        "BACKEND": "herdgate.django.HerdgateCache",
+        "LOCATION": os.environ["REDIS_URL"],
+    }
+}
+TTL = os.environ.get("TTL", "60s")
+
+_database = conninfo_to_dict(os.environ["DATABASE_URL"])
+_pool = {"min_size": 1, "max_size": max(1, 20 // int(os.environ["WORKERS"])), "timeout": 2}
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": _database.pop("dbname"),
+        "OPTIONS": {**_database, "pool": _pool},
+    }
+}
