@@ -148,6 +148,13 @@ def test_clear_spares_other_prefixes_and_programs(entry, override, server):
     assert server.run("EXISTS", "foreign") == 1
 
 
+def test_clear_reaches_another_process(backend):
+    backend.set("key", 1, None)
+    assert caches["other"].get("key") == 1
+    backend.clear()
+    eventually(lambda: caches["other"].get("key") is None)
+
+
 def test_entries_are_signed_with_the_secret_key_and_its_fallbacks(use, override):
     use().set("key", {"user": 1})
     override(SECRET_KEY="new", SECRET_KEY_FALLBACKS=["for tests"])

@@ -179,7 +179,7 @@ def test_overload_is_a_503_and_a_long_wait_a_504(serve, use):
     url = serve(lambda request: HttpResponse(gate()), wait=0.1)
     leader = in_thread(get, url)
     assert gate.entered.wait(PATIENCE)
-    late, shed = get(url), get(f"{url}?other")
+    late, shed = get(url), get(serve())
     gate.open()
     assert (late.status_code, shed.status_code, leader.result(PATIENCE).text) == (504, 503, "value")
     assert (shed["Retry-After"], shed["Cache-Control"]) == ("1", "no-store")

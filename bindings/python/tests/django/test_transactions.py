@@ -171,6 +171,26 @@ def test_a_users_execute_wrapper_is_left_as_django_expects(names):
     assert elsewhere(work) == (["new"], [], 1)
 
 
+def test_a_transaction_that_predates_the_import_counts_as_written(script):
+    source = """
+        import django
+        from django.conf import settings
+        from django.core.cache import cache
+        from django.db import transaction
+
+        settings.configure(
+            CACHES={"default": {"BACKEND": "herdgate.django.HerdgateCache"}},
+            DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
+        )
+        django.setup()
+        for key in "ab":
+            with transaction.atomic():
+                cache.get_or_set(key, int)
+        print(*cache.get_many("ab"))
+    """
+    assert script(source) == "b"
+
+
 def test_a_closed_cache_does_not_fail_the_commit(caplog):
     with transaction.atomic(), Cache() as cache:
         add()

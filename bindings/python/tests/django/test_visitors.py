@@ -23,7 +23,9 @@ from rest_framework.decorators import api_view
 from rest_framework.exceptions import NotFound
 from rest_framework.permissions import IsAuthenticated
 from rest_framework.response import Response
+from rest_framework.throttling import UserRateThrottle
 from rest_framework.views import APIView
+from rest_framework.viewsets import GenericViewSet
 from site_support import burst, route
 from support import Gate
 
@@ -221,6 +223,32 @@ def test_rest_framework_negotiates_and_stores_not_found(gate):
         missing = Client().get(url, {"missing": ""})
         assert (missing.status_code, missing.json()) == (404, {"detail": "Not found."})
     assert gate.runs == 3
+
+
+def test_a_view_set_keeps_its_throttle_and_its_object_permissions(db):
+    class Thrice(UserRateThrottle):
+        rate = "3/hour"
+
+    class IsSelf(IsAuthenticated):
+        def has_object_permission(self, request, view, user):
+            return user.username == request.user.username
+
+    @method_decorator(public, name="retrieve")
+    class Users(GenericViewSet):
+        authentication_classes = (Bearer,)
+        permission_classes = (IsSelf,)
+        throttle_classes = (Thrice,)
+        queryset = User.objects.all()
+
+        def retrieve(self, request, pk):
+            return Response(self.get_object().username if pk else "everybody's")
+
+    url, (ann, bob, cyd) = route(Users.as_view({"get": "retrieve"}), "/<int:pk>"), bearers()
+    own = f"{url}/{User.objects.create(username='ann').pk}"
+    assert (ann.get(own).json(), bob.get(own).status_code) == ("ann", 403)
+    responses = [cyd.get(f"{url}/0") for _ in range(4)]
+    assert "hit" in responses[2]["Cache-Status"]
+    assert responses[3].status_code == 429
 
 
 def test_around_a_rest_framework_view_it_is_refused():
