@@ -3,9 +3,10 @@ EXAMPLES ?= $(patsubst examples/%/serve,%,$(wildcard examples/*/serve))
 SERVICE ?= fastapi
 COMPARED := django fastapi nestjs
 
-.PHONY: postgresql example-tools $(EXAMPLES:%=example-%) examples-test demo-service demo-run-service \
-	$(COMPARED:%=cache-aside-%)
+.PHONY: postgresql example-tools $(EXAMPLES:%=example-%) examples-lint examples-test \
+	demo-service demo-run-service $(COMPARED:%=cache-aside-%)
 
+LINTS += examples-lint
 TESTS += examples-test
 
 CACHE_ASIDE_NEST := examples/service/cache_aside/nestjs
@@ -32,6 +33,10 @@ cache-aside-nestjs: example-nestjs-build $(CACHE_ASIDE_NEST)/node_modules/.packa
 
 $(CACHE_ASIDE_NEST)/node_modules/.package-lock.json: $(CACHE_ASIDE_NEST)/package-lock.json
 	cd $(CACHE_ASIDE_NEST) && npm ci --ignore-scripts --loglevel=error
+
+# The harness, being test code, has no types.
+examples-lint: $(VENV)/.python-tools $(VENV)/.example-tools
+	MYPYPATH=tests $(VENV)/bin/mypy --follow-imports=silent --untyped-calls-exclude=harness examples/service/*.py
 
 examples-test: example-tools python-build node-build $(EXAMPLES:%=example-%-build) \
 		$(addprefix cache-aside-,$(filter $(COMPARED),$(EXAMPLES)))

@@ -11,7 +11,7 @@ from service.scenario import Run
 
 POOL = 20
 # Seconds of requests in one point of the latency line.
-STEP = 0.2
+STEP = 0.25
 COLOURS = ["#c8553d", "#1f6fb2"]
 GREY = "#5f6770"
 

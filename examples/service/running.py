@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -64,7 +65,7 @@ def running(
     """Start PostgreSQL, Redis and a `serve` script, and wait until all its workers answer."""
     with ExitStack() as stack:
         database = stack.enter_context(Postgres(EXAMPLES / "catalogue.sql"))
-        redis = stack.enter_context(Server())
+        redis = _start_redis(stack)
         port = port or _reserve_port(stack)
         environment = {
             "WORKERS": str(WORKERS),
@@ -86,8 +87,19 @@ def running(
         yield service
 
 
+def _start_redis(stack: ExitStack) -> Server:
+    """It inherits a mask that hides Ctrl-C from it, so that it outlasts the service."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        redis = Server()
+        stack.enter_context(redis)
+        return redis
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _wait_for_workers(service: Service, count: int) -> None:
-    answered = set()
+    answered: set[int] = set()
 
     def all_have_answered() -> bool:
         assert service.process.poll() is None, "the service exited while starting"
