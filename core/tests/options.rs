@@ -89,7 +89,8 @@ fn names_are_spelt_as_in_the_host() {
 fn each_limit_admits_its_size_and_refuses_one_more() {
     let cache = Cache::new(Config::new()).unwrap();
     let names = |count| (0..count).map(|number: usize| number.to_string()).collect::<Vec<_>>();
-    let attempts: [(usize, &dyn Fn(usize) -> herdgate::Result<()>); 6] = [
+    type Attempt<'a> = &'a dyn Fn(usize) -> herdgate::Result<()>;
+    let attempts: [(usize, Attempt); 6] = [
         (limits::KEY_BYTES, &|size| cache.get_or_fetch(&"k".repeat(size), |_| Ok("v")).map(drop)),
         (limits::KEY_BYTES, &|size| cache.invalidate_tags(&["t".repeat(size)]).wait().map(drop)),
         (limits::VALUE_BYTES, &|size| cache.set("k", vec![0; size]).wait().map(drop)),

@@ -6,7 +6,6 @@ with uncommitted writes runs for its own caller only: it neither reads the cache
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -23,6 +22,7 @@ from ._blocking import run
 from ._cache import Cache
 from ._errors import InvalidKey, InvalidOption
 from ._fetch import private_when
+from ._sql import is_write
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
@@ -65,12 +65,6 @@ class _State:
 
 
 _STATE = "herdgate"
-_LEAD_IN = r"(?:[\s(]|--[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*"
-_READS = re.compile(
-    _LEAD_IN + r"(?:(?:SELECT|SHOW|SET|VALUES|PRAGMA|BEGIN|SAVEPOINT|RELEASE|ROLLBACK)\b"
-    r"|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))",
-    re.IGNORECASE | re.DOTALL,
-)
 _UNWRAPPERS: dict[str, Callable[[Any], object]] = {
     "Session": lambda session: session,
     "AsyncSession": attrgetter("sync_session"),
@@ -127,7 +121,7 @@ def _has_written(value: Any) -> bool:
 
 @event.listens_for(Engine, "before_cursor_execute")
 def _note_statement(connection: Connection, _cursor: object, statement: str, *_: object) -> None:
-    if not _READS.match(statement) and (transaction := connection.get_transaction()):
+    if is_write(statement) and (transaction := connection.get_transaction()):
         _written.add(transaction)
 
 

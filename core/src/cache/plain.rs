@@ -107,12 +107,14 @@ impl Cache {
     /// are. False if Redis has yet to confirm: it holds in this process, and is queued.
     pub fn invalidate_tags(&self, tags: &[impl AsRef<str>]) -> Pending<bool> {
         let scopes = Tags::parse(tags).map(|tags| tags.hashes().iter().copied().map(Scope::Tag).collect::<Vec<_>>());
-        self.write(scopes, async |engine, _, scopes| Ok(scopes.is_empty() || engine.invalidate_scopes(scopes).await))
+        self.write(scopes, async |engine, rules, scopes| {
+            Ok(scopes.is_empty() || engine.invalidate_scopes(scopes, &rules).await?)
+        })
     }
 
     /// As [`invalidate_tags`](Self::invalidate_tags), for every entry in the namespace.
     pub fn clear(&self) -> Pending<bool> {
-        self.write(Ok(()), async |engine, _, ()| Ok(engine.invalidate_scopes(vec![Scope::Everything]).await))
+        self.write(Ok(()), async |engine, rules, ()| engine.invalidate_scopes(vec![Scope::Everything], &rules).await)
     }
 
     fn set_all(&self, items: Vec<(Arc<str>, Value)>) -> Pending<bool> {

@@ -96,15 +96,16 @@ impl Engine {
         Ok(Deleted { confirmed: confirmation(fleet, "delete", outcome, rules)?, existed })
     }
 
-    pub async fn invalidate_scopes(&self, scopes: Vec<Scope>) -> bool {
+    pub async fn invalidate_scopes(&self, scopes: Vec<Scope>, rules: &Rules) -> Result<bool> {
         let Some(fleet) = self.fleet() else {
             self.tiers.ledger.invalidate_locally(&scopes);
-            return true;
+            return Ok(true);
         };
         let (_writing, turn) = self.begin_write(fleet, &[]).await;
-        let sent = fleet.invalidate(scopes);
+        let operation = if scopes == [Scope::Everything] { "clear" } else { "invalidate_tags" };
+        let sent = fleet.invalidate(scopes, rules.direct);
         drop(turn);
-        sent.await.is_ok()
+        confirmation(fleet, operation, sent.await, rules)
     }
 
     pub async fn add(&self, key: Arc<str>, value: Value, rules: &Rules) -> Result<bool> {

@@ -14,12 +14,18 @@ use crate::tags::Tags;
 const RECORDS_PER_LOAD: usize = 4096;
 
 impl Fleet {
-    /// `scopes` are some tags, or else `Everything` alone. If not confirmed, they are queued.
-    pub fn invalidate(self: &Arc<Self>, scopes: Vec<Scope>) -> impl Future<Output = Answered<()>> + use<'_> {
+    /// `scopes` are some tags, or else `Everything` alone. Unless `direct`, they are queued if not confirmed.
+    pub fn invalidate(
+        self: &Arc<Self>,
+        scopes: Vec<Scope>,
+        direct: bool,
+    ) -> impl Future<Output = Answered<()>> + use<'_> {
         let sent = self.send_invalidation(&scopes, 0);
         async move {
             let count = sent.await;
-            scopes.iter().for_each(|scope| self.track(Target::Scope(*scope), &count, 0));
+            if !direct {
+                scopes.iter().for_each(|scope| self.track(Target::Scope(*scope), &count, 0));
+            }
             count.map(drop)
         }
     }

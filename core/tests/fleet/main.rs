@@ -252,3 +252,17 @@ fn a_refused_process_dials_ever_less_often() {
     // Seven doublings come before the longest rest, and asking is a connection too.
     assert!(connections() - before <= 9 + began.elapsed().as_secs() as u32 / 2);
 }
+
+#[test]
+fn direct_operations_fail_without_redis_and_leave_nothing_queued() {
+    let server = Server::start();
+    let direct = server.cache().with(&Options::new().direct(true)).unwrap();
+    assert!(direct.set("k", "v").wait().unwrap());
+    drop(server);
+    let writes = [direct.set("k", "w"), direct.touch("k"), direct.clear(), direct.invalidate_tags(&["t"])];
+    let others = [direct.get("k", None).map(drop), direct.delete("k").map(drop)];
+    for call in writes.map(|write| write.map(drop)).into_iter().chain(others) {
+        assert_eq!(call.wait().unwrap_err().kind(), ErrorKind::Unconfirmed);
+    }
+    assert_eq!(direct.health().queued_invalidations, 0);
+}

@@ -12,7 +12,6 @@ from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache
 
 from .._awaiting import arun
 from .._blocking import blocks_thread, run
-from .._errors import Unconfirmed
 from .._fetch import is_private
 from .._native import CURRENT_FETCH
 from ._cores import core_for
@@ -163,11 +162,11 @@ class HerdgateCache(BaseCache):
 
     def clear(self) -> bool:  # type: ignore[override]
         """End every entry of this cache's namespace, and nothing else on its Redis."""
-        return self._cleared(run(self._engine, self._core.writer().clear()))
+        return run(self._engine, self._core.writer().clear())
 
     async def aclear(self) -> bool:  # type: ignore[override]
         """Like `clear`."""
-        return self._cleared(await arun(self._engine, self._core.writer().clear()))
+        return await arun(self._engine, self._core.writer().clear())
 
     async def aclose(self, **kwargs: Any) -> None:
         """Do nothing, like `close`: the core outlives every request."""
@@ -190,11 +189,6 @@ class HerdgateCache(BaseCache):
 
     def _delete(self, keys: Iterable[Any], version: Version) -> Step[tuple[bool, int]]:
         return self._core.writer().delete_many([self._key(key, version) for key in keys])
-
-    def _cleared(self, confirmed: bool) -> bool:
-        if self._core.is_direct and not confirmed:
-            raise Unconfirmed("Redis did not confirm `clear`, which reaches it once it answers")
-        return confirmed
 
 
 class _Fetcher:

@@ -7,7 +7,6 @@ wrapped. Open transactions are in a context variable, which asgiref carries betw
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -25,13 +24,9 @@ from .._errors import HerdgateError
 from .._fetch import background_hooks, current_fetch, private_when
 from .._logs import logger
 from .._native import Engine, View
+from .._sql import is_write
 
 _INVALIDATIONS = ("clear", "delete_many", "invalidate_tags")
-_LEAD_IN = r"(?:[\s(]|--[^\n]*\n|/\*.*?\*/)*"
-_CONTROL = re.compile(r"(SAVEPOINT|RELEASE|ROLLBACK|BEGIN|SET|SHOW|PRAGMA)\b", re.I)
-_QUERY = re.compile(rf"(?=({_LEAD_IN}))\1(SELECT|WITH|VALUES|TABLE|EXPLAIN)\b", re.I | re.S)
-# `FOR UPDATE` counts too: a leader may be waiting for the rows that this transaction has locked.
-_CHANGE = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE|INTO)\b", re.I)
 
 #: `None` until this context has looked at the connections that it already has.
 _open: ContextVar[tuple[_Transaction, ...] | None] = ContextVar("transactions", default=None)
@@ -89,7 +84,7 @@ class _Watch:
 
     def __call__(self, execute: Callable[..., object], sql: object, *rest: object) -> object:
         transaction = self.current()
-        if transaction and (not transaction.has_written or current_fetch()) and _writes(sql):
+        if transaction and (not transaction.has_written or current_fetch()) and is_write(sql):
             transaction.has_written = True
             fetch = current_fetch()
             if fetch and fetch is not transaction.fetch:
@@ -163,13 +158,6 @@ def _followed_by(
             then()
 
     return followed
-
-
-def _writes(sql: object) -> bool:
-    """Whatever is not clearly a read counts as a write."""
-    if not isinstance(sql, str):
-        return True
-    return not _CONTROL.match(sql) and (not _QUERY.match(sql) or bool(_CHANGE.search(sql)))
 
 
 def _watch_of(connection: BaseDatabaseWrapper) -> _Watch | None:

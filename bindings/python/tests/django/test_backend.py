@@ -122,10 +122,10 @@ def test_without_redis_plain_operations_raise_and_are_not_replayed(use):
         ]:
             with pytest.raises(Unconfirmed):
                 getattr(cache, name)("key", *arguments)
-        assert read_through().health().queued_invalidations == 0
         assert (cache.get_or_set("key", lambda: 1), cache.get_or_set("key", never)) == (1, 1)
         with pytest.raises(Unconfirmed):
             cache.clear()
+        assert read_through().health().queued_invalidations == 0
         server.start()
         eventually(lambda: read_through().health().ok)
 
