@@ -221,8 +221,7 @@ impl Fleet {
     fn note_refusal(&self, words: &str) {
         let mut last = lock(&self.last_refusal);
         if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= REFUSAL_MEMORY / 2) {
-            let words: String =
-                words.chars().take(200).map(|letter| if letter.is_control() { ' ' } else { letter }).collect();
+            let words: String = words.chars().take(200).collect();
             let lacks_rights = ["NOPERM", "permission", "can't"].iter().any(|sign| words.contains(sign));
             let (level, advice) =
                 if lacks_rights { (Level::Error, "; check the user's ACL rights") } else { (Level::Warn, "") };

@@ -12,9 +12,11 @@ const SHARDS: usize = 64;
 /// All of a key's variants, so that one removal invalidates the key.
 pub(crate) type Variants = Arc<[Resident]>;
 
+type Shard = HashMap<Arc<str>, Variants>;
+
 /// What moka holds, where it can be looked at. moka has no peek: its `get` is slow, and counts as a use.
 pub(super) struct Index {
-    shards: Box<[Mutex<HashMap<Arc<str>, Variants>>]>,
+    shards: Box<[Mutex<Shard>]>,
     hasher: RandomState,
 }
 
@@ -24,7 +26,7 @@ impl Index {
     }
 
     /// Nothing else may be locked or called while this is held.
-    pub fn shard(&self, key: &str) -> MutexGuard<'_, HashMap<Arc<str>, Variants>> {
+    pub fn shard(&self, key: &str) -> MutexGuard<'_, Shard> {
         lock(&self.shards[self.hasher.hash_one(key) as usize % SHARDS])
     }
 

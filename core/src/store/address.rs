@@ -111,8 +111,14 @@ impl Location {
         for (name, value) in in_place.iter().filter(|(_, value)| !value.is_empty()) {
             location.set(name, value, &mut tls)?;
         }
+        let mut follows_password = false;
         for (name, value) in url.query_pairs() {
-            location.set(&name, &value, &mut tls)?;
+            // What is not understood after a password may be its tail, so it is not repeated.
+            location.set(&name, &value, &mut tls).map_err(|error| match follows_password {
+                true => invalid(format!("a parameter after the password is wrong; in a password, write & as %26. herdgate knows {PARAMETERS}")),
+                false => error,
+            })?;
+            follows_password |= name.to_lowercase().ends_with("password");
         }
         if location.topology == Topology::Cluster && location.login.db() != 0 {
             return Err(invalid("a cluster has only database 0; keep applications apart with `namespace`"));

@@ -16,7 +16,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use super::address::{Address, Location, Topology};
 use super::exchange::Job;
 use super::node::Node;
-use super::{Command, RedisState, Reply, Store, StoreContext, StoreError, discovery, socket};
+use super::{Command, RedisState, Reply, Store, StoreContext, StoreError, discovery, socket, without_arguments};
 use crate::host::{Random, Runtime, lock};
 
 const FIRST_REST: Duration = Duration::from_millis(50);
@@ -81,7 +81,7 @@ impl Store for RedisStore {
                 Ok(subscriber) => {
                     Ok(subscriber.into_on_message().map(|message| message.get_payload_bytes().to_vec()).boxed())
                 }
-                Err(error) if error.code().is_some() => Err(StoreError::Refused(error.to_string())),
+                Err(error) if error.code().is_some() => Err(StoreError::Refused(without_arguments(&error.to_string()))),
                 Err(_) => Err(StoreError::Unreachable),
             }
         }

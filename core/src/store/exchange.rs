@@ -8,7 +8,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::address::Address;
 use super::client::Client;
-use super::{Command, Reply, Script, StoreError, batch};
+use super::{Command, Reply, Script, StoreError, batch, without_arguments};
 use crate::host::lock;
 
 /// Keeps each script short, since Redis serves nobody else meanwhile.
@@ -120,7 +120,7 @@ impl Exchanges<'_> {
         if words.contains("READONLY") {
             self.read_only.notify_one();
         }
-        job.fail(StoreError::Refused(words));
+        job.fail(StoreError::Refused(without_arguments(&words)));
     }
 
     /// `target` is "<slot> <host>:<port>".

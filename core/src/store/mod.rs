@@ -93,6 +93,12 @@ pub struct Command {
     pub may_block: bool,
 }
 
+/// A server's words, fit for one line of a message. It repeats the arguments of a command that it
+/// does not know, and those may be a password.
+fn without_arguments(words: &str) -> String {
+    words.split(", with args").next().unwrap_or_default().replace(char::is_control, " ")
+}
+
 /// Why a command has no answer.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StoreError {

@@ -13,8 +13,8 @@ use redis::{AsyncConnectionConfig, RedisConnectionInfo, RedisError, RedisResult}
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::RedisState;
 use super::address::{Address, Location};
+use super::{RedisState, without_arguments};
 use crate::host::{ClosedInChildren, Runtime};
 
 /// A silence is measured in this many naps, so that a pause of our own process counts as one at most.
@@ -75,7 +75,7 @@ pub(super) async fn patiently<T>(timeout: Duration, step: impl Future<Output = R
 
 /// Tells a refusal, which somebody must mend, from an outage.
 pub(super) fn diagnose(address: &Address, error: &RedisError) -> (RedisState, String) {
-    let words = error.to_string().replace(['\r', '\n'], " ");
+    let words = without_arguments(&error.to_string());
     let mentions = |signs: &[&str]| signs.iter().any(|sign| words.to_lowercase().contains(sign));
     if error.kind() == redis::ErrorKind::AuthenticationFailed || mentions(&["noauth", "wrongpass", "authentication"]) {
         (

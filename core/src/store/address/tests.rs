@@ -58,6 +58,7 @@ fn what_cannot_be_honoured_is_refused_by_name_and_without_the_password() {
         ("redis://user:12?hunter2@host", "%3F"),
         ("redis://user:12?hunter2=x@host", "%3F"),
         ("redis://:hunter2#x@host", "%23"),
+        ("redis://host?password=a&hunter2", "%26"),
         ("redis://:hunter2@host?socket_timeout=5", "redis_timeout"),
         ("redis://:hunter2@host?decode_responses=True", "decode_responses"),
         ("redis://:hunter2@host?ssl_cert_reqs=none", "rediss://"),
