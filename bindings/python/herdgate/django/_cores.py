@@ -52,7 +52,6 @@ class Core:
         direct = options.pop("direct", True)
         if type(direct) is not bool:
             raise InvalidOption("`direct` must be True or False")
-        self.is_direct = direct
         self.cache = Cache(**options)
         self.engine = self.cache._engine
         codec = options.get("codec", "pickle")
