@@ -65,11 +65,14 @@ export async function startRedis() {
     createInterface({ input: server.stdout }).on('line', (line) => /ready to accept/i.test(line) && resolve())
     server.on('error', reject).on('exit', () => reject(new Error('redis-server ended')))
   })
+  // Node 20.5 runs a file's `after` hooks only once nothing keeps the process alive.
+  for (const handle of [server, server.stdout, server.stderr]) handle.unref()
   let namespaces = 0
   return {
     // A long `redisTimeout`, so that a loaded machine does not look like an outage.
     options: () => ({ redis: `unix://${socket}`, namespace: `test${namespaces++}`, redisTimeout: '20s' }),
     async stop() {
+      server.ref()
       server.kill()
       await once(server, 'exit')
       rmSync(folder, { recursive: true })
