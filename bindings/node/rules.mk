@@ -6,6 +6,7 @@ TESTS += node-test
 NODE_BIN := node_modules/.bin
 NODE_MODULES := node_modules/.package-lock.json
 NEST11 := $(BUILD)/nest11
+JEST := $(BUILD)/jest
 NODE_COMPILED := bindings/node/dist/index.js
 
 # Without scripts, or npm would run `prepare`, which is a release build.
@@ -23,18 +24,21 @@ node-lint: $(NODE_MODULES)
 	$(NODE_BIN)/oxlint --deny-warnings
 	$(NODE_BIN)/tsc -p bindings/node --noEmit
 
-$(NEST11)/node_modules/.package-lock.json: $(wildcard bindings/node/test/nest11/package*.json)
-	mkdir -p $(NEST11)
-	cp $^ $(NEST11)
-	cd $(NEST11) && npm ci --ignore-scripts
+# Apart from the root's devDependencies, all of which an install from git has to fetch.
+$(NEST11)/$(NODE_MODULES) $(JEST)/$(NODE_MODULES): $(BUILD)/%/$(NODE_MODULES): \
+		bindings/node/test/%/package.json bindings/node/test/%/package-lock.json
+	mkdir -p $(BUILD)/$*
+	cp $^ $(BUILD)/$*
+	cd $(BUILD)/$* && npm ci --ignore-scripts
 
 # A copy of the package and its tests, in a folder where `@nestjs/*` is version 11.
-node-nest11: node-build $(NEST11)/node_modules/.package-lock.json
+node-nest11: node-build $(NEST11)/$(NODE_MODULES)
 	rm -rf $(NEST11)/herdgate
 	mkdir -p $(NEST11)/herdgate/bindings/node
 	cp package.json $(NEST11)/herdgate
 	cp -R bindings/node/dist bindings/node/test $(NEST11)/herdgate/bindings/node
 
-node-test: node-build node-nest11
-	node --test --test-concurrency=3 --test-reporter=spec bindings/node/test/*.test.*js \
+node-test: node-build node-nest11 $(JEST)/$(NODE_MODULES)
+	NODE_PATH=$(abspath $(JEST))/node_modules \
+		node --test --test-concurrency=3 --test-reporter=spec bindings/node/test/*.test.*js \
 		bindings/node/test/nestjs/*.test.mjs $(NEST11)/herdgate/bindings/node/test/nestjs/*.test.mjs
