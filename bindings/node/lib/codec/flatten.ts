@@ -107,13 +107,14 @@ export class Flattener {
     this.#refuseSymbolKeys(value, depth)
     const keys = Object.keys(value)
     const isDictionary = owner === true && keys.length > MAX_SHAPE_KEYS
-    const node: Node = [isDictionary ? Kind.Dictionary : this.#kind(owner, keys)]
+    const node = isDictionary ? nodeOf(Kind.Dictionary, 2 * keys.length) : nodeOf(this.#kind(owner, keys), keys.length)
+    let next = 1
     for (const key of keys) {
       this.#path[depth] = key
-      if (isDictionary) node.push(this.flatten(key, depth + 1))
-      node.push(this.flatten((value as Record<string, unknown>)[key], depth + 1))
+      if (isDictionary) node[next++] = this.flatten(key, depth + 1)
+      node[next++] = this.flatten((value as Record<string, unknown>)[key], depth + 1)
     }
-    return node.slice() // Without the spare room that `push` leaves.
+    return node
   }
 
   #array(value: unknown[], depth: number): Node {
@@ -124,14 +125,14 @@ export class Flattener {
 
   #list(kind: Kind, container: object, items: unknown[], depth: number): Node {
     this.#enter(container, depth)
-    const node: Node = [kind]
-    for (let i = 0; i < items.length; i++) {
+    const node = nodeOf(kind, items.length)
+    for (let i = 0; i < node.length - 1; i++) {
       const item = items[i]
       if (item === undefined && !(i in items)) this.#refuse(IRREGULAR_ARRAY, depth, COPY_ARRAY)
       this.#path[depth] = i
-      node.push(this.flatten(item, depth + 1))
+      node[i + 1] = this.flatten(item, depth + 1)
     }
-    return node.slice()
+    return node
   }
 
   #map(value: Map<unknown, unknown>, depth: number): Node {
@@ -141,7 +142,7 @@ export class Flattener {
       this.#path[depth] = typeof key === 'string' ? key : node.length >> 1
       node.push(this.flatten(key, depth + 1), this.flatten(item, depth + 1))
     }
-    return node.slice()
+    return node.slice() // Without the spare room that `push` leaves.
   }
 
   /** Passes `node` on, unless its value has properties that the node leaves out. */
@@ -202,6 +203,13 @@ const SHOWN_STEPS = 16
 const NOT_JSON = "JSON would change it, so convert it first or leave out codec: 'json'"
 const IRREGULAR_ARRAY = 'an array that is sparse or has named properties'
 const COPY_ARRAY = 'copy it with Array.from'
+
+function nodeOf(kind: number, children: number): Node {
+  // oxlint-disable-next-line unicorn/no-new-array -- the one way to allocate it once
+  const node = new Array<unknown>(children + 1)
+  node[0] = kind
+  return node
+}
 
 function instanceOf(value: object): string {
   return `an instance of ${typeName(value)}`

@@ -8,7 +8,11 @@ import { types } from 'node:util'
 export function deepFreeze(value: unknown, isOpaque: (value: object) => boolean): void {
   if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value) || Object.isFrozen(value)) return
   let contents: unknown[] = []
-  if (types.isMap(value)) {
+  const prototype: unknown = Object.getPrototypeOf(value)
+  // The usual kinds come first, since each check of `types` is a native call.
+  if (prototype === Object.prototype || prototype === Array.prototype) {
+    contents = Object.values(value)
+  } else if (types.isMap(value)) {
     forbid(value, ['set', 'delete', 'clear'])
     contents = [...value.keys(), ...value.values()]
   } else if (types.isSet(value)) {

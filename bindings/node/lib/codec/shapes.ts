@@ -70,6 +70,8 @@ export class Shapes {
   }
 }
 
+type Builder = 'build' | 'buildLasting'
+
 const MAX_KEPT_SHAPES = 1024
 const MAX_KEPT_TEXT = 4096
 const SIMILAR_SHAPES = 7
@@ -94,15 +96,19 @@ function hookPlan({ name, prototype, hooks }: Registered): Plan {
 }
 
 function fieldsPlan(prototype: object | null, keys: readonly string[]): Plan {
-  let builds = 0
-  const plan: Plan = new Plan((node) => {
-    if (++builds === BUILDS_BEFORE_COMPILING && keys.length <= MAX_SHAPE_KEYS) {
-      plan.build = compile(prototype, keys) ?? plan.build
+  const interpreter = (builder: Builder) => {
+    let builds = 0
+    return (node: Node): object => {
+      if (++builds === BUILDS_BEFORE_COMPILING && keys.length <= MAX_SHAPE_KEYS) {
+        plan[builder] = compile(builder, prototype, keys) ?? plan[builder]
+      }
+      const object = Object.create(prototype) as object
+      for (let i = 0; i < keys.length; i++) define(object, keys[i], build(node[i + 1]))
+      return object
     }
-    const object = Object.create(prototype) as object
-    for (let i = 0; i < keys.length; i++) define(object, keys[i], build(node[i + 1]))
-    return object
-  }, keys.length)
+  }
+  const plan = new Plan(interpreter('build'), keys.length)
+  plan.buildLasting = interpreter('buildLasting')
   return plan
 }
 
@@ -110,9 +116,10 @@ function fieldsPlan(prototype: object | null, keys: readonly string[]): Plan {
  * Gives a shape an object literal of its own, which V8 allocates in one step. The source holds only
  * positions: the keys are passed in as arguments, so no text from a value ever becomes code.
  */
-function compile(prototype: object | null, keys: readonly string[]): ((node: Node) => object) | undefined {
+function compile(builder: Builder, prototype: object | null, keys: readonly string[]): Plan[Builder] | undefined {
   const names = keys.map((_, i) => `k${i}`)
-  const fields = keys.map((_, i) => `[k${i}]: typeof (v = n[${i + 1}]) === 'object' && v !== null ? v[0].build(v) : v`)
+  const child = `=== 'object' && v !== null ? v[0].${builder}(v) : v`
+  const fields = keys.map((_, i) => `[k${i}]: typeof (v = n[${i + 1}]) ${child}`)
   if (prototype !== Object.prototype) fields.unshift('__proto__: p')
   // V8 shares type feedback between equal sources, so each is numbered.
   const source = `return function build${compiledPlans++}(n) { let v; return { ${fields.join(', ')} } }`

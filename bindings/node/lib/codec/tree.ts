@@ -29,15 +29,16 @@ export const enum Kind {
 
 /** How to build one kind of container from its node. */
 export class Plan {
-  /** As `interpret`, until a shape that is built often is compiled. */
-  build: (node: Node) => unknown
+  /** As `build`, for a value that the cache keeps. */
+  buildLasting: (node: Node) => unknown
 
   constructor(
-    readonly interpret: (node: Node) => unknown,
+    /** Replaced by compiled code, if the plan is that of a shape which is built often. */
+    public build: (node: Node) => unknown,
     /** How many children a node must have, if that is fixed. */
     readonly arity?: number,
   ) {
-    this.build = interpret
+    this.buildLasting = build
   }
 }
 
@@ -67,12 +68,12 @@ export const TYPED_ARRAYS = new Map<unknown, new (buffer: ArrayBuffer) => object
 export function build(tree: unknown): unknown {
   if (typeof tree !== 'object' || tree === null) return tree
   const plan = (tree as Node)[0] as Plan
-  return isLasting ? plan.interpret(tree as Node) : plan.build(tree as Node)
+  return isLasting ? plan.buildLasting(tree as Node) : plan.build(tree as Node)
 }
 
 /**
- * Builds a value that the cache keeps, without the compiled plans. If V8 saw their objects survive,
- * it would allocate every later copy in the old generation, at several times the cost.
+ * Builds a value that the cache keeps, with code of its own. If V8 saw the objects of the copying
+ * code survive, it would allocate every later copy in the old generation, at several times the cost.
  */
 export function buildLasting(tree: unknown): unknown {
   const wasLasting = isLasting
