@@ -121,7 +121,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * has not confirmed it yet: it has taken effect here, and is delivered when Redis answers.
    */
   delete(key: string, options?: CallOptions): Promise<boolean> {
-    return this.deleteMany([key], options)
+    return this.#confirm(options, ({ native }, call) => native.delete(call, [checkName('key', key)]))
   }
 
   /** Removes several keys. Resolves as `delete` does. */

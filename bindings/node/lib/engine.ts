@@ -79,8 +79,7 @@ export class Engine implements Owner {
       const view = this.views.of(options)
       const tags = checkTags(options?.tags)
       const signal = checkSignal(options?.signal)
-      const history = this.tickets.history(this.tickets.find(key, options, tags))
-      const read = new ReadOne(this, view, key, tags, history, fetcher, this.#mode(mode))
+      const read = new ReadOne(this, view, key, tags, this.tickets.find(key, options, tags), fetcher, this.#mode(mode))
       return read.run(signal, (values) => present(values[0], read.entries[0]!))
     } catch (error) {
       return Promise.reject(error)
@@ -108,7 +107,7 @@ export class Engine implements Owner {
       const value = this.#served(held) ? held!.take() : UNDECODABLE
       values.set(item.key, value)
       if (value !== UNDECODABLE) continue
-      item.history = this.tickets.history(held)
+      item.history = held?.history()
       missing.push(item)
     }
     // An empty batch still goes to the core, which knows whether the cache is closed.

@@ -62,6 +62,7 @@ export interface NativePort {
 export interface NativeView {
   with(settings: Settings): NativeView
   lookup(call: number, parent: number, isPrivate: boolean, key: string, tags: Tags, history?: History): Length
+  renew(call: number, key: string, tags: Tags, hits: number, id: number, decodedBytes: number): Length
   lookupMany(
     call: number,
     parent: number,

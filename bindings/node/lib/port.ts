@@ -25,6 +25,8 @@ export type Step =
 /** Takes a call's entries out of a report, while that is valid. */
 export interface Receiver {
   receive(position: number, report: Report): Held | undefined
+  /** Gives the entry that the call holds its next ticket. */
+  renewed?(life: number, report: Report): Held
 }
 
 /** The id of a call that has ended. The addon drops whatever would go to it. */
@@ -50,7 +52,13 @@ export class Call {
     this.#signal = signal
     this.#keepsAlive = keepsAlive
     calls[this.id] = this
-    if (signal) watch(signal, this)
+  }
+
+  /** Lets the signal end a call that has been begun. One that was answered at once needs no listener. */
+  heedSignal(): void {
+    if (this.#signal === undefined || this.isAnswered) return
+    if (this.#signal.aborted) this.abort(this.#signal.reason)
+    else watch(this.#signal, this)
   }
 
   /** The next step, if it has come. */
@@ -107,6 +115,7 @@ export function ask(begin: (call: number) => Length, receiver?: Receiver, signal
   let step: Step | undefined
   try {
     dispatch(begin(call.id))
+    call.heedSignal()
     step = call.take()
   } catch (error) {
     step = { kind: Record.Failed, error }
@@ -179,6 +188,11 @@ function readStep(kind: Record, call: Call): Step {
         entries.push(report.entry() ? call.receiver?.receive(i, report) : undefined)
       }
       return { kind, entries }
+    }
+    case Record.Renewed: {
+      const life = report.number()
+      report.times()
+      return { kind: Record.Entries, entries: [call.receiver!.renewed!(life, report)] }
     }
     case Record.Lead:
     case Record.Background: {

@@ -10,6 +10,7 @@ import { parentPermit } from './nesting.js'
 import { Call, dispatch, port, type Lead, type Receiver } from './port.js'
 import { Record, type Report } from './report.js'
 import { UNDECODABLE, type Held, type Tickets } from './tickets.js'
+import { now } from './time.js'
 import type { View } from './views.js'
 
 /** The parts of a cache that its calls use. */
@@ -93,6 +94,7 @@ export abstract class ReadThrough implements Fetching, Receiver {
   #lookUp(call: Call, parent: number): void {
     call.isAnswered = false
     dispatch(this.lookup(call, parent))
+    call.heedSignal()
   }
 
   /** The values, unless an entry cannot be decoded: then the next lookup is to reject it. */
@@ -128,18 +130,26 @@ export abstract class ReadThrough implements Fetching, Receiver {
 /** The read-through call of one key. */
 export class ReadOne extends ReadThrough {
   readonly #fetcher: (context: Context) => unknown
+  /** What is held for the call under a ticket that cannot serve it. */
+  readonly #held: Held | undefined
+  #askedAt: number | undefined
 
   constructor(
     owner: Owner,
     view: View,
     key: string,
     tags: Tags,
-    history: History | undefined,
+    held: Held | undefined,
     fetcher: (context: Context) => unknown,
     mode: Mode | undefined,
   ) {
-    super(owner, view, [key], [tags], [history], mode)
+    super(owner, view, [key], [tags], [], mode)
     this.#fetcher = fetcher
+    this.#held = held
+  }
+
+  renewed(life: number, report: Report): Held {
+    return this.#held!.takeTicket(this.#askedAt!, life, report)
   }
 
   fetch(_: Lead, context: Context): unknown {
@@ -152,6 +162,13 @@ export class ReadOne extends ReadThrough {
   }
 
   protected lookup(call: Call, parent: number): Length {
-    return this.view.native.lookup(call.id, parent, this.isPrivate, this.keys[0], this.tags[0], this.histories[0])
+    const { native } = this.view
+    const held = this.#held
+    const history = this.histories[0]
+    if (held === undefined || history !== undefined || parent !== 0 || this.isPrivate) {
+      return native.lookup(call.id, parent, this.isPrivate, this.keys[0], this.tags[0], history ?? held?.history())
+    }
+    this.#askedAt = now()
+    return native.renew(call.id, this.keys[0], this.tags[0], held.takeHits(), held.id, held.weight)
   }
 }

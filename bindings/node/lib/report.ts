@@ -14,6 +14,7 @@ export const enum Record {
   Thrown = 5,
   Released = 6,
   Logs = 7,
+  Renewed = 8,
 }
 
 const enum Presence {
@@ -80,9 +81,14 @@ export class Report {
     this.index = this.integer()
     this.#offset = this.integer()
     this.#length = this.integer()
+    this.times()
+    return true
+  }
+
+  /** Reads an entry's age and remaining life. */
+  times(): void {
     this.age = this.number()
     this.remaining = this.number()
-    return true
   }
 
   /** The entry's value, or `undefined` if it is damaged. It may be what the call has just `fetched`. */

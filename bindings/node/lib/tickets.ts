@@ -15,6 +15,8 @@ export class Held {
   doubt = 0
   /** How many hits the ticket has served. */
   hits = 0
+  /** The bytes that it was last counted for in `maxMemory`. */
+  weight = 0
   /** The same key, held for other options. */
   next: Held | undefined = undefined
   /** Settled with the value, when every caller gets the same one. */
@@ -27,9 +29,32 @@ export class Held {
     /** `undefined` if the entry is damaged. */
     readonly decoded: Decoded | undefined,
     /** When the value was fetched and when it expires, on the clock of `now`. */
-    readonly bornAt: number,
-    readonly expiresAt: number,
+    public bornAt: number,
+    public expiresAt: number,
   ) {}
+
+  /** Takes the ticket that was issued last. `time` is from before that, and `life` counts from it. */
+  takeTicket(time: number, life: number, report: Report): this {
+    this.deadline = time + life
+    this.word = issuedTicket[0] | 0
+    this.value = issuedTicket[1] | 0
+    this.doubt = issuedTicket[2] | 0
+    this.bornAt = time - report.age
+    this.expiresAt = time + report.remaining
+    return this
+  }
+
+  /** Takes the hits of a lapsed ticket, for the core to draw an early refresh with. */
+  takeHits(): number {
+    const hits = Math.min(this.hits, 2 ** 31)
+    this.hits = 0
+    return hits
+  }
+
+  /** Those hits, if there are any, as a lookup takes them. */
+  history(): History | undefined {
+    return this.hits === 0 ? undefined : { hits: this.takeHits(), rejected: undefined }
+  }
 
   /** One caller's value, or `UNDECODABLE`, after which the entry is no longer served from here. */
   take(): unknown {
@@ -95,22 +120,19 @@ export class Tickets {
     return hits
   }
 
-  /** Takes the hits of a lapsed ticket, for the core to draw an early refresh with. */
-  history(held: Held | undefined): History | undefined {
-    if (held === undefined || held.hits === 0) return undefined
-    const hits = Math.min(held.hits, 2 ** 31)
-    held.hits = 0
-    return { hits, rejected: undefined }
-  }
-
   /** Takes an entry from a report, decoding it only if it is new, and holds it if the core allows. */
   receive(key: string, view: View, tags: Tags, report: Report, fetched?: Encoded): Held {
     const time = now()
     let decoded = this.#lastKey === key ? decodedOf(this.#last, view, report) : undefined
     let copies = view.share ? 2 : 1
-    for (let other = this.#byKey.get(key); other; other = other.next) {
+    const first = this.#byKey.get(key)
+    for (let other = first; other; other = other.next) {
       if (decodedOf(other, view, report) === undefined) continue
-      if (other.view === view && other.hasTags(tags) && this.#honours(other, time)) return other
+      if (other.view === view && other.hasTags(tags)) {
+        if (this.#honours(other, time)) return other
+        const life = view.native.ticket(key, report.index, other.weight)
+        if (life > 0) return other.takeTicket(time, life, report)
+      }
       decoded = other.decoded
       if (other.view.share) copies = 2
     }
@@ -118,8 +140,9 @@ export class Tickets {
     const held = new Held(view, tags, report.id, decoded, time - report.age, time + report.remaining)
     if (decoded === undefined) return held
 
-    const life = view.native.ticket(key, report.index, HELD_BYTES + key.length + copies * decoded.weight)
-    if (life > 0) this.#hold(key, held, time + life)
+    held.weight = HELD_BYTES + key.length + copies * decoded.weight
+    const life = view.native.ticket(key, report.index, held.weight)
+    if (life > 0) this.#hold(key, held.takeTicket(time, life, report), first)
     else this.#remember(key, held)
     return held
   }
@@ -137,14 +160,9 @@ export class Tickets {
     return this.#words[held.word] !== held.value
   }
 
-  #hold(key: string, held: Held, deadline: number): void {
-    held.deadline = deadline
-    held.word = issuedTicket[0] | 0
-    held.value = issuedTicket[1] | 0
-    held.doubt = issuedTicket[2] | 0
-
+  /** Puts `held` before `other`, which is what the key has now. */
+  #hold(key: string, held: Held, other: Held | undefined): void {
     let tail = held
-    let other = this.#byKey.get(key)
     for (let kept = 1; other && kept < VIEWS_OF_A_KEY; other = other.next) {
       if (this.#isRevoked(other) || (other.view === held.view && other.hasTags(held.tags))) continue
       tail = tail.next = other

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 
 use foldhash::HashMap;
-use herdgate::{Cache, Entry, Error, Fetch, Pending, Permit, Result, Step, WakeQueue};
+use herdgate::{Cache, Entry, Error, Fetch, Pending, Permit, Result, Step, Ticket, WakeQueue};
 
 use crate::report::{Record, Report};
 
@@ -19,6 +19,8 @@ pub enum Outcome {
     Step(Step),
     Entries(Vec<Option<Entry>>),
     Number(f64),
+    /// A hit on the entry that JavaScript holds, with its next ticket.
+    Renewed(Entry, Ticket),
 }
 
 /// Used only on the environment's own thread. Each method that returns a `u32` writes a new
@@ -126,6 +128,7 @@ impl Calls {
             Ok(Outcome::Step(step)) => self.step(call, cache, step),
             Ok(Outcome::Entries(entries)) => self.report.entries(call, cache, entries.into_iter()),
             Ok(Outcome::Number(number)) => self.report.record(Record::Number, call, &[number]),
+            Ok(Outcome::Renewed(entry, ticket)) => self.report.renewal(call, cache, &entry, &ticket),
             Err(error) => match error.cause().and_then(|cause| cause.downcast_ref::<Thrown>()) {
                 Some(thrown) => self.report.record(Record::Thrown, call, &[thrown.id.into()]),
                 None => self.report.error(call, &error),

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdgate::{Cache, Caller, Config, Environment, Fetch, Options, Pending, Request};
+use herdgate::{Cache, Caller, Config, Environment, Fetch, Options, Pending, Request, Step};
 use napi::Result;
 use napi_derive::napi;
 
@@ -93,6 +93,23 @@ impl View {
     ) -> u32 {
         let step = self.cache.lookup(request(&key, &tags, &history), self.caller(parent, private));
         self.calls.borrow_mut().start(call, &self.cache, step.map(Outcome::Step))
+    }
+
+    /// As `lookup`, for a caller that holds entry `id` under a lapsed ticket, which served `hits`.
+    /// If that is still the answer, the report has a new ticket in place of the entry.
+    #[napi(catch_unwind)]
+    pub fn renew(&self, call: u32, key: String, tags: Tags, hits: u32, id: i64, decoded_bytes: f64) -> u32 {
+        let step = self.cache.lookup(Request { hits, ..request(&key, &tags, &None) }, Caller::default());
+        let outcome = step.map(|step| match step {
+            Step::Hit(entry) if entry.id() == id as u64 => {
+                match self.cache.ticket(&key, &entry, decoded_bytes as usize) {
+                    Some(ticket) => Outcome::Renewed(entry, ticket),
+                    None => Outcome::Step(Step::Hit(entry)),
+                }
+            }
+            step => Outcome::Step(step),
+        });
+        self.calls.borrow_mut().start(call, &self.cache, outcome)
     }
 
     /// Begins a read-through call of a batch. `tags` and `histories` may be shorter than `keys`.

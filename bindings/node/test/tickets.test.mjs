@@ -54,6 +54,24 @@ test('a ticket serves only the options that it was issued for', async (t) => {
   assert.equal(await cache.getOrFetch('key', () => 'young', { ttl: '1m' }), 'young')
 })
 
+test('a lapsed ticket is renewed in one native call, and keeps its value', async (t) => {
+  const cache = openCache(t, { ttl: '1h', beta: 0, share: true })
+  const value = await cache.getOrFetch('key', () => ({ n: 1 }))
+  const held = engineOf(cache).tickets.find('key')
+  const nativeCalls = watchAddon(t)
+  held.deadline = -Infinity
+  assert.equal(await cache.getOrFetch('key', neverFetched), value)
+  assert.equal(nativeCalls(), 1)
+  assert.ok(held.deadline > -Infinity)
+
+  held.deadline = -Infinity
+  assert.equal(await cache.get('key'), value)
+  assert.ok(held.deadline > -Infinity)
+
+  await cache.set('key', { n: 2 })
+  assert.deepEqual(await cache.getOrFetch('key', neverFetched), { n: 2 })
+})
+
 test('every invalidation ends a ticket, here at once and elsewhere soon', async (t) => {
   const options = redis.options()
   const [here, there] = [openCache(t, options), openCache(t, options)]

@@ -42,7 +42,7 @@ export class Exchange {
     this.#engine = engine
     this.#native = native
     this.#call = call
-    this.#headerOf = (name) => (Object.hasOwn(headers, name) ? [headers[name]].flat().join(', ') : undefined)
+    this.#headerOf = (name) => (Object.hasOwn(headers, name) ? textOf(headers[name]) : undefined)
   }
 
   /** This caller's response, if tickets lead to one. */
@@ -111,6 +111,10 @@ export const NO_BODY = Buffer.alloc(0)
 
 /** Ends a fetch whose handler failed. The handler's own response says how. */
 const FAILED = Symbol('the handler failed')
+
+function textOf(header: string | string[] | undefined): string {
+  return Array.isArray(header) ? header.join(', ') : String(header ?? '')
+}
 
 /** Reads a head, as src/http.rs writes it. */
 function parse(head: string, body: () => Buffer): Response {
