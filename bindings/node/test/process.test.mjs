@@ -74,6 +74,9 @@ describe('in a process', { concurrency: 2 }, () => {
           const fetcher = async () => (i % 20 === 0 ? Promise.reject(ballast) : { [`field${i}`]: ballast })
           await cache.getOrFetch(`key${i % 10 === 0 ? i : i - (i % 10) + 1}`, fetcher, { ttl: 60_000 }).catch(() => {})
         }
+        // Node 20.5 finalises native objects only between turns of the event loop.
+        globalThis.gc()
+        await new Promise((resolve) => setImmediate(resolve))
         globalThis.gc()
         return process.memoryUsage().heapUsed
       }
