@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 from ._errors import InvalidKey, InvalidOption, InvalidValue
@@ -27,14 +28,15 @@ def pairs(values: Mapping[str, object]) -> list[tuple[str, object]]:
     return list(values.items())
 
 
-def requests(ids: Iterable[Any], key: object, tags: Any) -> list[tuple[Any, str, list[str]]]:
+def requests(ids: Iterable[Any], key: object, tags: Any) -> list[tuple[Any, str, object]]:
     """Return `(id, key, tags)` for each distinct id."""
     ids = distinct(ids, "ids")
     keys = _keys(ids, key)
     taggers = [_renderer(tag, "tags") for tag in ([tags] if isinstance(tags, str) else tags or ())]
-    return [
-        (id_, key, [tagger(id_) for tagger in taggers]) for id_, key in zip(ids, keys, strict=True)
-    ]
+    tagged = (
+        zip(*(map(tagger, ids) for tagger in taggers), strict=True) if taggers else repeat(None)
+    )
+    return list(zip(ids, keys, tagged, strict=False))
 
 
 def _keys(ids: list[Any], key: object) -> list[str]:

@@ -14,20 +14,25 @@ from ._classes import listed, reachable, resolve
 from ._errors import InvalidOption
 from ._fetch import is_private, private_when
 from ._keys import FunctionKeys
-from ._native import Engine, Site, View
+from ._native import Site
 from ._signatures import PREFIX, compile_function, forwarding
 
 if TYPE_CHECKING:
     from ._cache import Cache
     from ._native import Step
 
+# Each `$` stands for `PREFIX`. Tickets lapse all the time, so the way to the core is compiled too.
 _BODY = """\
-if not ({prefix}private_when and {prefix}is_private({arguments})):
-    {prefix}value = {prefix}hit({fields})
-    if {prefix}value is not ...:
-        return {prefix}value
-return {wait}{prefix}load({arguments})
-"""
+if $private_when and $is_private({arguments}):
+    $private = True
+else:
+    $value = $hit({fields})
+    if $value is not ...:
+        return $value
+    $private = False
+$value = $lookup({fields}, {tags}, {blocking}, $private)
+return {run}($engine, $value, $partial($fetcher, {arguments}))
+""".replace("$", PREFIX)
 _ANY_ARGUMENTS = Signature(
     [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
 )
@@ -45,12 +50,18 @@ class Decorated:
         self._function = function
         self._options = options
         self._keys = FunctionKeys(function, key, ignore, options.get("tags"))
-        self._scope = self._keys.scope | {
-            f"{PREFIX}fields": self._keys.fields,
-            f"{PREFIX}private_when": private_when,
-            f"{PREFIX}is_private": is_private,
+        names = {
+            "fetcher": function,
+            "fields": self._keys.fields,
+            "tags": self._keys.tags,
+            "private_when": private_when,
+            "is_private": is_private,
+            "blocks_thread": blocks_thread,
+            "partial": partial,
+            "run": run,
+            "arun": arun,
         }
-        self._bound: tuple[Engine, View] | None = None
+        self._scope = self._keys.scope | {PREFIX + name: value for name, value in names.items()}
         self.unbind()
 
     def wrapper(self) -> Callable[..., Any]:
@@ -60,13 +71,14 @@ class Decorated:
         if not inspect.isfunction(self._function) or hasattr(self._function, "__wrapped__"):
             # Another decorator may care how the arguments are spelled.
             signature, fields = _ANY_ARGUMENTS, f"{PREFIX}fields(*args, **kwargs)"
+        arguments = forwarding(signature)
         body = _BODY.format(
-            prefix=PREFIX,
+            arguments=arguments,
             fields=fields,
-            wait="await " if awaited else "",
-            arguments=forwarding(signature),
+            tags=f"{PREFIX}tags({arguments})" if self._options.get("tags") else None,
+            blocking=False if awaited else f"{PREFIX}blocks_thread()",
+            run=f"await {PREFIX}arun" if awaited else f"{PREFIX}run",
         )
-        self._scope[f"{PREFIX}load"] = self._aload if awaited else self._load
         wrapper: Any = compile_function(
             self._keys.name, signature, body, self._scope, awaited=awaited
         )
@@ -77,23 +89,7 @@ class Decorated:
 
     def unbind(self) -> None:
         """Find the cache's engine anew on the next call."""
-        self._bound = None
-        self._scope[f"{PREFIX}hit"] = _miss
-
-    def _load(self, /, *args: object, **kwargs: object) -> object:
-        engine, step = self._lookup(args, kwargs, blocks_thread())
-        return run(engine, step, partial(self._function, *args, **kwargs))
-
-    def _aload(self, /, *args: object, **kwargs: object) -> object:
-        engine, step = self._lookup(args, kwargs, False)
-        return arun(engine, step, partial(self._function, *args, **kwargs))
-
-    def _lookup(self, args: Any, kwargs: Any, blocking: bool) -> tuple[Engine, Step[object]]:
-        engine, view = self._bound or self._bind()
-        keys = self._keys
-        key = keys.pattern.template.render(keys.fields(*args, **kwargs))
-        private = bool(private_when) and is_private(*args, **kwargs)
-        return engine, view.lookup(key, keys.tags(*args, **kwargs), blocking, private)
+        self._scope |= {f"{PREFIX}hit": _miss, f"{PREFIX}lookup": self._bind_and_look_up}
 
     def _invalidate(self, /, *args: object, **kwargs: object) -> bool:
         """Delete the entry for the arguments that are part of the key. See `Cache.delete`."""
@@ -103,17 +99,20 @@ class Decorated:
         """Delete the entry for the arguments that are part of the key. See `Cache.delete`."""
         return await self._cache.adelete(self._keys.key_from_parts(*args, **kwargs))
 
-    def _bind(self) -> tuple[Engine, View]:
+    def _bind_and_look_up(self, *call: Any) -> Step[object]:
         """Wait for the first call, when the classes that the annotation names all exist."""
         annotation = self._keys.signature.return_annotation
         annotation = None if annotation is Signature.empty else annotation
         returned = reachable([resolve(annotation, self._function.__module__, {})])
         types = listed(self._options.get("types")) + [cls for cls, _ in returned]
         engine = self._cache._engine
-        view = engine.view(self._options | {"types": types})
-        self._bound = engine, view
-        self._scope[f"{PREFIX}hit"] = Site(view, self._keys.pattern.template).hit
-        return engine, view
+        site = Site(engine.view(self._options | {"types": types}), self._keys.pattern.template)
+        self._scope |= {
+            f"{PREFIX}engine": engine,
+            f"{PREFIX}hit": site.hit,
+            f"{PREFIX}lookup": site.lookup,
+        }
+        return site.lookup(*call)
 
 
 def _miss(_fields: object) -> object:

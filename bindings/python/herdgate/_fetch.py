@@ -19,7 +19,11 @@ private_when: list[Callable[[tuple[object, ...], dict[str, object]], bool]] = []
 
 def is_private(*args: object, **kwargs: object) -> bool:
     """Whether a read-through call with these arguments must fetch for itself alone."""
-    return any(check(args, kwargs) for check in private_when)
+    # A plain loop, since this is on the path of every hit.
+    for check in private_when:  # noqa: SIM110
+        if check(args, kwargs):
+            return True
+    return False
 
 
 def current_fetch() -> Fetch | None:

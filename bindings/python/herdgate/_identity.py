@@ -6,7 +6,6 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time
 from enum import Enum, Flag
-from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 from uuid import UUID
@@ -34,10 +33,21 @@ _BUILT_IN: dict[type, Read] = {
     frozenset: set,
 }
 
+_MOST_KNOWN = 1024
 
-@lru_cache(maxsize=1024)
-def identity_of(cls: Any) -> Identity | None:
+#: What `learn` has returned. A hit reads this without making a call.
+known: dict[type, Identity | None] = {}
+
+
+def learn(cls: type) -> Identity | None:
     """Return how instances of `cls` go into a key, or `None` if they have no stable identity."""
+    if len(known) >= _MOST_KNOWN:
+        known.clear()
+    identity = known[cls] = _identity_of(cls)
+    return identity
+
+
+def _identity_of(cls: Any) -> Identity | None:
     name = name_of(cls)
     if issubclass(cls, type):
         return "class", name_of, name_of

@@ -9,7 +9,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use crate::host::{self, Object};
 use crate::http::Page;
 use crate::plan::Plan;
-use crate::planner::{self, Scope};
+use crate::planner::{self, Planned, Scope};
 
 /// The functions of one codec. See `_codecs.py`.
 #[pyclass(frozen, module = "herdgate._native")]
@@ -49,9 +49,36 @@ impl Codec {
     pub fn for_pages(py: Python<'_>) -> Self {
         Self::new(herdgate::http::CODEC.into(), py.None(), py.None(), py.None())
     }
+
+    /// The payload of a value that is only written. It refuses what `Packed::new` does.
+    pub fn payload<'py>(&self, value: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let is_exact = self.exact.map_or(Ok(false), |scope| planner::check(value, scope))?;
+        let payload = self.encode(value)?;
+        if !is_exact {
+            planner::check(&self.verify(value, &payload)?, Scope::Any)?;
+        }
+        Ok(payload)
+    }
+
+    /// Whether each decoding gives objects of its own, which a user's codec need not.
+    pub fn decodes_afresh(&self) -> bool {
+        self.exact.is_some()
+    }
+
+    fn encode<'py>(&self, value: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(host::call(self.encode.bind(value.py()), (value,))?.cast_into()?)
+    }
+
+    fn decode<'py>(&self, payload: &Bound<'py, PyBytes>) -> PyResult<Object<'py>> {
+        host::call(self.decode.bind(payload.py()), (payload,))
+    }
+
+    fn verify<'py>(&self, value: &Object<'py>, payload: &Bound<'py, PyBytes>) -> PyResult<Object<'py>> {
+        host::call(self.verify.bind(value.py()), (value, payload))
+    }
 }
 
-/// A decoded value, which no caller ever holds.
+/// A decoded value, and how callers get theirs from it.
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct Decoded {
     pub codec: Py<Codec>,
@@ -59,6 +86,7 @@ pub struct Decoded {
     /// The one copy that every `share` caller gets.
     shared: OnceLock<Py<PyAny>>,
     bytes: usize,
+    is_plain: bool,
 }
 
 enum Source {
@@ -75,16 +103,13 @@ pub struct Packed {
 
 impl Packed {
     pub fn new(codec: &Bound<'_, Codec>, value: &Object<'_>) -> PyResult<Self> {
-        let (py, functions) = (codec.py(), codec.get());
+        let functions = codec.get();
         let snapshot = functions.exact.map(|scope| planner::plan(value, scope));
         let snapshot = snapshot.transpose()?.filter(|walk| walk.plan.is_some());
-        let payload = host::call(functions.encode.bind(py), (value,))?.cast_into::<PyBytes>()?;
+        let payload = functions.encode(value)?;
         let planned = match snapshot {
             Some(snapshot) => snapshot,
-            None => {
-                let decoded = host::call(functions.verify.bind(py), (value, &payload))?;
-                planner::plan(&decoded, Scope::Any)?
-            }
+            None => planner::plan(&functions.verify(value, &payload)?, Scope::Any)?,
         };
         Ok(Self { decoded: Decoded::new(codec, planned, &payload)?, payload: payload.unbind() })
     }
@@ -115,13 +140,23 @@ impl Decoded {
             return Ok(Packed::omitted(codec)?.decoded);
         }
         if codec.get().name == herdgate::http::CODEC {
-            let page = Py::new(codec.py(), Page::open(entry)?)?.into_any();
-            let planned = planner::Planned { plan: Some(Plan::Shared(page)), bytes: entry.bytes().len() };
+            let page = Bound::new(codec.py(), Page::open(entry)?)?;
+            let planned = Planned::shared(&page, entry.bytes().len());
             return Self::new(codec, planned, &PyBytes::new(codec.py(), b""));
         }
         let payload = PyBytes::new(codec.py(), entry.bytes());
-        let value = host::call(codec.get().decode.bind(codec.py()), (&payload,))?;
-        Self::new(codec, planner::plan(&value, Scope::Any)?, &payload)
+        Self::new(codec, planner::plan(&codec.get().decode(&payload)?, Scope::Any)?, &payload)
+    }
+
+    /// Gives the decoded value itself rather than a copy, so it must serve one caller, once.
+    pub fn for_one_caller(codec: &Bound<'_, Codec>, entry: &herdgate::Entry) -> PyResult<Py<Self>> {
+        if is_omitted(entry) {
+            return Self::from_entry(codec, entry);
+        }
+        let payload = PyBytes::new(codec.py(), entry.bytes());
+        let value = codec.get().decode(&payload)?;
+        planner::check(&value, Scope::Any)?;
+        Self::new(codec, Planned::shared(&value, 0), &payload)
     }
 
     /// The object to give a caller, if that takes no work.
@@ -140,7 +175,7 @@ impl Decoded {
         }
         let copy = match &self.source {
             Source::Plan(plan) => plan.copy(py)?,
-            Source::Payload(payload) => host::call(self.codec.get().decode.bind(py), (payload,))?,
+            Source::Payload(payload) => self.codec.get().decode(payload.bind(py))?,
         };
         if !share {
             return Ok(copy);
@@ -154,7 +189,7 @@ impl Decoded {
         self.bytes * (1 + usize::from(self.shared.get().is_some()))
     }
 
-    fn new(codec: &Bound<'_, Codec>, planned: planner::Planned, payload: &Bound<'_, PyBytes>) -> PyResult<Py<Self>> {
+    fn new(codec: &Bound<'_, Codec>, planned: Planned, payload: &Bound<'_, PyBytes>) -> PyResult<Py<Self>> {
         let source = match planned.plan {
             Some(plan) => Source::Plan(plan),
             None => Source::Payload(payload.clone().unbind()),
@@ -164,6 +199,7 @@ impl Decoded {
             source,
             shared: OnceLock::new(),
             bytes: planned.bytes.max(payload.as_bytes().len()),
+            is_plain: planned.is_plain,
         };
         Py::new(codec.py(), decoded)
     }
@@ -175,8 +211,8 @@ impl Decoded {
         visit.call(&self.codec)?;
         visit.call(self.shared.get())?;
         match &self.source {
-            Source::Plan(plan) => plan.traverse(visit),
-            Source::Payload(_) => Ok(()),
+            Source::Plan(plan) if !self.is_plain => plan.traverse(visit),
+            _ => Ok(()),
         }
     }
 }

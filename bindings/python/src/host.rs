@@ -1,10 +1,12 @@
 //! The few places where PyO3's safe API is not enough.
 #![allow(unsafe_code)]
 
+use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
-use pyo3::types::{PySet, PyTuple};
+use pyo3::sync::critical_section::with_critical_section;
+use pyo3::types::{PyDict, PyInt, PyList, PySet, PyTuple};
 use pyo3::{PyTypeInfo, ffi};
 
 pub type Object<'py> = Bound<'py, PyAny>;
@@ -40,6 +42,37 @@ pub fn set_attribute(object: &Object<'_>, name: &Py<PyAny>, value: &Object<'_>) 
 pub fn copy_set<'py>(set: &Bound<'py, PySet>) -> PyResult<Object<'py>> {
     // SAFETY: the thread is attached. The result is a new reference, or null with an exception set.
     unsafe { Bound::from_owned_ptr_or_err(set.py(), ffi::PySet_New(set.as_ptr())) }
+}
+
+/// Hides a private list or dict from the garbage collector. If it is part of a cycle, that leaks.
+pub fn untrack(container: &Object<'_>) {
+    debug_assert!(container.is_exact_instance_of::<PyList>() || container.is_exact_instance_of::<PyDict>());
+    // SAFETY: the thread is attached. Both classes support collection, and may be untracked twice.
+    unsafe { ffi::PyObject_GC_UnTrack(container.as_ptr().cast()) }
+}
+
+/// A dict's items. PyO3's iterator would panic if another thread changed the dict meanwhile.
+#[inline]
+pub fn items<'py>(dict: &Bound<'py, PyDict>) -> impl Iterator<Item = (Object<'py>, Object<'py>)> {
+    let (py, mut position) = (dict.py(), 0);
+    std::iter::from_fn(move || {
+        let (mut key, mut value) = (null_mut(), null_mut());
+        // SAFETY: the thread is attached and the dict locked. `PyDict_Next` checks the position
+        // each time, and its borrowed references are owned before anything else can run.
+        with_critical_section(dict, || unsafe {
+            let found = ffi::PyDict_Next(dict.as_ptr(), &mut position, &mut key, &mut value) != 0;
+            found.then(|| (Bound::from_borrowed_ptr(py, key), Bound::from_borrowed_ptr(py, value)))
+        })
+    })
+}
+
+/// The number, if it fits. `extract` would build an exception for one that does not.
+#[inline]
+pub fn small_integer(number: &Bound<'_, PyInt>) -> Option<i64> {
+    let mut overflow = 0;
+    // SAFETY: the thread is attached, and the call cannot fail for an `int`.
+    let value = unsafe { ffi::PyLong_AsLongLongAndOverflow(number.as_ptr(), &mut overflow) };
+    (overflow == 0).then_some(value)
 }
 
 /// The object as a `T`, unless it is of another class or of a subclass.

@@ -105,9 +105,9 @@ impl Writer<'_> {
     #[inline]
     fn value(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut KeyBytes) -> PyResult<()> {
         if let Some(number) = exactly::<PyInt>(value) {
-            match number.extract::<i64>() {
-                Ok(number) => key.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
-                Err(_) => key.extend_from_slice(big_integer(value)?.to_str()?.as_bytes()),
+            match host::small_integer(number) {
+                Some(number) => key.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+                None => key.extend_from_slice(big_integer(value)?.to_str()?.as_bytes()),
             }
         } else if let Some(text) = exactly::<PyString>(value) {
             match typed {
@@ -179,9 +179,7 @@ impl Writer<'_> {
     }
 
     fn instance(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut KeyBytes) -> PyResult<()> {
-        static IDENTITY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let identity = IDENTITY.import(value.py(), "herdgate._identity", "identity_of")?;
-        let identity = host::call(identity, (value.get_type(),))?;
+        let identity = identity_of(value)?;
         if identity.is_none() {
             return Err(InvalidKey::new_err(format!(
                 "`{}` holds a {}, which has no stable identity and cannot be part of a key. {}",
@@ -199,6 +197,17 @@ impl Writer<'_> {
         self.value(&host::call(&parts, (value,))?, true, depth, key)?;
         key.push(b'>');
         Ok(())
+    }
+}
+
+/// See `Identity` in `_identity.py`.
+fn identity_of<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
+    static KNOWN: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
+    static LEARN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let (py, class) = (value.py(), value.get_type());
+    match KNOWN.import(py, "herdgate._identity", "known")?.get_item(&class)? {
+        Some(identity) => Ok(identity),
+        None => host::call(LEARN.import(py, "herdgate._identity", "learn")?, (class,)),
     }
 }
 

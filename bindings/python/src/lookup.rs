@@ -71,6 +71,11 @@ impl Lookup {
         }
     }
 
+    pub fn of_key(view: &Bound<'_, View>, key: &str, tags: &Object<'_>) -> PyResult<Self> {
+        let item = Item::new(key, settings::tags(tags)?, None);
+        Ok(Self::new(view, [item].into(), Answer::One(view.py().None())))
+    }
+
     pub fn is_batch(&self) -> bool {
         matches!(self.answer, Answer::Many)
     }
@@ -163,8 +168,10 @@ impl Lookup {
         if let Some(outcome) = pending.try_take() {
             return outcome.or_raise(py)?.resume(py, Some(self));
         }
-        let table = &self.view.get().table;
-        self.waiter.get_or_insert_with(|| Waiter::new(py, table));
+        if !self.is_batch() {
+            let view = self.view.get();
+            self.waiter.get_or_insert_with(|| Waiter::new(py, &view.table, view.place(self.items[0].key.as_bytes())));
+        }
         Wait::step(py, pending, Some(self))
     }
 
@@ -192,7 +199,7 @@ impl Lookup {
     /// Gives the reason if the entry cannot be decoded.
     fn admit(&mut self, py: Python<'_>, position: usize, entry: Entry) -> PyResult<Option<PyErr>> {
         let item = &mut self.items[self.asked[position]];
-        match self.view.get().admit(py, item, entry) {
+        match self.view.get().admit(py, item, entry, self.waiter.is_some()) {
             Ok(found) => item.found = Some(found),
             Err(error) if error.is_instance_of::<PyException>(py) => return Ok(Some(error)),
             Err(interrupt) => return Err(interrupt),

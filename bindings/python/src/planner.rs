@@ -7,6 +7,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{
     PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple,
 };
+use smallvec::SmallVec;
 
 use crate::errors::LimitExceeded;
 use crate::host::{self, Object, exactly};
@@ -28,31 +29,55 @@ pub struct Planned {
     pub plan: Option<Plan>,
     /// Roughly the memory that the value takes.
     pub bytes: usize,
+    /// Whether the plan holds plain data only, which the garbage collector need not look at.
+    pub is_plain: bool,
+}
+
+impl Planned {
+    /// Every caller gets the object itself.
+    pub fn shared(value: &Object<'_>, bytes: usize) -> Self {
+        Self { plan: Some(shared(value)), bytes, is_plain: false }
+    }
 }
 
 pub fn plan(value: &Object<'_>, scope: Scope) -> PyResult<Planned> {
-    let mut planner = Planner { scope, seen: HashMap::default(), complete: true, bytes: 0 };
-    let plan = planner.walk(value, 0)?;
-    let plan = plan.unwrap_or_else(|| shared(value));
-    Ok(Planned { plan: planner.complete.then_some(plan), bytes: planner.bytes })
+    let mut planner = Planner::new(scope, true);
+    let plan = planner.part(value, 0)?;
+    Ok(Planned { plan: planner.complete.then_some(plan), bytes: planner.bytes, is_plain: planner.is_plain })
+}
+
+/// Whether the value would get a plan, for one that nobody will copy. Its depth is checked too.
+pub fn check(value: &Object<'_>, scope: Scope) -> PyResult<bool> {
+    let mut planner = Planner::new(scope, false);
+    planner.walk(value, 0)?;
+    Ok(planner.complete)
 }
 
 struct Planner<'py> {
     scope: Scope,
+    /// If not, lists and dicts get no templates, and their plans only say that they are mutable.
+    builds: bool,
     /// Containers by address, and whether each is immutable. Holding them keeps addresses unique.
     seen: HashMap<usize, (Object<'py>, bool)>,
     complete: bool,
+    /// No object has been met that could lead back to the cache.
+    is_plain: bool,
     bytes: usize,
 }
 
 /// `None` for a value that copies may share.
 type Walked = PyResult<Option<Plan>>;
+type Children<Name> = SmallVec<[(Name, Plan); 8]>;
 
 /// What the allocator takes for a small object, such as a number.
 const OBJECT_BYTES: usize = 32;
 const CONTAINER_BYTES: usize = 80 + size_of::<(usize, Plan)>();
 
 impl<'py> Planner<'py> {
+    fn new(scope: Scope, builds: bool) -> Self {
+        Self { scope, builds, seen: HashMap::default(), complete: true, is_plain: true, bytes: 0 }
+    }
+
     #[inline]
     fn walk(&mut self, value: &Object<'py>, depth: usize) -> Walked {
         if let Some(text) = exactly::<PyString>(value) {
@@ -116,38 +141,48 @@ impl<'py> Planner<'py> {
             self.complete &= host::call(is_standard, (value,))?.is_truthy()?;
             Ok(None)
         } else {
+            self.is_plain = false;
             self.instance(value, depth)
         }
     }
 
     fn list(&mut self, list: &Bound<'py, PyList>, depth: usize) -> Walked {
-        let template = list.get_slice(0, usize::MAX);
+        let template = if self.builds { list.get_slice(0, usize::MAX) } else { list.clone() };
         self.bytes += 8 * template.len();
-        let mut children = Vec::new();
+        let mut children = Children::new();
         for (index, item) in template.iter().enumerate() {
-            if let Some(child) = self.walk(&item, depth)? {
+            if let (Some(child), true) = (self.walk(&item, depth)?, self.builds) {
                 template.set_item(index, list.py().None())?;
                 children.push((index, child));
             }
         }
-        Ok(Some(Plan::List(template.unbind(), children.into())))
+        self.hide(&template);
+        Ok(Some(Plan::List(template.unbind(), children.into_boxed_slice())))
     }
 
     fn dict(&mut self, dict: &Bound<'py, PyDict>, depth: usize) -> Walked {
-        let template = dict.copy()?;
+        let template = if self.builds { dict.copy()? } else { dict.clone() };
         self.bytes += 128.max(40 * template.len());
-        let mut children = Vec::new();
-        for (key, item) in &template {
+        let mut children = Children::new();
+        for (key, item) in host::items(&template) {
             self.complete &= self.scope != Scope::Json || key.is_exact_instance_of::<PyString>();
             self.immutable(&key, depth)?;
-            if let Some(child) = self.walk(&item, depth)? {
+            if let (Some(child), true) = (self.walk(&item, depth)?, self.builds) {
                 children.push((key.unbind(), child));
             }
         }
         for (key, _) in &children {
             template.set_item(key, dict.py().None())?;
         }
-        Ok(Some(Plan::Dict(template.unbind(), children.into())))
+        self.hide(&template);
+        Ok(Some(Plan::Dict(template.unbind(), children.into_boxed_slice())))
+    }
+
+    /// Or every full collection would walk through all that the cache holds.
+    fn hide(&self, template: &Object<'py>) {
+        if self.builds && self.is_plain {
+            host::untrack(template);
+        }
     }
 
     fn tuple(&mut self, tuple: &Bound<'py, PyTuple>, depth: usize) -> Walked {

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::mem;
 use std::sync::Mutex;
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use herdgate::{Cache, Entry, Ticket};
@@ -36,7 +37,8 @@ pub struct Place<'a> {
 
 pub struct Held {
     variant: u64,
-    key: Box<[u8]>,
+    /// In place unless it is long, which spares a hit one trip to memory.
+    key: SmallVec<[u8; 40]>,
     pub entry: Entry,
     pub decoded: Py<Decoded>,
     /// Each with the id of the options of the calls that it serves; the newest last.
@@ -45,8 +47,11 @@ pub struct Held {
     hits: u32,
 }
 
-/// Marks a caller as waiting, from its first wait to the end of its call.
-pub struct Waiter(Py<Table>);
+/// Marks a caller as waiting for a key, from its first wait to the end of its call.
+pub struct Waiter {
+    table: Py<Table>,
+    hash: u64,
+}
 
 #[derive(Default)]
 struct State {
@@ -55,8 +60,9 @@ struct State {
     cursor: usize,
     /// Since the last report to the core.
     hits: u64,
-    waiters: usize,
-    /// The last value that got no ticket, kept while callers wait so that they share its decoding.
+    /// How many callers wait for each place, by its hash.
+    waiters: HashMap<u64, usize>,
+    /// The last value that got no ticket, kept while callers wait for it so that they share its decoding.
     unticketed: Option<Held>,
 }
 
@@ -97,6 +103,10 @@ impl Table {
         Some(held.decoded.clone_ref(py))
     }
 
+    pub fn waiters(&self, place: Place<'_>) -> usize {
+        lock(&self.state).waiters.get(&self.hash(place)).copied().unwrap_or(0)
+    }
+
     pub fn hold(
         &self,
         cache: &Cache,
@@ -118,7 +128,7 @@ impl Table {
         }
         let held = Held {
             variant: place.variant,
-            key: place.key.into(),
+            key: SmallVec::from_slice(place.key),
             entry,
             decoded,
             tickets: ticket.into_iter().collect(),
@@ -128,7 +138,7 @@ impl Table {
             state.sweep(cache, sweep, &mut dropped);
             let rehash = |held: &Held| self.hash(held.place());
             state.held.insert_unique(hash, held, rehash);
-        } else if state.waiters > 0 {
+        } else if state.waiters.contains_key(&hash) {
             dropped.extend(state.unticketed.replace(held));
         } else {
             dropped.push(held);
@@ -197,17 +207,23 @@ impl Held {
 }
 
 impl Waiter {
-    pub fn new(py: Python<'_>, table: &Py<Table>) -> Self {
-        lock(&table.get().state).waiters += 1;
-        Self(table.clone_ref(py))
+    pub fn new(py: Python<'_>, table: &Py<Table>, place: Place<'_>) -> Self {
+        let hash = table.get().hash(place);
+        *lock(&table.get().state).waiters.entry(hash).or_default() += 1;
+        Self { table: table.clone_ref(py), hash }
     }
 }
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        let mut state = lock(&self.0.get().state);
-        state.waiters -= 1;
-        let unticketed = (state.waiters == 0).then(|| state.unticketed.take());
+        let table = self.table.get();
+        let mut state = lock(&table.state);
+        if let Some(waiters @ 2..) = state.waiters.get_mut(&self.hash) {
+            *waiters -= 1;
+            return;
+        }
+        state.waiters.remove(&self.hash);
+        let unticketed = state.unticketed.take_if(|held| table.hash(held.place()) == self.hash);
         drop(state);
         drop(unticketed);
     }

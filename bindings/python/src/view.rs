@@ -4,7 +4,7 @@ use herdgate::{Cache, Entry};
 use pyo3::prelude::*;
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
-use crate::codec::{self, Codec, Decoded};
+use crate::codec::{Codec, Decoded};
 use crate::fetch;
 use crate::host::Object;
 use crate::lookup::{Answer, Item, Lookup};
@@ -46,9 +46,7 @@ impl View {
         blocking: bool,
         private: bool,
     ) -> PyResult<Object<'py>> {
-        let item = Item::new(keys::spelled(key)?, settings::tags(tags)?, None);
-        let lookup = Lookup::new(&view, [item].into(), Answer::One(view.py().None()));
-        lookup.read_through(view.py(), blocking, private)
+        Lookup::of_key(&view, keys::spelled(key)?, tags)?.read_through(view.py(), blocking, private)
     }
 
     /// `batch` holds `(id, key, tags)` for distinct keys. The result maps ids to values.
@@ -202,12 +200,20 @@ impl View {
     }
 
     /// Decodes what the core answered, unless that is done already, and asks for a ticket.
-    pub fn admit(&self, py: Python<'_>, item: &mut Item, entry: Entry) -> PyResult<Found> {
+    pub fn admit(&self, py: Python<'_>, item: &mut Item, entry: Entry, is_waiter: bool) -> PyResult<Found> {
         let (table, own) = (self.table.get(), item.take_own(py, &entry));
         let place = self.place(item.key.as_bytes());
         let held = table.decoded(py, place, &entry);
+        let is_for_one_caller = || {
+            self.codec.get().decodes_afresh()
+                && table.waiters(place) == usize::from(is_waiter)
+                && self.cache.ticket(&item.key, &entry, 0).is_none()
+        };
         let decoded = match held.filter(|held| held.get().codec.is(&self.codec)).or(own) {
             Some(decoded) => decoded,
+            None if is_for_one_caller() => {
+                return Ok(Found { decoded: Decoded::for_one_caller(self.codec.bind(py), &entry)?, entry });
+            }
             None => Decoded::from_entry(self.codec.bind(py), &entry)?,
         };
         if self.share {
@@ -239,7 +245,6 @@ impl View {
     }
 
     fn encode(&self, value: &Object<'_>) -> PyResult<herdgate::Value> {
-        let packed = codec::Packed::new(self.codec.bind(value.py()), value)?;
-        Ok(packed.bytes(value.py()).to_vec().into())
+        Ok(self.codec.get().payload(value)?.as_bytes().to_vec().into())
     }
 }

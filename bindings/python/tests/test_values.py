@@ -65,6 +65,19 @@ def test_a_fetcher_that_keeps_its_result_cannot_change_the_entry(cache):
     assert cache.get_or_fetch("k", never) == {"items": [1]}
 
 
+@pytest.mark.parametrize("codec", ["pickle", "json"])
+def test_callers_of_a_value_that_memory_does_not_hold_get_their_own_copies(connect, codec):
+    cache = connect(max_memory=0, codec=codec)
+    cache.set("k", [[1]])
+
+    async def herd():
+        return await asyncio.gather(*(cache.aget_or_fetch("k", never) for _ in range(20)))
+
+    results = [cache.get("k"), cache.get_or_fetch("k", never), *asyncio.run(herd())]
+    assert results == [[[1]]] * 22
+    assert len({id(result[0]) for result in results}) == 22
+
+
 @pytest.mark.parametrize("max_memory", [0, "1MB"])
 def test_waiters_get_their_own_copies_from_one_decoding(max_memory):
     decoded = []
@@ -186,6 +199,16 @@ def test_an_integer_can_be_counted_on(connect):
     cache = connect()
     cache.set("n", 41)
     assert cache.incr("n") == connect().get("n") == 42
+
+
+def test_a_cycle_made_from_a_copy_is_collected(cache):
+    copy = cache.get_or_fetch("k", lambda: {"list": [1], "dict": {"a": 1}})
+    for part in copy["list"], copy["dict"]:
+        part[0] = Plain(part)
+    alive = [weakref.ref(part[0]) for part in copy.values()]
+    del copy, part
+    gc.collect()
+    assert [reference() for reference in alive] == [None, None]
 
 
 def test_decoded_values_leave_with_their_entries():
