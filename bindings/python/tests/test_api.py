@@ -145,6 +145,26 @@ def test_a_refused_login_is_logged_without_its_password(server, caplog):
     cache.close()
 
 
+@pytest.mark.parametrize("interface", ["method", "awaited", "decorator", "get", "batch"])
+def test_a_process_that_only_hits_forwards_logs_within_a_second(cache, caplog, interface):
+    read = {
+        "method": lambda: cache.get_or_fetch("k", never),
+        "awaited": lambda: asyncio.run(cache.aget_or_fetch("k", never)),
+        "decorator": cache.cached(key="k")(lambda: never()),
+        "get": lambda: cache.get("k"),
+        "batch": lambda: cache.get_or_fetch_many(["k"], never)["k"],
+    }[interface]
+    cache.set("k", "value")
+    assert read() == "value"
+    # Native steps forward nothing, so this line waits as one from the core's thread would.
+    lead = cache._engine.view({"codec": "bytes"}).lookup("large", None, True, False)
+    lead.complete(bytes((64 << 20) + 1))
+    assert cache._engine.has_logs() and not caplog.records
+    cache._engine.advance_clock(1)
+    assert read() == "value"
+    assert [record.name for record in caplog.records] == ["herdgate"]
+
+
 def test_a_fetcher_sets_its_own_life_and_tags(cache):
     def fetcher():
         herdgate.current_fetch().set(ttl=timedelta(hours=1), tags=["token"])
