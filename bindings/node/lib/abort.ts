@@ -1,6 +1,6 @@
 // One listener for each signal, however many calls share it. Node warns about an eleventh.
 
-interface Abortable {
+export interface Abortable {
   abort(reason: unknown): void
 }
 

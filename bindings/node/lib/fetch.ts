@@ -38,9 +38,7 @@ export class Fetch {
   }
 
   start(): void {
-    this.#call.onAbort = (reason) => {
-      if (this.#frame.permit !== 0) Context.abort(this.#context, reason)
-    }
+    this.#call.fetch = this
     let result: unknown
     try {
       result = enter(this.#frame, () => {
@@ -58,6 +56,10 @@ export class Fetch {
     )
     const { remaining } = this.#context
     if (remaining < LONGEST_DELAY) this.#timer = setTimeout(() => this.#timedOut(), remaining + 1).unref()
+  }
+
+  abort(reason: unknown): void {
+    if (this.#frame.permit !== 0) Context.abort(this.#context, reason)
   }
 
   #returned(result: unknown): void {

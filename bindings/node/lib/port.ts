@@ -1,6 +1,6 @@
 // This environment's one connection to the core: calls go out by id, and their steps come back.
 
-import { unwatch, watch } from './abort.js'
+import { unwatch, watch, type Abortable } from './abort.js'
 import { coreError } from './errors.js'
 import { addon, type Length } from './native.js'
 import { Record, Report, reportBuffers } from './report.js'
@@ -36,8 +36,8 @@ const NOBODY = 0
 export class Call {
   /** Once the call has ended, this is `NOBODY`. */
   id = freeIds.pop() ?? calls.length
-  /** Told when the caller's signal aborts the call. */
-  onAbort: ((reason: unknown) => void) | undefined
+  /** The call's latest fetch, which is told when the caller's signal aborts the call. */
+  fetch: Abortable | undefined
   /** Whether the core has nothing more to say to this call. */
   isAnswered = false
   readonly receiver: Receiver | undefined
@@ -90,7 +90,7 @@ export class Call {
   abort(reason: unknown): void {
     this.end()
     this.push({ kind: Record.Failed, error: reason })
-    this.onAbort?.(reason)
+    this.fetch?.abort(reason)
   }
 
   get hasEnded(): boolean {

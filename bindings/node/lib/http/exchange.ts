@@ -42,7 +42,7 @@ export class Exchange {
     this.#engine = engine
     this.#native = native
     this.#call = call
-    this.#headerOf = (name) => (Object.hasOwn(headers, name) ? textOf(headers[name]) : undefined)
+    this.#headerOf = readerOf(headers)
   }
 
   /** This caller's response, if tickets lead to one. */
@@ -112,8 +112,8 @@ export const NO_BODY = Buffer.alloc(0)
 /** Ends a fetch whose handler failed. The handler's own response says how. */
 const FAILED = Symbol('the handler failed')
 
-function textOf(header: string | string[] | undefined): string {
-  return Array.isArray(header) ? header.join(', ') : String(header ?? '')
+function readerOf(headers: IncomingHttpHeaders): HeaderOf {
+  return (name) => (Object.hasOwn(headers, name) ? [headers[name]].flat().join(', ') : undefined)
 }
 
 /** Reads a head, as src/http.rs writes it. */

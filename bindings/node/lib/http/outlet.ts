@@ -1,4 +1,7 @@
 // Where a response leaves its framework: serialised and filtered, but not yet compressed or sent.
+//
+// Closures here are named before they are stored. V8 puts one that is assigned straight to a property
+// in the old generation, from where it keeps its whole request alive until a full collection.
 
 import type { OutgoingHttpHeader, ServerResponse } from 'node:http'
 import { NO_BODY, type Response } from './exchange.js'
@@ -34,7 +37,7 @@ export class ExpressOutlet implements Outlet {
     const end = response.end as (...args: unknown[]) => ServerResponse
     // Otherwise Express would turn the body that is to be stored into a 304.
     Object.defineProperty(response.req, 'fresh', NEVER_FRESH)
-    response.end = ((...args: unknown[]) => {
+    const guardedEnd = (...args: unknown[]) => {
       response.end = end
       const send = (replacement: Replacement) =>
         replacement ? end.call(response, replace(this, reply, replacement)) : end.apply(response, args)
@@ -42,7 +45,8 @@ export class ExpressOutlet implements Outlet {
       if (!(decided instanceof Promise)) return send(decided)
       decided.then(send).catch((error: Error) => response.destroy(error))
       return response
-    }) as ServerResponse['end']
+    }
+    response.end = guardedEnd as ServerResponse['end']
   }
 
   substitute(reply: Reply, response: Response): void {
@@ -123,7 +127,9 @@ function skipSerializing(reply: Reply, serializers: string[], sendNothing: () =>
   const methods = reply as unknown as Record<string, ((...args: unknown[]) => unknown) | undefined>
   for (const name of serializers) {
     const serialize = methods[name]
-    if (serialize) methods[name] = (...args) => (isRefusal(reply) ? serialize.apply(reply, args) : sendNothing())
+    if (!serialize) continue
+    const skipping = (...args: unknown[]) => (isRefusal(reply) ? serialize.apply(reply, args) : sendNothing())
+    methods[name] = skipping
   }
 }
 
