@@ -4,9 +4,11 @@
 import { load, loadMany, Product, revived } from './origin.mjs'
 
 const TTL = 3_600_000
+const nestjs = () => import('./nestjs.mjs')
 
 export const subjects = {
   async herdgate(job) {
+    if (job.call !== 'method') return (await nestjs()).herdgate(job, TTL)
     const { Cache } = await import('herdgate')
     const cache = new Cache({
       ttl: TTL,
@@ -75,6 +77,9 @@ export const subjects = {
       delete: (key) => cache.del(key),
     }
   },
+
+  '@nestjs/cache-manager': async (job) => (await nestjs()).cacheManager(job, TTL),
+  'bare Nest': async () => (await nestjs()).bare(),
 
   async ioredis(job) {
     const redis = await connect(job)
