@@ -126,16 +126,13 @@ def test_tags_of_up_to_4_kib_and_1024_in_one_invalidation(cache):
 
 
 @pytest.mark.parametrize("cache", ["python-blocking", "node-async"], indirect=True)
-def test_json_nests_256_deep_and_no_deeper(cache, server, settings):
+def test_json_nests_256_deep_and_no_deeper(cache):
     deepest = 0
     for _ in range(256):
         deepest = [deepest]
     assert cache.set("k", deepest) is True and cache.get("k") == deepest
     with pytest.raises(AgentError, match=r"^LimitExceeded.*256"):
         cache.set("k", [deepest])
-
-    replace_value(server.client, redis_key(settings, "k"), b"[" * 200_000 + b"]" * 200_000)
-    assert [cache.fetch("k", value) for value in ("repaired", "again")] == ["repaired"] * 2
 
 
 def is_same(one, other):

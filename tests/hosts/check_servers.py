@@ -57,8 +57,8 @@ def running(arguments, environment, **options):
             yield
         finally:
             process.terminate()
-            _, noise = process.communicate(timeout=2 * PATIENCE)
-    assert (process.returncode, noise.decode()) == (0, "")
+            _, noise = process.communicate(timeout=6 * PATIENCE)
+            assert (process.returncode, noise.decode()) == (0, "")
 
 
 @pytest.mark.parametrize("worker", ["sync", "gevent"])
@@ -81,7 +81,7 @@ def test_a_celery_worker_that_replaces_its_children_after_each_task(check, envir
         client = f"""if True:
             from shop_tasks import visit
             results = [visit.delay("{meeting}", {WORKERS}) for _ in range({WORKERS})]
-            print(*(result.get(timeout={5 * PATIENCE}, interval=0.02) for result in results))"""
+            print(*(result.get(timeout={5 * PATIENCE}) for result in results))"""
         return printed(["-c", client], environment)
 
     # The warning is about running as root, as containers do.

@@ -8,7 +8,8 @@ from pathlib import Path
 import herdgate
 
 FOLDER = Path(os.environ["SHOP_FOLDER"])
-cache = herdgate.Cache(**json.loads(os.environ["SHOP_CACHE"]))
+SETTINGS = json.loads(os.environ["SHOP_CACHE"])
+cache = herdgate.Cache(**SETTINGS)
 cache.get_or_fetch("used before any fork", list)
 
 

@@ -1,17 +1,9 @@
-"""The shop as a Celery application, whose queue and results are files."""
+"""The shop as a Celery application, with its queue and results in the cache's Redis."""
 
 import shop
 from celery import Celery
 
-QUEUE = shop.FOLDER / "queue"
-QUEUE.mkdir(exist_ok=True)
-
-app = Celery(broker="filesystem://", backend=QUEUE.as_uri())
-app.conf.worker_prefetch_multiplier = 1
-app.conf.broker_transport_options = {
-    "data_folder_in": QUEUE,
-    "data_folder_out": QUEUE,
-    "control_folder": shop.FOLDER / "control",
-    "polling_interval": 0.02,
-}
+app = Celery(broker=shop.SETTINGS["redis"], backend=shop.SETTINGS["redis"])
+app.conf.task_default_queue = shop.SETTINGS["namespace"]
+app.conf.worker_proc_alive_timeout = 100  # A loaded machine starts a child slowly.
 visit = app.task(shop.visit)
