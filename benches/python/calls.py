@@ -8,8 +8,9 @@ import time
 from itertools import count, cycle, islice
 from types import SimpleNamespace
 
+import frameworks  # noqa: F401
 import origin
-from subjects import SUBJECTS
+from subjects import subject_for
 
 _LOOP = """\
 {kind} loop(keys):
@@ -27,7 +28,7 @@ class Bench:
         self.events = asyncio.new_event_loop()
         asyncio.set_event_loop(self.events)
         load = origin.serve(job)
-        self.subject = SUBJECTS[job.subject](job, load)
+        self.subject = subject_for(job, load)
         self.value = origin.value_of("written")
         self.names = {"load": load, "load_many": origin.load_many, "value": self.value}
         self.names |= self.subject.names
@@ -107,7 +108,7 @@ class Bench:
     def _time_reads(self, keys, fetches):
         before = origin.fetches
         took, last = self._time(self.read, keys)
-        assert last == self._expected(keys[-1]), "a wrong value"
+        assert self.subject.parse(last) == self._expected(keys[-1]), "a wrong value"
         fetched = origin.fetches - before
         assert fetches in (None, fetched), f"{fetched} fetches instead of {fetches}"
         return took
@@ -132,7 +133,7 @@ class Bench:
         if self.job.value == "integer":
             return False
         key = next(self.unused)
-        _, first, second = (self._time(self.read, [key])[1] for _ in range(3))
+        _, first, second = (self.subject.parse(self._time(self.read, [key])[1]) for _ in range(3))
         field = list(self.job.fields)[-1]
         return dict(first)[field][0] is not dict(second)[field][0]
 
@@ -146,7 +147,7 @@ class Bench:
             from models import Query
 
             return Query(id=number)
-        return f"product:{number}" if self.job.call == "method" else number
+        return f"product:{number}" if self.job.call in ("method", "backend") else number
 
     def _expected(self, key):
         return origin.value_of(key.id if self.job.call == "model" else key)

@@ -6,6 +6,7 @@ batch, `key` is a list. Each library is imported only by the process that times 
 """
 
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass
 
 TTL = 3600
@@ -28,10 +29,17 @@ class Subject:
     invalidate: str = ""
     #: How many entries it holds, which is the room that peers get under traffic.
     entries: str = "None"
+    #: Makes a value of what `read` gives, outside the timing.
+    parse: Callable = lambda value: value
 
 
-def subject(name):
-    return lambda make: SUBJECTS.setdefault(name, make)
+def subject(name, call=None):
+    """Register a subject, for one kind of call or for any other."""
+    return lambda make: SUBJECTS.setdefault((name, call), make)
+
+
+def subject_for(job, load):
+    return (SUBJECTS.get((job.subject, job.call)) or SUBJECTS[job.subject, None])(job, load)
 
 
 def _call(job):

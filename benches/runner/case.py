@@ -11,7 +11,9 @@ class Work:
     operation: str = "hit"
     #: memory, redis (with no memory tier) or both.
     store: str = "memory"
-    #: Python only: a method, or a decorated function of one, several, keywords or model.
+    #: A method; in Python, a decorated function of one, several, keywords or model; in Node,
+    #: Nest's decorator, drop-in or interceptor.
+    #: Also Django's backend or cache_page, or FastAPI's route.
     call: str = "method"
     awaited: bool = False
     share: bool = False

@@ -16,6 +16,7 @@ node_copy = partial(node, peers=["bentocache", "cache-manager"])
 python_redis = partial(python, peers=["django"], floor="socket", store="redis")
 python_redis_awaited = partial(python, peers=["redis.asyncio"], store="redis", awaited=True)
 node_redis = partial(node_copy, floor="ioredis", store="redis")
+nest = partial(node, peers=["@nestjs/cache-manager"])
 
 
 def hits():
@@ -48,13 +49,21 @@ def interfaces():
     yield python("decorator, own copy", ["django"], times=4, call="one")
     yield python_shared("method, shared", call="method", beside=["cachebox method"])
     yield python("method, own copy, awaited", ["django"], times=4, awaited=True)
+    yield python("Django backend, memory", ["django"], times=4, call="backend")
+    yield python_redis("Django backend, Redis", call="backend")
+    yield python("Django cache_page", ["django"], floor="bare Django", call="cache_page")
+    yield python("FastAPI route", ["cashews"], floor="bare FastAPI", call="route", awaited=True)
     yield node_shared("memory before Redis", times=1, store="both")
+    yield nest("Nest decorator", times=5, call="decorator")
+    yield nest("Nest drop-in", times=5, call="drop-in")
+    yield nest("Nest interceptor", floor="bare Nest", call="interceptor")
     yield python_redis_awaited("Redis, 2,000 tasks", times=3, callers=2000)
     yield node_redis("Redis, 2,000 at once", against="bentocache", callers=2000)
 
 
 def operations():
     yield python_shared("fill, memory", operation="fill")
+    yield python("fill, memory, own copy", ["django"], operation="fill")
     yield node_shared("fill, memory", operation="fill")
     yield python_redis("fill, Redis", peers=["dogpile"], beside=["django"], operation="fill")
     yield node_redis("fill, Redis", operation="fill")
