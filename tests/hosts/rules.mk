@@ -48,6 +48,10 @@ test-python-freethreading@%: $(HOSTS)/python-freethreading@%/conda-meta redis-se
 		--target-dir $(HOSTS)/target --auditwheel skip --compression-method stored
 	$(call test_python_wheel,$(<D)/wheel)
 
+# gevent turns the GIL back on, and Python says so on stderr.
+test-python-freethreading@%: export PYTHONWARNINGS := \
+	ignore:The global interpreter lock (GIL) has been enabled to load module 'gevent
+
 test-nodejs@%: $(HOSTS)/nodejs@%/conda-meta redis-server node-build
 	$(<D)/bin/node --test --test-reporter=spec bindings/node/test/*.test.*js
 
