@@ -15,4 +15,6 @@ def is_write(sql: object) -> bool:
     """Whatever is not clearly a read counts as a write."""
     if not isinstance(sql, str):
         return True
-    return not _CONTROL.match(sql) and (not _QUERY.match(sql) or bool(_CHANGE.search(sql)))
+    if query := _QUERY.match(sql):
+        return bool(_CHANGE.search(sql, query.end()))
+    return not _CONTROL.match(sql)
