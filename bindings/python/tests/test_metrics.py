@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -101,6 +102,7 @@ def test_any_preforked_worker_reports_them_all_and_outlives_their_counts(tmp_pat
         cwd=tmp_path,
         env={**os.environ, "PROMETHEUS_MULTIPROC_DIR": str(tmp_path)},
         pass_fds=[listener.fileno()],
+        start_new_session=True,
     )
 
     def get(path):
@@ -121,6 +123,7 @@ def test_any_preforked_worker_reports_them_all_and_outlives_their_counts(tmp_pat
         assert len(workers) > 2
         eventually(adds_up, ignoring=KeyError)
     finally:
-        gunicorn.terminate()
+        # A worker that is being replaced just now would miss a SIGTERM.
+        os.killpg(gunicorn.pid, signal.SIGKILL)
         gunicorn.wait(PATIENCE)
         listener.close()
