@@ -29,6 +29,7 @@ class Made(Enum):
 class Fault(Enum):
     CUT_OFF = "cut off from Redis"
     DEAF_BUS = "deaf to the bus"
+    STALLED = "not known to be well for as long as a lease lasts"
 
 
 @dataclass

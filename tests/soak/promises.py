@@ -7,6 +7,7 @@ from soak.history import JITTER, TTL, Fault, Made
 # What a loaded machine may add to one message, or to one step of a process.
 DELAY = 1
 SILENT_BUS_BOUND = 3
+LONGEST_RECOVERY = 20
 
 
 class Broken(Exception):
@@ -31,18 +32,31 @@ class Checker:
         self._invalidation_wins(read, version)
         self.counts["reads checked"] += 1
 
-    def check_fetch(self, fetch):
-        """While Redis can be reached, a second fetch needs an invalidation or an ageing entry."""
-        first_half = TTL * (1 - JITTER) / 2
-        for other in self._history.versions[fetch.key].values():
-            is_young = other.how is Made.FETCHED and fetch.began + DELAY < other.ended + first_half
-            if other is not fetch and (is_young or other.how is Made.FETCHING):
-                since = other.began - DELAY
-                is_excused = self._history.troubles_during(since, fetch.began) or any(
-                    each.settled >= since for each in self._history.invalidations_of(fetch.key)
-                )
-                ensure(is_excused, "one fetch", fetch, other)
+    def rivals_of(self, fetch):
+        """The running fetches and young entries that should have made a new fetch needless."""
         self.counts["keys fetched"] += 1
+        young_since = fetch.began + DELAY - TTL * (1 - JITTER) / 2
+        return [
+            other
+            for other in self._history.versions[fetch.key].values()
+            if other.how in (Made.FETCHING, Made.FETCHED) and other.ended > young_since
+            if other is not fetch and not self._excuses(fetch, other)
+        ]
+
+    def check_fetch(self, fetch, rival):
+        """Call it late, since a stall is known only once it is over."""
+        ensure(self._excuses(fetch, rival), "one fetch", fetch, rival)
+        self.counts["second fetches after a stall"] += 1
+
+    def _excuses(self, fetch, rival):
+        since = rival.began - DELAY
+        return any(
+            trouble.fault is not Fault.STALLED or trouble.member in (fetch.member, rival.member)
+            for trouble in self._history.troubles_during(since, fetch.began)
+        ) or any(
+            each.began <= fetch.began and each.settled >= since
+            for each in self._history.invalidations_of(fetch.key)
+        )
 
     def _never_too_old(self, read, version):
         # A life counts from when Redis stores the value, which a fault may have held up.

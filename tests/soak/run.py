@@ -9,17 +9,16 @@ from time import monotonic
 
 from soak.history import TTL, Fault, History, Made, Trouble
 from soak.member import Killed, Member
-from soak.promises import DELAY, Checker, ensure
+from soak.promises import DELAY, LONGEST_RECOVERY, Checker, ensure
 from soak.resources import Resources
 from soak.traffic import Traffic
 
 LASTING = ["python-blocking", "python-async", "node-async", "c-blocking", "c-async"]
 MORTALS = 2
-CALLS_A_SECOND = 50
+CALLS_A_SECOND = 100
 MOST_CALLS_AT_ONCE = 400
 # Longer than the default, so that a loaded machine is not taken for a fault; shorter than a fault.
 REDIS_TIMEOUT = "2s"
-LONGEST_RECOVERY = 20
 
 
 class Run:
@@ -159,11 +158,18 @@ class Run:
                 troubles = self._history.troubles_during(asked, NEVER, member=member)
                 state = health["ok"], health["bus_alive"], health["queued_invalidations"]
                 if state == ("true", "true", "0"):
-                    last_well = monotonic()
+                    last_well = self._note_stall(member, last_well)
                     self._note_recovery(member, troubles, asked, last_well)
                 due = max([last_well, *(each.mended for each in troubles)]) + LONGEST_RECOVERY
                 ensure(asked < due, "recovery needs no restart", member, health)
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(0.25)
+        self._note_stall(member, last_well)
+
+    def _note_stall(self, member, last_well):
+        now = monotonic()
+        if now - last_well > DELAY:
+            self._history.troubles.append(Trouble(Fault.STALLED, member, last_well, last_well, now))
+        return now
 
     @staticmethod
     def _note_recovery(member, troubles, asked, now):

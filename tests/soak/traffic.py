@@ -7,7 +7,7 @@ from time import monotonic
 
 from harness.lines import dump, option_fields, pair_fields
 from soak.history import EVERYTHING, TAGS, Made, Read, tag_of
-from soak.promises import ensure
+from soak.promises import LONGEST_RECOVERY, ensure
 
 HOT_KEYS = 64
 COLD_KEYS = 1_000_000
@@ -46,8 +46,7 @@ class Traffic:
         versions = [
             self._history.new_version(key, member, Made.FETCHING, now) for key in line.all("key")
         ]
-        for version in versions:
-            self._checker.check_fetch(version)
+        rivalries = [(each, rival) for each in versions for rival in self._checker.rivals_of(each)]
         # The longest outlasts a lease, which must be renewed.
         await asyncio.sleep(random.choices([0, 0.02, 0.2, 1.5], [40, 40, 17, 3])[0])
 
@@ -58,6 +57,11 @@ class Traffic:
         result |= option_fields({"tags": tag_of(versions[0].key)})
         order = {"fail": ORIGIN_FAILURE} if fails else result
         member.tell("finish", {"fetch": line["fetch"], **order})
+
+        if rivalries:
+            await asyncio.sleep(LONGEST_RECOVERY)
+        for rivalry in rivalries:
+            self._checker.check_fetch(*rivalry)
 
     async def _fetch(self, member):
         key = _key()
