@@ -235,6 +235,9 @@ impl Driver {
         let (engine, id) = (&self.engine, &self.id);
         let flight = shard.flights.get_mut(&id.number)?;
         let leader = flight.elect()?;
+        if let (Some(share), Some(slot)) = (&leader.share, &self.slot) {
+            share.lend(slot);
+        }
         let (stamp, deadline) = (engine.tiers.ledger.stamp(), Instant::now() + leader.timeout);
         let generation = engine.tiers.generation();
         flight.phase = Phase::Fetching(Fetching {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::error::{Error, ErrorKind};
 use crate::host::lock;
@@ -23,6 +23,7 @@ pub(crate) struct SlotShare {
     slot: Mutex<Weak<OwnedSemaphorePermit>>,
     /// Held by the one flight that queues on behalf of the others.
     queueing: tokio::sync::Mutex<()>,
+    lent: Notify,
 }
 
 impl Slots {
@@ -36,9 +37,14 @@ impl Slots {
 
     pub async fn take(&self, share: &SlotShare) -> Option<Slot> {
         let _turn = share.queueing.lock().await;
-        match share.current() {
-            Some(slot) => Some(slot),
-            None => Some(share.adopt(self.free.clone().acquire_owned().await.ok()?)),
+        let lent = share.lent.notified();
+        if let Some(slot) = share.current() {
+            return Some(slot);
+        }
+        tokio::select! {
+            biased;
+            () = lent => share.current(),
+            permit = self.free.clone().acquire_owned() => Some(share.adopt(permit.ok()?)),
         }
     }
 
@@ -54,6 +60,15 @@ impl Slots {
 impl SlotShare {
     pub fn holding(slot: &Slot) -> Self {
         Self { slot: Mutex::new(Arc::downgrade(slot)), ..Self::default() }
+    }
+
+    /// For a call that got a slot which another caller queued for. Its other keys must not queue
+    /// for a second, since it fetches nothing until they have one.
+    pub fn lend(&self, slot: &Slot) {
+        if self.current().is_none() {
+            *lock(&self.slot) = Arc::downgrade(slot);
+            self.lent.notify_waiters();
+        }
     }
 
     pub fn current(&self) -> Option<Slot> {

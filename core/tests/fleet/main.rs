@@ -266,3 +266,14 @@ fn direct_operations_fail_without_redis_and_leave_nothing_queued() {
     }
     assert_eq!(direct.health().queued_invalidations, 0);
 }
+
+#[test]
+fn a_batch_never_queues_for_a_slot_that_one_of_its_own_keys_holds() {
+    let cache = Cache::new(herdgate::Config::new().max_fetches(1).queue_timeout(Duration::from_secs(20))).unwrap();
+    let holder = permit(begin(&cache, "other"));
+    let first_in_line = begin(&cache, "a");
+    let batch = cache.lookup_many(&[Request::new("a"), Request::new("b")], Caller::default()).unwrap();
+    drop((first_in_line, holder));
+    let leader = permit(batch);
+    assert_eq!((leader.wanted(), cache.stats().overloads), (&[0, 1][..], 0));
+}
