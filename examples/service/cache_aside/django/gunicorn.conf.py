@@ -1,0 +1,1 @@
+../../../django/gunicorn.conf.py
