@@ -34,7 +34,7 @@ class AgentError(Exception):
 class Process:
     """`kind` is a language and a mode, such as "python-async"."""
 
-    def __init__(self, kind, environment=None):
+    def __init__(self, kind, environment=None, host_flags=()):
         self.kind = kind
         self.language, self.mode = kind.split("-")
         self.fetchers = []
@@ -43,8 +43,9 @@ class Process:
         self._changed = threading.Condition()
         self._ended = False
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `kill`)
+        program, *arguments = _COMMANDS[self.language]
         self._child = subprocess.Popen(
-            [*_COMMANDS[self.language], self.mode],
+            [program, *host_flags, *arguments, self.mode],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._stderr,

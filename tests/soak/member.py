@@ -11,6 +11,8 @@ from soak.promises import Broken, ensure
 
 # Twice the default `timeout`, and a Redis failure.
 LONGEST_CALL = 60
+# At this low rate V8 would go on optimising code and growing its young heap for the whole run.
+STEADY_V8 = ("--no-opt", "--no-sparkplug", "--single-threaded", "--max-semi-space-size=1")
 
 
 class Killed(Exception):
@@ -30,7 +32,7 @@ class Member(Process):
         self._on_fetch = on_fetch
         self._loop = asyncio.get_running_loop()
         self._inboxes = {}
-        super().__init__(kind)
+        super().__init__(kind, host_flags=STEADY_V8 if kind.startswith("node") else ())
         self.pid = self._child.pid
 
     def __repr__(self):
