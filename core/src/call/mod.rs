@@ -22,6 +22,7 @@ use crate::limits;
 use crate::options::Rules;
 use crate::policy::Verdict;
 use crate::tags::Tags;
+use crate::time::Time;
 
 /// A batch leases no more keys at once, since Redis has to renew each lease three times a second.
 const LEASES_AT_ONCE: usize = 2000;
@@ -136,6 +137,7 @@ struct Call {
     share: Option<Arc<SlotShare>>,
     /// The ledger's version when the call began.
     ledger_version: u64,
+    began: Time,
     mailbox: Arc<Mailbox>,
     seekers: Vec<Seeker>,
     /// Claims for the next run of the fetcher, by seeker.
@@ -181,6 +183,7 @@ impl Call {
             blocking: caller.blocking,
             is_batch,
             ledger_version: engine.tiers.ledger.version(),
+            began: engine.services.clock.now(),
             mailbox: Arc::default(),
             claims: Vec::new(),
             admitted: 0,

@@ -170,7 +170,7 @@ impl Call {
                 self.enter(index, Stage::Leading);
             }
             Notice::Found(entry, mark) if self.admits(&entry) => self.look(index, None, Some((entry, mark))),
-            Notice::Fetched(entry) if self.admits(&entry) => {
+            Notice::Fetched(entry) if self.admits(&entry) && self.came_in_time_for(&entry) => {
                 self.count_miss(index, true);
                 self.answer(index, entry);
             }
@@ -211,6 +211,11 @@ impl Call {
     /// An entry that a later invalidation has ended still answers the calls from before that.
     fn admits(&self, entry: &Entry) -> bool {
         self.ledger_version <= entry.0.stamp.version || self.engine.tiers.is_valid(entry)
+    }
+
+    /// A commit can take longer than the entry lives, and callers go on joining meanwhile.
+    fn came_in_time_for(&self, entry: &Entry) -> bool {
+        self.began <= entry.0.born || self.began < policy::expiry(&entry.0, &self.rules)
     }
 
     fn block(&mut self, index: usize) {

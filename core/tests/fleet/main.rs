@@ -277,3 +277,19 @@ fn a_batch_never_queues_for_a_slot_that_one_of_its_own_keys_holds() {
     let leader = permit(batch);
     assert_eq!((leader.wanted(), cache.stats().overloads), (&[0, 1][..], 0));
 }
+
+#[test]
+fn a_caller_that_joins_during_a_slow_commit_gets_no_expired_value() {
+    let server = Server::start();
+    let cache = server.cache().with(&Options::new().ttl(Duration::from_secs(2))).unwrap();
+    let leader = permit(begin(&cache, "k"));
+    server.query::<()>(&["CLIENT", "PAUSE", "20000", "WRITE"]);
+    let committing = leader.complete("old").unwrap();
+    cache.advance_clock(Duration::from_secs(2));
+    let late = begin(&cache, "k");
+    // The commit is refused, so Redis cannot answer the late caller either.
+    server.query::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    server.query::<()>(&["CLIENT", "UNPAUSE"]);
+    assert_eq!(text(committing), "old");
+    assert_eq!(text(permit(late).complete("new").unwrap()), "new");
+}
