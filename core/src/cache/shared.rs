@@ -78,9 +78,10 @@ impl Shared {
         Ok(self.engine.get_or_make(OnceLock::new).get_or_init(|| self.start()))
     }
 
+    /// Waits for a start that is under way, since its tasks may already have logged something.
     #[inline]
     pub fn started(&self) -> Option<&Arc<Engine>> {
-        self.engine.get()?.get()
+        Some(self.engine.get()?.get_or_init(|| self.start()))
     }
 
     pub fn is_closed(&self) -> bool {
