@@ -60,13 +60,10 @@ impl Server {
         for (channel, message) in call.published {
             self.wires.iter().for_each(|wire| wire.publish(&channel, &message));
         }
-        match reply {
-            Reply::BulkString(words) if words.windows(3).any(|part| part == b"OOM") => {
-                Err(StoreError::Refused("OOM".into()))
-            }
-            Reply::BulkString(words) => panic!("a script failed: {}", String::from_utf8_lossy(&words)),
-            reply => Ok(reply),
-        }
+        let Reply::BulkString(words) = reply else { return Ok(reply) };
+        let words = String::from_utf8(words).unwrap();
+        assert!(words.contains("OOM"), "a script failed: {words}");
+        Err(StoreError::Refused(words))
     }
 }
 
