@@ -183,14 +183,28 @@ def test_redis_stalling_in_mid_fetch_leaves_nobody_waiting(fleet, kinds, own_ser
 
 
 def assert_each_process_coalesces(agents):
-    goals = [agent.stats()["coalesced"] + 9 for agent in agents]
-    calls = [agent.start_fetch(f"cold {agent.kind}", callers=10) for agent in agents]
-    for agent, goal, call in zip(agents, goals, calls, strict=True):
-        fetcher = call.fetcher()
-        agent.wait_for_count("coalesced", goal)
-        fetcher.finish("value")
+    """A fetch that loses its lease or its bus takes no more callers, so a burst that straddles
+    the moment at which its process notices the failure may rightly fetch twice."""
+    keys = (f"cold {n}" for n in count())
+
+    def fetches_once(agent):
+        goal = agent.stats()["coalesced"] + 9
+        call = agent.start_fetch(next(keys), callers=10)
+        call.fetcher()
+        agent.wait_for_count("coalesced", goal, unless=lambda: len(call.fetchers) > 1)
+
+        def is_answered():
+            for fetcher in list(call.fetchers):
+                if fetcher.is_running():
+                    fetcher.finish("value")
+            return call.is_done()
+
+        eventually(is_answered)
         assert call.values() == ["value"] * 10
-        assert call.fetchers == [fetcher]
+        return len(call.fetchers) == 1
+
+    for agent in agents:
+        assert any(fetches_once(agent) for _ in range(3)), f"{agent.kind} does not coalesce"
 
 
 def wait_until_leases_work(fleet, agents):
