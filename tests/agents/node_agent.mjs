@@ -27,7 +27,8 @@ const calls = {
   },
   async fetch_many(line) {
     const fetcher = (keys, context) => fetching(line, keys, context, (order) => new Map(order.pairs()))
-    return pairFields(await cancellable(line, (options) => cache.getOrFetchMany(line.all('key'), fetcher, options)))
+    const found = await cancellable(line, (options) => cache.getOrFetchMany(line.all('key'), fetcher, options))
+    return pairFields(new Map([...line.all('key').map((key) => [key, null]), ...found]))
   },
   async get(line) {
     // Unlike `get`, this tells a stored `undefined` from a miss.

@@ -116,7 +116,10 @@ export class Engine implements Owner {
       await read.run(signal, (fetched) => fetched.forEach((value, i) => values.set(missing[i].key, value)))
     }
     const result = new Map<unknown, unknown>()
-    for (const { id, key } of items) result.set(id, values.get(key))
+    for (const { id, key } of items) {
+      const value = values.get(key)
+      if (value !== null && value !== undefined) result.set(id, value)
+    }
     return result
   }
 

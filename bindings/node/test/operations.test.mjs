@@ -57,19 +57,22 @@ for (const [tier, options] of Object.entries({ memory: () => ({}), Redis: redis.
       const asked = []
       const load = (ids) => (asked.push(ids), new Map(ids.filter((id) => id !== 3).map((id) => [id, { id }])))
       const read = (ids) => cache.getOrFetchMany(ids, load, { key: 'product:{id}', tags: ['product:{id}'] })
-      assert.deepEqual(
-        [...(await read([2, 3, 2]))],
-        [
-          [2, { id: 2 }],
-          [3, null],
-        ],
-      )
-      assert.deepEqual([...(await read([1, 2, 3])).keys()], [1, 2, 3])
+      assert.deepEqual([...(await read([2, 3, 2]))], [[2, { id: 2 }]])
+      assert.deepEqual([...(await read([1, 2, 3])).keys()], [1, 2])
       assert.deepEqual(await cache.get('product:1'), { id: 1 })
       await cache.invalidateTags('product:2')
       await read([1, 2, 3])
       assert.equal((await read([])).size, 0)
       assert.deepEqual(asked, [[2, 3], [1], [2]])
+    })
+
+    test('a batch leaves out what is not found, and nothing else', async (t) => {
+      const cache = openCache(t, options())
+      const rows = { null: null, undefined: undefined, zero: 0, empty: '', false: false }
+      for (const fetcher of [() => rows, neverFetched]) {
+        const found = await cache.getOrFetchMany(['omitted', ...Object.keys(rows)], fetcher)
+        assert.deepEqual(Object.fromEntries(found), { zero: 0, empty: '', false: false })
+      }
     })
 
     test('a batch joins the flights of single keys', async (t) => {

@@ -23,9 +23,9 @@ typeOf(await cache.get('user')).is<unknown>(true)
 const byMap = await cache.getOrFetchMany([1], async (ids) => new Map(ids.map((id) => [id, String(id)])), {
   key: 'n:{id}',
 })
-typeOf(byMap).is<Map<number, string | null>>(true)
+typeOf(byMap).is<Map<number, string>>(true)
 const byObject = await cache.getOrFetchMany(['a'], (ids) => Object.fromEntries(ids.map((id) => [id, id.length])))
-typeOf(byObject).is<Map<string, number | null>>(true)
+typeOf(byObject).is<Map<string, number>>(true)
 
 cache.on('log', (event) => typeOf(event).is<LogEvent>(true))
 
