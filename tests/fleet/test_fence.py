@@ -45,24 +45,17 @@ def test_a_redis_read_that_another_process_overtook_is_not_kept(fleet, kind, pee
     for name, invalidate in INVALIDATIONS.items():
         peer.set(name, "old", tags=["t"])
         cache.fetch("marker", 1)
+        entries = cache.stats()["entries"]
         proxy.hold("replies")
         call = cache.start_fetch(name, origin=answering("new"))
         proxy.wait_until_holding('"old"')
         invalidate(peer, name)
         # The bus keeps order: once the marker has left memory, the invalidation has been heard.
         peer.delete("marker")
-        probe = eventually(lambda: _read_that_leaves_memory(cache, "marker"))
+        eventually(lambda before=entries: cache.stats()["entries"] < before)
         proxy.heal()
-        probe.wait()
         assert call.value() in ("old", "new")
         eventually(lambda key=name: cache.fetch(key, "new") == "new")
-
-
-def _read_that_leaves_memory(cache, key):
-    """Start a read while replies are held, and return it if memory did not answer it."""
-    probe = cache.start("get", {"key": key})
-    time.sleep(0.02)
-    return None if probe.is_done() else probe
 
 
 def test_constant_deletes_run_at_most_two_fetches_at_once_in_the_fleet(fleet, everyone):
@@ -125,7 +118,7 @@ def test_what_a_short_gap_in_the_bus_hid_is_not_served_after_it(fleet, kinds, ur
     proxy.cut_subscribers()
     writer.delete("deleted")
     writer.invalidate_tags("t")
-    time.sleep(0.1)
+    proxy.wait_until_subscribers_lose_bytes()
     proxy.heal()
     time.sleep(SILENT_BUS_LIMIT)
     assert [reader.get_many(["deleted", "tagged"]) for reader in readers] == [{}] * len(readers)

@@ -1,10 +1,11 @@
 """A lease lasts as long as its fetch, and no longer."""
 
 import time
+from itertools import takewhile
 
 import pytest
 
-from harness import answering, eventually
+from harness import PATIENCE, answering, eventually
 
 pytestmark = pytest.mark.stores("standalone")
 LEASE = 1
@@ -96,7 +97,9 @@ def test_a_caller_cancelled_while_it_asks_for_the_lease_leaves_none(
         call.cancel()
         assert call.error().kind == "Cancelled"
         proxy.heal()
-        commands = (event["command"] for event in monitor.listen())
+        deadline = time.monotonic() + PATIENCE
+        events = takewhile(lambda _: time.monotonic() < deadline, monitor.listen())
+        commands = (event["command"] for event in events)
         touching = (command.lower() for command in commands if name in command)
         assert any(command.startswith("hset") for command in touching), "no lease was granted"
         # An orphan would merely expire, so it is the release that must be seen.

@@ -110,9 +110,7 @@ def test_a_private_result_releases_all_waiting_processes_at_once(everyone):
     assert everyone[0].get("k") is MISS
 
 
-def test_a_waiter_is_woken_by_a_message_and_does_not_poll(
-    fleet, kind, peer_kind, own_server, store
-):
+def test_a_waiter_is_woken_by_a_message_and_does_not_poll(fleet, kind, peer_kind, own_server):
     leader, waiter = (fleet.connect(each, own_server.url) for each in (peer_kind, kind))
     call = leader.start_fetch("k")
     fetcher = call.fetcher()

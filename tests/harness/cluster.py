@@ -12,13 +12,12 @@ SHARDS = 3
 
 
 class Cluster(AbstractContextManager):
-    """`node_timeout` is the milliseconds of silence after which a primary is replaced."""
+    """Its servers do not notice a `kill` until `fail_over`."""
 
-    def __init__(self, *config, node_timeout=15_000, tls=None):
+    def __init__(self, *config, tls=None):
         self._tls = tls
         self._config = [
             "cluster-enabled yes",
-            f"cluster-node-timeout {node_timeout}",
             "cluster-replica-validity-factor 0",
             *(["tls-cluster yes"] if tls else []),
             *config,
@@ -58,12 +57,13 @@ class Cluster(AbstractContextManager):
         return next(server for server in self.servers if server.port == port)
 
     def kill(self, primary):
-        """Kill a primary, and return at once: the cluster notices by itself."""
         self._live.remove(primary)
+        self._set_node_timeout(3_600_000)
         primary.kill()
 
-    def wait_until_whole(self):
-        """Return once every live server knows a live primary for every slot."""
+    def fail_over(self):
+        """Have the servers notice the dead, and return once each knows a live primary for every slot."""
+        self._set_node_timeout(2000)
         live = {server.port for server in self._live}
 
         def is_whole(server):
@@ -91,6 +91,10 @@ class Cluster(AbstractContextManager):
                 server.run("CLUSTER", "SETSLOT", slot, "NODE", _node_id(target))
 
         return finish
+
+    def _set_node_timeout(self, milliseconds):
+        for server in self._live:
+            server.client.config_set("cluster-node-timeout", milliseconds)
 
     def _form(self):
         primaries, replicas = self.servers[:SHARDS], self.servers[SHARDS:]

@@ -15,6 +15,8 @@ from harness.waiting import PATIENCE
 
 ROOT = Path(__file__).resolve().parents[2]
 _BUILT = Path(os.environ.get("CARGO_OUT", ROOT / "target" / "debug"))
+# A wait for many replies gets this many more seconds for each.
+_PATIENCE_A_REPLY = 0.005
 _COMMANDS = {
     "rust": [_BUILT / "rust_agent"],
     "python": [sys.executable, ROOT / "tests" / "agents" / "python_agent.py"],
@@ -33,6 +35,8 @@ class AgentError(Exception):
 
 class Process:
     """`kind` is a language and a mode, such as "python-async"."""
+
+    patience = PATIENCE
 
     def __init__(self, kind, environment=None, host_flags=()):
         self.kind = kind
@@ -66,12 +70,13 @@ class Process:
         self.tell(verb, {"id": call.id, **fields})
         return call
 
-    def wait_until(self, predicate, describe):
-        """Wait for lines that make `predicate` true. Only silence counts as a hang."""
+    def wait_until(self, predicate, describe, replies=1):
+        """Wait for lines that make `predicate` true. Other lines do not put the deadline off."""
+        within = self.patience + replies * _PATIENCE_A_REPLY
         with self._changed:
-            while not predicate():
-                assert not self._ended, f"{self.kind} ended before {describe()}:\n{self.stderr()}"
-                assert self._changed.wait(PATIENCE), f"{self.kind} hung before {describe()}"
+            self._changed.wait_for(lambda: predicate() or self._ended, within)
+            ending = "ended" if self._ended else "hung"
+            assert predicate(), f"{self.kind} {ending} before {describe()}\n{self.stderr()}"
 
     def is_idle(self):
         return (
@@ -115,12 +120,12 @@ class Process:
             pass  # Whoever waits for an answer reports the end of the process.
 
     def _read_lines(self):
-        rest = b""
         with self._child.stdout as stdout:
             while data := stdout.read1(1 << 20):
-                *lines, rest = (rest + data).split(b"\n")
+                if not data.endswith(b"\n"):
+                    data += stdout.readline()
                 with self._changed:
-                    for line in lines:
+                    for line in data.split(b"\n")[:-1]:
                         self._receive(Line(line.decode()))
                     self._changed.notify_all()
         with self._changed:
@@ -159,6 +164,7 @@ class Call:
         self._process.wait_until(
             lambda: len(self.replies) >= count,
             lambda: f"reply {len(self.replies) + 1} of {count}; fetchers: {self.fetchers[:5]}",
+            count,
         )
         return list(self.replies)
 

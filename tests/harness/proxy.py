@@ -5,7 +5,7 @@ import threading
 from contextlib import AbstractContextManager, suppress
 
 from harness.server import HOST
-from harness.waiting import eventually
+from harness.waiting import PATIENCE, eventually
 
 REQUESTS, REPLIES = "requests", "replies"
 
@@ -35,10 +35,6 @@ class Proxy(AbstractContextManager):
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-
-    def pause(self):
-        """Hold all traffic until `heal`."""
-        self._set_rules(holds=lambda *_: True)
 
     def hold(self, direction):
         """Hold the "requests" or the "replies" of commands until `heal`. The bus still flows."""
@@ -74,8 +70,14 @@ class Proxy(AbstractContextManager):
 
         eventually(lambda: self._run(is_held()))
 
+    def wait_until_subscribers_lose_bytes(self):
+        async def have_all_lost():
+            return all(link.dead for link in self._links if link.subscribes)
+
+        eventually(lambda: self._run(have_all_lost()))
+
     def _run(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(PATIENCE)
 
     def _set_rules(self, holds=None, drops=None):
         async def apply():

@@ -9,11 +9,10 @@ SERVICE = "main"
 
 
 class SentinelGroup(AbstractContextManager):
-    """`down_after` is the milliseconds of silence after which the primary is replaced."""
+    """The sentinels notice no failure until `fail_over`."""
 
-    def __init__(self, *config, down_after=30_000, tls=None):
+    def __init__(self, *config, tls=None):
         self._config = config
-        self._down_after = down_after
         self._tls = tls
 
     def __enter__(self):
@@ -53,6 +52,13 @@ class SentinelGroup(AbstractContextManager):
 
         eventually(lambda: all(map(is_ready, self.sentinels)))
 
+    def fail_over(self):
+        """Have the sentinels notice that the primary is dead, and return once it is replaced."""
+        dead = self.primary()
+        for sentinel in self.sentinels:
+            sentinel.run("SENTINEL", "SET", SERVICE, "down-after-milliseconds", 1500)
+        eventually(lambda: self.primary() is not dead)
+
     def announce(self, primary):
         """Make the sentinels name a server that was promoted by hand."""
         for sentinel in self.sentinels:
@@ -63,7 +69,7 @@ class SentinelGroup(AbstractContextManager):
     def _sentinel(self):
         return Server(
             f"sentinel monitor {SERVICE} {HOST} {self.servers[0].port} 2",
-            f"sentinel down-after-milliseconds {SERVICE} {self._down_after}",
+            f"sentinel down-after-milliseconds {SERVICE} 3600000",
             # A split vote is tried again after twice this time.
             f"sentinel failover-timeout {SERVICE} 2000",
             tls=self._tls,

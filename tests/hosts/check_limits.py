@@ -9,7 +9,6 @@ import pytest
 from xxhash import xxh3_64_intdigest as xxh3
 
 from harness import MISS, Agent, AgentError, answering
-from harness.lines import Line
 
 MIB = 1 << 20
 VALUE_BYTES = 64 * MIB
@@ -29,27 +28,17 @@ LARGE = pytest.mark.parametrize(
 
 
 class CappedAgent(Agent):
+    # The cap on processor time is the one that counts; a loaded machine stretches all other time.
+    patience = 300
+
     def cap(self, mebibytes):
         resource.prlimit(self._child.pid, resource.RLIMIT_DATA, (mebibytes * MIB,) * 2)
         resource.prlimit(self._child.pid, resource.RLIMIT_CPU, (PROCESSOR_SECONDS,) * 2)
 
-    def _read_lines(self):
-        """A line at a time, since these lines are few and huge."""
-        with self._child.stdout as stdout:
-            for text in stdout:
-                with self._changed:
-                    self._receive(Line(text[:-1].decode()))
-                    self._changed.notify_all()
-        with self._changed:
-            self._ended = True
-            self._changed.notify_all()
-
 
 @pytest.fixture(params=["rust-blocking", "python-blocking", "node-async", "c-blocking"])
-def cache(request, settings, monkeypatch):
+def cache(request, settings):
     """With no memory tier, so that every hit has been through Redis."""
-    # The cap on processor time is the one that counts; a loaded machine stretches all other time.
-    monkeypatch.setattr("harness.process.PATIENCE", 300)
     agent = CappedAgent(request.param)
     try:
         agent.open(**settings | {"redis_timeout": "5m"}, codec="json", max_memory=0, timeout="5m")
