@@ -19,8 +19,6 @@ export class Held {
   weight = 0
   /** The same key, held for other options. */
   next: Held | undefined = undefined
-  /** Settled with the value, when every caller gets the same one. */
-  #promise: Promise<unknown> | undefined = undefined
 
   constructor(
     readonly view: View,
@@ -59,7 +57,7 @@ export class Held {
   /** One caller's value, or `UNDECODABLE`, after which the entry is no longer served from here. */
   take(): unknown {
     try {
-      if (this.decoded) return this.view.share ? this.decoded.shared(this.view.codec) : this.decoded.copy()
+      if (this.decoded) return this.view.share ? this.decoded.shared() : this.decoded.copy()
     } catch {
       this.deadline = -Infinity
     }
@@ -68,12 +66,8 @@ export class Held {
 
   /** As `take`, as a promise, or `undefined` in place of `UNDECODABLE`. */
   promise(): Promise<unknown> | undefined {
-    if (this.#promise !== undefined) return this.#promise
     const value = this.take()
-    if (value === UNDECODABLE) return undefined
-    const promise = Promise.resolve(value)
-    if (this.view.share || this.decoded!.isImmutable) this.#promise = promise
-    return promise
+    return value === UNDECODABLE ? undefined : Promise.resolve(value)
   }
 
   hasTags(tags: unknown): boolean {

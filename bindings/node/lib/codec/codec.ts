@@ -1,8 +1,7 @@
 // What every codec has in common: "not found", and the decoded value that copies are made from.
 
 import type { NativePort } from '../native.js'
-import { deepFreeze } from './freeze.js'
-import { build, buildLasting } from './tree.js'
+import { build, buildShared } from './tree.js'
 
 /** A value in its private form. Callers get copies of it, never the form itself. */
 export class Decoded {
@@ -15,24 +14,14 @@ export class Decoded {
     readonly weight: number,
   ) {}
 
-  /** Whether every caller can be given the same value at no risk. */
-  get isImmutable(): boolean {
-    return typeof this.root !== 'object' || this.root === null
-  }
-
   /** A value of the caller's own. Throws if a user's decoder does. */
   copy(): unknown {
     return build(this.root)
   }
 
   /** The one frozen value of all callers that asked for `share`. */
-  shared(codec: Codec): unknown {
-    if (this.#shared === undefined) {
-      const value = buildLasting(this.root)
-      deepFreeze(value, (instance) => codec.isOpaque(instance))
-      this.#shared = value
-    }
-    return this.#shared
+  shared(): unknown {
+    return (this.#shared ??= buildShared(this.root))
   }
 }
 
@@ -64,11 +53,6 @@ export abstract class Codec {
 
   /** Takes the place of `decode` where the core does the decoding. `undefined` if the entry is damaged. */
   open?(port: NativePort, index: number, length: number): Decoded | undefined
-
-  /** Whether a hook of the user's built this instance. */
-  isOpaque(_instance: object): boolean {
-    return false
-  }
 
   protected abstract encodeFound(value: unknown): Encoded
   protected abstract decodeFound(source: Buffer, start: number, end: number): Decoded

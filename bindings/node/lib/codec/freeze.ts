@@ -1,30 +1,20 @@
+// Freezing for `share`. JavaScript cannot freeze bytes, so a Buffer or typed array stays writable.
+
 import { types } from 'node:util'
 
-/**
- * Freezes a value for `share`, to any depth. JavaScript cannot freeze bytes, so a Buffer or typed
- * array stays writable. An instance that `isOpaque` is frozen but not entered: a hook built it, and
- * it may refer to objects that the whole program uses.
- */
-export function deepFreeze(value: unknown, isOpaque: (value: object) => boolean): void {
-  if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value) || Object.isFrozen(value)) return
-  let contents: unknown[] = []
-  const prototype: unknown = Object.getPrototypeOf(value)
-  // The usual kinds come first, since each check of `types` is a native call.
-  if (prototype === Object.prototype || prototype === Array.prototype) {
-    contents = Object.values(value)
-  } else if (types.isMap(value)) {
-    forbid(value, ['set', 'delete', 'clear'])
-    contents = [...value.keys(), ...value.values()]
-  } else if (types.isSet(value)) {
-    forbid(value, ['add', 'delete', 'clear'])
-    contents = [...value]
-  } else if (types.isDate(value)) {
-    forbid(value, DATE_SETTERS)
-  } else if (!isOpaque(value)) {
-    contents = Object.values(value)
-  }
-  Object.freeze(value)
-  for (const item of contents) deepFreeze(item, isOpaque)
+/** Freezes an object of any class, but not the objects inside it. */
+export function freeze(value: object): object {
+  if (ArrayBuffer.isView(value) || Object.isFrozen(value)) return value
+  for (const method of mutatorsOf(value)) Object.defineProperty(value, method, FORBIDDEN)
+  return Object.freeze(value)
+}
+
+/** Freezes a value to any depth. */
+export function deepFreeze(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value) || Object.isFrozen(value)) return value
+  freeze(value)
+  for (const item of contentsOf(value)) deepFreeze(item)
+  return value
 }
 
 const DATE_SETTERS = Object.getOwnPropertyNames(Date.prototype).filter((name) => name.startsWith('set'))
@@ -35,7 +25,22 @@ const FORBIDDEN = {
   },
 }
 
-/** `Object.freeze` does not reach what these methods change. */
-function forbid(value: object, methods: readonly string[]): void {
-  for (const method of methods) Object.defineProperty(value, method, FORBIDDEN)
+/** The methods that change what `Object.freeze` does not reach. */
+function mutatorsOf(value: object): readonly string[] {
+  if (isPlain(value)) return []
+  if (types.isMap(value)) return ['set', 'delete', 'clear']
+  if (types.isSet(value)) return ['add', 'delete', 'clear']
+  return types.isDate(value) ? DATE_SETTERS : []
+}
+
+function contentsOf(value: object): unknown[] {
+  if (isPlain(value)) return Object.values(value)
+  if (types.isMap(value)) return [...value.keys(), ...value.values()]
+  return types.isSet(value) ? [...value] : Object.values(value)
+}
+
+/** Spares the usual objects the checks of `types`, each of which is a native call. */
+function isPlain(value: object): boolean {
+  const prototype: unknown = Object.getPrototypeOf(value)
+  return prototype === Object.prototype || prototype === Array.prototype
 }

@@ -5,7 +5,7 @@ import { Classes } from './classes.js'
 import { Codec, Decoded, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
 import { Shapes } from './shapes.js'
-import { build, link, Plan, type Linked, type Node } from './tree.js'
+import { build, buildShared, link, Plan, type Linked } from './tree.js'
 
 export class JsonCodec extends Codec {
   readonly name = 'json'
@@ -41,7 +41,11 @@ const PARSED_ONCE = new Plan((node) => {
   node[0] = PLANNED
   return value
 })
-const PLANNED = new Plan((node: Node) => build(node[1]))
+const PLANNED = new Plan(
+  (node) => build(node[1]),
+  undefined,
+  (node) => buildShared(node[1]),
+)
 
 function treeOf(value: unknown, jsonOnly: boolean): Linked {
   const flattener = new Flattener(NO_CLASSES, shapes, jsonOnly)

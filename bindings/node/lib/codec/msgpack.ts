@@ -20,10 +20,6 @@ export class MessagePackCodec extends Codec {
     this.#shapes = new Shapes(classes)
   }
 
-  override isOpaque(instance: object): boolean {
-    return this.#classes.byPrototype.get(Object.getPrototypeOf(instance))?.hooks !== undefined
-  }
-
   protected encodeFound(value: unknown): Encoded {
     if (Number.isSafeInteger(value) && !Object.is(value, -0)) {
       return { bytes: Buffer.from(String(value)), found: true, decoded: new Decoded(value, 0) }

@@ -1,7 +1,9 @@
 // A shape is a prototype and a list of keys. Every object of one shape is built by the same plan.
 
+import { InvalidOption } from '../errors.js'
 import type { Classes, Registered } from './classes.js'
-import { build, define, Plan, type Node } from './tree.js'
+import { freeze } from './freeze.js'
+import { build, buildShared, define, Plan, type Builder } from './tree.js'
 
 /** Whose instance an object is: a registered class by name, `true` for Object, `null` for nobody's. */
 export type Owner = string | true | null
@@ -70,7 +72,8 @@ export class Shapes {
   }
 }
 
-type Builder = 'build' | 'buildLasting'
+/** Which of a plan's builders is meant. */
+type Use = 'build' | 'buildShared'
 
 const MAX_KEPT_SHAPES = 1024
 const MAX_KEPT_TEXT = 4096
@@ -86,29 +89,35 @@ function sameKeys(a: readonly string[], b: readonly string[]): boolean {
 }
 
 function hookPlan({ name, prototype, hooks }: Registered): Plan {
-  return new Plan((node) => {
-    const instance = hooks!.decode(build(node[1]))
+  const decode = (data: unknown): object => {
+    const instance = hooks!.decode(build(data))
     if (instance === null || typeof instance !== 'object' || Object.getPrototypeOf(instance) !== prototype) {
-      throw new Error(`the decode hook of ${name} must return an instance of that class`)
+      throw new InvalidOption(`the decode hook of ${name} must return an instance of that class`)
     }
     return instance
-  }, 1)
+  }
+  // What the instance refers to is left unfrozen, since the whole program may use it.
+  return new Plan(
+    (node) => decode(node[1]),
+    1,
+    (node) => freeze(decode(node[1])),
+  )
 }
 
 function fieldsPlan(prototype: object | null, keys: readonly string[]): Plan {
-  const interpreter = (builder: Builder) => {
+  const interpreter = (use: Use): Builder => {
+    const buildChild = use === 'build' ? build : buildShared
     let builds = 0
-    return (node: Node): object => {
+    return (node) => {
       if (++builds === BUILDS_BEFORE_COMPILING && keys.length <= MAX_SHAPE_KEYS) {
-        plan[builder] = compile(builder, prototype, keys) ?? plan[builder]
+        plan[use] = compile(use, prototype, keys) ?? plan[use]
       }
       const object = Object.create(prototype) as object
-      for (let i = 0; i < keys.length; i++) define(object, keys[i], build(node[i + 1]))
-      return object
+      for (let i = 0; i < keys.length; i++) define(object, keys[i], buildChild(node[i + 1]))
+      return use === 'build' ? object : Object.freeze(object)
     }
   }
-  const plan = new Plan(interpreter('build'), keys.length)
-  plan.buildLasting = interpreter('buildLasting')
+  const plan = new Plan(interpreter('build'), keys.length, interpreter('buildShared'))
   return plan
 }
 
@@ -116,13 +125,15 @@ function fieldsPlan(prototype: object | null, keys: readonly string[]): Plan {
  * Gives a shape an object literal of its own, which V8 allocates in one step. The source holds only
  * positions: the keys are passed in as arguments, so no text from a value ever becomes code.
  */
-function compile(builder: Builder, prototype: object | null, keys: readonly string[]): Plan[Builder] | undefined {
+function compile(use: Use, prototype: object | null, keys: readonly string[]): Builder | undefined {
   const names = keys.map((_, i) => `k${i}`)
-  const child = `=== 'object' && v !== null ? v[0].${builder}(v) : v`
+  const child = `=== 'object' && v !== null ? v[0].${use}(v) : v`
   const fields = keys.map((_, i) => `[k${i}]: typeof (v = n[${i + 1}]) ${child}`)
   if (prototype !== Object.prototype) fields.unshift('__proto__: p')
+  const literal = `{ ${fields.join(', ')} }`
+  const result = use === 'build' ? literal : `Object.freeze(${literal})`
   // V8 shares type feedback between equal sources, so each is numbered.
-  const source = `return function build${compiledPlans++}(n) { let v; return { ${fields.join(', ')} } }`
+  const source = `return function build${compiledPlans++}(n) { let v; return ${result} }`
   try {
     return new Function('p', ...names, source)(prototype, ...keys)
   } catch {

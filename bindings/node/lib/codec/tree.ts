@@ -5,6 +5,7 @@
 // a plan in place of each kind; after that a copy is one call for each container, with no checks.
 
 import { limits } from '../native.js'
+import { deepFreeze, freeze } from './freeze.js'
 
 /** A container. Its first element is a kind until the tree is linked, and a `Plan` afterwards. */
 export type Node = unknown[]
@@ -27,19 +28,19 @@ export const enum Kind {
   FirstShape = 16,
 }
 
-/** How to build one kind of container from its node. */
-export class Plan {
-  /** As `build`, for a value that the cache keeps. */
-  buildLasting: (node: Node) => unknown
+/** Builds a container from its node. */
+export type Builder = (node: Node) => unknown
 
+/** How to build one kind of container. A shape that is built often replaces its builders with compiled code. */
+export class Plan {
   constructor(
-    /** Replaced by compiled code, if the plan is that of a shape which is built often. */
-    public build: (node: Node) => unknown,
+    /** Builds a caller's own container. */
+    public build: Builder,
     /** How many children a node must have, if that is fixed. */
     readonly arity?: number,
-  ) {
-    this.buildLasting = build
-  }
+    /** Builds the frozen one of all callers that asked for `share`. */
+    public buildShared: Builder = (node) => deepFreeze(build(node)),
+  ) {}
 }
 
 /** A linked tree, with an estimate of the bytes that its structure takes on the heap. */
@@ -66,23 +67,15 @@ export const TYPED_ARRAYS = new Map<unknown, new (buffer: ArrayBuffer) => object
 
 /** Builds a new value from a linked tree. */
 export function build(tree: unknown): unknown {
-  if (typeof tree !== 'object' || tree === null) return tree
-  const plan = (tree as Node)[0] as Plan
-  return isLasting ? plan.buildLasting(tree as Node) : plan.build(tree as Node)
+  return typeof tree === 'object' && tree !== null ? ((tree as Node)[0] as Plan).build(tree as Node) : tree
 }
 
 /**
- * Builds a value that the cache keeps, with code of its own. If V8 saw the objects of the copying
- * code survive, it would allocate every later copy in the old generation, at several times the cost.
+ * Builds a deeply frozen value, with code of its own. If V8 saw the objects of the copying code
+ * survive, it would allocate every later copy in the old generation, at several times the cost.
  */
-export function buildLasting(tree: unknown): unknown {
-  const wasLasting = isLasting
-  isLasting = true
-  try {
-    return build(tree)
-  } finally {
-    isLasting = wasLasting
-  }
+export function buildShared(tree: unknown): unknown {
+  return typeof tree === 'object' && tree !== null ? ((tree as Node)[0] as Plan).buildShared(tree as Node) : tree
 }
 
 /** Links a tree in place. It may have come from Redis, so anything that is not a tree throws. */
@@ -98,18 +91,16 @@ export function define(object: object, key: string, value: unknown): void {
   else (object as Record<string, unknown>)[key] = value
 }
 
-let isLasting = false
-
 const NODE_BYTES = 56
 const SLOT_BYTES = 8
 const BOX_BYTES = 20
 const BYTES_OBJECT_BYTES = 200
 
 const BUILT_IN: readonly (Plan | undefined)[] = [
-  new Plan(buildArray),
-  new Plan(buildDictionary),
-  new Plan(buildMap),
-  new Plan((node) => new Set(buildArray(node))),
+  new Plan(buildArray, undefined, (node) => Object.freeze(childrenOf(node, buildShared))),
+  collectionPlan(dictionaryOf),
+  collectionPlan(mapOf),
+  collectionPlan((items) => new Set(items)),
   new Plan((node) => new Date(node[1] as number), 1),
   new Plan((node) => Buffer.from(node[1] as Uint8Array), 1),
   new Plan((node) => new (TYPED_ARRAYS.get(node[1])!)(new Uint8Array(node[2] as Uint8Array).buffer), 2),
@@ -152,21 +143,36 @@ function damaged(): Error {
   return new Error('the entry is not a value that this codec wrote')
 }
 
-function buildArray(node: Node): unknown[] {
-  // oxlint-disable-next-line unicorn/no-new-array -- the one way to allocate it once
-  const array = new Array<unknown>(node.length - 1)
-  for (let i = 1; i < node.length; i++) array[i - 1] = build(node[i])
-  return array
+function collectionPlan(collect: (children: unknown[]) => object): Plan {
+  return new Plan(
+    (node) => collect(buildArray(node)),
+    undefined,
+    (node) => freeze(collect(childrenOf(node, buildShared))),
+  )
 }
 
-function buildDictionary(node: Node): object {
+function buildArray(node: Node): unknown[] {
+  return childrenOf(node, build)
+}
+
+function childrenOf(node: Node, buildChild: (tree: unknown) => unknown): unknown[] {
+  // oxlint-disable-next-line unicorn/no-new-array -- the one way to allocate it once
+  const children = new Array<unknown>(node.length - 1)
+  for (let i = 1; i < node.length; i++) {
+    const child = node[i]
+    children[i - 1] = typeof child === 'object' ? buildChild(child) : child
+  }
+  return children
+}
+
+function dictionaryOf(pairs: unknown[]): object {
   const object = {}
-  for (let i = 1; i < node.length; i += 2) define(object, node[i] as string, build(node[i + 1]))
+  for (let i = 0; i < pairs.length; i += 2) define(object, pairs[i] as string, pairs[i + 1])
   return object
 }
 
-function buildMap(node: Node): Map<unknown, unknown> {
+function mapOf(pairs: unknown[]): Map<unknown, unknown> {
   const map = new Map<unknown, unknown>()
-  for (let i = 1; i < node.length; i += 2) map.set(build(node[i]), build(node[i + 1]))
+  for (let i = 0; i < pairs.length; i += 2) map.set(pairs[i], pairs[i + 1])
   return map
 }
