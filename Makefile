@@ -22,7 +22,7 @@ TESTS := rust-test
 $(PY):
 	$(PYTHON) -m venv $(VENV)
 
-include $(wildcard bindings/*/rules.mk tests/rules.mk tests/*/rules.mk benches/rules.mk examples/rules.mk examples/*/rules.mk docs/rules.mk)
+include $(wildcard bindings/*/rules.mk tests/rules.mk tests/*/rules.mk benches/rules.mk examples/rules.mk examples/*/rules.mk docs/rules.mk packaging/rules.mk)
 
 test: lint $(TESTS)
 
@@ -38,4 +38,4 @@ rust-test:
 	cargo test --locked -p herdgate --features interleavings --test interleavings
 
 clean:
-	rm -rf $(BUILD) $(CARGO_TARGET_DIR) node_modules
+	rm -rf $(BUILD) $(CARGO_TARGET_DIR) node_modules dist

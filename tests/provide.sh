@@ -23,6 +23,7 @@ packages_in() {
         apt-get:*) echo "$wanted" ;;
         dnf:postgresql) echo postgresql-server libpq-devel ;;
         dnf:libpq | dnf:cpp-httplib) echo "$wanted-devel" ;;
+        dnf:g++) echo gcc-c++ ;;
         apk:postgresql) echo postgresql libpq-dev ;;
         apk:libpq) echo libpq-dev ;;
         *:redis-server) echo redis ;;
@@ -36,6 +37,7 @@ for manager in apt-get dnf apk brew; do
     command -v $manager >/dev/null || continue
     echo "$wanted is missing: installing it with $manager"
     packages=$(packages_in $manager)
+    # shellcheck disable=SC2086 # There may be several packages.
     case $manager in
         apt-get)
             $sudo apt-get update -q
@@ -45,7 +47,9 @@ for manager in apt-get dnf apk brew; do
         apk) $sudo apk add $packages ;;
         brew) brew install $packages ;;
     esac
-    exit
+    find_wanted >/dev/null && exit
+    echo "$manager installed '$packages', but $wanted is still not found. Put its programs on the PATH." >&2
+    exit 1
 done
 
 echo "The tests need $wanted. Install '$(packages_in other)', and run them again." >&2

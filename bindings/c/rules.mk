@@ -10,8 +10,6 @@ C_DIR := bindings/c
 C_STAGE := $(BUILD)/c-$(PROFILE)
 C_VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 C_MAJOR := $(firstword $(subst ., ,$(C_VERSION)))
-# What Rust's standard library needs in a static link.
-C_SYSTEM_LIBS := -lpthread -ldl -lm -lrt
 C_HEADERS := $(wildcard $(C_DIR)/include/*.h* $(C_DIR)/include/herdgate/*.hpp)
 C_WARNINGS := -Wall -Wextra -Werror -pedantic -Wshadow -Wconversion
 C_LINK := -I$(C_STAGE)/include -L$(C_STAGE)/lib -Wl,-rpath,$(C_STAGE)/lib -lherdgate -pthread
@@ -20,7 +18,7 @@ C_CHECKED := -g -no-pie -fsanitize=undefined -fno-sanitize-recover=all
 C_CASES := $(addprefix $(C_DIR)/tests/,check.c arguments.c blocking.c loop.c host.c)
 C_FORK_CASES := $(addprefix $(C_DIR)/tests/,check.c fork.c)
 C_FORMATTED := $(filter-out %.h,$(C_HEADERS)) $(wildcard $(C_DIR)/tests/*.[ch] $(C_DIR)/tests/*.cpp \
-	$(C_DIR)/tests/consumer/*.c*) tests/agents/c_agent.c
+	packaging/tests/jobs/c/*.c*) tests/agents/c_agent.c
 
 # Stages include/ and lib/ under $(C_STAGE). A file there changes only when its source does.
 c-build:
@@ -29,10 +27,8 @@ c-build:
 	@cp -Rpu $(C_DIR)/include $(C_STAGE)
 	@cp -pu --remove-destination $(CARGO_OUT)/libherdgate_c.a $(C_STAGE)/lib/libherdgate.a
 	@cp -pu --remove-destination $(CARGO_OUT)/libherdgate_c.so $(C_STAGE)/lib/libherdgate.so.$(C_VERSION)
-	@$(call c_link_names,$(C_STAGE)/lib)
-
-c_link_names = ln -sf libherdgate.so.$(C_VERSION) "$1/libherdgate.so.$(C_MAJOR)" && \
-	ln -sf libherdgate.so.$(C_MAJOR) "$1/libherdgate.so"
+	@ln -sf libherdgate.so.$(C_VERSION) $(C_STAGE)/lib/libherdgate.so.$(C_MAJOR)
+	@ln -sf libherdgate.so.$(C_MAJOR) $(C_STAGE)/lib/libherdgate.so
 
 c-header:
 	WRITE_HEADER=1 cargo test --locked -p herdgate-c --test header
@@ -40,21 +36,9 @@ c-header:
 install:
 	$(MAKE) PROFILE=$(INSTALL_PROFILE) c-install
 
-C_INSTALL_LIB = $(DESTDIR)$(PREFIX)/lib
-c_fill_in = sed -e 's|@PREFIX@|$(if $(filter /%,$(PREFIX)),,$(CURDIR)/)$(PREFIX)|' -e 's|@VERSION@|$(C_VERSION)|' \
-	-e 's|@MAJOR@|$(C_MAJOR)|' -e 's|@SYSTEM_LIBS@|$(if $(filter cmake/%,$2),$(subst $() ,;,$(C_SYSTEM_LIBS)),$(C_SYSTEM_LIBS))|' \
-	$(C_DIR)/packaging/$1.in | install -D -m 644 /dev/stdin "$(C_INSTALL_LIB)/$2/$1"
-
-c-install: c-build
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include" $(C_DIR)/include/*.h*
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/herdgate" $(C_DIR)/include/herdgate/*.hpp
-	install -D -m 644 -t "$(C_INSTALL_LIB)" $(C_STAGE)/lib/libherdgate.a
-	install -m 755 $(C_STAGE)/lib/libherdgate.so.$(C_VERSION) "$(C_INSTALL_LIB)"
-	@$(call c_link_names,$(C_INSTALL_LIB))
-	@$(call c_fill_in,herdgate.pc,pkgconfig)
-	@$(call c_fill_in,herdgate-static.pc,pkgconfig)
-	@$(call c_fill_in,herdgateConfig.cmake,cmake/herdgate)
-	@$(call c_fill_in,herdgateConfigVersion.cmake,cmake/herdgate)
+c-install:
+	cargo build --locked -p herdgate-c $(CARGO_PROFILE)
+	$(C_DIR)/packaging/install.sh "$(CARGO_OUT)" "$(DESTDIR)$(PREFIX)"
 
 c-agent: $(C_STAGE)/c_agent
 	@ln -sf $< $(CARGO_OUT)/c_agent

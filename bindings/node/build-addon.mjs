@@ -1,6 +1,6 @@
 // Builds the addon and puts it beside the compiled TypeScript. Usage: build-addon.mjs debug|release
 
-import { execFileSync } from 'node:child_process'
+import { spawnSync } from 'node:child_process'
 import { copyFileSync, mkdirSync, renameSync, statSync, utimesSync } from 'node:fs'
 import { fileURLToPath } from 'node:url'
 
@@ -8,12 +8,17 @@ const here = (path) => fileURLToPath(new URL(path, import.meta.url))
 const profile = process.argv[2] === 'release' ? ['--release'] : []
 const addon = here('dist/herdgate.node')
 
-const messages = execFileSync(
+const cargo = spawnSync(
   'cargo',
   ['build', '--locked', '-p', 'herdgate-node', '--message-format=json-render-diagnostics', ...profile],
   { cwd: here('.'), stdio: ['ignore', 'pipe', 'inherit'], encoding: 'utf8', maxBuffer: Infinity },
 )
-const [library] = messages
+if (cargo.error) {
+  console.error(`Building herdgate from source needs Rust (${cargo.error.message}). Install it from https://rustup.rs.`)
+}
+if (cargo.status !== 0) process.exit(1)
+
+const [library] = cargo.stdout
   .trim()
   .split('\n')
   .map((line) => JSON.parse(line))

@@ -59,5 +59,5 @@ pub use store::RedisState;
 pub use time::FOREVER;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/rust.md")]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Manual;

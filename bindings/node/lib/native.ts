@@ -1,5 +1,6 @@
 // The addon, as src/ exports it. Methods that return a `Length` have written a report (report.ts).
 
+import { loadAddon } from './addon.js'
 import type { Health } from './status.js'
 
 export type Length = number
@@ -114,6 +115,6 @@ interface Addon {
   ): NativeExchange | null
 }
 
-export const addon: Addon = require('./herdgate.node')
+export const addon = loadAddon() as Addon
 export const limits = addon.limits()
 export const { fingerprint } = addon

@@ -1,0 +1,45 @@
+"""How the Rust code is compiled for a package."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from platforms import GLIBC, Platform
+from project import ROOT, run
+
+TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+
+
+@dataclass(frozen=True)
+class Build:
+    platform: Platform
+    # A debug build is the one that the tests use, so it runs only on this machine.
+    is_release: bool
+    out: Path
+
+    def library(self, crate: str, rustflags: str | None = None) -> Path:
+        """Compile a crate, and return the folder that holds its libraries."""
+        wanted = ["--locked", "--package", crate]
+        if not self.is_release:
+            run("cargo", "build", *wanted)
+            return TARGET / "debug"
+
+        target, folder = self.platform.rust_target, TARGET / "dist" / "libraries"
+        # zig links against an old glibc, or against musl, whatever this machine has.
+        builder = ["cargo-zigbuild", "zigbuild"] if self.platform.libc else ["cargo", "build"]
+        oldest = f"{target}.{GLIBC}" if self.platform.libc == "glibc" else target
+        options = ["--release", "--target", oldest, "--target-dir", str(folder)]
+        environment = os.environ | {"RUSTFLAGS": rustflags} if rustflags else None
+        run(*builder, *wanted, *options, environment=environment)
+        return folder / target / "release"
+
+    def maturin_options(self) -> list[str]:
+        if not self.is_release:
+            return ["--auditwheel", "skip", "--compression-method", "stored"]
+        # Its own folder, since maturin's linker is not cargo-zigbuild's and each would rebuild all.
+        folder = TARGET / "dist" / "wheel"
+        options = ["--release", "--target", self.platform.rust_target, "--target-dir", str(folder)]
+        if self.platform.libc:
+            tag = {"glibc": f"manylinux_{GLIBC.replace('.', '_')}", "musl": "musllinux_1_2"}
+            options += ["--zig", "--compatibility", tag[self.platform.libc]]
+        return options

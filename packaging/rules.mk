@@ -1,0 +1,55 @@
+.PHONY: dist dist-test packaging-lint packaging-test workflows-lint platforms-check
+
+LINTS += packaging-lint
+TESTS += packaging-test
+
+DEBUG_DIST := $(BUILD)/dist-debug
+PACKAGES_PYTEST = PATH="$$PATH:$(VENV)/bin" $(PY) -m pytest packaging/tests $(PYTEST_FLAGS)
+
+$(VENV)/.dist-tools: packaging/requirements.txt | $(PY)
+	@echo "Installing maturin and zig into $(VENV)"
+	$(PYTHON_PIP) -r $<
+	@touch $@
+
+dist: $(VENV)/.dist-tools $(NODE_MODULES)
+	rm -rf dist
+	$(PY) packaging/pack
+	@ls dist
+
+dist-test: dist redis-server c-tools
+	$(PACKAGES_PYTEST)
+
+# Packs what the other tests have compiled, so it needs no zig and compiles nothing more.
+packaging-test: redis-server c-tools $(VENV)/.python-tools $(NODE_MODULES)
+	rm -rf $(DEBUG_DIST)
+	$(PY) packaging/pack --profile debug --out $(DEBUG_DIST)
+	DIST=$(DEBUG_DIST) $(PACKAGES_PYTEST) -n 3 --dist loadfile -m "not release"
+
+packaging-lint: $(VENV)/.python-tools
+	$(VENV)/bin/mypy packaging/pack
+	rustfmt --check --edition 2024 packaging/tests/jobs/job.rs
+
+# The rest needs micromamba.
+ACTIONLINT := $(BUILD)/actionlint
+OLDEST_RUST := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+CROSS_RUST := $(BUILD)/rust-$(OLDEST_RUST)
+CHECKED_TARGETS := x86_64-pc-windows-msvc aarch64-apple-darwin aarch64-unknown-linux-gnu
+# ring's build script wants the target's C compiler. Cargo skips it when given its output, and a check links nothing.
+RING_LINKS = ring_core_$(subst .,_,$(lastword $(subst @, ,$(shell cargo pkgid ring))))_
+
+$(ACTIONLINT):
+	micromamba create --quiet --yes --prefix $@ --channel conda-forge actionlint shellcheck
+
+workflows-lint: $(ACTIONLINT)
+	$</bin/actionlint -shellcheck $</bin/shellcheck
+	$</bin/shellcheck .ci/run tests/provide.sh $(C_DIR)/packaging/install.sh
+
+$(CROSS_RUST):
+	micromamba create --quiet --yes --prefix $@ --channel conda-forge --no-deps \
+		$(foreach part,rust $(addprefix rust-std-,$(FUZZ_HOST) $(CHECKED_TARGETS)),$(part)=$(OLDEST_RUST))
+
+# Type-checks what we ship for other systems, with the oldest Rust that we claim.
+platforms-check: $(CROSS_RUST)
+	PATH="$</bin:$$PATH" RUSTFLAGS=-Dwarnings PYO3_NO_PYTHON=1 cargo check --locked --keep-going --target-dir $</target \
+		$(addprefix -p ,herdgate herdgate-c herdgate-node herdgate-python) \
+		$(foreach target,$(CHECKED_TARGETS),--target $(target) --config 'target.$(target).$(RING_LINKS).rustc-link-lib=[]')

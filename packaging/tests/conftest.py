@@ -1,0 +1,57 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from packages import run
+
+
+def pytest_addoption(parser):
+    parser.addoption("--without-redis", action="store_true", help="run the job on memory alone")
+
+
+@pytest.fixture
+def check_job(request):
+    """Runs a program of `jobs/`. It fetches once, and a second process finds that in Redis."""
+    if request.config.getoption("--without-redis"):
+        yield _check_first_run
+        return
+
+    # The harness needs Unix.
+    from harness import Server
+
+    def check(*command, **options):
+        server.run("FLUSHALL")
+        _check_first_run(*command, REDIS_URL=server.url, **options)
+        assert run(*command, REDIS_URL=server.url, **options) == "served 8, fetched 0\n"
+
+    with Server() as server:
+        yield check
+
+
+def _check_first_run(*command, **options):
+    assert run(*command, **options) == "served 8, fetched 1\n"
+
+
+@pytest.fixture(scope="session")
+def without_rust(tmp_path_factory):
+    """The PATH, less Rust. Programs that share a folder with it are reached through links."""
+    folders = []
+    for folder in os.get_exec_path():
+        if shutil.which("cargo", path=folder) or shutil.which("rustc", path=folder):
+            links = tmp_path_factory.mktemp("bin")
+            for program in Path(folder).iterdir():
+                if not program.name.startswith(("cargo", "rust")):
+                    (links / program.name).symlink_to(program)
+            folder = str(links)
+        folders.append(folder)
+    return os.pathsep.join(folders)
+
+
+@pytest.fixture(scope="session")
+def target(tmp_path_factory):
+    """Cargo's folder for the builds from source, which share their dependencies through it."""
+    folder = tmp_path_factory.mktemp("target")
+    yield folder
+    shutil.rmtree(folder)
