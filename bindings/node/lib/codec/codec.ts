@@ -1,7 +1,7 @@
 // What every codec has in common: "not found", and the decoded value that copies are made from.
 
 import type { NativePort } from '../native.js'
-import { build, buildShared } from './tree.js'
+import { build, buildShared, link, type Planned } from './tree.js'
 
 /** A value in its private form. Callers get copies of it, never the form itself. */
 export class Decoded {
@@ -13,6 +13,12 @@ export class Decoded {
     /** An estimate of the tree's size on the heap, in bytes. */
     readonly weight: number,
   ) {}
+
+  /** Links a tree in place, and throws if it is not one. Its encoding takes `bytes`, as its strings do. */
+  static linking(tree: unknown, shapes: readonly Planned[], bytes: number): Decoded {
+    const { root, weight } = link(tree, shapes)
+    return new Decoded(root, weight + bytes)
+  }
 
   /** A value of the caller's own. Throws if a user's decoder does. */
   copy(): unknown {

@@ -31,26 +31,24 @@ export class Flattener {
 
   /** The tree of `value`, which shares nothing mutable with it. `depth` counts its ancestors. */
   flatten(value: unknown, depth = 0): unknown {
-    switch (typeof value) {
-      case 'string':
-        // Decoders replace lone surrogates, and some drop a leading byte order mark.
-        if (value.isWellFormed() && value.charCodeAt(0) !== 0xfeff) return value
-        return [Kind.Utf16, Buffer.from(value, 'utf16le')]
-      case 'number':
-        if (this.#jsonOnly && (!Number.isFinite(value) || Object.is(value, -0))) {
-          this.#refuse(`the number ${value === 0 ? '-0' : value}`, depth, NOT_JSON)
-        }
-        return Object.is(value, -0) ? [Kind.NegativeZero] : value
-      case 'boolean':
-        return value
-      case 'object':
-        return value === null ? null : this.#object(value, depth)
-      case 'bigint':
-      case 'undefined':
-        return this.#jsonOnly ? this.#refuse(`a value of type ${typeof value}`, depth, NOT_JSON) : value
-      default:
-        return this.#refuse(`a ${typeof value}`, depth, 'store plain data in its place')
+    // Not a `switch`, for which V8 would make the type's name and compare text.
+    if (typeof value === 'string') {
+      // Decoders replace lone surrogates, and some drop a leading byte order mark.
+      if (value.isWellFormed() && value.charCodeAt(0) !== 0xfeff) return value
+      return [Kind.Utf16, Buffer.from(value, 'utf16le')]
     }
+    if (typeof value === 'number') {
+      if (this.#jsonOnly && (!Number.isFinite(value) || Object.is(value, -0))) {
+        this.#refuse(`the number ${value === 0 ? '-0' : value}`, depth, NOT_JSON)
+      }
+      return Object.is(value, -0) ? [Kind.NegativeZero] : value
+    }
+    if (typeof value === 'boolean' || value === null) return value
+    if (typeof value === 'object') return this.#object(value, depth)
+    if (typeof value === 'function' || typeof value === 'symbol') {
+      this.#refuse(`a ${typeof value}`, depth, 'store plain data in its place')
+    }
+    return this.#jsonOnly ? this.#refuse(`a value of type ${typeof value}`, depth, NOT_JSON) : value
   }
 
   #object(value: object, depth: number): Node {
@@ -72,8 +70,9 @@ export class Flattener {
 
   #builtIn(value: object, name: string | undefined, depth: number): Node | undefined {
     if (name === 'Date' && types.isDate(value)) return this.#bare(value, depth, [Kind.Date, value.getTime()])
-    if (name === 'Set' && types.isSet(value))
+    if (name === 'Set' && types.isSet(value)) {
       return this.#bare(value, depth, this.#list(Kind.Set, value, [...value], depth))
+    }
     if (name === 'Map' && types.isMap(value)) return this.#bare(value, depth, this.#map(value, depth))
     if (!types.isTypedArray(value)) return undefined
     const bytes = new Uint8Array(value.buffer, value.byteOffset, value.byteLength).slice()
@@ -109,7 +108,8 @@ export class Flattener {
     const isDictionary = owner === true && keys.length > MAX_SHAPE_KEYS
     const node = isDictionary ? nodeOf(Kind.Dictionary, 2 * keys.length) : nodeOf(this.#kind(owner, keys), keys.length)
     let next = 1
-    for (const key of keys) {
+    for (let i = 0; i < keys.length; i++) {
+      const key = keys[i]
       this.#path[depth] = key
       if (isDictionary) node[next++] = this.flatten(key, depth + 1)
       node[next++] = this.flatten((value as Record<string, unknown>)[key], depth + 1)

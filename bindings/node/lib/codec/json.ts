@@ -49,9 +49,5 @@ const PLANNED = new Plan(
 
 function treeOf(value: unknown, jsonOnly: boolean): Linked {
   const flattener = new Flattener(NO_CLASSES, shapes, jsonOnly)
-  const tree = flattener.flatten(value)
-  return link(
-    tree,
-    flattener.used.map((shape) => shape.plan),
-  )
+  return link(flattener.flatten(value), flattener.used)
 }

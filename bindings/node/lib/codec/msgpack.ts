@@ -4,8 +4,7 @@ import type * as msgpackr from 'msgpackr'
 import type { Classes } from './classes.js'
 import { Codec, Decoded, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
-import { Shapes } from './shapes.js'
-import { link, type Plan } from './tree.js'
+import { Shapes, type Shape } from './shapes.js'
 
 export class MessagePackCodec extends Codec {
   readonly #classes: Classes
@@ -28,23 +27,34 @@ export class MessagePackCodec extends Codec {
     const tree = flattener.flatten(value)
     const bytes = packr.pack([tree, ...flattener.used.map((shape) => shape.text)])
     if (bytes.length > LARGE_PAYLOAD) packr.useBuffer(Buffer.allocUnsafeSlow(SMALL_BUFFER))
-    const { root, weight } = link(
-      tree,
-      flattener.used.map((shape) => shape.plan),
-    )
-    const decoded = new Decoded(root, weight + bytes.length)
-    if (flattener.hasHooks) decoded.copy() // What cannot be built must not be stored.
-    return { bytes, found: true, decoded }
+    const packed = new Packed(bytes, tree, flattener.used)
+    if (flattener.hasHooks) packed.decoded.copy() // What cannot be built must not be stored.
+    return packed
   }
 
   protected decodeFound(source: Buffer, start: number, end: number): Decoded {
     if (start === end || source[start] < FIRST_CONTAINER_BYTE) return counter(source.toString('latin1', start, end))
     const payload: unknown = packr.unpack(source, { start, end })
     if (!Array.isArray(payload) || payload.length === 0) throw new Error('the payload is not a list')
-    const plans: Plan[] = []
-    for (let i = 1; i < payload.length; i++) plans.push(this.#shapes.parse(payload[i]).plan)
-    const { root, weight } = link(payload[0], plans)
-    return new Decoded(root, weight + end - start)
+    const shapes: Shape[] = []
+    for (let i = 1; i < payload.length; i++) shapes.push(this.#shapes.parse(payload[i]))
+    return Decoded.linking(payload[0], shapes, end - start)
+  }
+}
+
+/** Its tree is linked only if a caller gets the value, which after `set` none does. */
+class Packed implements Encoded {
+  readonly found = true
+  #decoded: Decoded | undefined
+
+  constructor(
+    readonly bytes: Uint8Array,
+    private readonly tree: unknown,
+    private readonly shapes: readonly Shape[],
+  ) {}
+
+  get decoded(): Decoded {
+    return (this.#decoded ??= Decoded.linking(this.tree, this.shapes, this.bytes.length))
   }
 }
 

@@ -43,6 +43,11 @@ export class Plan {
   ) {}
 }
 
+/** A shape, as linking needs it. */
+export interface Planned {
+  readonly plan: Plan
+}
+
 /** A linked tree, with an estimate of the bytes that its structure takes on the heap. */
 export interface Linked {
   root: unknown
@@ -79,7 +84,7 @@ export function buildShared(tree: unknown): unknown {
 }
 
 /** Links a tree in place. It may have come from Redis, so anything that is not a tree throws. */
-export function link(root: unknown, shapes: readonly Plan[]): Linked {
+export function link(root: unknown, shapes: readonly Planned[]): Linked {
   const linked = { root, weight: 0 }
   if (typeof root === 'object' && root !== null) linked.root = linkNode(root, shapes, 0, linked)
   return linked
@@ -106,14 +111,14 @@ const BUILT_IN: readonly (Plan | undefined)[] = [
   new Plan((node) => new (TYPED_ARRAYS.get(node[1])!)(new Uint8Array(node[2] as Uint8Array).buffer), 2),
 ]
 
-function linkNode(node: object, shapes: readonly Plan[], depth: number, linked: Linked): unknown {
+function linkNode(node: object, shapes: readonly Planned[], depth: number, linked: Linked): unknown {
   if (!Array.isArray(node) || depth > limits.nesting) throw damaged()
   const kind: unknown = node[0]
   if (typeof kind !== 'number') throw damaged()
   if (kind === Kind.NegativeZero) return -0
   if (kind === Kind.Utf16) return Buffer.from(bytesIn(node)).toString('utf16le')
 
-  const plan = kind < Kind.FirstShape ? BUILT_IN[kind] : shapes[kind - Kind.FirstShape]
+  const plan = kind < Kind.FirstShape ? BUILT_IN[kind] : shapes[kind - Kind.FirstShape]?.plan
   if (plan === undefined || (plan.arity !== undefined && plan.arity !== node.length - 1)) throw damaged()
   node[0] = plan
   linked.weight += NODE_BYTES + SLOT_BYTES * node.length
