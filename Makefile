@@ -14,12 +14,15 @@ PY := $(VENV)/bin/python
 
 .DEFAULT_GOAL := test
 .NOTPARALLEL:
+.DELETE_ON_ERROR:
 .PHONY: test lint rust-lint rust-test clean
 
 LINTS := rust-lint
 TESTS := rust-test
 
+# Debian's Python comes without the means to make an environment.
 $(PY):
+	@PYTHON=$(PYTHON) tests/provide.sh python3-venv
 	$(PYTHON) -m venv $(VENV)
 
 include $(wildcard bindings/*/rules.mk tests/rules.mk tests/*/rules.mk benches/rules.mk examples/rules.mk examples/*/rules.mk docs/rules.mk packaging/rules.mk)

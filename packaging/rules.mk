@@ -1,4 +1,4 @@
-.PHONY: dist dist-test packaging-lint packaging-test workflows-lint platforms-check
+.PHONY: dist dist-test packaging-tools packaging-lint packaging-test workflows-lint platforms-check
 
 LINTS += packaging-lint
 TESTS += packaging-test
@@ -11,16 +11,19 @@ $(VENV)/.dist-tools: packaging/requirements.txt | $(PY)
 	$(PYTHON_PIP) -r $<
 	@touch $@
 
+packaging-tools: redis-server c-tools
+	@command -v cmake >/dev/null || test -x $(VENV)/bin/cmake || $(PYTHON_PIP) cmake
+
 dist: $(VENV)/.dist-tools $(NODE_MODULES)
 	rm -rf dist
 	$(PY) packaging/pack
 	@ls dist
 
-dist-test: dist redis-server c-tools
+dist-test: dist packaging-tools
 	$(PACKAGES_PYTEST)
 
 # Packs what the other tests have compiled, so it needs no zig and compiles nothing more.
-packaging-test: redis-server c-tools $(VENV)/.python-tools $(NODE_MODULES)
+packaging-test: packaging-tools $(VENV)/.python-tools $(NODE_MODULES)
 	rm -rf $(DEBUG_DIST)
 	$(PY) packaging/pack --profile debug --out $(DEBUG_DIST)
 	DIST=$(DEBUG_DIST) $(PACKAGES_PYTEST) -n 3 --dist loadfile -m "not release"

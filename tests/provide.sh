@@ -7,6 +7,7 @@ find_wanted() {
     case $wanted in
         postgresql) programs=$(pg_config --bindir 2>/dev/null) && command -v "$programs/postgres" ;;
         libpq | cpp-httplib) pkg-config --variable=includedir "$wanted" 2>/dev/null ;;
+        python3-venv) "${PYTHON:-python3}" -c 'import ensurepip; print(*ensurepip.__path__)' 2>/dev/null ;;
         *) command -v "$wanted" ;;
     esac
 }
@@ -26,6 +27,8 @@ packages_in() {
         dnf:g++) echo gcc-c++ ;;
         apk:postgresql) echo postgresql libpq-dev ;;
         apk:libpq) echo libpq-dev ;;
+        apk:pkg-config) echo pkgconf ;;
+        *:python3-venv) echo python3 ;;
         *:redis-server) echo redis ;;
         *:faketime) echo libfaketime ;;
         *) echo "$wanted" ;;

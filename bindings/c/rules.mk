@@ -57,12 +57,8 @@ $(C_STAGE)/cpp_cases: $(addprefix $(C_DIR)/tests/,wrapper.cpp check.c check.h) $
 	$(CC) -std=c11 $(C_CHECKED) -fsanitize=address -I$(C_STAGE)/include -c $(C_DIR)/tests/check.c -o $@.o
 	$(CXX) -std=c++17 $(C_WARNINGS) $(C_CHECKED) -fsanitize=address $< $@.o $(C_LINK) -o $@
 
-c_from_pypi = command -v $1 >/dev/null || test -x $(VENV)/bin/$1 || \
-	{ echo "No $1 on the PATH: installing it into $(VENV)"; $(PY) -m pip install --quiet $2; }
-
 c-tools: test-tools $(VENV)/.c-tools
-	@$(call c_from_pypi,cmake,cmake)
-	@$(call c_from_pypi,pkg-config,pkgconf)
+	@command -v pkg-config >/dev/null || tests/provide.sh pkg-config
 	@command -v $(CXX) >/dev/null || tests/provide.sh g++
 
 $(VENV)/.c-tools: $(C_DIR)/tests/requirements.txt | $(PY)
