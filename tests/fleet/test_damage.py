@@ -1,5 +1,7 @@
 """Redis is not trusted: a damaged or forged entry is a miss, repaired by one fetch."""
 
+import re
+
 import pytest
 
 from harness import MISS, eventually
@@ -39,6 +41,8 @@ DAMAGE = {
     "unknown format": rewrite(b"h", lambda data: b"\xff" + data[1:]),
     "truncated lines": rewrite(b"~", lambda data: data[:20]),
     "garbled lines": rewrite(b"~", lambda _: b"E one\nL 1 2\n\xff\x00W\n"),
+    "a vast id": rewrite(b"~", lambda data: re.sub(rb"^(E \d+) \d+", rb"\1 " + b"9" * 16, data)),
+    "a vast time": rewrite(b"~", lambda data: data[:-1] + b"9" * 400 + b"\n"),
     "no value": remove(b"v"),
     "no header": remove(b"h"),
     "no lines": remove(b"~"),

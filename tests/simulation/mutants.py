@@ -14,7 +14,7 @@ MUTANTS = [
     (
         "the fence",
         "fleet/scripts/commit.lua",
-        "if not lease or lease.valid == 0 then",
+        "if not lease or lease.valid == '0' then",
         "if not lease then",
     ),
     ("the heartbeat", "fleet/trust.rs", "Duration::from_millis(2500)", "Duration::from_secs(3600)"),

@@ -13,7 +13,11 @@ use crate::tags::Tags;
 macro_rules! scripts {
     ($($name:ident: $($part:literal)+;)*) => {$(
         pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
-            Script::new(&[include_str!("scripts/common.lua"), $(include_str!(concat!("scripts/", $part, ".lua"))),+])
+            Script::new(&[
+                include_str!("scripts/common.lua"),
+                $(include_str!(concat!("scripts/", $part, ".lua")),)+
+                include_str!("scripts/each_key.lua"),
+            ])
         });
     )*
         /// A fork must not catch a thread half-way through one of these.
@@ -27,13 +31,13 @@ macro_rules! scripts {
 scripts! {
     ACQUIRE: "control" "leases" "acquire";
     RENEW: "control" "leases" "renew";
-    RELEASE: "control" "leases" "release";
-    COMMIT: "control" "leases" "commit";
-    SET: "control" "changes" "set";
-    DELETE: "control" "changes" "delete";
-    ADD: "control" "changes" "add";
-    INCR: "control" "changes" "incr";
-    TOUCH: "control" "changes" "touch";
+    RELEASE: "control" "leases" "releasing" "release";
+    COMMIT: "control" "entries" "leases" "releasing" "commit";
+    SET: "control" "entries" "invalidation" "changes" "set";
+    DELETE: "control" "invalidation" "delete";
+    ADD: "control" "entries" "invalidation" "changes" "live" "add";
+    INCR: "control" "entries" "invalidation" "changes" "live" "incr";
+    TOUCH: "control" "entries" "invalidation" "changes" "live" "touch";
     SYNC: "ledger" "sync";
     INVALIDATE: "ledger" "invalidate";
 }

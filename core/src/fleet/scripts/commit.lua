@@ -1,21 +1,22 @@
 -- Stores a fetched entry, if the lease is still the caller's: that is the fence.
 
-return for_each_key(function(key, request, header, value)
-  local variant, token, life, window, stamp, flags = unpack(numbers(request))
-  local state = load(key)
-  local lease = find_lease(state, token)
-  if not lease or lease.valid == 0 then
-    release(state, variant, token, 'h')
+local function run(key, request, header, value)
+  local entry = new_entry(request)
+  local variant, token = entry.variant, entry.id
+  local lines = parse(key, fields(key)[1])
+  local lease = find(lines, 'L', token)
+  if not lease or lease.valid == '0' then
+    release(lines, variant, token, 'h')
     return {0}
   end
-  forget(state, token)
-  local waited = drop_waiters(state, variant) > 0
-  drop(state, 'E', function(entry) return entry.variant == variant end)
-  local entry = new_entry(variant, token, life, window, stamp, flags)
-  entry.since = lease.since
-  table.insert(state.E, entry)
-  save(state, 'h' .. digits(variant), header, 'v' .. digits(variant), value)
+  forget(lines, token)
+  local waited = drop_waiters(lines, variant)
+  for i = 1, #lines do
+    if lines[i].kind == 'E' and lines[i].variant == variant then lines[i].kind = false end
+  end
+  entry.since, lines[#lines + 1] = lease.since, entry
+  save(lines, false, 'h' .. variant, header, 'v' .. variant, value)
   -- Waiters who miss this ask again when the lease would have lapsed.
-  if waited then pcall(publish, 'f', key, variant) end
+  if waited then pcall(publish, 'f', variant .. ' 0 ' .. key) end
   return {1}
-end)
+end

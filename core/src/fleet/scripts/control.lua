@@ -1,30 +1,8 @@
--- The control field `~` of a key's hash: one line for each entry, lease, waiter and fence.
+-- The control field `~` of a key's hash: one line for each entry, lease, waiter and fence. Each ends in
+-- `keep`, the time at which it is forgotten. To drop a line, set its `kind` to false.
 
-local now = microseconds()
-local FOREVER, LEASE = 9e15, 1000000
--- A lapsed lease still commits, unless it was taken over.
-local LEASE_KEPT = 60 * LEASE
-local PINNED, DIRECT, TAGGED = 1, 2, 4
-
--- Each line ends in `keep`, the time at which it is forgotten.
-local function layout(kind)
-  if kind == 'E' then return {'variant', 'id', 'since', 'born', 'expires', 'stamp', 'flags', 'keep'} end
-  if kind == 'L' then return {'variant', 'id', 'since', 'stamp', 'lapses', 'valid', 'keep'} end
-  if kind == 'W' then return {'variant', 'id', 'keep'} end
-  if kind == 'F' then return {'process', 'serial', 'keep'} end
-end
-
-local function has(flags, flag)
-  return flags % (2 * flag) >= flag
-end
-
-local function after(duration)
-  return math.min(now + duration, FOREVER)
-end
-
-local function new_entry(variant, id, life, window, stamp, flags)
-  return {variant = variant, id = id, since = now, born = now, expires = after(life), stamp = stamp, flags = flags, keep = after(life + window)}
-end
+local time = redis.call('TIME')
+local now, FOREVER = time[1] * 1e6 + time[2], 9e15
 
 -- Reads the control field and others. Something else under our name is damage, and is removed.
 local function fields(key, ...)
@@ -35,71 +13,80 @@ local function fields(key, ...)
   return {}
 end
 
--- Removes the lines that `matches`, and tells how many there were.
-local function drop(state, kind, matches)
-  local kept, before = {}, #state[kind]
-  for _, line in ipairs(state[kind]) do
-    if not matches(line) then
-      kept[#kept + 1] = line
-    elseif kind == 'E' then
-      state.dropped[line.variant] = true
+-- The list of a control field's sound lines. It also holds their key, and their latest `keep`.
+local function parse(key, text)
+  local lines, at = {key = key, keep = 0}, 1
+  while text and at < #text do
+    local kind, line = text:sub(at, at), nil
+    if kind == 'E' then
+      local variant, id, since, born, expires, stamp, flags, keep =
+        text:match('^E (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)\n', at)
+      line = keep and {kind = kind, variant = variant, id = id, since = since, born = born, expires = expires,
+        stamp = stamp, flags = flags, keep = keep}
+    elseif kind == 'L' then
+      local variant, id, since, stamp, lapses, valid, keep =
+        text:match('^L (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)\n', at)
+      line = keep and {kind = kind, variant = variant, id = id, since = since, stamp = stamp, lapses = lapses,
+        valid = valid, keep = keep}
+    elseif kind == 'W' then
+      local variant, id, keep = text:match('^W (%d+) (%d+) (%d+)\n', at)
+      line = keep and {kind = kind, variant = variant, id = id, keep = keep}
+    elseif kind == 'F' then
+      local process, serial, keep = text:match('^F (%d+) (%d+) (%d+)\n', at)
+      line = keep and {kind = kind, process = process, serial = serial, keep = keep}
+    end
+    if line then
+      local keep = line.keep + 0
+      if keep > lines.keep then lines.keep = keep end
+      if keep <= now then line.kind = false end
+      lines[#lines + 1] = line
+    end
+    at = (text:find('\n', at, true) or #text) + 1
+  end
+  return lines
+end
+
+local function text_of(line)
+  if line.kind == 'E' then
+    return 'E ' .. line.variant .. ' ' .. line.id .. ' ' .. line.since .. ' ' .. line.born .. ' ' .. line.expires
+      .. ' ' .. line.stamp .. ' ' .. line.flags .. ' ' .. line.keep .. '\n'
+  elseif line.kind == 'L' then
+    return 'L ' .. line.variant .. ' ' .. line.id .. ' ' .. line.since .. ' ' .. line.stamp .. ' ' .. line.lapses
+      .. ' ' .. line.valid .. ' ' .. line.keep .. '\n'
+  elseif line.kind == 'W' then
+    return 'W ' .. line.variant .. ' ' .. line.id .. ' ' .. line.keep .. '\n'
+  end
+  return 'F ' .. line.process .. ' ' .. line.serial .. ' ' .. line.keep .. '\n'
+end
+
+-- Writes the lines, with any further fields and values; `even_if_full`, also on a server that is out of
+-- memory. The key goes last if it goes at all: a cluster refuses to touch a missing key while its slot moves.
+local function save(lines, even_if_full, ...)
+  local key, texts, keep = lines.key, {''}, 0
+  for i = 1, #lines do
+    texts[i] = lines[i].kind and text_of(lines[i]) or ''
+    if lines[i].kind then keep = math.max(keep, lines[i].keep + 0) end
+  end
+  local text = #texts == 1 and texts[1] or table.concat(texts)
+  if text == '' then return redis.call('DEL', key) end
+  -- A full server lets a script write if its first write is a removal.
+  if even_if_full then redis.pcall('HDEL', key, '') end
+  redis.call('HSET', key, '~', text, ...)
+  for i = 1, #lines do
+    local dropped_entry = not lines[i].kind and lines[i].born and lines[i].variant
+    if dropped_entry and not text:find('E ' .. dropped_entry .. ' ', 1, true) then
+      redis.call('HDEL', key, 'h' .. dropped_entry, 'v' .. dropped_entry)
     end
   end
-  state[kind] = kept
-  return before - #kept
-end
-
-local function load(key, text)
-  local state = {key = key, text = text or fields(key)[1] or '', E = {}, L = {}, W = {}, F = {}, dropped = {}, keep = 0}
-  for kind, rest in state.text:gmatch('([ELWF]) ([%d ]+)\n') do
-    local names, values, line = layout(kind), numbers(rest), {}
-    if #names == #values then
-      for i, name in ipairs(names) do line[name] = math.min(values[i], FOREVER) end
-      state.keep = math.max(state.keep, line.keep)
-      if line.keep > now then
-        table.insert(state[kind], line)
-      elseif kind == 'E' then
-        state.dropped[line.variant] = true
-      end
-    end
-  end
-  return state
-end
-
-local function line_of(kind, line)
-  local words = {kind}
-  for i, name in ipairs(layout(kind)) do words[i + 1] = digits(line[name]) end
-  return table.concat(words, ' ') .. '\n'
-end
-
--- Writes the lines, with any further fields and values. The key goes last if it goes at all: a
--- cluster refuses to touch a missing key while its slot moves.
-local function save(state, ...)
-  local lines, keep = {}, 0
-  for _, kind in ipairs({'E', 'L', 'W', 'F'}) do
-    for _, line in ipairs(state[kind]) do
-      lines[#lines + 1] = line_of(kind, line)
-      keep = math.max(keep, line.keep)
-      if kind == 'E' then state.dropped[line.variant] = nil end
-    end
-  end
-  if #lines == 0 then return redis.call('DEL', state.key) end
-  redis.call('HSET', state.key, '~', table.concat(lines), ...)
-  for variant in pairs(state.dropped) do
-    redis.call('HDEL', state.key, 'h' .. digits(variant), 'v' .. digits(variant))
-  end
-  if keep == FOREVER then
-    redis.call('PERSIST', state.key)
-  elseif keep ~= state.keep then
-    redis.call('PEXPIREAT', state.key, digits(math.ceil(keep / 1000)))
+  if keep >= FOREVER then
+    redis.call('PERSIST', key)
+  elseif keep ~= lines.keep then
+    redis.call('PEXPIREAT', key, digits(math.ceil(keep / 1000)))
   end
 end
 
--- A full server lets a script write if its first write is a removal.
-local function write_even_if_full(key)
-  redis.pcall('HDEL', key, '')
-end
-
-local function publish(kind, key, variant, heir)
-  redis.call('PUBLISH', channel, table.concat({kind, process, digits(variant or 0), digits(heir or 0), key}, ' '))
+-- `news` is the variant, the heir and the key.
+local function publish(kind, news)
+  local space = ARGV[1]:find(' ', 1, true)
+  redis.call('PUBLISH', ARGV[1]:sub(space + 1), kind .. ' ' .. ARGV[1]:sub(1, space) .. news)
 end

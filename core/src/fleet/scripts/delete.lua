@@ -1,19 +1,21 @@
 -- Removes every variant. A replay gives the original's time as `before`, and spares what came later.
 -- A `serial` fences off the sender's unanswered writes up to it, which may yet arrive.
 
-return for_each_key(function(key, request)
-  local before, serial, direct, cleared = unpack(numbers(request))
-  local state, existed = load(key), 0
-  for _, entry in ipairs(state.E) do
-    if entry.expires > now and entry.stamp >= cleared then existed = 1 end
+local FENCE_KEPT = 60e6
+
+local function run(key, request)
+  local before, serial, direct, cleared = request:match('^(%d+) (%d+) (%d+) (.*)')
+  local lines, existed = parse(key, fields(key)[1]), 0
+  for i = 1, #lines do
+    local entry = lines[i]
+    if entry.kind == 'E' and entry.expires - now > 0 and entry.stamp - cleared >= 0 then existed = 1 end
   end
-  local known = invalidate(state, before > 0 and before or FOREVER)
-  if serial > 0 then
-    table.insert(state.F, {process = tonumber(process), serial = serial, keep = now + LEASE_KEPT})
+  local known = invalidate(lines, before ~= '0' and before)
+  if serial ~= '0' then
+    lines[#lines + 1] = {kind = 'F', process = ARGV[1]:match('%d+'), serial = serial, keep = digits(now + FENCE_KEPT)}
   end
-  if #state.E + #state.L + #state.W + #state.F > 0 then write_even_if_full(key) end
-  save(state)
+  save(lines, true)
   -- Even with nothing here, a process may hold what Redis has evicted.
-  if known or (before == 0 and direct == 0) then publish('x', key) end
+  if known or (before == '0' and direct == '0') then publish('x', '0 0 ' .. key) end
   return {now, existed}
-end)
+end

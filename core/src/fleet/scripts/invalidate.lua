@@ -1,14 +1,16 @@
 -- Invalidates `tags`, or everything if there are none. A replay gives the original's count, and does
 -- nothing if that was not lost.
 
-return for_each_key(function(key, known, request, tags)
+local function run(key, known, request, tags)
+  -- The ledger's own members, which come before the tags.
+  local OWN = 4
   local ledger = open_ledger(key, known)
-  local original, most_records = unpack(numbers(request))
-  local since, scores = ledger.count, {}
-  if original > 0 then
+  local original, most_records = request:match('^(%d+) (%d+)')
+  if original ~= '0' then
     local last = tags == '' and 0 or math.max(ledger.floor, redis.call('ZMSCORE', key, tags)[1] or 0)
-    if math.max(last, ledger.cleared) >= original then return {0} end
+    if math.max(last, ledger.cleared) - original >= 0 then return {0} end
   end
+  local since, scores = ledger.count, {false, 'count'}
   ledger.count = math.max(microseconds(), since + 1)
   for tag in tags:gmatch('%x+') do
     -- Each record has a count of its own, so that they can be loaded in chunks.
@@ -16,15 +18,15 @@ return for_each_key(function(key, known, request, tags)
     scores[#scores + 1] = digits(ledger.count)
     scores[#scores + 1] = tag
   end
-  if tags == '' then ledger.cleared = ledger.count end
-  store_ledger(key, ledger)
-  if tags ~= '' then redis.call('ZADD', key, unpack(scores)) end
+  scores[1] = '-' .. digits(ledger.count)
+  if tags == '' then ledger.cleared, scores[3], scores[4] = ledger.count, scores[1], 'cleared' end
+  write(key, unpack(scores))
   local last_dropped = redis.call('ZCARD', key) - most_records - 1
-  if last_dropped >= #NAMES then
+  if last_dropped >= OWN then
     ledger.floor = math.max(ledger.floor, redis.call('ZRANGE', key, last_dropped, last_dropped, 'WITHSCORES')[2])
-    redis.call('ZREMRANGEBYRANK', key, #NAMES, last_dropped)
-    store_ledger(key, ledger)
+    redis.call('ZREMRANGEBYRANK', key, OWN, last_dropped)
+    write(key, '-' .. digits(ledger.floor), 'floor')
   end
   announce(ledger, since, tags)
-  return describe(ledger, since)
-end)
+  return {ledger.epoch, since, ledger.count, ledger.floor, ledger.cleared}
+end

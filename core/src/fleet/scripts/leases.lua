@@ -1,58 +1,44 @@
 -- A voided lease cannot commit, but its line stays while its fetch runs: at most two run at once.
 
-local function find_lease(state, token)
-  for _, lease in ipairs(state.L) do
-    if lease.id == token then return lease end
+-- A lapsed lease is kept, and still commits unless it was taken over.
+local LEASE, LEASE_KEPT = 1e6, 60e6
+
+-- A flight's lease (L), or its place among the waiters (W).
+local function find(lines, kind, token)
+  for i = 1, #lines do
+    if lines[i].kind == kind and lines[i].id == token then return lines[i] end
   end
 end
 
 -- When a caller could next take the variant's lease, if not now.
-local function taken_until(state, variant)
+local function taken_until(lines, variant)
   local running, first_lapse = 0, FOREVER
-  for _, lease in ipairs(state.L) do
-    if lease.variant == variant and lease.lapses > now then
-      if lease.valid == 1 then return lease.lapses end
+  for i = 1, #lines do
+    local lease = lines[i]
+    if lease.kind == 'L' and lease.variant == variant and lease.lapses - now > 0 then
+      if lease.valid == '1' then return math.min(lease.lapses, FOREVER) end
       running, first_lapse = running + 1, math.min(first_lapse, lease.lapses)
     end
   end
   return running >= 2 and first_lapse or nil
 end
 
-local function forget(state, token)
-  local function is_ours(line) return line.id == token end
-  return drop(state, 'L', is_ours) + drop(state, 'W', is_ours)
-end
-
-local function grant(state, variant, token, stamp)
-  forget(state, token)
-  drop(state, 'L', function(lease) return lease.variant == variant and lease.lapses <= now end)
-  table.insert(state.L, {variant = variant, id = token, since = now, stamp = stamp, lapses = now + LEASE, valid = 1, keep = now + LEASE_KEPT})
-end
-
-local function drop_waiters(state, variant)
-  return drop(state, 'W', function(waiter) return waiter.variant == variant end)
-end
-
--- Ends a lease without an entry. `how` is the message for those who wait: h (handed over), e (handed
--- over after an error), p (the result is private) or u (the result is unstored).
-local function release(state, variant, token, how)
-  local lease = find_lease(state, token)
-  if forget(state, token) == 0 then return end
-  write_even_if_full(state.key)
-  if how == 'p' or how == 'u' then
-    if lease and lease.valid == 1 then
-      local waited = drop_waiters(state, variant) > 0
-      save(state)
-      return waited and publish(how, state.key, variant)
-    end
-    how = 'h'
+-- Drops a flight's lease and its place among the waiters, and tells whether it had either.
+local function forget(lines, token)
+  local was_listed = false
+  for i = 1, #lines do
+    local line = lines[i]
+    if (line.kind == 'L' or line.kind == 'W') and line.id == token then line.kind, was_listed = false, true end
   end
-  for _, waiter in ipairs(taken_until(state, variant) and {} or state.W) do
-    if waiter.variant == variant then
-      grant(state, variant, waiter.id, FOREVER)
-      save(state)
-      return publish(how, state.key, variant, waiter.id)
-    end
+  return was_listed
+end
+
+local function grant(lines, variant, token, stamp)
+  forget(lines, token)
+  for i = 1, #lines do
+    local lease = lines[i]
+    if lease.kind == 'L' and lease.variant == variant and lease.lapses - now <= 0 then lease.kind = false end
   end
-  save(state)
+  lines[#lines + 1] = {kind = 'L', variant = variant, id = token, since = digits(now), stamp = stamp,
+    lapses = digits(now + LEASE), valid = '1', keep = digits(now + LEASE_KEPT)}
 end

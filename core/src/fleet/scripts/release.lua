@@ -1,7 +1,7 @@
 -- Gives up a lease, or a place among the waiters.
 
-return for_each_key(function(key, request, how)
-  local variant, token = unpack(numbers(request))
-  release(load(key), variant, token, how)
+local function run(key, request, how)
+  local variant, token = request:match('^(%d+) (%d+)')
+  release(parse(key, fields(key)[1]), variant, token, how)
   return {1}
-end)
+end

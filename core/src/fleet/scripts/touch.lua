@@ -1,13 +1,13 @@
 -- Gives an entry a new life, from now.
 
-return for_each_key(function(key, request, verdicts, variants)
-  local id, life, direct, cleared = unpack(numbers(request))
-  local state = load(key)
-  local entry, question = find_live(state, cleared, verdicts, variants)
+local function run(key, request, verdicts, variants)
+  local id, life, direct, cleared = request:match('^(%d+) (%d+) (%d+) (%d+)')
+  local lines = parse(key, fields(key)[1])
+  local entry, question = find_live(lines, cleared, verdicts, variants)
   if not entry then return question or {0} end
-  local window = life > 0 and entry.keep - entry.expires or 0
-  entry.born, entry.expires, entry.keep = now, after(life), after(life + window)
-  write_even_if_full(key)
-  amend(state, entry, id, direct == 1)
+  local expires, window = now + life, life == '0' and 0 or math.max(entry.keep - entry.expires, 0)
+  entry.born, entry.expires = digits(now), digits(math.min(expires, FOREVER))
+  entry.keep = digits(math.min(expires + window, FOREVER))
+  amend(lines, entry, id, direct == '1', true)
   return {1}
-end)
+end
