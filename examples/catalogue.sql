@@ -14,8 +14,9 @@ FROM unnest(ARRAY[
 ]) WITH ORDINALITY AS listed (name, id);
 
 -- Each function counts its calls in a sequence, which every session sees at once and no rollback undoes.
-CREATE SEQUENCE slow_products_calls;
-CREATE SEQUENCE slow_product_calls;
+-- Drawing from a logged one would now and then be a write, whose result is not cached.
+CREATE UNLOGGED SEQUENCE slow_products_calls;
+CREATE UNLOGGED SEQUENCE slow_product_calls;
 
 CREATE FUNCTION slow_products() RETURNS SETOF products LANGUAGE sql AS $$
     SELECT nextval('slow_products_calls'), pg_sleep(0.08);

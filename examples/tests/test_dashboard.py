@@ -20,10 +20,10 @@ SCRAPE_LABELS = {"job", "instance"}
 PYTHON = """
 from prometheus_client import generate_latest
 from herdgate import Cache
-from herdgate.prometheus import export
+from herdgate.prometheus import register_metrics
 
 cache = Cache()
-export(cache)
+register_metrics(cache)
 print(generate_latest().decode())
 """
 NODE = """

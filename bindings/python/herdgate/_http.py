@@ -2,7 +2,7 @@
 
 A framework's decorator makes one `Route` at start-up, and for each request calls
 
-    exchange = route.begin((method, scheme, host, path, query), user, context, header_of)
+    exchange = route.begin((method, scheme, host, path, query), user, context, headers)
     result = exchange.hit() or route.serve(exchange, handler, capture, tags)  # or `await aserve`
 
 `result` is an `Answer` to turn into a response (a hit, a 304, the leader's stored response, a
@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._awaiting import arun
 from ._blocking import blocks_thread, run
-from ._errors import FetchTimeout, InvalidOption, Overloaded
+from ._errors import FetchTimeout, InvalidKey, InvalidOption, Overloaded
 from ._fetch import is_private, private_when
 from ._native import (
     CURRENT_FETCH,
@@ -41,7 +41,7 @@ __all__ = ["NOT_STORED", "Answer", "Captured", "Route", "answer_error"]
 R = TypeVar("R")
 Text = str | bytes
 #: A response's status, headers and body. `None` keeps it private, as a stream must be. A `str` is
-#: taken as UTF-8, and an `Answer` has its headers as bytes, with names in lower case.
+#: taken as UTF-8.
 Captured = tuple[int, Sequence[tuple[Text, Text]], bytes] | None
 
 _USER = Template(["", ""], ["user"], True, "Return an id from `user`, or None to bypass the cache")
@@ -55,7 +55,9 @@ class Route:
     ) -> None:
         """`public` and `user` are the decorator's; `options` are those of a read-through call."""
         if type(public) is not bool or not (user is None or callable(user)):
-            raise InvalidOption("`public` must be True or False, and `user` a function")
+            raise InvalidOption(
+                "`public` must be True or False, and `user` a function that returns a user's id"
+            )
         check_audience(public, user is not None)
         for name in ("background", "codec", "share", "types"):
             if options.get(name):
@@ -70,24 +72,31 @@ class Route:
 
     def begin(
         self,
-        target: tuple[str, Text, Text, Text, Text],
+        target: tuple[str, Text, Text | None, Text, Text],
         user: object,
-        context: Sequence[Text],
-        header_of: Callable[[str], Text | None],
+        context: tuple[Text, ...],
+        headers: dict[str, Any] | Sequence[tuple[bytes, bytes]],
+        arguments: dict[str, object] | None = None,
     ) -> Exchange:
         """Start a request whose `target` is its method, scheme, host, path and query.
 
         `user` is what the decorator's function gave; anything false bypasses the cache, unless the
-        route is public. `context` is whatever else the response depends on. `header_of` gives a
-        request header by its name in lower case, repeated ones joined by ", ", or `None`.
+        route is public. `context` is whatever else the response depends on. `headers` are WSGI's
+        variables or ASGI's pairs, and give the host if that is `None`. `arguments` are the
+        handler's, among which may be a session that has written.
         """
         engine, view = self._bound
         if engine is not self._cache._engine:
             engine = self._cache._engine
             engine, view = self._bound = engine, engine.view(self._options)
+        if user is True:
+            raise InvalidKey(
+                "`user` returned True, so all such requests would share one response: return the "
+                'user\'s id, or a name such as "members" if that is meant'
+            )
         key = _USER.render(user) if user else None
-        exchange = Exchange(view, target, self._public, key, context, header_of)
-        if private_when and is_private():
+        exchange = Exchange(view, target, self._public, key, context, headers)
+        if private_when and (is_private(**arguments) if arguments else is_private()):
             exchange.bypass()
         return exchange
 

@@ -31,7 +31,10 @@ class Exported:
     def add(self, cache: Cache, name: str | None) -> None:
         """Export a cache under a name, or else under whatever its namespace is when it is read."""
         if not isinstance(cache, Cache) or not (name is None or isinstance(name, str)):
-            raise InvalidOption("`export` takes a herdgate.Cache, and a str as its `name`")
+            raise InvalidOption(
+                "`register_metrics` takes a herdgate.Cache (in Django, `read_through()`), "
+                "and a str as its `name`"
+            )
         self._names[cache] = name
 
     def read(self) -> Readings:

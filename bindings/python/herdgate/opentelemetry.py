@@ -10,13 +10,13 @@ from ._cache import Cache
 from ._metrics import Exported, Metric
 from ._native import VERSION
 
-__all__ = ["export"]
+__all__ = ["register_metrics"]
 
 #: A meter keeps only the first callback for a name, so all of its caches share that.
 _exported: dict[MeterProvider | None, Exported] = {}
 
 
-def export(
+def register_metrics(
     cache: Cache, *, name: str | None = None, meter_provider: MeterProvider | None = None
 ) -> None:
     """Export the cache's metrics with the attribute `cache`, which is `name` or else its namespace.

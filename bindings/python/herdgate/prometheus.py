@@ -15,13 +15,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from ._cache import Cache
 from ._metrics import Exported, Metric
 
-__all__ = ["export"]
+__all__ = ["register_metrics"]
 
 #: Seconds between a worker's writes to its files.
 _INTERVAL = 1.0
 
 
-def export(
+def register_metrics(
     cache: Cache, *, name: str | None = None, registry: CollectorRegistry = REGISTRY
 ) -> None:
     """Export the cache's metrics with the label `cache`, which is `name` or else its namespace.

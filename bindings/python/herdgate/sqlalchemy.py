@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from sqlalchemy import Connection, Engine, RootTransaction, event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
@@ -21,11 +21,13 @@ from ._awaiting import arun
 from ._blocking import run
 from ._cache import Cache
 from ._errors import InvalidKey, InvalidOption
-from ._fetch import private_when
-from ._sql import is_write
+from ._fetch import current_fetch, private_when
+from ._sql import function_has_written, is_write
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+
+    from ._native import Step
 
 __all__ = ["invalidate_on_commit"]
 
@@ -39,13 +41,19 @@ def invalidate_on_commit(
 ) -> None:
     """Delete `keys` and invalidate `tags` when the session commits, before its `commit` returns.
 
-    A rollback drops them. A cached function gives its keys, as in `keys=product.key(42)`.
+    A rollback drops them. If the session has nothing to commit, its commit may be over already, so
+    they also take effect now. A cached function gives its keys, as in `keys=product.key(42)`.
     """
     unwrapped = _unwrap(session)
     if not isinstance(unwrapped, Session) or not isinstance(cache, Cache):
         raise InvalidOption("`invalidate_on_commit` takes a session, and then a cache")
     invalidation = _Invalidation(cache, _texts(keys, "keys"), _texts(tags, "tags"))
     _state_of(unwrapped).invalidations.append(invalidation)
+    if not _has_written(unwrapped):
+        steps = invalidation.start()
+        # An async session's caller cannot be kept waiting here, and the steps go on without it.
+        for step in steps if isinstance(session, (Session, scoped_session)) else ():
+            run(cache._engine, step)
 
 
 @dataclass
@@ -53,6 +61,11 @@ class _Invalidation:
     cache: Cache
     keys: list[str]
     tags: list[str]
+
+    def start(self) -> list[Step[Any]]:
+        view = self.cache._writer({})
+        steps: list[Step[Any]] = [view.delete_many(self.keys)] if self.keys else []
+        return [*steps, view.invalidate_tags([self.tags])] if self.tags else steps
 
 
 @dataclass
@@ -74,6 +87,9 @@ _UNWRAPPERS: dict[str, Callable[[Any], object]] = {
     "AsyncConnection": attrgetter("sync_connection"),
 }
 _written: WeakSet[RootTransaction] = WeakSet()
+#: The sessions and connections that callers have given to cached calls, and so commit later.
+_lent: WeakSet[object] = WeakSet()
+_sessions: WeakKeyDictionary[Connection, ref[Session]] = WeakKeyDictionary()
 
 
 def _texts(given: str | Collection[str], name: str) -> list[str]:
@@ -104,8 +120,10 @@ def _unwrapper(cls: type) -> Callable[[Any], object] | None:
 
 def _is_given_writes(args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
     for value in (*args, *kwargs.values()):
-        if (unwrapped := _unwrap(value)) is not None and _has_written(unwrapped):
-            return True
+        if (unwrapped := _unwrap(value)) is not None:
+            if _has_written(unwrapped):
+                return True
+            _lent.add(unwrapped)
     return False
 
 
@@ -121,12 +139,34 @@ def _has_written(value: Any) -> bool:
 
 @event.listens_for(Engine, "before_cursor_execute")
 def _note_statement(connection: Connection, _cursor: object, statement: str, *_: object) -> None:
-    if is_write(statement) and (transaction := connection.get_transaction()):
+    if is_write(statement):
+        _note_write(connection)
+
+
+@event.listens_for(Engine, "after_cursor_execute")
+def _note_functions(connection: Connection, _cursor: object, statement: str, *_: object) -> None:
+    transaction = connection.get_transaction()
+    is_in_doubt = transaction and transaction not in _written
+    if (
+        is_in_doubt
+        and connection.dialect.name == "postgresql"
+        and function_has_written(statement, connection.connection, connection.info)
+    ):
+        _note_write(connection)
+
+
+def _note_write(connection: Connection) -> None:
+    if transaction := connection.get_transaction():
         _written.add(transaction)
+    if fetch := current_fetch():
+        session = _sessions.get(connection)
+        if connection in _lent or (session and session() in _lent):
+            fetch.make_private()
 
 
 @event.listens_for(Session, "after_begin")
 def _note_connection(session: Session, _transaction: object, connection: Connection) -> None:
+    _sessions[connection] = ref(session)
     connections = _state_of(session).connections
     if connection not in connections:
         connections.append(connection)
@@ -146,13 +186,7 @@ def _end(session: Session, transaction: SessionTransaction) -> None:
     if state is None or not state.may_have_committed:
         return
     # All are started before any is waited for, so that a cancelled task loses none.
-    steps = []
-    for invalidation in state.invalidations:
-        engine, view = invalidation.cache._engine, invalidation.cache._writer({})
-        if invalidation.keys:
-            steps.append((engine, view.delete_many(invalidation.keys)))
-        if invalidation.tags:
-            steps.append((engine, view.invalidate_tags([invalidation.tags])))
+    steps = [(each.cache._engine, step) for each in state.invalidations for step in each.start()]
     is_async = any(connection.dialect.is_async for connection in state.connections)
     for engine, step in steps:
         if is_async:

@@ -1,15 +1,18 @@
 //! The core's HTTP rules, and stored responses as values of the ticket table. See `_http.py`.
 
+use std::ops::Deref;
 use std::sync::OnceLock;
 
 use herdgate::http::{self, Audience, Header, Outcome, Request, RequestHeaders, Response};
 use herdgate::{Bytes, Entry, ErrorKind, Value};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList, PyString};
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
+use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
+use smallvec::SmallVec;
 
 use crate::errors::{FetchTimeout, InvalidValue, OrRaise, Overloaded};
-use crate::host::{self, Object};
+use crate::host::Object;
 use crate::view::View;
 
 /// One request's way through the cache.
@@ -19,14 +22,17 @@ pub struct Exchange {
     view: Py<View>,
     /// `None` once the request bypasses the cache.
     rules: Option<http::Exchange>,
-    header_of: Py<PyAny>,
+    /// The request's, as `request_header` takes them.
+    headers: Py<PyAny>,
 }
 
 /// A response from the cache, for one caller.
-#[pyclass(frozen, get_all, module = "herdgate._native")]
+#[pyclass(frozen, module = "herdgate._native")]
 pub struct Answer {
+    #[pyo3(get)]
     status: u16,
-    headers: Py<PyList>,
+    headers: Vec<Header>,
+    #[pyo3(get)]
     body: Py<PyBytes>,
 }
 
@@ -50,38 +56,43 @@ pub fn check_audience(py: Python<'_>, is_public: bool, has_user_key: bool) -> Py
 
 /// The response for one of the cache's own failures, if it has one.
 #[pyfunction]
-pub fn answer_error(error: &Object<'_>) -> PyResult<Option<Answer>> {
+pub fn answer_error(error: &Object<'_>) -> Option<Answer> {
     let kind = match error {
         _ if error.is_instance_of::<Overloaded>() => ErrorKind::Overloaded,
         _ if error.is_instance_of::<FetchTimeout>() => ErrorKind::FetchTimeout,
-        _ => return Ok(None),
+        _ => return None,
     };
-    Response::for_error(kind).map(|response| Answer::new(error.py(), &response, &OnceLock::new())).transpose()
+    Response::for_error(kind).map(|response| Answer::new(error.py(), response, &OnceLock::new()))
 }
 
 #[pymethods]
 impl Exchange {
-    /// `target` is the method, scheme, host, path and query.
+    /// `target` is the method, scheme, host, path and query. Without a host, it is the header's.
     #[new]
     fn new(
         view: Py<View>,
-        target: (String, Text, Text, Text, Text),
+        target: (PyBackedStr, Text, Option<Text>, Text, Text),
         is_public: bool,
         user: Option<&str>,
-        context: Vec<Text>,
-        header_of: Py<PyAny>,
-    ) -> Self {
-        let (method, scheme, host, path, query) = &target;
+        context: &Bound<'_, PyTuple>,
+        headers: Object<'_>,
+    ) -> PyResult<Self> {
+        let (method, scheme, host, path, query) = target;
+        let host = match host {
+            Some(host) => Some(host.to_vec()),
+            None => request_header(&headers, "host")?,
+        };
+        let context = context.iter_borrowed().map(Text::extract).collect::<PyResult<SmallVec<[_; 8]>>>()?;
         let rules = http::Exchange::begin(&Request {
-            method,
-            scheme: &scheme.0,
-            host: &host.0,
-            path: &path.0,
-            query: &query.0,
+            method: &method,
+            scheme: &scheme,
+            host: &host.unwrap_or_default(),
+            path: &path,
+            query: &query,
             audience: if is_public { Audience::Public } else { Audience::User(user.map(str::as_bytes)) },
-            context: &context.iter().map(|part| &part.0[..]).collect::<Vec<_>>(),
+            context: &context.iter().map(|part| &**part).collect::<SmallVec<[_; 8]>>(),
         });
-        Self { view, rules, header_of }
+        Ok(Self { view, rules, headers: headers.unbind() })
     }
 
     /// The key to look up, or `None` if the request bypasses the cache.
@@ -115,8 +126,8 @@ impl Exchange {
     fn answer(&mut self, py: Python<'_>, page: Option<&Page>) -> PyResult<Option<Answer>> {
         if let (Some(rules), Some(page)) = (&mut self.rules, page) {
             let cache = &self.view.get().cache;
-            match with_request(self.header_of.bind(py), |request| rules.answer(cache, &page.page, request))? {
-                http::Answer::Respond(response) => return Answer::new(py, &response, &page.body).map(Some),
+            match with_request(self.headers.bind(py), |request| rules.answer(cache, &page.page, request))? {
+                http::Answer::Respond(response) => return Ok(Some(Answer::new(py, response, &page.body))),
                 http::Answer::LookAgain => return Ok(None),
                 http::Answer::Bypass => {}
             }
@@ -127,10 +138,10 @@ impl Exchange {
 
     /// Judges a response: what to store, or else `"private"` or `"failed"`.
     fn offer(&mut self, py: Python<'_>, status: u16, headers: Vec<(Text, Text)>, body: &[u8]) -> PyResult<Py<PyAny>> {
-        let headers = headers.into_iter().map(|(name, value)| (name.0, value.0)).collect();
+        let headers = headers.into_iter().map(|(name, value)| (name.to_vec().into(), value.to_vec().into())).collect();
         let response = Response { status, headers, body: Bytes::copy_from_slice(body) };
         let offer = |request: RequestHeaders<'_>| self.rules.as_mut().map(|rules| rules.offer(response, request));
-        match with_request(self.header_of.bind(py), offer)? {
+        match with_request(self.headers.bind(py), offer)? {
             Some(Outcome::Store(value)) => Stored(value).into_py_any(py),
             Some(Outcome::Private) | None => "private".into_py_any(py),
             Some(Outcome::Failed) => "failed".into_py_any(py),
@@ -139,19 +150,43 @@ impl Exchange {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.view)?;
-        visit.call(&self.header_of)
+        visit.call(&self.headers)
+    }
+}
+
+#[pymethods]
+impl Answer {
+    /// As ASGI has them: pairs of bytes, with names in lower case.
+    fn header_list<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        PyList::new(py, self.headers.iter().map(|(name, value)| (PyBytes::new(py, name), PyBytes::new(py, value))))
+    }
+
+    /// As Django has them: `{"content-type": ("Content-Type", value)}`, with repeated ones joined.
+    fn header_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (dict, mut text) = (PyDict::new(py), Vec::with_capacity(128));
+        for (name, _) in &self.headers {
+            text.clear();
+            let starts_word = |at: usize| at == 0 || name[at - 1] == b'-';
+            text.extend(
+                name.iter().enumerate().map(|(at, c)| if starts_word(at) { c.to_ascii_uppercase() } else { *c }),
+            );
+            let title = PyString::from_bytes(py, &text)?;
+            text.clear();
+            for (count, (_, value)) in self.headers.iter().filter(|(other, _)| other == name).enumerate() {
+                text.extend_from_slice(if count == 0 { b"" } else { b", " });
+                text.extend_from_slice(value);
+            }
+            dict.set_item(PyString::from_bytes(py, name)?, (title, PyString::from_bytes(py, &text)?))?;
+        }
+        Ok(dict)
     }
 }
 
 impl Answer {
-    fn new(py: Python<'_>, response: &Response, kept_body: &OnceLock<Py<PyBytes>>) -> PyResult<Self> {
-        let pair = |(name, value): &Header| (PyBytes::new(py, name), PyBytes::new(py, value));
-        let copy = || PyBytes::new(py, &response.body).unbind();
-        Ok(Self {
-            status: response.status,
-            headers: PyList::new(py, response.headers.iter().map(pair))?.unbind(),
-            body: if response.body.is_empty() { copy() } else { kept_body.get_or_init(copy).clone_ref(py) },
-        })
+    fn new(py: Python<'_>, response: Response, kept_body: &OnceLock<Py<PyBytes>>) -> Self {
+        let Response { status, headers, body } = response;
+        let copy = || PyBytes::new(py, &body).unbind();
+        Self { status, headers, body: if body.is_empty() { copy() } else { kept_body.get_or_init(copy).clone_ref(py) } }
     }
 }
 
@@ -163,29 +198,58 @@ impl Page {
 }
 
 /// `bytes`, or a `str` as UTF-8.
-struct Text(Bytes);
+enum Text {
+    Bytes(PyBackedBytes),
+    Str(PyBackedStr),
+}
+
+impl Deref for Text {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Str(text) => text.as_bytes(),
+        }
+    }
+}
 
 impl FromPyObject<'_, '_> for Text {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let Ok(text) = object.cast::<PyString>() else {
-            return Ok(Self(Bytes::copy_from_slice(object.cast::<PyBytes>()?.as_bytes())));
-        };
-        match text.to_str() {
-            Ok(text) => Ok(Self(Bytes::copy_from_slice(text.as_bytes()))),
-            // A server may pass a path's undecodable bytes as surrogates.
-            Err(_) => text.call_method1("encode", ("utf-8", "surrogatepass"))?.extract(),
+        if !object.is_instance_of::<PyString>() {
+            return Ok(Self::Bytes(object.cast::<PyBytes>()?.to_owned().into()));
         }
+        // A server may pass a path's undecodable bytes as surrogates.
+        object
+            .extract()
+            .map(Self::Str)
+            .or_else(|_| object.call_method1("encode", ("utf-8", "surrogatepass"))?.extract())
     }
 }
 
+/// Finds a header by its name in lower case, among WSGI's variables (a dict) or ASGI's pairs.
+fn request_header(headers: &Object<'_>, name: &str) -> PyResult<Option<Vec<u8>>> {
+    if let Ok(variables) = headers.cast::<PyDict>() {
+        let mut variable = String::from(if matches!(name, "content-type" | "content-length") { "" } else { "HTTP_" });
+        variable.extend(name.chars().map(|c| if c == '-' { '_' } else { c.to_ascii_uppercase() }));
+        let value = variables.get_item(variable)?.filter(|value| !value.is_none());
+        return value.map(|value| Ok(value.extract::<Text>()?.to_vec())).transpose();
+    }
+    let mut values = Vec::new();
+    for pair in headers.try_iter()? {
+        let pair = pair?;
+        if *pair.get_item(0)?.extract::<Text>()? == *name.as_bytes() {
+            values.push(pair.get_item(1)?.extract::<Text>()?.to_vec());
+        }
+    }
+    Ok(if values.len() > 1 { Some(values.join(&b", "[..])) } else { values.pop() })
+}
+
 /// Fails if a header could not be read, since taking it for absent could pick another caller's page.
-fn with_request<T>(header_of: &Object<'_>, decide: impl FnOnce(RequestHeaders<'_>) -> T) -> PyResult<T> {
+fn with_request<T>(headers: &Object<'_>, decide: impl FnOnce(RequestHeaders<'_>) -> T) -> PyResult<T> {
     let mut failure = None;
-    let decision = decide(&mut |name| {
-        let value = host::call(header_of, (name,)).and_then(|value| value.extract::<Option<Text>>());
-        Some(value.map_err(|error| failure = Some(error)).ok()??.0.into())
-    });
+    let decision = decide(&mut |name| request_header(headers, name).map_err(|error| failure = Some(error)).ok()?);
     failure.map_or(Ok(decision), Err)
 }

@@ -20,7 +20,7 @@ from prometheus_client import CollectorRegistry, generate_latest, multiprocess
 from herdgate import Cache, prometheus
 
 cache = Cache(namespace="shop", ttl="1h", beta=0)
-prometheus.export(cache)
+prometheus.register_metrics(cache)
 for _ in range(3):
     cache.get_or_fetch("warmed in the master", int)
 
@@ -50,9 +50,9 @@ def samples(exposition):
 
 def test_prometheus_reads_every_cache_when_scraped(cache, connect, namespace):
     registry, shared, late = CollectorRegistry(), connect(), Cache()
-    prometheus.export(cache, name='a "name"', registry=registry)
+    prometheus.register_metrics(cache, name='a "name"', registry=registry)
     for each in shared, shared, late:
-        prometheus.export(each, registry=registry)
+        prometheus.register_metrics(each, registry=registry)
     assert ("herdgate_fetches_total", "default") in samples(generate_latest(registry))
     late.configure(namespace="late")
     for each in cache, shared, late:
@@ -68,8 +68,8 @@ def test_prometheus_reads_every_cache_when_scraped(cache, connect, namespace):
 def test_opentelemetry_reads_every_cache_when_it_collects(cache, strict):
     reader = InMemoryMetricReader()
     provider = MeterProvider([reader])
-    opentelemetry.export(cache, name="named", meter_provider=provider)
-    opentelemetry.export(strict, meter_provider=provider)
+    opentelemetry.register_metrics(cache, name="named", meter_provider=provider)
+    opentelemetry.register_metrics(strict, meter_provider=provider)
     read_thrice(strict)
     (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
     sums = {metric.name: metric.data for metric in scope.metrics}
@@ -82,7 +82,7 @@ def test_opentelemetry_reads_every_cache_when_it_collects(cache, strict):
 @pytest.mark.parametrize("exporter", [prometheus, opentelemetry])
 def test_only_a_cache_is_exported(exporter):
     with pytest.raises(InvalidOption, match="takes a herdgate.Cache"):
-        exporter.export("default")
+        exporter.register_metrics("default")
 
 
 def test_the_base_package_imports_no_extra(script):

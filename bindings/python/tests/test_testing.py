@@ -10,7 +10,8 @@ from herdgate import Cache, HerdgateError, InvalidOption, InvalidValue, testing
 
 
 @pytest.mark.parametrize("by", [60, 60.0, "1m", timedelta(minutes=1)])
-def test_the_clock_advances_for_the_given_caches_or_all(cache, strict, by):
+def test_the_clock_advances_for_the_given_caches_or_all(cache, strict, by, monkeypatch):
+    monkeypatch.setattr(testing, "engines", [cache._engine, strict._engine])
     for each in cache, strict:
         each.set("k", 1, ttl=90, jitter=0)
     testing.advance_clock(by, cache)
@@ -22,6 +23,11 @@ def test_the_clock_advances_for_the_given_caches_or_all(cache, strict, by):
 def test_the_clock_refuses_what_is_no_duration(cache, by):
     with pytest.raises(InvalidOption, match="seconds, a timedelta"):
         testing.advance_clock(by, cache)
+
+
+def test_the_clock_of_a_real_redis_is_refused(connect):
+    with pytest.raises(InvalidOption, match="memory://"):
+        testing.advance_clock(60, connect())
 
 
 def test_reset_empties_every_open_cache(cache, connect):

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import math
+import pickle
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from hashlib import sha256
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache
+from asgiref.sync import sync_to_async
+from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache, default_key_func
+from django.core.exceptions import SynchronousOnlyOperation
 
 from .._awaiting import arun
 from .._blocking import blocks_thread, run
+from .._errors import InvalidOption
 from .._fetch import is_private
 from .._native import CURRENT_FETCH
-from ._cores import core_for
+from ._cores import core_for, refuse_empty_location
+from ._timeouts import seconds_of
 
 if TYPE_CHECKING:
     from .._native import Step
 
+T = TypeVar("T")
 Timeout = float | None
 Version = int | None
 
@@ -27,17 +34,43 @@ _LONGEST_KEY = 1024
 _MISSING = object()
 
 
+def _absent(advice: str) -> property:
+    """Stands for a method that users look for here. `hasattr` still says no."""
+
+    def refuse(_backend: object) -> NoReturn:
+        raise AttributeError(f"HerdgateCache has only Django's own cache API; {advice}")
+
+    return property(refuse)
+
+
 class HerdgateCache(BaseCache):
     """A replacement for Django's `RedisCache`, whose `get_or_set` runs one callable for all.
 
     Without `LOCATION` it is memory only. `OPTIONS` are the options of a `herdgate.Cache`.
     """
 
+    delete_pattern = _absent("tag the entries, and call read_through().invalidate_tags(...)")
+    keys = iter_keys = lock = ttl = _absent("keep a django-redis alias in CACHES for that")
+    cached = get_or_fetch = health = invalidate_tags = ainvalidate_tags = stats = _absent(
+        "it is a method of herdgate.django.read_through()"
+    )
+
     def __init__(self, location: object, params: dict[str, Any]) -> None:
         super().__init__(params)
-        options = params.get("OPTIONS", {})
-        self._core = core_for(location, self.key_prefix, self._ttl(DEFAULT_TIMEOUT), options)
-        self._engine = self._core.engine
+        if location == "":
+            refuse_empty_location(type(self), params)
+        # Django would take "1h" for 300 seconds.
+        given = params.get("timeout", params.get("TIMEOUT", self.default_timeout))
+        ttl = self._ttl(given)
+        self.default_timeout = None if ttl == math.inf else ttl
+        self._core = core_for(location, self.key_prefix, ttl, params.get("OPTIONS", {}))
+        self._engine, self._hit = self._core.engine, self._core.hit
+
+    def make_key(self, key: Any, version: Version = None) -> str:
+        """Django's own key, in half the time."""
+        if self.key_func is default_key_func:
+            return f"{self.key_prefix}:{self.version if version is None else version}:{key!s}"
+        return super().make_key(key, version)
 
     def get(self, key: Any, default: Any = None, version: Version = None) -> Any:
         return run(self._engine, self._core.reader.get(self._key(key, version), default))
@@ -61,15 +94,19 @@ class HerdgateCache(BaseCache):
         """Return the key's value. If there is none, one caller runs a callable `default` for all."""
         if not callable(default):
             return super().get_or_set(key, default, timeout, version)
-        key, view = self._key(key, version), self._core.filler
         if is_private():
-            value = run(self._engine, view.get(key, _MISSING))
+            value = run(self._engine, self._core.filler.get(self._key(key, version), _MISSING))
             return default() if value is _MISSING else value
-        value = self._engine.hit(key, self._core.filling)
+        # A key that has a ticket was checked on its way to it.
+        value = self._hit(made := self.make_key(key, version))
         if value is not ...:
             return value
-        fetcher = _Fetcher(default, self._ttl(timeout))
-        value = run(self._engine, view.lookup(key, None, blocks_thread(), False), fetcher)
+        key, view, fetcher = (
+            self._checked(made),
+            self._core.filler,
+            _Fetcher(default, self._ttl(timeout)),
+        )
+        value = run(self._engine, view.lookup(key, None, blocks_thread(), False), fetcher.run)
         # A `set` that raced with the callable has won, and this caller gets its value too.
         return run(self._engine, view.get(key, value)) if fetcher.has_run else value
 
@@ -83,17 +120,21 @@ class HerdgateCache(BaseCache):
                 return value
             await self.aadd(key, default, timeout, version)
             return await self.aget(key, default, version)
-        key, view = self._key(key, version), self._core.filler
         if is_private():
-            value = await arun(self._engine, view.get(key, _MISSING))
+            step = self._core.filler.get(self._key(key, version), _MISSING)
+            value = await arun(self._engine, step)
             if value is _MISSING and isawaitable(value := default()):
                 return await value
             return value
-        value = self._engine.hit(key, self._core.filling)
+        value = self._hit(made := self.make_key(key, version))
         if value is not ...:
             return value
-        fetcher = _Fetcher(default, self._ttl(timeout))
-        value = await arun(self._engine, view.lookup(key, None, False, False), fetcher)
+        key, view, fetcher = (
+            self._checked(made),
+            self._core.filler,
+            _Fetcher(default, self._ttl(timeout)),
+        )
+        value = await arun(self._engine, view.lookup(key, None, False, False), fetcher.arun)
         return await arun(self._engine, view.get(key, value)) if fetcher.has_run else value
 
     def set(
@@ -104,7 +145,7 @@ class HerdgateCache(BaseCache):
     async def aset(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> None:
-        await arun(self._engine, self._set([(key, value)], timeout, version))
+        await arun(self._engine, self._set([(key, await _evaluated(value))], timeout, version))
 
     def set_many(
         self, data: Mapping[Any, Any], timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
@@ -115,6 +156,7 @@ class HerdgateCache(BaseCache):
     async def aset_many(
         self, data: Mapping[Any, Any], timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> list[Any]:
+        await _evaluated(list(data.values()))
         await arun(self._engine, self._set(data.items(), timeout, version))
         return []
 
@@ -128,7 +170,9 @@ class HerdgateCache(BaseCache):
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> bool:
         view = self._core.writer(self._ttl(timeout))
-        return await arun(self._engine, view.add(self._key(key, version), value, None))
+        return await arun(
+            self._engine, view.add(self._key(key, version), await _evaluated(value), None)
+        )
 
     def touch(self, key: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None) -> bool:
         view = self._core.writer(self._ttl(timeout))
@@ -172,14 +216,28 @@ class HerdgateCache(BaseCache):
         """Do nothing, like `close`: the core outlives every request."""
 
     def _key(self, key: Any, version: Version) -> str:
-        made: str = self.make_and_validate_key(key, version)
+        return self._checked(self.make_key(key, version))
+
+    def _checked(self, made: str) -> str:
+        self.validate_key(made)
         if len(made) > _LONGEST_KEY:
             return f"sha256:{sha256(made.encode()).hexdigest()}"
         return made
 
-    def _ttl(self, timeout: Timeout) -> float:
-        seconds = self.default_timeout if timeout is DEFAULT_TIMEOUT else timeout
-        return math.inf if seconds is None else max(0, int(seconds))
+    def _ttl(self, timeout: Any) -> float:
+        if timeout is DEFAULT_TIMEOUT:
+            timeout = self.default_timeout
+        if timeout is None:
+            return math.inf
+        try:
+            # Whole seconds, as `RedisCache` has it.
+            return max(0, int(timeout))
+        except (OverflowError, TypeError, ValueError):
+            if (seconds := seconds_of(timeout)) is not None:
+                return seconds
+        raise InvalidOption(
+            f'a timeout must be seconds, a timedelta, text such as "5m" or None; got {timeout!r}'
+        )
 
     def _set(
         self, items: Iterable[tuple[Any, Any]], timeout: Timeout, version: Version
@@ -199,12 +257,27 @@ class _Fetcher:
         self._default = default
         self._ttl = ttl
 
-    def __call__(self) -> object:
+    def run(self) -> object:
         fetch = CURRENT_FETCH.get()
         assert fetch is not None
         fetch.set(ttl=self._ttl)
         self.has_run = True
         return self._default()
+
+    async def arun(self) -> object:
+        value = self.run()
+        return await _evaluated(await value if isawaitable(value) else value)
+
+
+async def _evaluated(value: T) -> T:
+    """Pickling runs the query of any lazy `QuerySet` within, which Django forbids on an event loop."""
+    # Storing the value reports any other failure.
+    with suppress(pickle.PicklingError, AttributeError, RecursionError, TypeError):
+        try:
+            pickle.dumps(value)
+        except SynchronousOnlyOperation:
+            await sync_to_async(pickle.dumps)(value)
+    return value
 
 
 def _counted(key: object, count: int | None) -> int:

@@ -6,27 +6,55 @@ import math
 import pickle
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
 
 from .._cache import Cache
 from .._codecs import _dump_pickle
 from .._errors import InvalidOption
-from .._native import Codec, View
+from .._native import Codec, Site, Template, View
 from .._process import guard_exit
 
 # Not any comma: the hosts of a cluster or of its sentinels are listed within one URL.
 _BETWEEN_URLS = re.compile(r"[;,]\s*(?=[\w+]+://)")
+
+_IN_URL = "put it in the LOCATION URL"
+_UNNEEDED = "remove it"
+#: What to do about the OPTIONS of RedisCache, django-redis and LocMemCache, in lower case.
+_FOREIGN = {
+    **dict.fromkeys(["db", "password", "username", "sentinel_kwargs"], _IN_URL),
+    **dict.fromkeys(
+        ["ssl", "ssl_ca_certs", "ssl_cert_reqs", "ssl_certfile", "ssl_keyfile"], _IN_URL
+    ),
+    **dict.fromkeys(
+        ["client_class", "close_connection", "compressor", "cull_frequency"], _UNNEEDED
+    ),
+    **dict.fromkeys(["connection_factory", "connection_pool_class", "pool_class"], _UNNEEDED),
+    **dict.fromkeys(["max_connections", "parser_class", "pickle_version"], _UNNEEDED),
+    **dict.fromkeys(["socket_connect_timeout", "socket_timeout"], 'use "redis_timeout"'),
+    "connection_pool_kwargs": "remove it, and put its TLS settings in the LOCATION URL",
+    "ignore_exceptions": 'remove it; with "direct": False, `get` and `set` outlast an outage too',
+    "max_entries": 'use "max_memory", as in "256MB"',
+    "redis": "give the URL as LOCATION",
+    "sentinels": "use a redis+sentinel:// URL as LOCATION",
+    "serializer": 'use "codec"',
+}
 
 _cores: dict[str, Core] = {}
 
 
 def core_for(location: object, prefix: str, ttl: float, given: Mapping[str, Any]) -> Core:
     """Return the core for a backend's `LOCATION`, `KEY_PREFIX`, `TIMEOUT` and `OPTIONS`."""
-    if "redis" in given:
-        raise ImproperlyConfigured("HerdgateCache takes its Redis URL in LOCATION, not in OPTIONS")
+    if changes := [
+        f"{name}: {_FOREIGN[name.lower()]}" for name in given if name.lower() in _FOREIGN
+    ]:
+        raise ImproperlyConfigured(
+            "HerdgateCache does not take these OPTIONS.\n  " + "\n  ".join(changes)
+        )
     options = {"namespace": "django", "ttl": ttl, **given}
     if prefix and options["namespace"]:
         options["namespace"] = f"{options['namespace']}:{prefix}"
@@ -39,10 +67,21 @@ def core_for(location: object, prefix: str, ttl: float, given: Mapping[str, Any]
     try:
         return _cores.get(identity) or _cores.setdefault(identity, Core(options))
     except InvalidOption as error:
+        cause = str(error).replace("`redis`", "LOCATION")
         raise ImproperlyConfigured(
-            f"HerdgateCache cannot use its entry in CACHES: {error}. OPTIONS takes herdgate's "
-            "options only; a database, a password and TLS settings belong in the LOCATION URL"
+            f"HerdgateCache cannot use its entry in CACHES: {cause}"
         ) from None
+
+
+def refuse_empty_location(backend: type, params: Mapping[str, Any]) -> None:
+    """Django passes "" both for an absent `LOCATION` and for an environment variable that is unset."""
+    for alias, entry in settings.CACHES.items():
+        is_empty = entry == {**params, "BACKEND": entry.get("BACKEND"), "LOCATION": ""}
+        if is_empty and import_string(entry["BACKEND"]) is backend:
+            raise ImproperlyConfigured(
+                f"the LOCATION of CACHES[{alias!r}] is empty; is an environment variable missing? "
+                "Set it, or leave LOCATION out for a cache in each process's own memory"
+            )
 
 
 class Core:
@@ -59,13 +98,15 @@ class Core:
         self._plain = {"codec": codec, "direct": direct, "jitter": 0}
         self.reader = self.engine.view(self._plain)
         # A `ttl` here would be the greatest age accepted, and `get_or_set` accepts any.
-        self.filling = {"codec": codec, "ttl": math.inf, "background": False}
-        self.filler = self.engine.view(self.filling)
+        self.filler = self.engine.view({"codec": codec, "ttl": math.inf, "background": False})
+        #: What a ticket of `filler` serves for a key, or else `...`.
+        self.hit = Site(self.filler, Template(["", ""], ["key"], False, "Use a str")).hit
+        self._writer = lru_cache(256)(lambda ttl: self.engine.view({**self._plain, "ttl": ttl}))
 
     def writer(self, ttl: float = math.inf) -> View:
         """Return the view for plain writes whose entries live for `ttl`."""
         guard_exit()
-        return self.engine.view({**self._plain, "ttl": ttl})
+        return self._writer(ttl)
 
 
 def _primary(location: object) -> object:

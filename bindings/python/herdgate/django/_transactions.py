@@ -24,7 +24,7 @@ from .._errors import HerdgateError
 from .._fetch import background_hooks, current_fetch, private_when
 from .._logs import logger
 from .._native import Engine, View
-from .._sql import is_write
+from .._sql import function_has_written, is_write
 
 _INVALIDATIONS = ("clear", "delete_many", "invalidate_tags")
 
@@ -40,7 +40,7 @@ def install() -> None:
     background_hooks.append(_outside_transactions)
 
 
-def has_written(*_call: object) -> bool:
+def has_written(_args: object, _kwargs: object) -> bool:
     """Whether the calling code is inside a transaction that has written."""
     transactions = _open.get()
     if transactions is None:
@@ -59,8 +59,14 @@ class _Transaction:
         self.has_written = False
         self.repeats: list[Callable[[], object]] = []
         #: The fetch that the transaction began in, and will end in.
-        self.fetch = current_fetch()
+        self._fetch = current_fetch()
         self._watch = watch
+
+    def note_write(self) -> None:
+        self.has_written = True
+        fetch = current_fetch()
+        if fetch and fetch is not self._fetch:
+            fetch.make_private()
 
     def is_open(self) -> bool:
         return self._watch.transaction is self and self._watch.is_in_transaction()
@@ -72,6 +78,7 @@ class _Watch:
     def __init__(self, connection: Any) -> None:
         self.transaction: _Transaction | None = None
         self._connection = connection
+        self._notes: dict[str, Any] = {}
         # First, since `execute_wrapper()` blocks that are open now will each pop the last.
         connection.execute_wrappers.insert(0, self)
         for name, then in (
@@ -82,14 +89,19 @@ class _Watch:
         ):
             setattr(connection, name, _followed_by(getattr(connection, name), then))
 
-    def __call__(self, execute: Callable[..., object], sql: object, *rest: object) -> object:
+    def __call__(self, execute: Callable[..., object], sql: Any, *rest: object) -> object:
         transaction = self.current()
-        if transaction and (not transaction.has_written or current_fetch()) and is_write(sql):
-            transaction.has_written = True
-            fetch = current_fetch()
-            if fetch and fetch is not transaction.fetch:
-                fetch.make_private()
-        return execute(sql, *rest)
+        if not transaction or (transaction.has_written and not current_fetch()):
+            return execute(sql, *rest)
+        if is_write(sql):
+            transaction.note_write()
+            return execute(sql, *rest)
+        result, connection = execute(sql, *rest), self._connection
+        if connection.vendor == "postgresql":
+            with connection.wrap_database_errors:
+                if function_has_written(sql, connection.connection, self._notes):
+                    transaction.note_write()
+        return result
 
     def current(self) -> _Transaction | None:
         """Return the connection's transaction, and make it known to the calling context."""

@@ -32,6 +32,8 @@ class Visitor:
         self._read_session_before = getattr(self._session, "accessed", False)
         if self._session is not None:
             self._session.accessed = False
+            # Reading `session_key` does not set that.
+            self._stand_in(vars(self._plain), "session", SimpleLazyObject(self._use_session))
         if self._is_public:
             # A user who is loaded already is read without a trace in the session.
             self._trace_identity(vars(self._plain))
@@ -43,7 +45,7 @@ class Visitor:
             if attributes.get(name) is stand_in:
                 attributes[name] = real
         if self._session is not None:
-            self.used_session = self._session.accessed
+            self.used_session |= self._session.accessed
             self._session.accessed = self.used_session or self._read_session_before
 
     def objection(self, response: HttpResponse) -> str | None:
@@ -71,18 +73,30 @@ class Visitor:
         if self.used_session or self._used_identity:
             return f"it reads the session or the user; {_SAY_WHO}"
         if self._read_session_before and self._session and self._session.session_key:
-            return f"the visitor's session was read before the view ran; {_SAY_WHO}"
+            return (
+                "the visitor's session was read before the view ran, as authentication does; "
+                f'{_SAY_WHO}: `lambda request: "members"` if all who get this far may share the page'
+            )
         return None
 
     def _trace_identity(self, attributes: dict[str, Any]) -> None:
         for name in _IDENTITY:
             if (real := attributes.get(name)) is not None:
-                attributes[name] = stand_in = (
+                stand_in = (
                     partial(self._await, real)
                     if name == "auser"
                     else SimpleLazyObject(partial(self._use, real))
                 )
-                self._replaced.append((attributes, name, real, stand_in))
+                self._stand_in(attributes, name, stand_in)
+
+    def _stand_in(self, attributes: dict[str, Any], name: str, stand_in: object) -> None:
+        if name in attributes:
+            self._replaced.append((attributes, name, attributes[name], stand_in))
+            attributes[name] = stand_in
+
+    def _use_session(self) -> object:
+        self.used_session = True
+        return self._session
 
     def _use(self, real: object) -> object:
         self._used_identity = True

@@ -75,8 +75,7 @@ class Arguments:
 
     def user(self, request: Request, kwargs: dict[str, Any]) -> Any:
         """Return what the route's `user` function gives."""
-        if self._user is None:
-            return None
+        assert self._user is not None
         return self._user(**{name: kwargs.get(name, request) for name in self._user_needs})
 
 

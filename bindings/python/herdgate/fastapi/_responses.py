@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import fastapi
 from fastapi import FastAPI, Request, Response
 from fastapi.datastructures import DefaultPlaceholder
 from fastapi.routing import serialize_response
@@ -18,13 +16,11 @@ from starlette.exceptions import HTTPException
 from .._errors import FetchTimeout, Overloaded
 from .._http import NOT_STORED, Answer, Captured, answer_error
 from .._native import Exchange
+from ._raised import RAISED, flatten, rebuild
 
 Headers = list[tuple[bytes, bytes]]
 Outcome = Response | HTTPException
 
-#: Holds a stored `HTTPException`, which is raised anew for each caller, since an application's
-#: exception handlers are shared by all routes and may write about the request.
-_RAISED = b"herdgate-raised"
 #: The cache's value is added to a dependency's, where any other header's replaces it.
 _LISTS = frozenset([b"cache-control", b"link", b"vary"])
 _NOT_STORED = (b"cache-status", NOT_STORED.encode())
@@ -44,14 +40,14 @@ def handle_errors(app: FastAPI) -> None:
 
 def from_answer(answer: Answer, own_headers: Headers) -> Response:
     """Return the answer with the headers that this caller's dependencies have set, or raise it."""
-    headers = answer.headers
-    if answer.status != 200 and (raised := dict(headers).get(_RAISED)):
-        raise _rebuild(answer, raised)
+    status, headers = answer.status, answer.header_list()
+    if status != 200 and (raised := dict(headers).get(RAISED)):
+        raise rebuild(status, raised, headers)
     if own_headers:
         replaced = {name for name, _ in headers} - _LISTS
         kept = [own for own in own_headers if own[0] not in replaced and own not in headers]
         headers = kept + headers
-    return _Prepared(answer.status, headers, answer.body)
+    return _Prepared(status, headers, answer.body)
 
 
 async def render(request: Request, dependencies: Response, result: Any, awaited: bool) -> Response:
@@ -172,30 +168,8 @@ def _describe(outcome: Outcome) -> Captured:
         return outcome.status_code, outcome.raw_headers, body
     if outcome.status_code >= 500:
         return outcome.status_code, [], b""
-    raised = _flatten(outcome)
+    raised = flatten(outcome)
     if raised is None or outcome.status_code == 200:
         return None
     headers = [(name, value.encode("latin-1")) for name, value in (outcome.headers or {}).items()]
-    return outcome.status_code, [*headers, (_RAISED, raised)], b""
-
-
-def _flatten(error: HTTPException) -> bytes | None:
-    """Return `None` for an exception that `_rebuild` would not give back."""
-    if type(error) not in (HTTPException, fastapi.HTTPException):
-        return None
-    fields = [type(error) is fastapi.HTTPException, error.detail]
-    try:
-        text = json.dumps(fields)
-    except (TypeError, ValueError):
-        return None
-    return text.encode() if json.loads(text) == fields else None
-
-
-def _rebuild(answer: Answer, raised: bytes) -> HTTPException:
-    is_fastapis, detail = json.loads(raised)
-    headers = {
-        name.decode(): value.decode("latin-1")
-        for name, value in answer.headers
-        if name not in (_RAISED, b"content-length")
-    }
-    return (fastapi.HTTPException if is_fastapis else HTTPException)(answer.status, detail, headers)
+    return outcome.status_code, [*headers, (RAISED, raised)], b""

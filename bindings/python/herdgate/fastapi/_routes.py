@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
+import sys
+import uuid
 from collections.abc import Callable, Collection, Coroutine
 from functools import partial, update_wrapper
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import anyio
-from fastapi import Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from .._cache import Cache
 from .._errors import InvalidOption
-from .._fetch import is_private, private_when
 from .._http import Answer, Route
+from .._native import Exchange
 from ._arguments import Arguments
+from ._raised import Unfamiliar
 from ._responses import Outcome, Reply, from_answer, render
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from .._typing import Options
+
+#: With a process id, this names one process in a fleet.
+_START = uuid.uuid4().hex
 
 
 def cached_route(
@@ -47,6 +55,7 @@ def cached_route(
     route = Route(cache, public, user, options)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
+        _check_order(function, sys._getframe(1))
         run = _runner(function)
         arguments = Arguments(function, user, ignore, options.get("tags"))
 
@@ -55,19 +64,28 @@ def cached_route(
             if request is None or dependencies is None:
                 # Other code is calling the function, and wants its value.
                 return await run(*args, **kwargs)
-            user_key = arguments.user(request, kwargs)
+            user_key: Any = user and arguments.user(request, kwargs)
             if arguments.awaits_user:
                 user_key = await user_key
-            exchange = route.begin(
-                _target(request),
-                user_key,
-                (arguments.key(kwargs), request.scope.get("root_path", "")),
-                partial(_header, request),
-            )
-            if dependencies.status_code or (private_when and is_private(**kwargs)):
-                exchange.bypass()
-            if answer := exchange.hit():
-                return from_answer(answer, dependencies.raw_headers)
+            scope = request.scope
+            scheme, root = scope.get("scheme", "http"), scope.get("root_path", "")
+            target = scope["method"], scheme, None, scope["path"], scope["query_string"]
+            context: tuple[str, ...] = arguments.key(kwargs), root
+            while True:
+                exchange = route.begin(target, user_key, context, scope["headers"], kwargs)
+                if dependencies.status_code:
+                    exchange.bypass()
+                try:
+                    if answer := exchange.hit():
+                        return from_answer(answer, dependencies.raw_headers)
+                    return await serve(exchange, request, dependencies, args, kwargs)
+                except Unfamiliar:
+                    # Under a key of this process's own, one of its callers runs the endpoint.
+                    context += (_START, str(os.getpid()))
+
+        async def serve(
+            exchange: Exchange, request: Request, dependencies: Response, args: Any, kwargs: Any
+        ) -> Response:
             reply = Reply(exchange, dependencies)
 
             async def handler() -> Outcome:
@@ -92,6 +110,22 @@ def cached_route(
     return decorate
 
 
+def _check_order(function: Callable[..., Any], caller: FrameType) -> None:
+    """Above `@app.get`, the function is a route already, while its `def` has yet to bind its name."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or code not in caller.f_code.co_consts:
+        return
+    names = {**caller.f_globals, **caller.f_locals}
+    if names.get(code.co_name) is function:
+        return
+    for value in names.values():
+        routes = value.routes if issubclass(type(value), (FastAPI, APIRouter)) else ()
+        if routes and getattr(routes[-1], "endpoint", None) is function:
+            raise InvalidOption(
+                "put @cached_route below @app.get(...); above it, nothing is cached"
+            )
+
+
 def _runner(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like FastAPI, this looks through other decorators for the kind of function."""
     kinds = (function, inspect.unwrap(function))
@@ -111,15 +145,3 @@ async def _run_in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: 
         with anyio.CancelScope(shield=True):
             await asyncio.gather(task, return_exceptions=True)
         raise
-
-
-def _target(request: Request) -> tuple[str, str, bytes, str, bytes]:
-    scope = request.scope
-    host = _header(request, "host") or b""
-    return scope["method"], scope.get("scheme", "http"), host, scope["path"], scope["query_string"]
-
-
-def _header(request: Request, name: str) -> bytes | None:
-    wanted = name.encode()
-    values = [value for key, value in request.scope["headers"] if key == wanted]
-    return b", ".join(values) if values else None

@@ -26,8 +26,15 @@ _POLL_SECONDS = 0.001
 
 
 def advance_clock(by: Duration, *caches: Cache) -> None:
-    """Make every entry older. A real Redis keeps its own time, so use `redis="memory://"`."""
-    for engine in _engines(caches):
+    """Make every entry older. A real Redis keeps its own time, so a cache on one is refused."""
+    chosen = _engines(caches)
+    for engine in chosen:
+        if Health(*engine.health()).redis != "none":
+            raise InvalidOption(
+                f"the cache {engine.namespace!r} is on Redis, whose clock cannot be advanced: "
+                'give it the URL "memory://" in tests, or pass only the caches that are in memory'
+            )
+    for engine in chosen:
         engine.advance_clock(by)
 
 
@@ -69,7 +76,10 @@ def _always(_args: object, _kwargs: object) -> bool:
 
 def _engines(caches: tuple[Cache, ...]) -> list[Engine]:
     if not all(isinstance(cache, Cache) for cache in caches):
-        raise InvalidOption("pass herdgate.Cache objects, or none for all of the process's caches")
+        raise InvalidOption(
+            "pass herdgate.Cache objects (in Django, `read_through()`), "
+            "or none for all of the process's caches"
+        )
     chosen = [cache._engine for cache in caches]
     return chosen or [engine for engine in list(engines) if not Health(*engine.health()).closed]
 

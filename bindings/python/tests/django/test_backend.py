@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import timedelta
 from functools import partial
+from itertools import count
 from unittest.mock import Mock
 
 import pytest
@@ -19,6 +20,7 @@ from support import Gate, in_thread, never
 from harness import PATIENCE, Server, eventually
 from herdgate import InvalidOption, InvalidValue, Unconfirmed
 from herdgate.django import read_through
+from herdgate.testing import advance_clock
 
 runs = []
 
@@ -89,10 +91,10 @@ def test_none_has_the_whole_timeout_and_old_entries_are_accepted(use):
     cache.set("old", 1, None)
     cache.set("counter", 1, 3100)
     cache.incr("counter")
-    cache._engine.advance_clock(timedelta(seconds=3000))
+    advance_clock(3000, read_through())
     assert (cache.get_or_set("none", never), cache.get_or_set("old", never, 5)) == (None, 1)
     assert cache.get("counter") == 2
-    cache._engine.advance_clock(timedelta(seconds=101))
+    advance_clock(101, read_through())
     assert cache.get("counter") is None
 
 
@@ -103,7 +105,7 @@ def test_a_changed_entry_is_never_refreshed_early(use):
     cache.set("set", 1, 100)
     cache.incr("incr", 0)
     cache.touch("touch", 100)
-    cache._engine.advance_clock(timedelta(seconds=60))
+    advance_clock(60, read_through())
     assert [cache.get_or_set(key, never) for key in ("set", "incr", "touch")] == [1, 1, 1]
     assert cache.get_or_set("untouched", lambda: 2) == 2
 
@@ -179,8 +181,10 @@ def test_the_primary_is_taken_from_a_list_of_servers(use, server):
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"LOCATION": None}, "redis"),
-        ({"LOCATION": "http://:hunter2@127.0.0.1"}, "redis"),
+        ({"LOCATION": None}, "LOCATION.*environment variable"),
+        ({"LOCATION": ""}, "LOCATION.*environment variable"),
+        ({"LOCATION": "http://:hunter2@127.0.0.1"}, "LOCATION URL"),
+        ({"OPTIONS": {"SERIALIZER": "", "MAX_ENTRIES": 1}}, "(?s)codec.*max_memory"),
         ({"OPTIONS": {"CLIENT_CLASS": "django_redis.client.DefaultClient"}}, "CLIENT_CLASS"),
         ({"OPTIONS": {"password": "hunter2"}}, "LOCATION URL"),
         ({"OPTIONS": {"redis": "memory://"}}, "LOCATION"),
@@ -192,6 +196,42 @@ def test_settings_that_cannot_work_are_named(use, settings, named):
     with pytest.raises(ImproperlyConfigured, match=named) as refusal:
         use(**settings)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("hour", [3600, "3600", "1h", timedelta(hours=1)])
+def test_a_timeout_is_any_duration(use, hour):
+    cache = use("memory", TIMEOUT=hour)
+    cache.set("default", 1)
+    cache.set("given", 1, hour)
+    advance_clock(3500, read_through())
+    assert len(cache.get_many(["default", "given"])) == 2
+    advance_clock(101, read_through())
+    assert cache.get_many(["default", "given"]) == {}
+    with pytest.raises(InvalidOption, match='"5m"'):
+        use("memory", TIMEOUT="soon")
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("delete_pattern", "invalidate_tags"), ("lock", "alias"), ("stats", "read_through")],
+)
+def test_a_method_of_another_api_says_where_to_turn(backend, name, advice):
+    assert not hasattr(default, name)
+    with pytest.raises(AttributeError, match=advice):
+        getattr(default, name)
+
+
+def test_a_hit_follows_the_backends_prefix_version_and_key_function(use):
+    cache, numbers = use("memory"), count()
+
+    def read():
+        return [cache.get_or_set("key", numbers.__next__) for _ in range(2)]
+
+    seen = [read()]
+    for name, value in {"key_prefix": "b", "version": 2, "key_func": lambda *_: "own"}.items():
+        setattr(cache, name, value)
+        seen.append(read())
+    assert seen == [[0, 0], [1, 1], [2, 2], [3, 3]]
 
 
 def test_a_bad_value_is_refused_and_the_key_stays_usable(backend):

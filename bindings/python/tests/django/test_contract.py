@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
 from django.core.cache import CacheKeyWarning
 from django.http import HttpResponse
@@ -206,6 +207,23 @@ def test_djangos_own_objects_are_stored(backend, db):
         model, rows, safe, lazy, wrapped, data = map(backend.get, range(6))
         assert (model.name, list(rows), wrapped) == ("staff", [group], group)
         assert (type(safe), lazy, data) == (SafeString, "Yes", [{"name": "staff"}])
+
+
+def test_async_methods_store_a_lazy_queryset(backend, db):
+    group = Group.objects.create(name="staff")
+
+    def lazy():
+        return {"rows": Group.objects.all()}
+
+    async def store():
+        await backend.aset("set", lazy())
+        await backend.aadd("add", lazy())
+        await backend.aset_many({"many": lazy()})
+        await backend.aget_or_set("filled", lazy)
+
+    async_to_sync(store)()
+    stored = backend.get_many(["set", "add", "many", "filled"]).values()
+    assert [list(value["rows"]) for value in stored] == [[group]] * 4
 
 
 def test_sessions(backend):

@@ -1,6 +1,7 @@
 """`cache_page`, for sync and async views."""
 
 import asyncio
+import pickle
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -8,10 +9,10 @@ from itertools import count
 import pytest
 from asgiref.sync import sync_to_async
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpResponse, StreamingHttpResponse
+from django.http import BadHeaderError, Http404, HttpResponse, StreamingHttpResponse
 from django.template import engines
 from django.template.response import TemplateResponse
-from django.test import AsyncClient, Client
+from django.test import AsyncClient, Client, RequestFactory
 from django.utils import timezone
 from django.utils.decorators import method_decorator
 from django.views import View
@@ -21,6 +22,7 @@ from support import Gate, in_thread, until
 from harness import PATIENCE
 from herdgate import InvalidOption
 from herdgate.django import cache_page, read_through
+from herdgate.testing import advance_clock
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -49,7 +51,7 @@ def get(url, **details):
 
 
 def age(seconds):
-    read_through()._engine.advance_clock(timedelta(seconds=seconds))
+    advance_clock(seconds, read_through())
 
 
 def test_a_burst_runs_the_view_and_its_template_once(serve):
@@ -90,6 +92,25 @@ def test_a_hit_has_the_views_headers_and_the_caches(serve):
     assert hit["Cache-Status"].startswith("herdgate; hit") and int(hit["Age"]) >= 0
     assert get(url, headers={"If-None-Match": hit["ETag"]}).status_code == 304
     assert get(url, headers={"If-None-Match": '"other"'}).text == "1"
+
+
+def test_a_hit_is_like_any_response_and_shares_nothing_with_the_next():
+    view = cache_page(60, user=lambda _: "ann")(lambda request: HttpResponse("page"))
+    request = RequestFactory().get("/")
+    first = view(request)
+    first.set_cookie("id", "ann")
+    first.write(" of ann")
+    first["X-Name"] = "ann"
+    second = view(request)
+    assert (type(second), vars(second).keys()) == (
+        HttpResponse,
+        vars(HttpResponse(status=200)).keys(),
+    )
+    assert (second.text, second.cookies, "x-name" in second) == ("page", {}, False)
+    assert ("Cache-Control", "max-age=60, private") in second.items()
+    assert pickle.loads(pickle.dumps(second)).headers == second.headers
+    with pytest.raises(BadHeaderError):
+        second["X-Name"] = "a\nb"
 
 
 def test_head_reads_but_never_fills_and_post_bypasses(serve):
@@ -223,6 +244,7 @@ def test_djangos_own_arguments(serve, use):
         (HttpResponse, {}, "seconds"),
         ("60", {"public": True}, "5m"),
         (60, {"public": True, "ttl": 5}, "first argument"),
+        (60, {"public": True, "cache": read_through()}, "alias"),
     ],
 )
 def test_a_wrong_decorator_fails_at_start_up(timeout, options, named):

@@ -71,6 +71,10 @@ def test_it_joins_no_flight(cache):
         ("WITH gone AS (DELETE FROM auth_group RETURNING id) SELECT * FROM gone", True),
         ("-- SELECT\nupdate auth_group SET name = name", True),
         ("/* a */ LOCK auth_group /* b */ -- SELECT", True),
+        ("SET LOCAL statement_timeout = 0; TRUNCATE auth_group CASCADE", True),
+        ("SELECT md5('a');", False),
+        ("SELECT lo_create(0)", True),
+        ('SELECT count(*) FROM pg_catalog."lo_create" (0)', True),
     ],
 )
 def test_only_writes_make_a_transaction_private(sql, is_write):
@@ -107,7 +111,9 @@ def test_a_fetcher_that_writes_is_stored_only_if_it_also_commits(cache):
     with transaction.atomic():
         cache.get_or_fetch("uncommitted", lambda: add("a") or 1)
     cache.get_or_fetch("committed", transaction.atomic(lambda: add("b") or 1))
-    assert cache.get_many(["uncommitted", "committed"]) == {"committed": 1}
+    with transaction.atomic(), connection.cursor() as cursor:
+        cache.get_or_fetch("hidden", lambda: cursor.execute("SELECT lo_create(0)") and 1)
+    assert cache.get_many(["uncommitted", "committed", "hidden"]) == {"committed": 1}
 
 
 def test_get_or_set_reads_but_stores_nothing_after_a_write(backend):

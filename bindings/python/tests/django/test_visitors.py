@@ -16,6 +16,7 @@ from django.template import engines
 from django.template.response import TemplateResponse
 from django.test import Client
 from django.utils.decorators import method_decorator
+from django.views import View
 from django.views.decorators.clickjacking import xframe_options_exempt
 from django.views.decorators.vary import vary_on_headers
 from rest_framework.authentication import BaseAuthentication
@@ -27,8 +28,9 @@ from rest_framework.throttling import UserRateThrottle
 from rest_framework.views import APIView
 from rest_framework.viewsets import GenericViewSet
 from site_support import burst, route
-from support import Gate
+from support import Gate, never
 
+from herdgate import InvalidKey
 from herdgate.django import cache_page
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -118,6 +120,43 @@ def test_a_shared_key_does_not_share_what_is_in_a_session(members, gate):
 
     assert_each_gets_their_own(route(cache_page(60, user=lambda _: "tenant")(view)), members, gate)
     assert gate.runs == 3
+
+
+@pytest.mark.parametrize("decorate", [public, cache_page(60, user=lambda _: "tenant")])
+def test_reading_only_the_sessions_key_counts(members, gate, decorate):
+    names = {each.session.session_key: name for each, name in zip(members, NAMES, strict=True)}
+    url = route(decorate(lambda request: HttpResponse(gate() + names[request.session.session_key])))
+    assert_each_gets_their_own(url, members, gate)
+
+
+def test_being_signed_in_is_no_users_key(members):
+    url = route(cache_page(60, user=lambda request: request.user.is_authenticated)(never))
+    with pytest.raises(InvalidKey, match="user's id"):
+        members[0].get(url)
+
+
+@pytest.mark.parametrize("how", ["function", "as_view", "method"])
+def test_two_views_behind_one_url_keep_their_own_pages(how):
+    class Base(View):
+        def get(self, request):
+            return HttpResponse(type(self).__name__)
+
+    def page(name):
+        cls = type(name, (Base,), {})
+        if how == "method":
+            return method_decorator(public, name="get")(cls).as_view()
+        if how == "as_view":
+            return public(cls.as_view())
+
+        def function(request):
+            return HttpResponse(name)
+
+        function.__qualname__ = name
+        return public(function)
+
+    pages = {name: page(name) for name in ("staff", "guest")}
+    url = route(lambda request: pages[request.headers["Role"]](request))
+    assert [Client().get(url, headers={"Role": role}).text for role in pages] == list(pages)
 
 
 @pytest.mark.parametrize("header", ["Cookie", "Authorization", "X-API-Key"])
@@ -254,3 +293,5 @@ def test_a_view_set_keeps_its_throttle_and_its_object_permissions(db):
 def test_around_a_rest_framework_view_it_is_refused():
     with pytest.raises(ImproperlyConfigured, match="authentication"):
         public(APIView.as_view())
+    with pytest.raises(ImproperlyConfigured, match="method_decorator"):
+        public(APIView)

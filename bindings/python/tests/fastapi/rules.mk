@@ -9,3 +9,4 @@ $(VENV)/.fastapi-tools: bindings/python/tests/fastapi/requirements.txt | $(PY)
 	@touch $@
 
 python-lint python-test docs-test: fastapi-tools
+python-test: postgresql

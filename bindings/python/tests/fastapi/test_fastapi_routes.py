@@ -251,6 +251,17 @@ def test_a_senseless_route_fails_at_start_up(cache, options, message):
         cached_route(cache, **options)(lambda id: id)
 
 
+@pytest.mark.parametrize("make", [FastAPI, APIRouter])
+def test_above_the_route_it_is_refused(public, make):
+    router = make()
+    with pytest.raises(InvalidOption, match="below @app.get"):
+
+        @public
+        @router.get("/")
+        def page():
+            pass
+
+
 def test_a_generator_is_refused(public):
     with pytest.raises(InvalidOption, match="stream"):
         public(lambda: (yield))

@@ -1,5 +1,6 @@
 """Which callers share a response, on cold URLs and under concurrency."""
 
+from http import HTTPStatus
 from itertools import count
 from typing import Annotated
 
@@ -111,7 +112,9 @@ def raised(error):
 
 
 class Missing(HTTPException):
-    pass
+    def __init__(self, what, hint=None):
+        super().__init__(404, f"no {what}")
+        self.hint = hint
 
 
 PRIVATE = {
@@ -123,7 +126,8 @@ PRIVATE = {
     "stream": lambda who, _: StreamingResponse(iter([who])),
     "redirect": lambda who, _: Response(who, 302),
     "forbidden": lambda who, _: raised(HTTPException(403, who)),
-    "subclass": lambda who, _: raised(Missing(404, who)),
+    "exception with an object": lambda who, _: raised(Missing(who, object())),
+    "exception with an enum": lambda who, _: raised(Missing(who, HTTPStatus.GONE)),
 }
 
 
@@ -215,6 +219,27 @@ def test_not_found_is_stored_for_negative_ttl(cache, status, how):
     responses.append(site.get())
     assert {response.status_code for response in responses} == {status}
     assert [is_hit(response) for response in responses] == [False, True, True, False]
+
+
+def test_a_subclass_of_http_exception_is_stored_and_built_only_where_it_was_raised(
+    site, monkeypatch
+):
+    def describe(_request, error):
+        return Response(repr((error.args, error.detail, error.hint)), error.status_code)
+
+    site.app.add_exception_handler(Missing, describe)
+
+    @site.route()
+    async def page():
+        raise Missing("lamp", [await site.gate.awaited()])
+
+    expected = {(404, "(('lamp', ['value']), 'no lamp', ['value'])")}
+    assert {(each.status_code, each.text) for each in site.crowd([{}] * 5)} == expected
+    assert site.gate.runs == 1
+    # As in another process, which finds the entry.
+    monkeypatch.setattr("herdgate.fastapi._raised._classes", {})
+    assert {(each.status_code, each.text) for each in [site.get(), site.get()]} == expected
+    assert site.gate.runs == 2
 
 
 def test_the_key_holds_scheme_host_path_query_and_vary_values(site):

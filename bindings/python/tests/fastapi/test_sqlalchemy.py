@@ -7,7 +7,9 @@ from fastapi import Depends, FastAPI
 from sqlalchemy import create_engine, select, text, update
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scoped_session
+from support import until
 
+from harness import Postgres
 from herdgate import InvalidKey, InvalidOption
 from herdgate.fastapi import cached_route
 from herdgate.sqlalchemy import invalidate_on_commit
@@ -85,10 +87,53 @@ def test_an_invalidation_waits_for_the_outermost_commit(db, cache, connect, pric
 @pytest.mark.parametrize("end", [Session.rollback, Session.close])
 def test_a_rollback_drops_invalidations(db, cache, prices, end):
     prices(db)
+    db.execute(RAISE)
     invalidate_on_commit(db, cache, tags="products")
     end(db)
     db.commit()
     assert cache.get("prices") == [30]
+
+
+@pytest.mark.parametrize("when", ["before the write", "after the commit"])
+def test_an_invalidation_that_is_asked_for_early_or_late_is_not_lost(db, cache, prices, when):
+    if when == "before the write":
+        invalidate_on_commit(db, cache, tags="products")
+    prices(db)
+    db.execute(RAISE)
+    db.commit()
+    if when == "after the commit":
+        invalidate_on_commit(db, cache, tags="products")
+    assert prices(db) == [99]
+
+
+def test_a_function_that_writes_with_its_callers_session_is_not_stored(engine, db, cache):
+    @cache.cached(key="lent", ignore=["db"])
+    def lent(db):
+        return db.execute(RAISE).rowcount
+
+    def own():
+        with Session(engine) as db, db.begin():
+            return db.execute(RAISE).rowcount
+
+    assert cache.get_or_fetch("own", own) == lent(db) == 1
+    assert cache.get_many(["own", "lent"]) == {"own": 1}
+
+
+def test_postgresql_tells_whether_a_function_wrote(cache):
+    cache.set("key", "shared")
+    read = cache.cached(key="key", ignore=["db"])(lambda db: "own")
+
+    async def main(url):
+        engine = create_async_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+        async with AsyncSession(engine) as db:
+            assert await db.scalar(text("SELECT repeat('a', 2)")) == "aa"
+            assert read(db) == "shared"
+            await db.execute(text("SELECT lo_create(0)"))
+            assert read(db) == "own"
+        await engine.dispose()
+
+    with Postgres() as postgres:
+        asyncio.run(main(postgres.url))
 
 
 @pytest.mark.parametrize("write", WRITES)
@@ -159,6 +204,9 @@ def test_async_sessions(engine, cache, connect):
             assert await cache.aget("prices") == [30]
             await db.commit()
             assert await connect().aget("prices") is None
+            await prices(db)
+            invalidate_on_commit(db, cache, tags=["products"])
+            await until(lambda: cache.get("prices") is None)
         await awaited.dispose()
 
     asyncio.run(main())
