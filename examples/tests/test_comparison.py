@@ -1,5 +1,6 @@
 """`make demo-service`: its arithmetic on a made-up run, and a short real run of each service."""
 
+import asyncio
 import os
 
 import pytest
@@ -7,7 +8,7 @@ from service.demo import QUICK, SIDES, TITLES, run_side
 from service.figures import burst_queries, failures, refreshes, table
 from service.load import NO_ANSWER, Answer
 from service.plot import draw
-from service.scenario import Plan, Run, Sample
+from service.scenario import Plan, Run, Sample, capacity
 
 COMPARED = [name for name in os.environ["EXAMPLES"].split() if name in TITLES]
 
@@ -40,6 +41,34 @@ def test_each_target_can_be_missed():
     assert verdicts(run) == ["MISSED"] * 4
     assert [(refresh.at, refresh.queries) for refresh in refreshes(run)] == [(4, 30), (8, 30)]
     assert len(failures(run)) == 2
+
+
+class MadeUpService:
+    """Serves 1,000 requests a second in a closed loop, `most` in an open one, and none for `stall`."""
+
+    def __init__(self, most, stall=0):
+        self.most, self.stall = most, stall
+
+    async def saturate(self, _callers, _seconds):
+        return 1000
+
+    async def at_rate(self, rate, _began, seconds):
+        answers, free = [], 0
+        for due in (index / rate for index in range(int(rate * seconds))):
+            free = max(free, due, self.stall) + 1 / self.most
+            answers.append(Answer(due, free - due, 200))
+        return answers
+
+    def close(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("service", "least", "most"),
+    [(MadeUpService(600), 510, 612), (MadeUpService(2000, stall=0.3), 1000, 1000)],
+)
+def test_capacity_is_a_rate_that_the_service_keeps_up_with(service, least, most):
+    assert least <= asyncio.run(capacity(service, 2, print)) <= most
 
 
 @pytest.mark.parametrize("compared", COMPARED)
