@@ -8,7 +8,8 @@ use crate::entry::Record;
 use crate::options::Rules;
 use crate::time::{Time, scaled};
 
-const LONGEST_TICKET: Duration = Duration::from_secs(1);
+/// A host's clock may run at a slightly different rate, or stop while ours goes on.
+const LONGEST_TICKET: Duration = Duration::from_secs(60);
 /// This many `delta * beta` before expiry, a read fires with a chance of 1e-11: not worth a draw.
 const XFETCH_HORIZON: f64 = 25.0;
 /// Within the horizon, tickets last this part of `delta * beta`, so that draws stay timely.

@@ -77,6 +77,9 @@ stats! {
     }
 }
 
+/// Names one of the counters.
+pub(crate) type Figure = fn(&Counters) -> &Counter;
+
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct Counter(AtomicU64);
@@ -84,7 +87,9 @@ pub(crate) struct Counter(AtomicU64);
 impl Counter {
     #[inline]
     pub fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Relaxed);
+        if amount > 0 {
+            self.0.fetch_add(amount, Relaxed);
+        }
     }
 }
 

@@ -17,6 +17,9 @@ pub(crate) enum Tags {
 
 impl Tags {
     pub fn parse(names: &[impl AsRef<str>]) -> Result<Self> {
+        if names.is_empty() {
+            return Ok(Self::None);
+        }
         names.iter().try_for_each(|name| limits::check_name("tag", name.as_ref()))?;
         let hashes = distinct(names.iter().map(|name| xxh3_64(name.as_ref().as_bytes())).collect());
         limits::check_tag_count(hashes.len())?;

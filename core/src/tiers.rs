@@ -6,8 +6,11 @@ use std::time::Duration;
 use crate::entry::Entry;
 use crate::fleet::Fleet;
 use crate::ledger::Ledger;
-use crate::memory::{Memory, Resident};
+use crate::memory::{Loan, Memory, Resident};
 use crate::time::Time;
+
+/// While Redis cannot be asked, readers look this often whether it can again.
+const RECHECK: Duration = Duration::from_secs(1);
 
 pub(crate) struct Tiers {
     pub memory: Memory,
@@ -27,8 +30,18 @@ pub(crate) enum Recalled {
 }
 
 impl Tiers {
+    /// Counts as a use of the key.
     pub fn recall(&self, key: &str, variant: u64, now: Time) -> Recalled {
-        let Some(resident) = self.memory.get(key, variant).filter(|resident| self.is_valid(&resident.entry)) else {
+        self.judge(key, self.memory.get_for_use(key, variant), now)
+    }
+
+    /// As `recall`, for a caller whose use has been counted.
+    pub fn recall_again(&self, key: &str, variant: u64, now: Time) -> Recalled {
+        self.judge(key, self.memory.get(key, variant), now)
+    }
+
+    fn judge(&self, key: &str, resident: Option<Resident>, now: Time) -> Recalled {
+        let Some(resident) = resident.filter(|resident| self.is_valid(&resident.entry)) else {
             return Recalled::Nothing;
         };
         let until = self
@@ -41,7 +54,7 @@ impl Tiers {
             None => Recalled::Nothing,
             Some(fleet) if fleet.can_ask(key) => Recalled::Suspect(resident),
             // With nobody to ask, dropping memory would start a stampede.
-            Some(_) => Recalled::Trusted(resident, Time::NEVER),
+            Some(_) => Recalled::Trusted(resident, now + RECHECK),
         }
     }
 
@@ -64,14 +77,10 @@ impl Tiers {
         }
     }
 
-    /// As `keep`, but the key's other variants go, and its word changes in any case.
+    /// As `keep`, but the key's other variants go, and its tickets are revoked in any case.
     pub fn keep_alone(&self, key: &Arc<str>, variant: u64, entry: &Entry, provenance: Provenance, now: Time) {
         match self.resident(variant, entry, provenance, now) {
-            Some(resident) => {
-                // Or a full memory tier would turn away every key that has not been read before.
-                self.memory.note_use(key, 1);
-                self.memory.insert(key, resident, true);
-            }
+            Some(resident) => self.memory.insert(key, resident, true),
             None => self.memory.remove(key),
         }
     }
@@ -90,8 +99,7 @@ impl Tiers {
             generation,
             since,
             shared,
-            decoded_bytes: 0,
-            is_weighed: false,
+            loan: Loan::default(),
         })
     }
 }

@@ -1,29 +1,26 @@
 //! The memory tier: its bound, and what it keeps when it is full.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+mod common;
 
-use herdgate::{Cache, Clock, Config, Environment, FOREVER, Options};
+use std::collections::{BTreeMap, HashMap};
+
+use common::SECOND;
+use herdgate::{Cache, Config, FOREVER, Options};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 const CAPACITY: u64 = 2 << 20;
 const READS: usize = 60_000;
 
-#[derive(Default)]
-struct SteppedClock(AtomicU64);
-
-impl Clock for SteppedClock {
-    fn now(&self) -> Duration {
-        Duration::from_micros(self.0.load(Relaxed))
-    }
+fn config() -> Config {
+    Config::new().max_memory(CAPACITY).defaults(Options::new().ttl(FOREVER))
 }
 
-fn cache(clock: Arc<SteppedClock>) -> Cache {
-    let config = Config::new().max_memory(CAPACITY).defaults(Options::new().ttl(FOREVER));
-    Cache::with_environment(config, Environment { clock: Some(clock), ..Environment::default() }).unwrap()
+/// Reads each key, with a value of 1 KB. Returns how many were fetched.
+fn read(cache: &Cache, keys: impl IntoIterator<Item = u64>) -> u64 {
+    let before = cache.stats().fetches;
+    keys.into_iter().for_each(|key| drop(cache.get_or_fetch(&key.to_string(), |_| Ok(vec![0; 1000])).unwrap()));
+    cache.stats().fetches - before
 }
 
 /// Key `k` of 30,000 comes about `1 / k` as often as the first. With `scan`, every other read is of a new key.
@@ -49,30 +46,61 @@ fn misses_of_an_lru(trace: &[u64], size: usize) -> u64 {
 }
 
 #[test]
-fn a_full_tier_misses_no_more_than_an_lru_at_any_rate_of_reads() {
-    for (scan, micros_a_read) in [(false, 2), (false, 1000), (true, 2), (true, 1000)] {
-        let clock = Arc::<SteppedClock>::default();
-        let (cache, trace) = (cache(clock.clone()), trace(scan));
-        for key in &trace {
-            clock.0.fetch_add(micros_a_read, Relaxed);
-            cache.get_or_fetch(&key.to_string(), |_| Ok(vec![0; 1000])).unwrap();
-        }
-        let stats = cache.stats();
+fn a_full_tier_misses_no_more_than_an_lru() {
+    for scan in [false, true] {
+        let ((cache, _), trace) = (common::cache(config()), trace(scan));
+        let (misses, stats) = (read(&cache, trace.iter().copied()), cache.stats());
         let lru = misses_of_an_lru(&trace, stats.entries as usize);
-        println!("scan {scan}, {micros_a_read} µs a read: {} misses, an LRU {lru}", stats.misses);
-        assert!(stats.misses <= lru && stats.memory_bytes <= CAPACITY);
+        println!("scan {scan}: {misses} misses, an LRU {lru}");
+        assert!(misses <= lru && stats.memory_bytes <= CAPACITY);
+    }
+}
+
+#[test]
+fn keys_that_only_tickets_serve_outlast_a_scan() {
+    let (cache, _) = common::cache(config());
+    read(&cache, 0..50);
+    let scan_and_reread = |round: u64| read(&cache, (round * 100..round * 100 + 100).chain(0..50)) - 100;
+    // When the tier first fills up, no ticket has had to be renewed, so all keys look alike.
+    assert!((1..30).map(scan_and_reread).sum::<u64>() <= 50);
+    assert_eq!((30..150).map(scan_and_reread).sum::<u64>(), 0);
+}
+
+#[test]
+fn expired_entries_make_way_for_live_ones() {
+    let (cache, clock) = common::cache(config());
+    let brief = cache.with(&Options::new().ttl(SECOND)).unwrap();
+    for round in 1..=20 {
+        read(&cache, round * 10..round * 10 + 10);
+        read(&brief, (round * 1000..round * 1000 + 300).flat_map(|key| [key, key]));
+        clock.advance(2 * SECOND);
+    }
+    assert_eq!((read(&cache, 10..210), cache.stats().evictions), (0, 0));
+    clock.advance(60 * SECOND);
+    assert_eq!(cache.stats().entries, 200);
+}
+
+#[test]
+fn one_value_may_take_most_of_the_tier_but_not_more() {
+    let (cache, _) = common::cache(config());
+    read(&cache, 0..3000);
+    for (bytes, is_kept) in [(CAPACITY / 10 * 9, true), (CAPACITY, false)] {
+        cache.set("large", vec![0; bytes as usize]).wait().unwrap();
+        assert_eq!(cache.get("large", None).wait().unwrap().is_some(), is_kept);
+        assert!((1..=CAPACITY).contains(&cache.stats().memory_bytes));
     }
 }
 
 #[test]
 fn decoded_copies_count_and_an_eviction_revokes_their_tickets() {
-    let cache = cache(Arc::default());
-    let fill = |key: u32| {
-        let entry = cache.get_or_fetch(&key.to_string(), |_| Ok("small")).unwrap();
-        cache.ticket(&key.to_string(), &entry, 10_000)
+    let (cache, _) = common::cache(config());
+    let hold = |key: u32| {
+        cache.set(&key.to_string(), "small").wait().unwrap();
+        let entry = cache.get(&key.to_string(), None).wait().unwrap().unwrap();
+        cache.ticket(&key.to_string(), &entry, 10_000).unwrap()
     };
-    let tickets: Vec<_> = (0..2000).filter_map(fill).collect();
+    let tickets: Vec<_> = (0..2000).map(hold).collect();
     let kept = cache.stats().entries;
-    assert!((150..=200).contains(&kept), "{kept} entries");
+    assert!((190..=205).contains(&kept), "{kept} entries");
     assert!(tickets.iter().filter(|ticket| !cache.is_revoked(ticket)).count() as u64 <= kept);
 }

@@ -18,7 +18,7 @@ MUTANTS = [
         "if not lease then",
     ),
     ("the heartbeat", "fleet/trust.rs", "Duration::from_millis(2500)", "Duration::from_secs(3600)"),
-    ("a ticket's revocation", "memory/ticket.rs", "self.0[0].fetch_add(1, SeqCst);", ""),
+    ("a ticket's revocation", "memory/ticket.rs", "self.words[0].fetch_add(1, SeqCst);", ""),
     ("eviction on a bus message", "engine/bus.rs", "engine.invalidate(&key)", "drop(key)"),
     ("the replay after a failover", "fleet/mod.rs", "outbox.replay_recent();", ""),
     ("the bound of two fetches", "fleet/scripts/leases.lua", "running >= 2", "running >= 99"),

@@ -112,7 +112,7 @@ impl Shared {
             Arc::new(Fleet::new(setup, *database, store, words, ledger.clone(), services.clone()))
         };
         let tiers = Tiers {
-            memory: Memory::new(setup.max_memory, words.clone(), clock.clone(), services.counters.clone()),
+            memory: Memory::new(setup.max_memory, words.clone(), services.counters.clone()),
             fleet: self.store.as_ref().map(fleet),
             ledger,
             memory_ttl: setup.memory_ttl,

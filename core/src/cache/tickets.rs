@@ -6,31 +6,39 @@ use std::time::Duration;
 
 use super::Cache;
 use crate::call::{Caller, Fetch, Request, Step};
+use crate::engine::Engine;
 use crate::entry::Entry;
 use crate::error::Result;
-use crate::memory::{Ticket, TicketWords};
+use crate::memory::{HeldTickets, Loan, Resident, Ticket, TicketWords};
 use crate::policy;
 use crate::tiers::Recalled;
-
-const SHORTEST_TRIAL: Duration = Duration::from_millis(1);
+use crate::time::Time;
 
 impl Cache {
     /// A ticket for an entry that a call through this view has returned, if it may be served again
     /// without asking. `decoded_bytes`, the weight of what the binding keeps, counts in `max_memory`.
     pub fn ticket(&self, key: &str, entry: &Entry, decoded_bytes: usize) -> Option<Ticket> {
         let blank = self.shared.words.blank_ticket(key);
-        let (engine, rules, now) = (self.shared.engine().ok()?, &*self.rules, self.shared.clock.now());
-        if rules.ttl.is_zero() || (rules.direct && engine.fleet().is_some()) {
-            return None;
-        }
-        let Recalled::Trusted(resident, until) = engine.tiers.recall(key, rules.variant, now) else { return None };
-        let mut deadline = policy::ticket_deadline(&resident.entry.0, rules, now).min(until);
-        if engine.tiers.memory.is_crowded() {
-            // moka learns of hits only at renewals, and a new entry must show soon whether it is used.
-            deadline = deadline.min(now + (2 * now.since(resident.since)).max(SHORTEST_TRIAL));
-        }
-        let is_weighed = || resident.accounts_for(decoded_bytes) || engine.add_decoded(key, entry, decoded_bytes);
-        (resident.entry.id() == entry.id() && now < deadline && is_weighed()).then_some(Ticket { deadline, ..blank })
+        let (tiers, now) = (&self.ticketing_engine()?.tiers, self.shared.clock.now());
+        let (resident, deadline, loan) =
+            self.terms(tiers.recall_again(key, self.rules.variant, now), decoded_bytes, now)?;
+        (resident.entry.id() == entry.id() && tiers.memory.lend(key, entry.id(), loan, now))
+            .then_some(Ticket { deadline, ..blank })
+    }
+
+    /// A hit and a new ticket in one, for a binding that holds the entry with this [`id`](Entry::id)
+    /// under a ticket that no longer holds. `None` if there is anything to decide: look the key up
+    /// then. Inside a fetcher, look up in any case.
+    pub fn renew(&self, key: &str, id: u64, decoded_bytes: usize) -> Option<Ticket> {
+        let blank = self.shared.words.blank_ticket(key);
+        let (engine, now) = (self.ticketing_engine()?, self.shared.clock.now());
+        let recalled = engine.tiers.recall(key, self.rules.variant, now);
+        let (resident, deadline, loan) = self.terms(recalled, decoded_bytes, now)?;
+        let is_lent = || resident.loan.covers(loan) || engine.tiers.memory.lend(key, id, loan, now);
+        (resident.entry.id() == id && !loan.is_drawing && is_lent()).then(|| {
+            engine.services.counters.ticket_hits.add(1);
+            Ticket { deadline, ..blank }
+        })
     }
 
     /// A ticket serves only views for which this is the same.
@@ -85,7 +93,8 @@ impl Cache {
 
     /// Puts the answer of a lookup in the core's own table.
     pub fn hold(&self, key: &str, entry: &Entry) {
-        let (Some(ticket), Some(engine)) = (self.ticket(key, entry, 0), self.shared.started()) else { return };
+        let ticket = self.ticket(key, entry, HeldTickets::BYTES + key.len());
+        let (Some(ticket), Some(engine)) = (ticket, self.shared.started()) else { return };
         let held = &engine.tiers.memory.held;
         held.insert(
             key,
@@ -98,5 +107,21 @@ impl Cache {
         if self.is_revoked(&ticket) {
             held.remove(key);
         }
+    }
+
+    /// `None` if this view's calls get no tickets.
+    fn ticketing_engine(&self) -> Option<&Arc<Engine>> {
+        let engine = self.shared.engine().ok()?;
+        let stays_out = engine.tiers.memory.is_off() || (self.rules.direct && engine.fleet().is_some());
+        (!stays_out && !self.rules.ttl.is_zero()).then_some(engine)
+    }
+
+    /// How long a ticket for what memory has would last, and what to note of it.
+    fn terms(&self, recalled: Recalled, decoded_bytes: usize, now: Time) -> Option<(Resident, Time, Loan)> {
+        let Recalled::Trusted(resident, until) = recalled else { return None };
+        let deadline = policy::ticket_deadline(&resident.entry.0, &self.rules, now).min(until);
+        let is_drawing = policy::is_drawing(&resident.entry.0, &self.rules, deadline);
+        let loan = Loan { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing };
+        (now < deadline).then_some((resident, deadline, loan))
     }
 }

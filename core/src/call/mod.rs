@@ -4,17 +4,21 @@
 
 mod fetch;
 mod permit;
+mod ride;
 mod seeker;
 
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
 pub use fetch::{Entered, Fetch};
 pub use permit::Permit;
+use ride::Group;
+pub use ride::Ride;
 use seeker::{Seeker, Sight, Stage};
 
-use crate::engine::{Claim, Engine, FlightId, Mailbox, SlotShare};
+use crate::engine::{Claim, Engine, Mailbox, SlotShare};
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::host::{Pending, this_thread};
@@ -84,17 +88,27 @@ pub struct Caller {
 }
 
 pub(crate) fn lookup(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<'_>, caller: Caller) -> Result<Step> {
-    let caller = admit(engine, rules, &[request], caller)?;
-    let sight = Sight::of(engine, request.key, rules, request.hits);
-    if let (Some((entry, Verdict::Serve)), false) = (&sight.entry, caller.private) {
-        engine.services.counters.memory_hits.add(1);
-        caller.parent.inspect(|parent| parent.inherit(&entry.0.tags));
-        return Ok(Step::Hit(entry.clone()));
+    match begin(engine, rules, request, caller)? {
+        Begun::Hit(entry) => Ok(Step::Hit(entry)),
+        Begun::Call { call, .. } => call.step(),
     }
-    let mut call = Call::new(engine, rules, &[Request { hits: 0, ..request }], caller, false)?;
-    call.admitted = 1;
-    call.look(0, Some(sight), None);
-    call.step()
+}
+
+pub(crate) fn lookup_with_ride(
+    engine: &Arc<Engine>,
+    rules: &Arc<Rules>,
+    request: Request<'_>,
+) -> Result<(Step, Option<Ride>)> {
+    let blank = engine.tiers.memory.words.blank_ticket(request.key);
+    match begin(engine, rules, request, Caller::default())? {
+        Begun::Hit(entry) => Ok((Step::Hit(entry), None)),
+        Begun::Call { mut call, follows } => {
+            let ride = follows.then(|| Ride::on(&mut call, blank));
+            let step = call.step()?;
+            let ride = ride.filter(|_| matches!(step, Step::Wait(_)));
+            Ok((step, ride))
+        }
+    }
 }
 
 pub(crate) fn lookup_many(
@@ -103,16 +117,45 @@ pub(crate) fn lookup_many(
     requests: &[Request<'_>],
     caller: Caller,
 ) -> Result<Step> {
-    Call::new(engine, rules, requests, admit(engine, rules, requests, caller)?, true)?.step()
+    let caller = admit(engine, rules, requests, caller)?;
+    let mut seekers = Seekers::with_capacity(requests.len());
+    for request in requests {
+        seekers.push(Seeker::new(request, rules, caller.private)?);
+    }
+    let mut call = Call::new(engine, rules, seekers, caller, engine.services.clock.now());
+    call.is_batch = true;
+    call.step()
 }
 
-/// Checks and notes the requests, and forgets a parent that has ended.
+/// A call for one key, after its first look.
+enum Begun {
+    Hit(Entry),
+    /// It `follows` if it has a seat in another's flight.
+    Call {
+        call: Box<Call>,
+        follows: bool,
+    },
+}
+
+fn begin(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<'_>, caller: Caller) -> Result<Begun> {
+    let caller = admit(engine, rules, &[request], caller)?;
+    let mut sight = Sight::of(engine, request.key, rules, Some(request.hits));
+    if let Some((entry, _)) = sight.entry.take_if(|(_, verdict)| *verdict == Verdict::Serve && !caller.private) {
+        engine.services.counters.memory_hits.add(1);
+        caller.parent.inspect(|parent| parent.inherit(&entry.0.tags));
+        return Ok(Begun::Hit(entry));
+    }
+    let seeker = Seeker::new(&Request { hits: 0, ..request }, rules, caller.private)?;
+    let mut call = Call::new(engine, rules, smallvec![seeker], caller, sight.now);
+    Ok(Begun::Call { follows: call.look_first(sight), call })
+}
+
+/// Checks the requests, and forgets a parent that has ended.
 fn admit(engine: &Arc<Engine>, rules: &Rules, requests: &[Request<'_>], mut caller: Caller) -> Result<Caller> {
     limits::check_keys(requests.iter().map(|request| request.key))?;
     caller.parent.take_if(|parent| !parent.is_running());
     for request in requests {
         request.check_tags(rules)?;
-        engine.tiers.memory.note_use(request.key, request.hits);
         if let Some(parent) = &caller.parent {
             parent.check_recursion(engine, request.key, rules.variant)?;
         }
@@ -125,6 +168,8 @@ fn admit(engine: &Arc<Engine>, rules: &Rules, requests: &[Request<'_>], mut call
     }
     Ok(caller)
 }
+
+type Seekers = SmallVec<[Seeker; 1]>;
 
 /// Dropping it leaves all its flights.
 struct Call {
@@ -139,9 +184,9 @@ struct Call {
     ledger_version: u64,
     began: Time,
     mailbox: Arc<Mailbox>,
-    seekers: Vec<Seeker>,
+    seekers: Seekers,
     /// Claims for the next run of the fetcher, by seeker.
-    claims: Vec<(usize, Claim)>,
+    claims: SmallVec<[(usize, Box<Claim>); 1]>,
     /// How many seekers have begun, and how many are in each stage.
     admitted: usize,
     asking: usize,
@@ -150,8 +195,8 @@ struct Call {
     /// The end of `wait`, once a seeker is blocked.
     deadline: Option<Instant>,
     logged_failure: bool,
-    /// A blocking caller starts its flight only once it waits, and may then ask Redis on its own thread.
-    put_off: Option<FlightId>,
+    /// The callers that ride on this call.
+    group: Option<Group>,
 }
 
 /// Where a call has got to.
@@ -162,38 +207,35 @@ enum Progress {
 }
 
 impl Call {
-    fn new(
-        engine: &Arc<Engine>,
-        rules: &Arc<Rules>,
-        requests: &[Request<'_>],
-        caller: Caller,
-        is_batch: bool,
-    ) -> Result<Box<Self>> {
+    fn new(engine: &Arc<Engine>, rules: &Arc<Rules>, seekers: Seekers, caller: Caller, began: Time) -> Box<Self> {
         let lent = || caller.parent.as_ref().and_then(|parent| parent.slot_share(engine));
-        Ok(Box::new(Self {
-            seekers: requests
-                .iter()
-                .map(|request| Seeker::new(request, rules, caller.private))
-                .collect::<Result<_>>()?,
+        Box::new(Self {
+            seekers,
             share: engine.has_slots().then(|| lent().unwrap_or_default()),
             engine: engine.clone(),
             rules: rules.clone(),
             parent: caller.parent,
             thread: this_thread(),
             blocking: caller.blocking,
-            is_batch,
+            is_batch: false,
             ledger_version: engine.tiers.ledger.version(),
-            began: engine.services.clock.now(),
+            began,
             mailbox: Arc::default(),
-            claims: Vec::new(),
+            claims: SmallVec::new(),
             admitted: 0,
             asking: 0,
             blocked: 0,
             answered: 0,
             deadline: None,
             logged_failure: false,
-            put_off: None,
-        }))
+            group: None,
+        })
+    }
+
+    /// For a call of one key. True if it follows another's flight.
+    fn look_first(&mut self, sight: Sight) -> bool {
+        self.admitted = 1;
+        self.look(0, sight, None)
     }
 
     fn step(mut self: Box<Self>) -> Result<Step> {
@@ -205,12 +247,9 @@ impl Call {
 
     async fn wait(mut self: Box<Self>) -> Result<Step> {
         loop {
-            if let Some(flight) = self.put_off.take() {
-                self.engine.drive(flight, true);
-            }
-
-            let deadline =
-                (self.blocked > 0).then(|| *self.deadline.get_or_insert_with(|| Instant::now() + self.rules.wait()));
+            // The last to board a ride has the whole of `wait` too.
+            let wait = self.rules.wait() + self.group.as_ref().map(|_| ride::boarding(&self.rules)).unwrap_or_default();
+            let deadline = (self.blocked > 0).then(|| *self.deadline.get_or_insert_with(|| Instant::now() + wait));
             let filled = std::future::poll_fn(|context| self.mailbox.poll_filled(context));
             let is_late = match deadline {
                 Some(deadline) => tokio::select! {
@@ -241,8 +280,10 @@ impl Call {
         let room = if self.engine.fleet().is_some() { LEASES_AT_ONCE } else { usize::MAX };
         loop {
             while self.admitted < self.seekers.len() && self.claims.len() + self.asking < room {
+                let (index, seeker) = (self.admitted, &self.seekers[self.admitted]);
+                let sight = Sight::of(&self.engine, &seeker.key, &self.rules, Some(seeker.hits));
                 self.admitted += 1;
-                self.look(self.admitted - 1, None, None);
+                self.look(index, sight, None);
             }
             let notices = self.mailbox.take();
             if notices.is_empty() {
@@ -319,8 +360,5 @@ impl Drop for Call {
     fn drop(&mut self) {
         self.seekers.iter().filter_map(|seeker| seeker.place.as_ref()).for_each(|place| self.engine.leave(place));
         drop(self.mailbox.close());
-        if let Some(flight) = self.put_off.take() {
-            self.engine.drive(flight, false);
-        }
     }
 }

@@ -1,6 +1,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::fetch::{Context, Keys};
 use super::{Call, Fetch, Step};
@@ -21,21 +23,27 @@ use crate::time::Time;
 #[must_use = "dropping a permit cancels its fetch"]
 pub struct Permit {
     fetch: Fetch,
-    wanted: Vec<usize>,
-    /// Each with its key's own tags. Empty once the permit has ended.
-    claims: Vec<(Claim, Tags)>,
+    wanted: SmallVec<[usize; 1]>,
+    /// Empty once the permit has ended.
+    claims: Claims,
     /// The call that goes on afterwards, unless the fetch is in the background.
     call: Option<Box<Call>>,
     rules: Arc<Rules>,
     began: Time,
 }
 
+/// Each with its key's own tags.
+type Claims = SmallVec<[(Box<Claim>, Tags); 1]>;
+
 impl Permit {
     /// Takes the claims that the call has gathered.
     pub(super) fn new(call: &mut Call, parent: Option<Fetch>) -> Self {
-        let with_tags = |(index, claim): (usize, Claim)| (index, (claim, call.seekers[index].tags.clone()));
-        call.claims.sort_by_key(|(index, _)| *index);
-        let (wanted, claims): (_, Vec<_>) = std::mem::take(&mut call.claims).into_iter().map(with_tags).unzip();
+        call.claims.sort_unstable_by_key(|(index, _)| *index);
+        let (mut wanted, mut claims) = (SmallVec::new(), Claims::new());
+        for (index, claim) in std::mem::take(&mut call.claims) {
+            wanted.push(index);
+            claims.push((claim, call.seekers[index].tags.clone()));
+        }
         let first = &claims[0].0;
         let context = Context {
             engine: call.engine.clone(),
@@ -89,18 +97,22 @@ impl Permit {
 
     /// Ends the fetch of one key with its result. Past `timeout`, only the fetch's own caller gets it.
     pub fn complete(self, value: impl Into<Value>) -> Result<Step> {
-        self.complete_many(vec![value.into()])
+        self.complete_each([value.into()].into_iter())
     }
 
     /// Ends a batch's fetch, with a value for each of [`wanted`](Self::wanted).
     pub fn complete_many(self, values: Vec<Value>) -> Result<Step> {
+        self.complete_each(values.into_iter())
+    }
+
+    fn complete_each(self, values: impl ExactSizeIterator<Item = Value>) -> Result<Step> {
         if values.len() != self.wanted.len() {
             let message = format!("the fetcher gave {} values for {} keys", values.len(), self.wanted.len());
             return self.fail(Error::new(ErrorKind::InvalidValue, message));
         }
-        let (services, rules) = (self.fetch.0.engine.services.clone(), self.rules.clone());
-        self.end(|claims, fetch, fetch_time| {
-            services.counters.fetch_timeouts.add(fetch.remaining().is_zero().into());
+        self.end(|claims, Self { fetch, rules, began, .. }, now| {
+            let (services, ended) = (&fetch.0.engine.services, Instant::now());
+            services.counters.fetch_timeouts.add((ended >= fetch.0.deadline).into());
             let wishes = lock(&fetch.0.wishes).clone();
             let windows = Windows {
                 stale: wishes.stale.unwrap_or(rules.windows.stale),
@@ -118,7 +130,8 @@ impl Permit {
                     value,
                     life,
                     windows,
-                    fetch_time,
+                    ended: (now, ended),
+                    fetch_time: now.since(*began),
                     tags: tags.union(&wishes.tags),
                     private: wishes.private,
                 });
@@ -151,8 +164,8 @@ impl Permit {
 
     fn end_badly(self, error: Error, shared: bool) -> Result<Step> {
         let in_background = self.call.is_none();
-        self.end(|claims, fetch, _| {
-            let end = |(claim, _): (Claim, Tags)| match (fetch.is_private(), shared) {
+        self.end(|claims, Self { fetch, .. }, _| {
+            let end = |(claim, _): (Box<Claim>, Tags)| match (fetch.is_private(), shared) {
                 (true, _) => claim.end(Setback::Private, Notice::Failed(error.clone())),
                 (false, false) => claim.end(Setback::Failed, Notice::Failed(error.clone())),
                 (false, true) => claim.fail(&error),
@@ -162,15 +175,15 @@ impl Permit {
         })
     }
 
-    fn end(mut self, settle: impl FnOnce(Vec<(Claim, Tags)>, &Fetch, Duration) -> Result<()>) -> Result<Step> {
+    fn end(mut self, settle: impl FnOnce(Claims, &Self, Time) -> Result<()>) -> Result<Step> {
         if self.is_inherited() {
             return Err(Error::forked());
         }
         self.fetch.0.running.store(false, Relaxed);
         let services = &self.fetch.0.engine.services;
-        let fetch_time = services.clock.now().since(self.began);
-        services.counters.fetch_micros.add(fetch_time.as_micros() as u64);
-        settle(std::mem::take(&mut self.claims), &self.fetch, fetch_time)?;
+        let now = services.clock.now();
+        services.counters.fetch_micros.add(now.since(self.began).as_micros() as u64);
+        settle(std::mem::take(&mut self.claims), &self, now)?;
         self.call.take().map_or(Ok(Step::Hits(Vec::new())), Call::step)
     }
 

@@ -11,8 +11,9 @@ use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::memory::Mark;
 use crate::options::Rules;
 use crate::policy::{self, Verdict};
+use crate::stats::Figure;
 use crate::tags::Tags;
-use crate::tiers::Recalled;
+use crate::tiers::{Recalled, Tiers};
 use crate::time::Time;
 
 pub(super) struct Seeker {
@@ -24,9 +25,10 @@ pub(super) struct Seeker {
     held: Option<Entry>,
     refreshing: bool,
     rejected: Option<u64>,
-    hits: u32,
+    /// The hits that the key's last ticket served.
+    pub hits: u32,
     private: bool,
-    counted_as_miss: bool,
+    pub counted_as_miss: bool,
 }
 
 pub(super) enum Stage {
@@ -43,114 +45,136 @@ pub(super) enum Stage {
 /// What the memory tier has for a reader.
 pub(super) struct Sight {
     pub entry: Option<(Entry, Verdict)>,
+    pub now: Time,
     mark: Mark,
     suspect: bool,
 }
 
 impl Sight {
-    pub fn of(engine: &Engine, key: &str, rules: &Rules, hits: u32) -> Self {
-        let (mark, now) = (engine.tiers.memory.words.mark(key), engine.services.clock.now());
-        match engine.tiers.recall(key, rules.variant, now) {
+    /// A caller's first look brings its ticket's `hits`, and counts as a use of the key.
+    pub fn of(engine: &Engine, key: &str, rules: &Rules, hits: Option<u32>) -> Self {
+        let Engine { tiers, services, .. } = engine;
+        let (mark, now) = (tiers.memory.words.mark(key), services.clock.now());
+        let recall = if hits.is_some() { Tiers::recall } else { Tiers::recall_again };
+        match recall(tiers, key, rules.variant, now) {
             Recalled::Trusted(resident, _) if !rules.ttl.is_zero() => {
-                let verdict = policy::judge(&resident.entry.0, rules, now, hits, || engine.services.random.draw());
-                Self { entry: Some((resident.entry, verdict)), mark, suspect: false }
+                let hits = hits.filter(|_| resident.loan.is_drawing).unwrap_or(0);
+                let verdict = policy::judge(&resident.entry.0, rules, now, hits, || services.random.draw());
+                Self { entry: Some((resident.entry, verdict)), now, mark, suspect: false }
             }
-            recalled => Self { entry: None, mark, suspect: matches!(recalled, Recalled::Suspect(_)) },
+            recalled => Self { entry: None, now, mark, suspect: matches!(recalled, Recalled::Suspect(_)) },
         }
     }
 }
 
+/// An entry that Redis had, and the mark that tells whether it is still current.
+type Found = (Entry, Option<Mark>);
+
 impl Seeker {
     pub fn new(request: &Request<'_>, rules: &Rules, private: bool) -> Result<Self> {
         let tags = rules.tags.union(&Tags::parse(request.tags)?);
-        let Request { key, hits, rejected, .. } = *request;
-        Ok(Self {
-            key: key.into(),
+        Ok(Self { hits: request.hits, rejected: request.rejected, ..Self::of(request.key.into(), tags, private) })
+    }
+
+    pub fn of(key: Arc<str>, tags: Tags, private: bool) -> Self {
+        Self {
+            key,
             tags,
             stage: Stage::New,
             place: None,
             held: None,
             refreshing: false,
-            rejected,
-            hits,
+            rejected: None,
+            hits: 0,
             private,
             counted_as_miss: false,
-        })
+        }
     }
 }
 
 impl Call {
     /// Answers the key from memory or from what Redis has `found`, or else takes a seat in a flight.
-    pub(super) fn look(&mut self, index: usize, mut sight: Option<Sight>, found: Option<(Entry, Option<Mark>)>) {
-        let (engine, rules) = (self.engine.clone(), self.rules.clone());
-        let counters = &engine.services.counters;
+    /// True if that follows another's flight.
+    pub(super) fn look(&mut self, index: usize, mut sight: Sight, found: Option<Found>) -> bool {
         loop {
-            let seeker = &mut self.seekers[index];
-            let sight = sight
-                .take()
-                .unwrap_or_else(|| Sight::of(&engine, &seeker.key, &rules, std::mem::take(&mut seeker.hits)));
-            let now = engine.services.clock.now();
-            let is_wanted = |entry: &Entry| !seeker.private && Some(entry.id()) != seeker.rejected;
-            let (mut known, mut is_current) = (sight.entry.filter(|(entry, _)| is_wanted(entry)), true);
-            if let Some((entry, mark)) = found.as_ref().filter(|(entry, _)| known.is_none() && is_wanted(entry)) {
-                known =
-                    Some((entry.clone(), policy::judge(&entry.0, &rules, now, 0, || engine.services.random.draw())));
-                is_current = *mark == Some(sight.mark);
-            }
-            let hits = if found.is_some() { &counters.redis_hits } else { &counters.memory_hits };
-            match known {
-                Some((entry, verdict)) if verdict == Verdict::Serve || (verdict == Verdict::Refresh && !is_current) => {
-                    hits.add((!seeker.counted_as_miss).into());
-                    return self.serve(index, entry);
-                }
-                Some((entry, verdict)) => (seeker.held, seeker.refreshing) = (Some(entry), verdict == Verdict::Refresh),
-                None => (seeker.held, seeker.refreshing) = (None, false),
-            }
-
-            let wish = Wish {
-                key: &seeker.key,
-                lane: match (seeker.private, rules.ttl.is_zero()) {
-                    (true, _) => Lane::Private,
-                    (false, true) => Lane::Unstored(rules.variant),
-                    (false, false) => Lane::Stored(rules.variant),
-                },
-                mark: sight.mark,
-                held: seeker.held.as_ref().filter(|_| is_current),
-                skip: seeker.held.as_ref().map(Entry::id).or(seeker.rejected),
-                verifying: sight.suspect,
-                accepts: &|entry| Some(entry.id()) != seeker.rejected && policy::is_servable(&entry.0, &rules, now),
-            };
-            let seat = Seat {
-                recipient: Recipient { mailbox: self.mailbox.clone(), index },
-                thread: self.thread,
-                blocking: self.blocking,
-                refreshing: seeker.refreshing,
-                has_fallback: seeker.held.is_some(),
-                timeout: rules.timeout,
-                tags: seeker.tags.clone(),
-                share: self.share.clone(),
-                invalidations: 0,
-            };
-            match engine.join(wish, seat) {
-                Joined::Seated { place, blocked, undriven } => {
-                    seeker.place = Some(place);
-                    match undriven {
-                        Some(flight) if self.blocking && !self.is_batch && engine.fleet().is_some() => {
-                            self.put_off = Some(flight)
-                        }
-                        Some(flight) => engine.drive(flight, false),
-                        None => {}
+            let now = sight.now;
+            match self.seek(index, sight, found.as_ref()) {
+                Joined::Seated { place, blocked, follows } => {
+                    self.seekers[index].place = Some(place);
+                    if blocked {
+                        self.block(index)
+                    } else {
+                        self.enter(index, Stage::Asking)
                     }
-                    return if blocked { self.block(index) } else { self.enter(index, Stage::Asking) };
+                    return follows;
                 }
                 Joined::Serve(entry) => {
-                    hits.add((!seeker.counted_as_miss).into());
-                    return self.serve(index, entry);
+                    if !self.seekers[index].counted_as_miss {
+                        self.count(if found.is_some() { |all| &all.redis_hits } else { |all| &all.memory_hits });
+                    }
+                    self.serve(index, entry, now);
+                    return false;
                 }
-                Joined::FetchPrivately => seeker.private = true,
+                Joined::FetchPrivately => self.seekers[index].private = true,
                 Joined::LookAgain => {}
             }
+            sight = self.sight(index);
         }
+    }
+
+    fn look_again(&mut self, index: usize, found: Option<Found>) {
+        self.look(index, self.sight(index), found);
+    }
+
+    fn sight(&self, index: usize) -> Sight {
+        Sight::of(&self.engine, &self.seekers[index].key, &self.rules, None)
+    }
+
+    fn seek(&mut self, index: usize, sight: Sight, found: Option<&Found>) -> Joined {
+        let (engine, rules, seeker, now) = (&self.engine, &*self.rules, &mut self.seekers[index], sight.now);
+        let is_wanted = |entry: &Entry| !seeker.private && Some(entry.id()) != seeker.rejected;
+        let (mut known, mut is_current) = (sight.entry.filter(|(entry, _)| is_wanted(entry)), true);
+        if let Some((entry, mark)) = found.filter(|(entry, _)| known.is_none() && is_wanted(entry)) {
+            known = Some((entry.clone(), policy::judge(&entry.0, rules, now, 0, || engine.services.random.draw())));
+            is_current = *mark == Some(sight.mark);
+        }
+        (seeker.held, seeker.refreshing) = match known {
+            Some((entry, Verdict::Serve)) => return Joined::Serve(entry),
+            Some((entry, Verdict::Refresh)) if !is_current => return Joined::Serve(entry),
+            Some((entry, verdict)) => (Some(entry), verdict == Verdict::Refresh),
+            None => (None, false),
+        };
+        if self.group.is_some() {
+            // The next flight may have its result already. It must be in time for the last rider.
+            engine.tiers.memory.words.revoke(&seeker.key);
+            self.began = now;
+        }
+
+        let wish = Wish {
+            key: &seeker.key,
+            lane: match (seeker.private, rules.ttl.is_zero()) {
+                (true, _) => Lane::Private,
+                (false, true) => Lane::Unstored(rules.variant),
+                (false, false) => Lane::Stored(rules.variant),
+            },
+            mark: sight.mark,
+            held: seeker.held.as_ref().filter(|_| is_current),
+            skip: seeker.held.as_ref().map(Entry::id).or(seeker.rejected),
+            verifying: sight.suspect,
+            accepts: &|entry| Some(entry.id()) != seeker.rejected && policy::is_servable(&entry.0, rules, now),
+        };
+        let seat = Seat {
+            recipient: Recipient { mailbox: self.mailbox.clone(), index },
+            thread: self.thread,
+            blocking: self.blocking,
+            refreshing: seeker.refreshing,
+            has_fallback: seeker.held.is_some(),
+            timeout: rules.timeout,
+            tags: seeker.tags.clone(),
+            share: self.share.clone(),
+            invalidations: 0,
+        };
+        engine.join(wish, seat)
     }
 
     pub(super) fn heed(&mut self, index: usize, notice: Notice) -> Result<()> {
@@ -165,11 +189,14 @@ impl Call {
             Notice::Blocked => self.block(index),
             Notice::Setback => drop(self.fall_back(index)),
             Notice::Lead(claim) if !claim.is_expired() => {
+                if let Some(group) = self.group.take() {
+                    group.part(self.deadline, seeker.private);
+                }
                 self.count_fetch(index);
-                self.claims.push((index, *claim));
+                self.claims.push((index, claim));
                 self.enter(index, Stage::Leading);
             }
-            Notice::Found(entry, mark) if self.admits(&entry) => self.look(index, None, Some((entry, mark))),
+            Notice::Found(entry, mark) if self.admits(&entry) => self.look_again(index, Some((entry, mark))),
             Notice::Fetched(entry) if self.admits(&entry) && self.came_in_time_for(&entry) => {
                 self.count_miss(index, true);
                 self.answer(index, entry);
@@ -178,10 +205,10 @@ impl Call {
             Notice::Failed(error) => return self.fail(index, error),
             Notice::Private => {
                 self.seekers[index].private = true;
-                self.look(index, None, None);
+                self.look_again(index, None);
             }
             Notice::Lead(_) | Notice::Found(..) | Notice::Fetched(_) | Notice::LookAgain => {
-                self.look(index, None, None)
+                self.look_again(index, None)
             }
         }
         Ok(())
@@ -220,14 +247,16 @@ impl Call {
 
     fn block(&mut self, index: usize) {
         if self.serve_held(index) {
-            return self.engine.services.counters.memory_hits.add(1);
+            return self.count(|all| &all.memory_hits);
         }
         self.count_miss(index, true);
         self.enter(index, Stage::Blocked);
     }
 
     fn fail(&mut self, index: usize, error: Error) -> Result<()> {
-        self.engine.services.counters.overloads.add((error.kind() == ErrorKind::Overloaded).into());
+        if error.kind() == ErrorKind::Overloaded {
+            self.count(|all| &all.overloads);
+        }
         let was_leading = matches!(self.seekers[index].stage, Stage::Leading);
         if !self.fall_back(index) {
             return Err(error);
@@ -249,15 +278,16 @@ impl Call {
     }
 
     fn serve_if(&mut self, index: usize, allows: fn(&Record, &Rules, Time) -> bool) -> bool {
-        let held =
-            self.seekers[index].held.take_if(|held| allows(&held.0, &self.rules, self.engine.services.clock.now()));
-        held.map(|entry| self.serve(index, entry)).is_some()
+        let now = self.engine.services.clock.now();
+        let held = self.seekers[index].held.take_if(|held| allows(&held.0, &self.rules, now));
+        held.map(|entry| self.serve(index, entry, now)).is_some()
     }
 
     /// Answers with an entry that was not fetched for this call.
-    fn serve(&mut self, index: usize, entry: Entry) {
-        let services = &self.engine.services;
-        services.counters.stale_serves.add((services.clock.now() >= policy::expiry(&entry.0, &self.rules)).into());
+    fn serve(&mut self, index: usize, entry: Entry, now: Time) {
+        if now >= policy::expiry(&entry.0, &self.rules) {
+            self.count(|all| &all.stale_serves);
+        }
         self.answer(index, entry);
     }
 
@@ -287,8 +317,14 @@ impl Call {
 
     fn count_miss(&mut self, index: usize, coalesced: bool) {
         if !std::mem::replace(&mut self.seekers[index].counted_as_miss, true) {
-            self.engine.services.counters.misses.add(1);
-            self.engine.services.counters.coalesced.add(coalesced.into());
+            self.count(|all| &all.misses);
+            if coalesced {
+                self.count(|all| &all.coalesced);
+            }
         }
+    }
+
+    fn count(&self, figure: Figure) {
+        figure(&self.engine.services.counters).add(1 + self.group.as_ref().map_or(0, |group| group.note(figure)));
     }
 }

@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 use super::flight::{Flight, FlightId, Lane, Phase};
 use super::table::Shard;
-use super::watch::has_passed;
 use super::{Engine, Notice, Recipient, Slot};
 use crate::entry::{Entry, Record, Stamp, Value, Windows};
 use crate::error::Error;
@@ -16,6 +15,7 @@ use crate::fleet::Release;
 use crate::limits;
 use crate::tags::Tags;
 use crate::tiers::Provenance;
+use crate::time::Time;
 
 /// Dropping it hands the flight to its newest waiter. Never drop it under a lock of the table.
 pub(crate) struct Claim {
@@ -34,6 +34,8 @@ pub(crate) struct Claim {
 /// A fetcher's result, and how it is to be kept.
 pub(crate) struct Fetched {
     pub value: Value,
+    /// When the fetch ended, by the clock of entries and by that of deadlines.
+    pub ended: (Time, Instant),
     pub life: Duration,
     pub windows: Windows,
     pub fetch_time: Duration,
@@ -51,7 +53,7 @@ pub(crate) enum Setback {
 
 impl Claim {
     pub fn is_expired(&self) -> bool {
-        has_passed(self.deadline)
+        Instant::now() >= self.deadline
     }
 
     /// Lets blocking callers on the leader's thread wait, now that the fetcher does not need it.
@@ -63,9 +65,8 @@ impl Claim {
         }
     }
 
-    pub fn complete(mut self, fetched: Fetched) {
-        let engine = self.engine.clone();
-        let born = engine.services.clock.now();
+    pub fn complete(mut self: Box<Self>, fetched: Fetched) {
+        let (engine, (born, ended)) = (self.engine.clone(), fetched.ended);
         let mut entry = Record {
             id: engine.services.random.id(),
             value: fetched.value,
@@ -78,7 +79,7 @@ impl Claim {
             pinned: false,
             direct: false,
         };
-        if fetched.private || self.is_expired() {
+        if fetched.private || ended >= self.deadline {
             let setback = if fetched.private { Setback::Private } else { Setback::Failed };
             self.end(setback, Notice::Own(entry.into()));
             return;
@@ -92,10 +93,13 @@ impl Claim {
         let storable = fits && !fetched.life.is_zero();
 
         let mut shard = engine.table.lock(self.id.shard);
-        let leased = shard
-            .flights
-            .get_mut(&self.id.number)
-            .filter(|flight| flight.fetching().is_some_and(|fetching| fetching.leased));
+        let flight = shard.flights.get_mut(&self.id.number);
+        if flight.as_ref().is_some_and(|flight| engine.end_rides(flight)) {
+            // Nobody may have boarded after the entry's birth.
+            entry.born = engine.services.clock.now();
+            entry.expires = entry.born + fetched.life;
+        }
+        let leased = flight.filter(|flight| flight.fetching().is_some_and(|fetching| fetching.leased));
         let (Some(flight), Some(fleet)) = (leased, engine.fleet().cloned()) else {
             return self.land(&mut shard, entry.into(), storable.then_some(false));
         };
@@ -125,7 +129,7 @@ impl Claim {
     }
 
     /// Gives the error to the flight's waiters too. False if no caller received it.
-    pub fn fail(mut self, error: &Error) -> bool {
+    pub fn fail(mut self: Box<Self>, error: &Error) -> bool {
         self.settled = true;
         let mut shard = self.engine.table.lock(self.id.shard);
         let flight = self.engine.end_fetch(&mut shard, &self.id, Setback::Failed);
@@ -134,7 +138,7 @@ impl Claim {
     }
 
     /// Ends the fetch with nothing for the waiters. False if no caller received the notice.
-    pub fn end(mut self, setback: Setback, notice: Notice) -> bool {
+    pub fn end(mut self: Box<Self>, setback: Setback, notice: Notice) -> bool {
         (self.settled, self.slot) = (true, None);
         self.engine.hand_over(&self.id, setback);
         self.tell_owner(notice)
@@ -143,7 +147,7 @@ impl Claim {
     /// Ends the flight with a result. `keep` is `None` if it must stay out of memory, and otherwise
     /// tells whether Redis has it.
     fn land(&self, shard: &mut Shard, entry: Entry, keep: Option<bool>) {
-        let Engine { tiers, services, .. } = &*self.engine;
+        let tiers = &self.engine.tiers;
         if let Some(flight) = shard.remove(self.id.number) {
             shard.end_backoff(&self.id.key);
             if let (Lane::Stored(variant), Some(shared)) = (flight.lane, keep)
@@ -155,7 +159,7 @@ impl Claim {
                     variant,
                     &entry,
                     Provenance { generation: self.generation, shared },
-                    services.clock.now(),
+                    entry.0.born,
                 );
             }
             flight.tell_all(|_| Notice::Fetched(entry.clone()));
@@ -201,14 +205,14 @@ impl Engine {
             (ended.seats, ended.held, ended.skip, ended.invalidations);
         next.takeover = true;
         let number = shard.insert(next);
-        drop(shard);
-        self.drive(FlightId { number, ..id.clone() }, false);
+        self.drive(shard, FlightId { number, ..id.clone() }, ended.lane);
     }
 
     /// Takes a fetching flight out of the table, and gives up its lease.
     fn end_fetch(&self, shard: &mut Shard, id: &FlightId, setback: Setback) -> Option<Flight> {
         let leased = shard.flights.get(&id.number)?.fetching()?.leased;
         let flight = shard.remove(id.number)?;
+        self.end_rides(&flight);
         if let (true, Some(fleet), Lane::Stored(variant)) = (leased, self.fleet(), flight.lane) {
             let why = match setback {
                 Setback::Cancelled => Release::Abandoned,
@@ -221,5 +225,14 @@ impl Engine {
             shard.back_off(&id.key, self.services.clock.now(), self.services.random.draw());
         }
         Some(flight)
+    }
+
+    /// Keeps later callers from boarding the waits for a fetch that has ended. False if nobody waits.
+    fn end_rides(&self, flight: &Flight) -> bool {
+        let has_waiters = !flight.seats.is_empty();
+        if has_waiters {
+            self.tiers.memory.words.revoke(&flight.key);
+        }
+        has_waiters
     }
 }

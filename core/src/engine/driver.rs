@@ -13,32 +13,34 @@ use super::table::Shard;
 use super::{Claim, Engine, Notice, Slot, SlotShare};
 use crate::entry::Entry;
 use crate::fleet::{Answer, Bid, Release};
+use crate::host::interleaved::MutexGuard;
 use crate::tiers::{Provenance, Recalled};
 
 /// Asking exactly when a lease lapses would be too early, by the rounding of two clocks.
 const LAPSE_MARGIN: Duration = Duration::from_millis(2);
 
 impl Engine {
-    /// Starts the flight's driver, unless somebody has. `is_lone` if the calling thread has nothing
-    /// else to wait for.
-    pub fn drive(self: &Arc<Self>, id: FlightId, is_lone: bool) {
-        let mut shard = self.table.lock(id.shard);
-        let Some(flight) = shard.flights.get_mut(&id.number).filter(|flight| !flight.is_driven) else { return };
-        flight.is_driven = true;
+    /// Starts a new flight's driver, which becomes a task only if it has something to wait for.
+    pub(super) fn drive(self: &Arc<Self>, mut shard: MutexGuard<'_, Shard>, id: FlightId, lane: Lane) {
+        let variant = if let (Lane::Stored(variant), Some(_)) = (lane, self.fleet()) { Some(variant) } else { None };
+        let mut driver = Driver { engine: self.clone(), id, variant, slot: None, queue_deadline: None, listed: None };
+        let next = if variant.is_some() { Next::Ask } else { driver.decide(&mut shard, None) };
         drop(shard);
-        let driver = Driver { engine: self.clone(), id, is_lone, slot: None, queue_deadline: None, listed: None };
-        self.services.runtime.start(driver.run());
+        if !matches!(next, Next::End) {
+            self.services.runtime.start(driver.run(next));
+        }
     }
 }
 
 struct Driver {
     engine: Arc<Engine>,
     id: FlightId,
-    is_lone: bool,
+    /// `None` if the flight does without Redis.
+    variant: Option<u64>,
     slot: Option<Slot>,
     queue_deadline: Option<Instant>,
-    /// The variant and token under which Redis may list the flight, as a waiter or a lease.
-    listed: Option<(u64, u64)>,
+    /// The token under which Redis may list the flight, as a waiter or a lease.
+    listed: Option<u64>,
 }
 
 /// What Redis said, and what had happened to the key when it was asked.
@@ -50,20 +52,18 @@ struct Asked {
 
 enum Next {
     End,
-    AskAgain,
+    Ask,
     Sleep(Arc<Notify>, Option<Duration>),
     Queue(Arc<Notify>, Arc<SlotShare>),
 }
 
 impl Driver {
-    async fn run(mut self) {
+    async fn run(mut self, mut next: Next) {
         let engine = self.engine.clone();
         loop {
-            let asked = self.ask().await;
-            let next = self.decide(&mut engine.table.lock(self.id.shard), asked);
             match next {
                 Next::End => break,
-                Next::AskAgain => {}
+                Next::Ask => {}
                 Next::Sleep(poke, None) => poke.notified().await,
                 Next::Sleep(poke, Some(lapse)) => tokio::select! {
                     biased;
@@ -72,19 +72,18 @@ impl Driver {
                 },
                 Next::Queue(poke, share) => self.queue(&poke, &share).await,
             }
+            let asked = self.ask().await;
+            next = self.decide(&mut engine.table.lock(self.id.shard), asked);
         }
-        if let (Some(fleet), Some((variant, token))) = (engine.fleet(), self.listed) {
+        if let (Some(fleet), Some(variant), Some(token)) = (engine.fleet(), self.variant, self.listed) {
             drop(fleet.release(&self.id.key, variant, token, Release::Abandoned));
         }
     }
 
-    /// `None` if the flight does without Redis.
+    /// `None` if Redis was not to be asked.
     async fn ask(&mut self) -> Option<Asked> {
-        let engine = self.engine.clone();
-        let fleet = engine.fleet()?;
-        let Lane::Stored(variant) = engine.table.lock(self.id.shard).flights.get(&self.id.number)?.lane else {
-            return None;
-        };
+        let engine = &self.engine;
+        let (fleet, variant) = (engine.fleet()?, self.variant?);
         fleet.prepare().await;
         let generation = engine.tiers.generation();
         let (bid, skip, invalidations) = {
@@ -94,17 +93,17 @@ impl Driver {
                 flight.token = engine.services.random.id();
             }
             // A hit needs no slot, so none is taken before Redis has said that there is no entry.
-            self.slot = self.slot.take().or_else(|| brought_slot(&engine, flight));
+            self.slot = self.slot.take().or_else(|| brought_slot(engine, flight));
             let tags = flight.candidates().next().map(|(_, seat)| seat.tags.clone());
             let may_lead = tags.is_some() && (engine.slots.is_none() || self.slot.is_some());
             (Bid { token: flight.token, may_lead, tags: tags.unwrap_or_default() }, flight.skip, flight.invalidations)
         };
         let answer = match fleet.is_in_step(&self.id.key) {
-            true => fleet.acquire(&self.id.key, variant, skip, &bid, self.is_lone).await.ok(),
+            true => fleet.acquire(&self.id.key, variant, skip, &bid, false).await.ok(),
             false => None,
         };
         match answer {
-            Some(Answer::Leased { .. } | Answer::Wait { .. }) => self.listed = Some((variant, bid.token)),
+            Some(Answer::Leased { .. } | Answer::Wait { .. }) => self.listed = Some(bid.token),
             Some(Answer::Found(_)) => self.listed = None,
             _ => {}
         }
@@ -114,7 +113,7 @@ impl Driver {
     fn decide(&mut self, shard: &mut Shard, asked: Option<Asked>) -> Next {
         let Some(flight) = shard.flights.get_mut(&self.id.number) else { return Next::End };
         let (mut leased, mut lease_is_free) = (false, false);
-        if let (Some(asked), Lane::Stored(variant)) = (asked, flight.lane) {
+        if let (Some(asked), Some(variant)) = (asked, self.variant) {
             if let Some(entry) = self.found(flight, variant, &asked) {
                 return self.deliver(shard, entry, &asked);
             }
@@ -123,7 +122,7 @@ impl Driver {
                     flight.held.take_if(|_| !skipped);
                     (flight.phase, self.slot, self.queue_deadline) = (Phase::Waiting, None, None);
                     flight.block(|_| false);
-                    return Next::Sleep(flight.poke.clone(), Some(lapse));
+                    return Next::Sleep(flight.poke.bell(), Some(lapse));
                 }
                 Some(Answer::Leased { skipped }) => {
                     flight.held.take_if(|_| !skipped);
@@ -143,10 +142,10 @@ impl Driver {
             return wait;
         }
         if lease_is_free {
-            return Next::AskAgain;
+            return Next::Ask;
         }
         // The candidate may have begun another fetch this very moment.
-        if self.elect(shard, leased).is_some() { Next::End } else { Next::AskAgain }
+        if self.elect(shard, leased).is_some() { Next::End } else { Next::Ask }
     }
 
     /// The entry that answers the flight, if there is one. Brings the memory tier in line with Redis.
@@ -161,7 +160,7 @@ impl Driver {
         if !std::mem::take(&mut flight.verifying) {
             return None;
         }
-        let (Recalled::Suspect(suspect) | Recalled::Trusted(suspect, _)) = tiers.recall(key, variant, now) else {
+        let (Recalled::Suspect(suspect) | Recalled::Trusted(suspect, _)) = tiers.recall_again(key, variant, now) else {
             return None;
         };
         let stands = match asked.answer {
@@ -199,13 +198,13 @@ impl Driver {
         let flight = shard.flights.get_mut(&self.id.number)?;
         (flight.phase, self.slot) = (Phase::Queued, None);
         flight.block(|_| false);
-        Some(Next::Sleep(flight.poke.clone(), None))
+        Some(Next::Sleep(flight.poke.bell(), None))
     }
 
     fn wait_for_slot(&mut self, shard: &mut Shard) -> Option<Next> {
         let slots = self.engine.slots.as_ref()?;
         let flight = shard.flights.get_mut(&self.id.number)?;
-        let share = flight.seats.values().min_by_key(|seat| seat.refreshing)?.share.clone()?;
+        let share = flight.seats.iter().min_by_key(|seat| seat.refreshing)?.share.clone()?;
         self.slot = self.slot.take().or_else(|| brought_slot(&self.engine, flight)).or_else(|| slots.try_take(&share));
         if self.slot.is_some() {
             return None;
@@ -218,7 +217,7 @@ impl Driver {
         flight.phase = Phase::Queued;
         // The call that queues is not waiting for another's fetch; a refresher never queues.
         flight.block(|seat| !seat.refreshing && seat.share.as_ref().is_some_and(|own| Arc::ptr_eq(own, &share)));
-        Some(Next::Queue(flight.poke.clone(), share))
+        Some(Next::Queue(flight.poke.bell(), share))
     }
 
     async fn queue(&mut self, poke: &Notify, share: &SlotShare) {
@@ -273,5 +272,5 @@ impl Driver {
 /// A slot that one of the flight's callers holds already, as a batch or inside another fetcher.
 fn brought_slot(engine: &Engine, flight: &Flight) -> Option<Slot> {
     engine.slots.as_ref()?;
-    flight.seats.values().find_map(|seat| seat.share.as_ref()?.current())
+    flight.seats.iter().find_map(|seat| seat.share.as_ref()?.current())
 }

@@ -1,13 +1,14 @@
 //! One fetch and its waiters in this process. All of it is guarded by its key's lock in the table.
 
-use std::collections::BTreeMap;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
-use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::{Notice, Recipient, SlotShare};
+use super::Notice;
+use super::seats::{Seat, Seats};
 use crate::entry::{Entry, Stamp};
 use crate::tags::Tags;
 
@@ -34,17 +35,15 @@ pub(super) struct Flight {
     pub key: Arc<str>,
     pub lane: Lane,
     pub phase: Phase,
-    pub is_driven: bool,
     /// An earlier leader left it its waiters.
     pub takeover: bool,
     /// Invalidated while it fetched: it answers its waiters, but takes no more and stores nothing.
     pub detached: bool,
     /// Invalidations of the key so far.
     pub invalidations: u32,
-    /// By order of arrival.
-    pub seats: BTreeMap<u64, Seat>,
+    pub seats: Seats,
     /// The seats that have not yet been told that they wait for somebody else.
-    unblocked: Vec<u64>,
+    unblocked: SmallVec<[u64; 2]>,
     /// The entry that is being replaced, while it is known to be current.
     pub held: Option<Entry>,
     /// The id of the entry in Redis that is of no use to the callers.
@@ -55,8 +54,7 @@ pub(super) struct Flight {
     pub token: u64,
     /// Another process's result could not be stored, so this one fetches without the lease.
     pub leaseless: bool,
-    /// Makes the task that drives or watches the flight look at it again.
-    pub poke: Arc<Notify>,
+    pub poke: Poke,
 }
 
 pub(super) enum Phase {
@@ -83,19 +81,26 @@ pub(super) struct Fetching {
     pub generation: u64,
 }
 
-/// One caller's place in a flight.
-pub(crate) struct Seat {
-    pub recipient: Recipient,
-    pub thread: usize,
-    pub blocking: bool,
-    /// It has a value to serve, and is here only to refresh it.
-    pub refreshing: bool,
-    pub has_fallback: bool,
-    pub timeout: Duration,
-    pub tags: Tags,
-    pub share: Option<Arc<SlotShare>>,
-    /// The flight's `invalidations` when it came.
-    pub invalidations: u32,
+/// Makes the task that drives or watches the flight look at it again. Most flights have no such task.
+#[derive(Default)]
+pub(super) struct Poke {
+    bell: OnceCell<Arc<Notify>>,
+    came_early: Cell<bool>,
+}
+
+impl Poke {
+    pub fn notify_one(&self) {
+        self.bell.get().map_or_else(|| self.came_early.set(true), |bell| bell.notify_one());
+    }
+
+    /// What the task waits on.
+    pub fn bell(&self) -> Arc<Notify> {
+        let bell = self.bell.get_or_init(Arc::default);
+        if self.came_early.take() {
+            bell.notify_one();
+        }
+        bell.clone()
+    }
 }
 
 impl Flight {
@@ -104,18 +109,17 @@ impl Flight {
             key,
             lane,
             phase: Phase::Asking,
-            is_driven: false,
             takeover: false,
             detached: false,
             invalidations: 0,
-            seats: BTreeMap::new(),
-            unblocked: Vec::new(),
+            seats: Seats::default(),
+            unblocked: SmallVec::new(),
             held: None,
             skip: None,
             verifying: false,
             token: 0,
             leaseless: false,
-            poke: Arc::default(),
+            poke: Poke::default(),
         }
     }
 
@@ -134,14 +138,14 @@ impl Flight {
             // It brings a slot, perhaps the very one that the flight waits for.
             self.poke.notify_one();
         }
-        self.seats.insert(number, Seat { invalidations: self.invalidations, ..seat });
+        self.seats.push(number, Seat { invalidations: self.invalidations, ..seat });
         blocked
     }
 
     /// Tells the seats that they wait for somebody else, except those that are `spared`.
     pub fn block(&mut self, spared: impl Fn(&Seat) -> bool) {
         self.unblocked.retain(|number| {
-            let Some(seat) = self.seats.get(number) else { return false };
+            let Some(seat) = self.seats.get(*number) else { return false };
             if !spared(seat) {
                 seat.recipient.post(Notice::Blocked);
             }
@@ -150,19 +154,19 @@ impl Flight {
     }
 
     pub fn report_setback(&self) {
-        for seat in self.seats.values().filter(|seat| seat.has_fallback) {
+        for seat in self.seats.iter().filter(|seat| seat.has_fallback) {
             seat.recipient.post(Notice::Setback);
         }
     }
 
     /// Returns how many seats were told.
     pub fn tell_all(&self, notice: impl Fn(&Seat) -> Notice) -> usize {
-        self.seats.values().filter(|seat| seat.recipient.post(notice(seat))).count()
+        self.seats.iter().filter(|seat| seat.recipient.post(notice(seat))).count()
     }
 
     /// The seats whose callers could fetch now, by order of arrival.
-    pub fn candidates(&self) -> impl DoubleEndedIterator<Item = (&u64, &Seat)> {
-        self.seats.iter().filter(|(_, seat)| !seat.recipient.is_busy())
+    pub fn candidates(&self) -> impl DoubleEndedIterator<Item = (u64, &Seat)> {
+        self.seats.numbered().filter(|(_, seat)| !seat.recipient.is_busy())
     }
 
     /// Takes out the seat that is to fetch: the first to come, or for a takeover the newest, whose
@@ -171,10 +175,10 @@ impl Flight {
         let takeover = self.takeover;
         let (number, seat) = if takeover { self.candidates().next_back() } else { self.candidates().next() }?;
         // A task cannot run while another caller blocks its thread.
-        let blocks_it = |(_, other): &(&u64, &Seat)| other.blocking && other.thread == seat.thread;
+        let blocks_it = |(_, other): &(u64, &Seat)| other.blocking && other.thread == seat.thread;
         let blocker = if takeover || seat.blocking { None } else { self.candidates().find(blocks_it) };
-        let number = *blocker.map_or(number, |(number, _)| number);
-        self.seats.remove(&number)
+        let number = blocker.map_or(number, |(number, _)| number);
+        self.seats.remove(number)
     }
 
     /// What an invalidation of the key does. A flight that has not begun fetching just asks again.

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::Engine;
-
-use super::flight::{Flight, FlightId, Lane, Phase, Seat};
+use super::flight::{Flight, FlightId, Lane, Phase};
 use super::table::{Shard, Table};
+use super::{Engine, Seat};
 use crate::entry::Entry;
 use crate::fleet::Fleet;
 use crate::memory::Mark;
@@ -16,7 +15,7 @@ use crate::memory::Mark;
 pub(crate) struct Wish<'a> {
     pub key: &'a Arc<str>,
     pub lane: Lane,
-    /// The key's word from before the caller looked in memory.
+    /// From before the caller looked in memory.
     pub mark: Mark,
     /// The current entry, which is too old for the caller or due for a refresh.
     pub held: Option<&'a Entry>,
@@ -29,8 +28,8 @@ pub(crate) struct Wish<'a> {
 
 pub(crate) enum Joined {
     /// `blocked` if it waits for somebody else already; if not, a notice will say when it does.
-    /// The caller must [`drive`](Engine::drive) an `undriven` flight before it waits or leaves.
-    Seated { place: Place, blocked: bool, undriven: Option<FlightId> },
+    /// It `follows` if the flight was another's, and has no result yet.
+    Seated { place: Place, blocked: bool, follows: bool },
     /// A refresh is under way, or must wait: serve this.
     Serve(Entry),
     /// The key changed since the caller looked.
@@ -77,24 +76,28 @@ impl Engine {
             }
         }
 
-        let number = current.unwrap_or_else(|| {
-            let mut flight = Flight::new(key.clone(), lane);
-            (flight.held, flight.skip, flight.verifying) = (wish.held.cloned(), wish.skip, wish.verifying);
-            shard.insert(flight)
-        });
-        let place = Place { key: key.clone(), shard: index, flight: number, seat: shard.next_number() };
-        let blocked = shard.flights.get_mut(&number).is_some_and(|flight| flight.seat(place.seat, seat));
-        Joined::Seated { place, blocked, undriven: (!shard.flights[&number].is_driven).then(|| id(number)) }
+        let seat_number = shard.next_number();
+        let place = |flight| Place { key: key.clone(), shard: index, flight, seat: seat_number };
+        if let Some((number, flight)) = current.and_then(|number| Some((number, shard.flights.get_mut(&number)?))) {
+            let follows = !matches!(flight.phase, Phase::Committing);
+            return Joined::Seated { place: place(number), blocked: flight.seat(seat_number, seat), follows };
+        }
+        let mut flight = Flight::new(key.clone(), lane);
+        (flight.held, flight.skip, flight.verifying) = (wish.held.cloned(), wish.skip, wish.verifying);
+        flight.seat(seat_number, seat);
+        let number = shard.insert(flight);
+        self.drive(shard, id(number), lane);
+        Joined::Seated { place: place(number), blocked: false, follows: false }
     }
 
     pub fn leave(&self, place: &Place) {
         let mut shard = self.table.lock(place.shard);
         // After a takeover the seat is in the key's next flight.
-        let holds_seat = |flight: &Flight| flight.seats.contains_key(&place.seat);
+        let holds_seat = |flight: &Flight| flight.seats.get(place.seat).is_some();
         let number =
             shard.of_key(&place.key).find(|(_, flight)| holds_seat(flight)).map_or(place.flight, |(number, _)| number);
         if let Some(flight) = shard.flights.get_mut(&number) {
-            flight.seats.remove(&place.seat);
+            flight.seats.remove(place.seat);
             if flight.seats.is_empty() && matches!(flight.phase, Phase::Queued) {
                 flight.poke.notify_one();
             }
@@ -108,12 +111,6 @@ impl Engine {
         if self.tiers.memory.get(key, variant).is_some_and(|resident| resident.entry.id() == id) {
             self.tiers.memory.remove(key);
         }
-    }
-
-    /// Counts a binding's decoded copy against `max_memory`. False if it may not be kept.
-    pub fn add_decoded(&self, key: &str, entry: &Entry, bytes: usize) -> bool {
-        let _shard = self.table.lock_key(key);
-        self.tiers.memory.add_decoded(key, entry, bytes)
     }
 
     /// The key's current flight, unless it may have been invalidated since its fetch began, or its

@@ -1,5 +1,8 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
+
+use smallvec::SmallVec;
 
 use super::Claim;
 use crate::entry::Entry;
@@ -31,31 +34,35 @@ pub(crate) enum Notice {
 
 /// Where the notices for all of one call's keys arrive.
 #[derive(Default)]
-pub(crate) struct Mailbox(Mutex<Contents>);
+pub(crate) struct Mailbox {
+    contents: Mutex<Contents>,
+    /// The call is running its fetcher for other keys, and reads nothing meanwhile.
+    busy: AtomicBool,
+}
+
+/// Each with the index of its key.
+type Notices = SmallVec<[(usize, Notice); 1]>;
 
 #[derive(Default)]
 struct Contents {
-    notices: Vec<(usize, Notice)>,
+    notices: Notices,
     waker: Option<Waker>,
     closed: bool,
-    /// The call is running its fetcher for other keys, and reads nothing meanwhile.
-    busy: bool,
 }
 
 impl Mailbox {
-    pub fn take(&self) -> Vec<(usize, Notice)> {
-        let mut contents = lock(&self.0);
-        contents.busy = false;
-        std::mem::take(&mut contents.notices)
+    pub fn take(&self) -> Notices {
+        self.busy.store(false, Relaxed);
+        std::mem::take(&mut lock(&self.contents).notices)
     }
 
     /// Until the next `take`, no flight elects this call: its lease would lie idle.
     pub fn set_busy(&self) {
-        lock(&self.0).busy = true;
+        self.busy.store(true, Relaxed);
     }
 
     pub fn poll_filled(&self, context: &Context<'_>) -> Poll<()> {
-        let mut contents = lock(&self.0);
+        let mut contents = lock(&self.contents);
         if !contents.notices.is_empty() {
             return Poll::Ready(());
         }
@@ -64,8 +71,8 @@ impl Mailbox {
     }
 
     /// Returns what was never read, to be dropped outside any lock.
-    pub fn close(&self) -> Vec<(usize, Notice)> {
-        let mut contents = lock(&self.0);
+    pub fn close(&self) -> Notices {
+        let mut contents = lock(&self.contents);
         (contents.closed, contents.waker) = (true, None);
         std::mem::take(&mut contents.notices)
     }
@@ -80,13 +87,13 @@ pub(crate) struct Recipient {
 
 impl Recipient {
     pub fn is_busy(&self) -> bool {
-        lock(&self.mailbox.0).busy
+        self.mailbox.busy.load(Relaxed)
     }
 
     /// False if the call has ended. A call leaves its flights before it closes its mailbox, so this
     /// never drops a claim.
     pub fn post(&self, notice: Notice) -> bool {
-        let mut contents = lock(&self.mailbox.0);
+        let mut contents = lock(&self.mailbox.contents);
         if contents.closed {
             return false;
         }

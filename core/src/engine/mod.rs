@@ -11,6 +11,7 @@ mod join;
 mod lifecycle;
 mod mailbox;
 mod reads;
+mod seats;
 mod slots;
 mod table;
 mod watch;
@@ -19,11 +20,11 @@ mod writes;
 use std::sync::Arc;
 
 pub(crate) use claim::{Claim, Fetched, Setback};
-
-pub(crate) use flight::{FlightId, Lane, Seat};
+pub(crate) use flight::Lane;
 pub(crate) use join::{Joined, Place, Wish};
 pub use lifecycle::before_exit;
 pub(crate) use mailbox::{Mailbox, Notice, Recipient};
+pub(crate) use seats::Seat;
 pub(crate) use slots::SlotShare;
 use slots::{Slot, Slots};
 use table::Table;
@@ -75,7 +76,7 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
-        let (entries, memory_bytes) = self.tiers.memory.size();
+        let (entries, memory_bytes) = self.tiers.memory.size(self.services.clock.now());
         Stats {
             entries,
             memory_bytes,

@@ -19,7 +19,6 @@ impl Engine {
         if rules.direct && tiers.fleet.is_some() {
             return None;
         }
-        tiers.memory.note_use(key, 0);
         let now = services.clock.now();
         match tiers.recall(key, rules.variant, now) {
             Recalled::Trusted(resident, _) if now < policy::expiry(&resident.entry.0, rules) => {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
+use smallvec::SmallVec;
 
 use super::flight::{Flight, Lane, Phase};
 use crate::host::interleaved::{Mutex, MutexGuard, lock};
@@ -47,7 +48,7 @@ impl Table {
 pub(super) struct Shard {
     pub flights: HashMap<u64, Flight>,
     /// The numbers of each key's flights, private ones aside.
-    by_key: HashMap<Arc<str>, Vec<u64>>,
+    by_key: HashMap<Arc<str>, SmallVec<[u64; 2]>>,
     /// By the key's hash: failed refreshes in a row, and when the next may start.
     backoffs: HashMap<u64, (u32, Time)>,
     numbers: u64,
@@ -73,10 +74,10 @@ impl Shard {
     pub fn remove(&mut self, number: u64) -> Option<Flight> {
         let flight = self.flights.remove(&number)?;
         flight.poke.notify_one();
-        if let Some(numbers) = self.by_key.get_mut(&flight.key) {
+        if let Some((key, mut numbers)) = self.by_key.remove_entry(&flight.key) {
             numbers.retain(|other| *other != number);
-            if numbers.is_empty() {
-                self.by_key.remove(&flight.key);
+            if !numbers.is_empty() {
+                self.by_key.insert(key, numbers);
             }
         }
         if flight.detached {

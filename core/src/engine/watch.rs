@@ -3,8 +3,6 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::flight::{Fetching, FlightId, Phase};
 use super::table::Shard;
 use super::{Engine, Setback};
@@ -18,7 +16,7 @@ impl Engine {
             return;
         };
         *watched = true;
-        let (engine, id, poke) = (self.clone(), id.clone(), flight.poke.clone());
+        let (engine, id, poke) = (self.clone(), id.clone(), flight.poke.bell());
         let (deadline, lease) = (*deadline, leased.then_some(flight.token));
         self.services.runtime.spawn(async move {
             let renewing = async {
@@ -59,8 +57,4 @@ impl Engine {
             flight.invalidate();
         }
     }
-}
-
-pub(super) fn has_passed(deadline: Instant) -> bool {
-    Instant::now() >= deadline
 }

@@ -26,6 +26,9 @@ struct Held {
 }
 
 impl HeldTickets {
+    /// What holding an entry takes besides its key, in a table that may be half empty.
+    pub const BYTES: usize = size_of::<Held>() + 96;
+
     #[inline]
     pub fn hit(&self, key: &str, rules: u64, honours: impl FnOnce(&Ticket) -> bool) -> Option<Entry> {
         let table = self.readable()?.pin();

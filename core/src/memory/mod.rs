@@ -1,32 +1,24 @@
-//! The memory tier. moka owns capacity, admission and eviction; tickets spare a hit its cost.
+//! The memory tier. The shelf owns capacity and eviction; tickets spare a hit its cost.
 
 mod held;
-mod index;
+mod shelf;
 mod ticket;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-
-use foldhash::fast::RandomState;
-use moka::notification::RemovalCause;
+use std::sync::{Arc, PoisonError};
 
 pub(crate) use held::HeldTickets;
-use index::{Index, Variants};
+use shelf::{Place, Shelf, Variants};
 pub(crate) use ticket::Mark;
 pub use ticket::{Ticket, TicketWords};
 
 use crate::entry::Entry;
-use crate::host::{Timekeeper, hold_forks};
+use crate::host::interleaved::{RwLock, RwLockReadGuard};
 use crate::stats::Counters;
-use crate::time::{FOREVER, Time};
+use crate::time::Time;
 
-/// moka's bookkeeping for a key, and ours for an entry.
-const OVERHEAD_BYTES: usize = 600;
-/// More would cost time, and moka counts only to 15.
-const MOST_HITS_NOTED: u32 = 3;
-/// moka's timer only reclaims room. It runs late so that it never decides what is fresh.
-const RECLAIM_DELAY: Duration = Duration::from_secs(10);
+/// How many keys are checked for expiry at each store, and whenever the size is read.
+const SWEPT_PER_STORE: usize = 4;
+const SWEPT_PER_READING: usize = 4096;
 
 /// An entry in the memory tier.
 #[derive(Clone)]
@@ -39,190 +31,130 @@ pub(crate) struct Resident {
     pub since: Time,
     /// Whether Redis had the entry too.
     pub shared: bool,
-    /// What the binding's decoded copy weighs: a guess, until it `is_weighed`.
-    pub decoded_bytes: usize,
-    pub is_weighed: bool,
+    pub loan: Loan,
 }
 
-impl Resident {
-    /// Whether a decoded copy of this weight is counted well enough already.
-    pub fn accounts_for(&self, decoded_bytes: usize) -> bool {
-        self.decoded_bytes >= decoded_bytes
-            && (self.is_weighed || self.decoded_bytes - decoded_bytes <= decoded_bytes / 6)
+/// What tickets have been issued for an entry.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Loan {
+    /// What the binding's decoded copy weighs.
+    pub decoded_bytes: u32,
+    /// Whether their hits take part in XFetch.
+    pub is_drawing: bool,
+}
+
+impl Loan {
+    pub fn covers(self, other: Self) -> bool {
+        self.decoded_bytes >= other.decoded_bytes && (self.is_drawing || !other.is_drawing)
     }
 }
 
-/// Changes to one key must not race: the caller holds that key's lock in the flight table.
+/// To store or remove a key, the caller holds that key's lock in the flight table.
 pub(crate) struct Memory {
     pub words: Arc<TicketWords>,
     pub held: Arc<HeldTickets>,
-    index: Arc<Index>,
-    entries: moka::sync::Cache<Arc<str>, Variants, RandomState>,
+    shelf: RwLock<Shelf>,
     capacity: u64,
-    unswept_bytes: AtomicU64,
-    /// The last decoded copy's weight for each KiB of its entry's.
-    decoded_per_kib: AtomicUsize,
 }
 
 impl Memory {
-    pub fn new(capacity: u64, words: Arc<TicketWords>, clock: Arc<Timekeeper>, counters: Arc<Counters>) -> Self {
-        let (held, index) = (Arc::new(HeldTickets::default()), Arc::new(Index::new()));
-        let on_removal = {
-            let (words, held, index) = (words.clone(), held.clone(), index.clone());
-            move |key: Arc<Arc<str>>, evicted, cause: RemovalCause| {
-                if cause.was_evicted() && index.forget(&key, &evicted) {
-                    counters.evictions.add(u64::from(cause == RemovalCause::Size));
-                    words.revoke(&key);
-                    held.remove(&key);
-                }
-            }
-        };
-        let entries = moka::sync::Cache::builder()
-            .max_capacity(capacity)
-            .weigher(|key: &Arc<str>, variants: &Variants| weight(key, variants).try_into().unwrap_or(u32::MAX))
-            .expire_after(Reclaim(clock))
-            .eviction_listener(on_removal)
-            .build_with_hasher(RandomState::default());
-        Self {
-            words,
-            held,
-            index,
-            entries,
-            capacity,
-            unswept_bytes: AtomicU64::new(0),
-            decoded_per_kib: AtomicUsize::new(0),
-        }
+    pub fn new(capacity: u64, words: Arc<TicketWords>, counters: Arc<Counters>) -> Self {
+        let held = Arc::new(HeldTickets::default());
+        Self { shelf: RwLock::new(Shelf::new(capacity, words.clone(), held.clone(), counters)), words, held, capacity }
     }
 
     pub fn is_off(&self) -> bool {
         self.capacity == 0
     }
 
-    /// Whether there is little enough room left that it matters which keys are used.
-    pub fn is_crowded(&self) -> bool {
-        self.entries.weighted_size() > self.capacity / 4 * 3
+    /// Does not count as a use of the key.
+    pub fn get(&self, key: &str, variant: u64) -> Option<Resident> {
+        resident_of(self.read().get(key)?, variant)
     }
 
-    pub fn get(&self, key: &str, variant: u64) -> Option<Resident> {
-        self.index.shard(key).get(key)?.iter().find(|resident| resident.variant == variant).cloned()
+    /// As `get`, for a reader: the key is spared by the next evictions.
+    pub fn get_for_use(&self, key: &str, variant: u64) -> Option<Resident> {
+        resident_of(self.read().get(key).inspect(|place| place.note_use())?, variant)
     }
 
     pub fn variants(&self, key: &str) -> Option<Variants> {
-        self.index.shard(key).get(key).cloned()
+        self.read().get(key).map(|place| place.variants.clone())
     }
 
-    /// Tells moka's admission and eviction that the key was asked for, and that its ticket served `hits` before.
-    pub fn note_use(&self, key: &str, hits: u32) {
-        if self.is_crowded() {
-            let _no_fork = hold_forks();
-            (0..=hits.min(MOST_HITS_NOTED)).for_each(|_| drop(self.entries.get(key)));
+    /// Stores one variant: `alone`, which invalidates the key, or beside those others that are still of use.
+    pub fn insert(&self, key: &Arc<str>, resident: Resident, alone: bool) {
+        let now = resident.since;
+        let store = |place: &mut Place| {
+            let is_new = place.variants.is_empty();
+            place
+                .variants
+                .retain(|other| !alone && other.variant != resident.variant && now < other.entry.0.useless_at());
+            place.variants.push(resident);
+            is_new
+        };
+        let is_new = self.write(|shelf| {
+            shelf.sweep(SWEPT_PER_STORE, now);
+            let index = shelf.find_or_add(key);
+            shelf.change(index, now, store)
+        });
+        // A new key has no ticket, and revoking its word would cost its neighbours theirs.
+        if alone || !is_new {
+            self.words.revoke(key);
+            self.held.remove(key);
         }
-    }
-
-    /// Stores one variant: `alone`, or beside those of the others that are still of use.
-    pub fn insert(&self, key: &Arc<str>, mut resident: Resident, alone: bool) {
-        // A good guess spares the binding's report a second write.
-        let guess = plain_weight(&resident.entry).saturating_mul(self.decoded_per_kib.load(Relaxed)) / 1024;
-        resident.decoded_bytes = if (guess as u64) < self.capacity / 64 { guess + guess / 16 } else { 0 };
-        let others = if alone { None } else { self.variants(key) };
-        let is_kept =
-            |other: &&Resident| other.variant != resident.variant && resident.since < other.entry.0.useless_at();
-        let kept = others.iter().flat_map(|others| others.iter().filter(is_kept).cloned());
-        self.write(key.clone(), kept.chain([resident.clone()]).collect());
-        self.announce(key);
+        self.words.note_change(key);
     }
 
     pub fn remove(&self, key: &str) {
-        self.discard(key);
-        self.announce(key);
+        if !self.write(|shelf| shelf.remove(key)) {
+            // A ride has a ticket but no entry.
+            self.words.revoke(key);
+        }
+        self.words.note_change(key);
     }
 
-    /// Counts a binding's decoded copy of the entry. False if the entry is gone, or there is no room.
-    pub fn add_decoded(&self, key: &str, entry: &Entry, decoded_bytes: usize) -> bool {
-        self.decoded_per_kib.store(decoded_bytes.saturating_mul(1024) / plain_weight(entry), Relaxed);
-        let Some((key, mut variants)) =
-            self.index.shard(key).get_key_value(key).map(|(key, all)| (key.clone(), all.to_vec()))
-        else {
-            return false;
-        };
-        let Some(resident) = variants.iter_mut().find(|resident| resident.entry.id() == entry.id()) else {
-            return false;
-        };
-        (resident.decoded_bytes, resident.is_weighed) = (decoded_bytes, true);
-        // Better to decode on every hit than to push the bytes themselves out.
-        let fits = weight(&key, &variants) <= self.capacity / 2;
-        if fits {
-            self.write(key, variants.into());
-        }
-        fits
+    /// Notes a ticket for the entry, and counts its decoded copy. False if no ticket is to be issued.
+    pub fn lend(&self, key: &str, id: u64, loan: Loan, now: Time) -> bool {
+        self.write(|shelf| {
+            let (index, place) = shelf.find(key)?;
+            let position = place.variants.iter().position(|resident| resident.entry.id() == id)?;
+            let growth = loan.decoded_bytes.saturating_sub(place.variants[position].loan.decoded_bytes);
+            // Better to decode on every hit than to push the bytes themselves out.
+            let fits = place.weight(key) + 2 * u64::from(growth) <= self.capacity;
+            // Most keys that enter a full tier are never read again, and a ticket would hide which are.
+            (fits && (place.is_used() || !shelf.is_crowded())).then_some(())?;
+            shelf.change(index, now, |place| {
+                place.note_ticket();
+                let lent = &mut place.variants[position].loan;
+                (lent.decoded_bytes, lent.is_drawing) =
+                    (lent.decoded_bytes + growth, lent.is_drawing || loan.is_drawing);
+            });
+            Some(())
+        })
+        .is_some()
     }
 
     pub fn clear(&self) {
-        self.index.keys().iter().for_each(|key| self.remove(key));
-        self.size();
+        self.write(Shelf::clear);
     }
 
     /// The number of keys, and their weight.
-    pub fn size(&self) -> (u64, u64) {
-        let _no_fork = hold_forks();
-        self.entries.run_pending_tasks();
-        (self.entries.entry_count(), self.entries.weighted_size())
+    pub fn size(&self, now: Time) -> (u64, u64) {
+        self.write(|shelf| {
+            shelf.sweep(SWEPT_PER_READING, now);
+            shelf.size()
+        })
     }
 
-    fn write(&self, key: Arc<str>, variants: Variants) {
-        let bytes = weight(&key, &variants);
-        if bytes > self.capacity {
-            return self.discard(&key);
-        }
-        let replaced = self.index.shard(&key).insert(key.clone(), variants.clone());
-        drop(replaced);
-        let _no_fork = hold_forks();
-        self.entries.insert(key, variants);
-        // moka evicts after a number of writes, however large they were.
-        if self.unswept_bytes.fetch_add(bytes, Relaxed) + bytes > self.capacity / 16 {
-            self.unswept_bytes.store(0, Relaxed);
-            self.entries.run_pending_tasks();
-        }
+    fn read(&self) -> RwLockReadGuard<'_, Shelf> {
+        self.shelf.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn discard(&self, key: &str) {
-        let removed = self.index.shard(key).remove(key);
-        if removed.is_some() {
-            let _no_fork = hold_forks();
-            self.entries.invalidate(key);
-        }
-    }
-
-    fn announce(&self, key: &str) {
-        self.words.revoke(key);
-        self.held.remove(key);
+    fn write<T>(&self, change: impl FnOnce(&mut Shelf) -> T) -> T {
+        change(&mut self.shelf.write().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
-fn weight(key: &str, variants: &[Resident]) -> u64 {
-    let of_variant = |resident: &Resident| plain_weight(&resident.entry).saturating_add(resident.decoded_bytes);
-    variants.iter().map(of_variant).fold(key.len(), usize::saturating_add) as u64
-}
-
-fn plain_weight(entry: &Entry) -> usize {
-    OVERHEAD_BYTES + entry.bytes().len() + size_of_val(entry.0.tags.hashes())
-}
-
-struct Reclaim(Arc<Timekeeper>);
-
-impl moka::Expiry<Arc<str>, Variants> for Reclaim {
-    fn expire_after_create(&self, _: &Arc<str>, variants: &Variants, _: Instant) -> Option<Duration> {
-        let last = variants.iter().map(|resident| resident.entry.0.useless_at()).max()?;
-        Some(last.since(self.0.now())).filter(|left| *left != FOREVER).map(|left| left + RECLAIM_DELAY)
-    }
-
-    fn expire_after_update(
-        &self,
-        key: &Arc<str>,
-        variants: &Variants,
-        now: Instant,
-        _: Option<Duration>,
-    ) -> Option<Duration> {
-        self.expire_after_create(key, variants, now)
-    }
+fn resident_of(place: &Place, variant: u64) -> Option<Resident> {
+    place.variants.iter().find(|resident| resident.variant == variant).cloned()
 }

@@ -1,5 +1,4 @@
 use std::hash::BuildHasher;
-
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use foldhash::fast::FixedState;
@@ -24,10 +23,16 @@ pub struct Ticket {
 }
 
 /// The words that revoke tickets. Word 0 changes when the whole cache is in doubt; a key's word,
-/// when an entry of that key is stored, invalidated or evicted.
-pub struct TicketWords(Box<[AtomicU32; WORDS]>);
+/// when an entry of that key is replaced, invalidated or about to be evicted.
+pub struct TicketWords {
+    words: Words,
+    /// Change when a key is stored or invalidated, whether or not it had an entry.
+    marks: Words,
+}
 
-/// A key's word as it was at some moment, to tell whether anything has happened to the key since.
+type Words = Box<[AtomicU32; WORDS]>;
+
+/// Tells later whether the key has been stored or invalidated since.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Mark {
     word: u32,
@@ -37,27 +42,35 @@ pub(crate) struct Mark {
 impl TicketWords {
     /// All the words, for a host that checks tickets itself. It must not write to them.
     pub fn as_slice(&self) -> &[AtomicU32] {
-        &*self.0
+        &*self.words
     }
 
     pub(crate) fn new() -> Self {
-        let words: Box<[AtomicU32]> = (0..WORDS).map(|_| AtomicU32::new(0)).collect();
-        Self(words.try_into().expect("there are WORDS words"))
+        let zeros = || {
+            let words: Box<[AtomicU32]> = (0..WORDS).map(|_| AtomicU32::new(0)).collect();
+            words.try_into().expect("there are WORDS words")
+        };
+        Self { words: zeros(), marks: zeros() }
     }
 
     pub(crate) fn mark(&self, key: &str) -> Mark {
         let word = word_of(key);
-        Mark { word, value: self.word(word).load(Acquire) }
+        Mark { word, value: self.marks[word as usize].load(Acquire) }
     }
 
     pub(crate) fn is_unchanged(&self, mark: Mark) -> bool {
-        self.word(mark.word).load(Acquire) == mark.value
+        self.marks[mark.word as usize].load(Acquire) == mark.value
+    }
+
+    /// Call this after the change that it announces.
+    pub(crate) fn note_change(&self, key: &str) {
+        self.marks[word_of(key) as usize].fetch_add(1, SeqCst);
     }
 
     /// A ticket for whatever is read about the key after this call. Its deadline is yet to be set.
     pub(crate) fn blank_ticket(&self, key: &str) -> Ticket {
-        let Mark { word, value } = self.mark(key);
-        Ticket { word, value, doubt: self.doubt(), deadline: Time(i64::MIN) }
+        let word = word_of(key);
+        Ticket { word, value: self.word(word).load(Acquire), doubt: self.doubt(), deadline: Time(i64::MIN) }
     }
 
     #[inline]
@@ -77,18 +90,18 @@ impl TicketWords {
 
     /// Call this after the change that it announces.
     pub(crate) fn doubt_all(&self) {
-        self.0[0].fetch_add(1, SeqCst);
+        self.words[0].fetch_add(1, SeqCst);
     }
 
     /// A fork counts as doubt too, with no handler having to find every cache.
     #[inline]
     fn doubt(&self) -> u32 {
-        self.0[0].load(Acquire).wrapping_add(forks())
+        self.words[0].load(Acquire).wrapping_add(forks())
     }
 
     #[inline]
     fn word(&self, index: u32) -> &AtomicU32 {
-        &self.0[index as usize % WORDS]
+        &self.words[index as usize % WORDS]
     }
 }
 

@@ -1,0 +1,75 @@
+//! Tickets as a binding uses them: their life, their renewal, and the hits that they report.
+
+mod common;
+
+use common::SECOND;
+use herdgate::{Cache, Caller, Config, Entry, Options, Request, Step};
+
+/// Entries live for 100 s, and XFetch opens after 75.
+fn config() -> Config {
+    Config::new().defaults(Options::new().ttl(100 * SECOND).jitter(0.0).tags(["t"]))
+}
+
+fn fill(cache: &Cache, key: &str) -> Entry {
+    cache.get_or_fetch(key, |_| Ok("value")).unwrap()
+}
+
+#[test]
+fn a_renewal_is_a_hit_until_there_is_something_to_decide() {
+    let (cache, clock) = common::cache(config());
+    let entry = fill(&cache, "k");
+    let first = cache.ticket("k", &entry, 0).unwrap();
+    clock.advance(61 * SECOND);
+    assert!(!cache.honours(&first));
+
+    let second = cache.renew("k", entry.id(), 0).unwrap();
+    assert_eq!((cache.ticket_life(&second), cache.stats().memory_hits), (14 * SECOND, 1));
+    clock.advance(14 * SECOND);
+    assert!(cache.renew("k", entry.id(), 0).is_none());
+    assert_eq!(cache.stats().memory_hits, 1);
+}
+
+#[test]
+fn only_the_current_entry_is_renewed() {
+    let changes: [fn(&Cache); 4] = [
+        |cache| assert!(cache.delete("k").wait().unwrap().confirmed),
+        |cache| assert!(cache.set("k", "other").wait().unwrap()),
+        |cache| assert!(cache.invalidate_tags(&["t"]).wait().unwrap()),
+        |cache| cache.close().wait().unwrap(),
+    ];
+    for change in changes {
+        let (cache, _) = common::cache(config());
+        let entry = fill(&cache, "k");
+        cache.invalidate_tags(&["another"]).wait().unwrap();
+        let ticket = cache.renew("k", entry.id(), 0).unwrap();
+        change(&cache);
+        assert!(!cache.honours(&ticket) && cache.renew("k", entry.id(), 0).is_none());
+    }
+}
+
+#[test]
+fn a_renewal_counts_a_heavier_copy() {
+    let (cache, _) = common::cache(config());
+    let entry = fill(&cache, "k");
+    cache.renew("k", entry.id(), 100_000).unwrap();
+    assert!((100_000..101_000).contains(&cache.stats().memory_bytes));
+}
+
+#[test]
+fn new_keys_leave_their_neighbours_tickets_alone() {
+    let (cache, _) = common::cache(config());
+    let hold = |key: String| cache.ticket(&key, &fill(&cache, &key), 0).unwrap();
+    let tickets: Vec<_> = (0..3000).map(|key| hold(key.to_string())).collect();
+    assert!(tickets.iter().all(|ticket| cache.honours(ticket)));
+}
+
+#[test]
+fn xfetch_draws_only_for_hits_from_after_it_opened() {
+    let (cache, clock) = common::cache(config());
+    let entry = fill(&cache, "k");
+    let look = || cache.lookup(Request { hits: u32::MAX, ..Request::new("k") }, Caller::default()).unwrap();
+    clock.advance(85 * SECOND);
+    assert!(matches!(look(), Step::Hit(_)));
+    cache.ticket("k", &entry, 0).unwrap();
+    assert!(matches!(look(), Step::Lead(_)));
+}
