@@ -31,6 +31,11 @@ impl Page {
         Some(Self { entry: entry.clone(), response: Response { status, headers, body: bytes }, vary, fingerprint })
     }
 
+    /// The response as it was stored.
+    pub fn response(&self) -> &Response {
+        &self.response
+    }
+
     pub(super) fn etag(&self) -> Option<&[u8]> {
         headers::find(&self.response.headers, "etag")
     }
