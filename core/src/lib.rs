@@ -50,7 +50,7 @@ pub use entry::{Entry, Value};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "fuzzing")]
 pub use fleet::fuzzing;
-pub use host::{Clock, Log, Pending, PerProcess, WakeQueue, forks, spawn_blocking};
+pub use host::{Clock, Descriptor, Log, Pending, PerProcess, WakeQueue, forks, spawn_blocking};
 pub use log::Level;
 pub use memory::{Ticket, TicketWords};
 pub use options::{Config, Dialect, Options, Setting};

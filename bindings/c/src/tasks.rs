@@ -3,35 +3,26 @@
 
 use std::collections::HashMap;
 use std::ffi::c_int;
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::Context;
+use std::time::Duration;
 
 use futures_util::future::{AbortHandle, Abortable, Aborted, BoxFuture, FutureExt};
 use herdgate::WakeQueue;
 
 pub(crate) struct Tasks {
-    /// The reading and the writing end. Wakers keep both open, so a late one raises no SIGPIPE.
-    sockets: Arc<(UnixStream, UnixStream)>,
     wakes: Arc<WakeQueue>,
     state: Mutex<State>,
 }
 
 impl Tasks {
     pub(crate) fn new() -> io::Result<Arc<Self>> {
-        let sockets = Arc::new(UnixStream::pair()?);
-        sockets.0.set_nonblocking(true)?;
-        sockets.1.set_nonblocking(true)?;
-        let signalled = sockets.clone();
-        // A full socket is readable already, so a failed write loses nothing.
-        let wakes = WakeQueue::new(move || drop((&signalled.1).write(&[1])));
-        Ok(Arc::new(Self { sockets, wakes, state: Mutex::default() }))
+        Ok(Arc::new(Self { wakes: WakeQueue::new()?, state: Mutex::default() }))
     }
 
     pub(crate) fn descriptor(&self) -> c_int {
-        self.sockets.0.as_raw_fd()
+        // Windows documents that a socket's handle fits in 32 bits.
+        self.wakes.descriptor() as c_int
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -71,14 +62,10 @@ impl Tasks {
 
     /// Waits until a task can go on, the time has passed or a signal has been handled.
     pub(crate) fn wait(&self, timeout_ms: c_int) {
-        let mut watched = libc::pollfd { fd: self.descriptor(), events: libc::POLLIN, revents: 0 };
-        // SAFETY: `watched` is one valid `pollfd`.
-        unsafe { libc::poll(&mut watched, 1, timeout_ms) };
+        self.wakes.wait(timeout_ms.try_into().ok().map(Duration::from_millis));
     }
 
     pub(crate) fn run_woken(&self) {
-        // Read before draining: the other order could swallow the signal of the next batch.
-        let _ = (&self.sockets.0).read(&mut [0; 64]);
         for id in self.wakes.drain() {
             self.poll(id);
         }
@@ -107,7 +94,7 @@ impl Tasks {
             return;
         };
         let waker = self.wakes.waker(id);
-        let polled = future.poll_unpin(&mut Context::from_waker(&waker));
+        let polled = self.wakes.poll(&mut future, &waker);
         let mut state = self.state();
         if polled.is_ready() {
             state.tasks.remove(&id);

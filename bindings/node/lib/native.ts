@@ -96,7 +96,7 @@ export interface NativeView {
 }
 
 interface Addon {
-  Port: new (onWake: () => void, numbers: Buffer, bytes: Buffer) => NativePort
+  Port: new (onWake: () => void, numbers: Buffer, bytes: Buffer, hasLibuv: boolean) => NativePort
   View: { open(port: NativePort, id: number, settings: Settings): NativeView }
   limits(): { batchKeys: number; nesting: number }
   fingerprint(text: string): string

@@ -157,7 +157,7 @@ export function nextId(): number {
   return (lastId = (lastId % 2 ** 30) + 1)
 }
 
-export const port = new addon.Port(drain, ...reportBuffers)
+export const port = new addon.Port(drain, ...reportBuffers, !process.versions.bun && !process.versions.deno)
 
 const report = new Report(port)
 /** By id. A Map's discarded tables would keep ended calls, and their values, until a full collection. */

@@ -28,6 +28,8 @@ pub enum Outcome {
 pub struct Calls {
     pub report: Report,
     queue: Arc<WakeQueue>,
+    /// Whether the loop watches the queue's descriptor.
+    reads_sockets: bool,
     waiting: HashMap<u32, Waiting>,
     permits: HashMap<u32, (Cache, Permit)>,
     last_permit: u32,
@@ -41,9 +43,17 @@ struct Waiting {
 }
 
 impl Calls {
-    pub fn new(queue: Arc<WakeQueue>, report: Report) -> Self {
+    pub fn new(queue: Arc<WakeQueue>, reads_sockets: bool, report: Report) -> Self {
         let released = Arc::new(Released { ids: Mutex::default(), waker: queue.waker(NOBODY.into()) });
-        Self { report, queue, waiting: HashMap::default(), permits: HashMap::default(), last_permit: 0, released }
+        Self {
+            report,
+            queue,
+            reads_sockets,
+            waiting: HashMap::default(),
+            permits: HashMap::default(),
+            last_permit: 0,
+            released,
+        }
     }
 
     /// Reports an outcome, or waits for it if it is a `Step::Wait`.
@@ -116,7 +126,11 @@ impl Calls {
     }
 
     fn poll(&mut self, call: u32, mut waiting: Waiting) {
-        match Pin::new(&mut waiting.pending).poll(&mut Context::from_waker(&waiting.waker)) {
+        let polled = match self.reads_sockets {
+            true => self.queue.poll(&mut waiting.pending, &waiting.waker),
+            false => Pin::new(&mut waiting.pending).poll(&mut Context::from_waker(&waiting.waker)),
+        };
+        match polled {
             Poll::Ready(outcome) => self.deliver(call, &waiting.cache, outcome),
             Poll::Pending => drop(self.waiting.insert(call, waiting)),
         }

@@ -8,6 +8,15 @@ pub mod http;
 mod port;
 mod report;
 mod settings;
+#[cfg(unix)]
+mod sockets;
+/// On Windows the core's thread reads the sockets.
+#[cfg(not(unix))]
+mod sockets {
+    pub fn watch(_: &napi::Env, _: &std::sync::Arc<herdgate::WakeQueue>) -> Option<()> {
+        None
+    }
+}
 mod view;
 mod words;
 

@@ -13,6 +13,7 @@ use crate::calls::Calls;
 use crate::http::Page;
 use crate::report::Report;
 use crate::settings::{self, Given};
+use crate::sockets;
 
 /// Each method that returns a `u32` has written a report of that length.
 #[napi]
@@ -23,14 +24,16 @@ pub struct Port {
 #[napi]
 impl Port {
     /// `on_wake` is called when there is something to `drain`. It does not keep the process alive.
+    /// `has_libuv` is false in the runtimes that only imitate Node.
     #[napi(constructor)]
-    pub fn new(on_wake: Function<(), ()>, numbers: Buffer, bytes: Buffer) -> Result<Self> {
+    pub fn new(env: &Env, on_wake: Function<(), ()>, numbers: Buffer, bytes: Buffer, has_libuv: bool) -> Result<Self> {
         let on_wake = on_wake.build_threadsafe_function().weak::<true>().build()?;
-        let queue = WakeQueue::new(move || {
+        let queue = WakeQueue::with_signal(move || {
             // This fails only once the environment is gone, and then nobody waits.
             on_wake.call((), ThreadsafeFunctionCallMode::NonBlocking);
-        });
-        Ok(Self { calls: Rc::new(RefCell::new(Calls::new(queue, Report::new(numbers, bytes)))) })
+        })?;
+        let reads_sockets = has_libuv && sockets::watch(env, &queue).is_some();
+        Ok(Self { calls: Rc::new(RefCell::new(Calls::new(queue, reads_sockets, Report::new(numbers, bytes)))) })
     }
 
     /// Reports on every call that has moved on.

@@ -1,9 +1,7 @@
 //! The two steps that Python takes: running a fetcher, and waiting. Each method that ends one
 //! returns the next step, which is the call's result unless it is a `Lead` or a `Wait`.
 
-use std::pin::Pin;
 use std::sync::Mutex;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use herdgate::{Entry, Error, Pending, Permit, Step, Value};
@@ -175,11 +173,7 @@ impl Wait {
 
     /// If there is no answer yet, `wakeups` will give `id` when there may be one.
     fn poll<'py>(wait: Bound<'py, Self>, wakeups: &Wakeups, id: u64) -> PyResult<Object<'py>> {
-        let waker = wakeups.waker(id);
-        Self::attempt(wait, |pending| match Pin::new(pending).poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(outcome) => Some(outcome),
-            Poll::Pending => None,
-        })
+        Self::attempt(wait, |pending| wakeups.poll(pending, id))
     }
 
     /// Leaves the flight. Does nothing once the wait has ended.

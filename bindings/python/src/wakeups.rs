@@ -1,58 +1,38 @@
-//! How the core wakes an event loop without entering Python: a byte on a socket that it watches.
+//! How the core wakes an event loop without entering Python: a descriptor that the loop watches.
 
-use std::io::{Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::Poll;
 
-use herdgate::WakeQueue;
+use herdgate::{Descriptor, WakeQueue};
 use pyo3::prelude::*;
 
 #[pyclass(frozen, module = "herdgate._native")]
-pub struct Wakeups {
-    queue: Arc<WakeQueue>,
-    sockets: Arc<Sockets>,
-}
-
-/// Both ends close together, so that no write meets a closed reader.
-struct Sockets {
-    reader: UnixStream,
-    writer: UnixStream,
-    forks: u32,
-}
+pub struct Wakeups(Arc<WakeQueue>);
 
 #[pymethods]
 impl Wakeups {
     #[new]
     fn new() -> PyResult<Self> {
-        let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true)?;
-        writer.set_nonblocking(true)?;
-        let sockets = Arc::new(Sockets { reader, writer, forks: herdgate::forks() });
-        let signalled = Arc::clone(&sockets);
-        // A write fails only if the socket is full, and then the loop wakes anyway.
-        let queue = WakeQueue::new(move || drop((&signalled.writer).write(&[0])));
-        Ok(Self { queue, sockets })
+        Ok(Self(WakeQueue::new()?))
     }
 
     /// The descriptor that becomes readable.
-    fn fileno(&self) -> RawFd {
-        self.sockets.reader.as_raw_fd()
+    fn fileno(&self) -> Descriptor {
+        self.0.descriptor()
     }
 
-    /// The ids of the waits to poll again. A forked child must not take its parent's.
+    /// The ids of the waits to poll again.
     fn drain(&self) -> Vec<u64> {
-        if self.sockets.forks != herdgate::forks() {
-            return Vec::new();
-        }
-        drop((&self.sockets.reader).read(&mut [0; 64]));
-        self.queue.drain()
+        self.0.drain()
     }
 }
 
 impl Wakeups {
-    pub fn waker(&self, id: u64) -> Waker {
-        self.queue.waker(id)
+    /// If the call has no answer yet, `drain` will give `id` when it may have one.
+    pub fn poll<F: Future + Unpin>(&self, call: &mut F, id: u64) -> Option<F::Output> {
+        match self.0.poll(call, &self.0.waker(id)) {
+            Poll::Ready(answer) => Some(answer),
+            Poll::Pending => None,
+        }
     }
 }

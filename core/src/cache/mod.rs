@@ -17,7 +17,7 @@ use shared::Shared;
 
 use crate::call::{self, Caller, Request, Ride, Step};
 use crate::error::Result;
-use crate::host::Pending;
+use crate::host::{Pending, gathered};
 use crate::options::{Config, Options, Rules};
 
 /// A cache, seen through one set of options. Cheap to clone, and safe to use across `fork`.
@@ -50,18 +50,18 @@ impl Cache {
     /// Begins a read-through call, which ends in [`Step::Hit`]. This is what bindings build on;
     /// Rust programs want [`get_or_fetch`](Self::get_or_fetch).
     pub fn lookup(&self, request: Request<'_>, caller: Caller) -> Result<Step> {
-        call::lookup(self.shared.engine()?, &self.rules, request, caller)
+        gathered(|| call::lookup(self.shared.engine()?, &self.rules, request, caller)).0
     }
 
     /// As [`lookup`](Self::lookup), for a [default](Caller::default) caller on an event loop. If it has
     /// to wait for another's flight, the loop's next callers of the key may share its wait.
     pub fn lookup_with_ride(&self, request: Request<'_>) -> Result<(Step, Option<Ride>)> {
-        call::lookup_with_ride(self.shared.engine()?, &self.rules, request)
+        gathered(|| call::lookup_with_ride(self.shared.engine()?, &self.rules, request)).0
     }
 
     /// Begins a read-through call for distinct keys, which ends in [`Step::Hits`].
     pub fn lookup_many(&self, requests: &[Request<'_>], caller: Caller) -> Result<Step> {
-        call::lookup_many(self.shared.engine()?, &self.rules, requests, caller)
+        gathered(|| call::lookup_many(self.shared.engine()?, &self.rules, requests, caller)).0
     }
 
     /// Waits until Redis has confirmed every write and invalidation so far. Fails with

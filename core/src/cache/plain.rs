@@ -45,9 +45,7 @@ impl Cache {
         }
         let (engine, rules) = (engine.clone(), self.rules.clone());
         Pending::lazy(async move {
-            let found =
-                try_join_all(remote.iter().map(|(_, key)| engine.get_from_redis(key, &rules, remote.len() == 1)))
-                    .await?;
+            let found = try_join_all(remote.iter().map(|(_, key)| engine.get_from_redis(key, &rules))).await?;
             remote.iter().zip(found).for_each(|((index, _), entry)| entries[*index] = entry);
             Ok(inherit(entries))
         })

@@ -9,7 +9,7 @@ use super::{Call, Fetch, Step};
 use crate::engine::{Claim, Fetched, Notice, Setback, SlotShare};
 use crate::entry::{Value, Windows};
 use crate::error::{Error, ErrorKind, Result, quoted};
-use crate::host::{forks, lock};
+use crate::host::{forks, gathered, lock};
 use crate::options::Rules;
 use crate::policy;
 use crate::tags::Tags;
@@ -183,8 +183,11 @@ impl Permit {
         let services = &self.fetch.0.engine.services;
         let now = services.clock.now();
         services.counters.fetch_micros.add(now.since(self.began).as_micros() as u64);
-        settle(std::mem::take(&mut self.claims), &self, now)?;
-        self.call.take().map_or(Ok(Step::Hits(Vec::new())), Call::step)
+        let go_on = || {
+            settle(std::mem::take(&mut self.claims), &self, now)?;
+            self.call.take().map_or(Ok(Step::Hits(Vec::new())), Call::step)
+        };
+        gathered(go_on).0
     }
 
     /// Whether this is a forked child's copy of its parent's permit.

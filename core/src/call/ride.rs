@@ -10,7 +10,7 @@ use super::seeker::{Seeker, Sight};
 use super::{Call, Caller, Step};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::host::lock;
+use crate::host::{gathered, lock};
 use crate::memory::Ticket;
 use crate::options::Rules;
 use crate::stats::Figure;
@@ -75,8 +75,11 @@ impl Ride {
         let mut call = Call::new(&self.engine, &self.rules, smallvec![seeker], Caller::default(), sight.now);
         (call.deadline, call.group) = (members.deadline, Some(self.group.clone()));
         drop(members);
-        call.look_first(sight);
-        call.step()
+        gathered(|| {
+            call.look_first(sight);
+            call.step()
+        })
+        .0
     }
 
     /// Makes a group of a call that has just taken a seat. `blank` is from before it began, so that

@@ -19,6 +19,7 @@ const LONGEST_RETRY: Duration = Duration::from_millis(400);
 
 /// All of a cache's standing work with Redis, until it is closed.
 pub(super) async fn attend(engine: Arc<Engine>, fleet: Arc<Fleet>) {
+    let _leaving = Leaving(&engine);
     let beat = async {
         loop {
             sleep(HEARTBEAT).await;
@@ -32,6 +33,15 @@ pub(super) async fn attend(engine: Arc<Engine>, fleet: Arc<Fleet>) {
         biased;
         _ = stopped.wait_for(|stopped| *stopped) => {}
         _ = work => {}
+    }
+}
+
+/// An injected runtime may stop before its cache is closed, and started tasks must not wait for ever then.
+struct Leaving<'a>(&'a Engine);
+
+impl Drop for Leaving<'_> {
+    fn drop(&mut self) {
+        self.0.leave_fleet();
     }
 }
 

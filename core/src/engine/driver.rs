@@ -99,7 +99,7 @@ impl Driver {
             (Bid { token: flight.token, may_lead, tags: tags.unwrap_or_default() }, flight.skip, flight.invalidations)
         };
         let answer = match fleet.is_in_step(&self.id.key) {
-            true => fleet.acquire(&self.id.key, variant, skip, &bid, false).await.ok(),
+            true => fleet.acquire(&self.id.key, variant, skip, &bid).await.ok(),
             false => None,
         };
         match answer {

@@ -93,11 +93,16 @@ impl Engine {
                 }
             }
             join_all(releases).await;
-            fleet.close();
         }
+        self.leave_fleet();
         self.stopped.send_replace(true);
-        self.table.each_shard().for_each(|shard| shard.flights.values().for_each(|flight| flight.poke.notify_one()));
         self.tiers.memory.clear();
         flushed
+    }
+
+    /// Disconnects, and lets every flight go on without Redis.
+    pub(super) fn leave_fleet(&self) {
+        self.fleet().inspect(|fleet| fleet.close());
+        self.table.each_shard().for_each(|shard| shard.flights.values().for_each(|flight| flight.poke.notify_one()));
     }
 }

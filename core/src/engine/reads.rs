@@ -33,13 +33,13 @@ impl Engine {
         }
     }
 
-    pub async fn get_from_redis(&self, key: &Arc<str>, rules: &Rules, is_lone: bool) -> Result<Option<Entry>> {
+    pub async fn get_from_redis(&self, key: &Arc<str>, rules: &Rules) -> Result<Option<Entry>> {
         let Engine { services, tiers, .. } = self;
         let Some(fleet) = self.fleet() else { return Ok(None) };
         fleet.prepare().await;
         let (mark, generation) = (tiers.memory.words.mark(key), tiers.generation());
         let answer = match fleet.is_in_step(key) {
-            true => fleet.read(key, rules.variant, is_lone).await,
+            true => fleet.read(key, rules.variant).await,
             false => Err(StoreError::Unreachable),
         };
         let now = services.clock.now();

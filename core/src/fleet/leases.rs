@@ -7,8 +7,7 @@ use std::time::Duration;
 use super::scripts::{self, entry_words, malformed, words};
 use super::{Answered, Fleet, Stored};
 use crate::entry::{Entry, Record};
-use crate::host::is_blocking;
-use crate::store::{Command, StoreError};
+use crate::store::StoreError;
 use crate::tags::Tags;
 
 /// As in the scripts.
@@ -56,18 +55,11 @@ pub(crate) enum Release {
 }
 
 impl Fleet {
-    /// Returns a sound, valid entry other than `skip`, or else goes for the lease. `is_lone` as for `read`.
-    pub async fn acquire(
-        self: &Arc<Self>,
-        key: &str,
-        variant: u64,
-        held: Option<u64>,
-        bid: &Bid,
-        is_lone: bool,
-    ) -> Answered<Answer> {
+    /// Returns a sound, valid entry other than `skip`, or else goes for the lease.
+    pub async fn acquire(self: &Arc<Self>, key: &str, variant: u64, held: Option<u64>, bid: &Bid) -> Answered<Answer> {
         let mut skip = held;
         if held.is_none() && self.hits_in_a_row.load(Relaxed) >= PLAIN_READS_AFTER {
-            match self.read(key, variant, is_lone).await? {
+            match self.read(key, variant).await? {
                 Stored::Sound(entry) => return Ok(Answer::Found(entry)),
                 Stored::Useless(id) => skip = Some(id),
                 Stored::Absent => {}
@@ -79,10 +71,7 @@ impl Fleet {
             let request =
                 words([skip.unwrap_or(0), cleared, bid.token, bid.may_lead.into(), question.known.count, void_before]);
             let (key, arguments) = (question.name.clone(), vec![self.fields(variant).into(), request]);
-            let mut reply = match self
-                .send(Command { script: Some(&scripts::ACQUIRE), key, arguments, may_block: is_lone && is_blocking() })
-                .await
-            {
+            let mut reply = match self.run(&scripts::ACQUIRE, key, arguments).await {
                 Err(StoreError::Refused(words)) if words.starts_with("no lease") => return Ok(Answer::Unwritable),
                 reply => reply?,
             };

@@ -188,7 +188,7 @@ impl Fleet {
         key: Bytes,
         arguments: Vec<Bytes>,
     ) -> impl Future<Output = Answered<Fields>> + use<'_> {
-        self.send(Command { script: Some(script), key, arguments, may_block: false })
+        self.send(Command { script: Some(script), key, arguments })
     }
 
     fn send(&self, command: Command) -> impl Future<Output = Answered<Fields>> + use<'_> {

@@ -11,7 +11,6 @@ use super::scripts::{DIRECT, Fields, PINNED};
 use super::{Answered, Fleet, is_damage};
 use crate::entry::{Entry, Record, Stamp};
 use crate::error::quoted;
-use crate::host::is_blocking;
 use crate::options::endless_if_vast;
 use crate::store::Command;
 use crate::time::Time;
@@ -34,8 +33,7 @@ pub(super) struct Question<'a> {
 }
 
 impl Fleet {
-    /// A caller whose thread only waits for this `is_lone` request may be made to send it itself.
-    pub async fn read(self: &Arc<Self>, key: &str, variant: u64, is_lone: bool) -> Answered<Stored> {
+    pub async fn read(self: &Arc<Self>, key: &str, variant: u64) -> Answered<Stored> {
         let question = self.question(key, variant);
         let mut arguments = Vec::with_capacity(3);
         arguments.push(Bytes::from_static(b"~"));
@@ -43,8 +41,7 @@ impl Fleet {
             let both = Bytes::from(format!("h{field}v{field}"));
             arguments.extend([both.slice(..both.len() / 2), both.slice(both.len() / 2..)]);
         }
-        let command =
-            Command { script: None, key: question.name.clone(), arguments, may_block: is_lone && is_blocking() };
+        let command = Command { script: None, key: question.name.clone(), arguments };
         match self.send(command).await {
             Ok(reply) => self.open(&question, &self.seals, reply).await,
             Err(error) if is_damage(&error) => Ok(Stored::Absent),

@@ -21,8 +21,8 @@ pub fn forks() -> u32 {
     FORKS.load(Relaxed)
 }
 
-/// Keeps `fork` waiting, for code that uses process-wide state such as crossbeam's epochs: a thread
-/// that vanished while pinned would stop the child from ever freeing memory. Not re-entrant.
+/// Keeps `fork` waiting, for code that sets up process-wide state: the child could never finish
+/// what a thread that vanished had begun. Not re-entrant.
 pub(crate) fn hold_forks() -> RwLockReadGuard<'static, Vec<Descriptor>> {
     gate().read().unwrap_or_else(PoisonError::into_inner)
 }

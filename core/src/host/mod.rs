@@ -1,12 +1,15 @@
 //! Living inside someone else's process: its clock, threads, forks, event loops and logs.
 
 mod clock;
+mod doorbell;
 mod fork;
 pub(crate) mod interleaved;
+mod lending;
 mod logs;
 mod pending;
 mod random;
 mod runtime;
+mod tasks;
 mod wake;
 
 use std::cell::Cell;
@@ -15,12 +18,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use clock::Clock;
 pub(crate) use clock::Timekeeper;
+pub use doorbell::Descriptor;
+pub(crate) use doorbell::wait_until_readable;
 pub(crate) use fork::{ClosedInChildren, hold_forks};
 pub use fork::{PerProcess, forks};
+pub(crate) use lending::{Lendable, Unsent, carried, gathered};
 pub use logs::Log;
 pub(crate) use logs::{Logs, Notifier};
 pub use pending::Pending;
-pub(crate) use pending::is_blocking;
 pub(crate) use random::Random;
 pub(crate) use runtime::Runtime;
 pub use runtime::spawn_blocking;

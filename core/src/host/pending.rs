@@ -1,4 +1,3 @@
-use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
@@ -6,15 +5,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, FutureExt};
 
-use super::{Runtime, forks, lock};
+use super::{Runtime, Unsent, forks, gathered, lock, this_thread};
 use crate::error::{Error, ErrorKind, Result};
-
-thread_local!(static BLOCKING: Cell<bool> = const { Cell::new(false) });
-
-/// Whether this thread is polling a call that it will otherwise sleep on.
-pub(crate) fn is_blocking() -> bool {
-    BLOCKING.get()
-}
 
 /// The answer to a call. Await it, or block on it with [`wait`](Self::wait).
 ///
@@ -28,6 +20,8 @@ enum State<T> {
     Ready(Box<Result<T>>),
     Waiting {
         future: BoxFuture<'static, Result<T>>,
+        /// What the call has queued for Redis, until it is first polled.
+        unsent: Unsent,
         forks: u32,
     },
     Taken,
@@ -54,16 +48,15 @@ impl<T: Send + 'static> Pending<T> {
             return Some(answer);
         }
         let began = Instant::now();
-        let bell = Arc::new(Bell::default());
+        let bell = Arc::new(Bell { sleeper: this_thread(), ..Bell::default() });
         let waker = Waker::from(bell.clone());
         loop {
-            let was_blocking = BLOCKING.replace(true);
-            let answer = self.poll_with(&waker);
-            BLOCKING.set(was_blocking);
+            let (answer, unsent) = gathered(|| self.poll_with(&waker));
             if answer.is_some() {
                 return answer;
             }
-            bell.wait(patience.checked_sub(began.elapsed())?);
+            unsent.read_blocking(patience.checked_sub(began.elapsed())?, || *lock(&bell.rung));
+            bell.wait(patience.saturating_sub(began.elapsed()));
         }
     }
 
@@ -71,8 +64,8 @@ impl<T: Send + 'static> Pending<T> {
     pub fn map<U: Send + 'static>(mut self, convert: impl FnOnce(T) -> U + Send + 'static) -> Pending<U> {
         Pending(match std::mem::replace(&mut self.0, State::Taken) {
             State::Ready(answer) => State::Ready(Box::new(answer.map(convert))),
-            State::Waiting { future, forks } => {
-                State::Waiting { future: future.map(|answer| answer.map(convert)).boxed(), forks }
+            State::Waiting { future, unsent, forks } => {
+                State::Waiting { future: future.map(|answer| answer.map(convert)).boxed(), unsent, forks }
             }
             State::Taken => State::Taken,
         })
@@ -84,17 +77,17 @@ impl<T: Send + 'static> Pending<T> {
 
     /// Work that makes progress only while it is polled.
     pub(crate) fn lazy(future: impl Future<Output = Result<T>> + Send + 'static) -> Self {
-        Self(State::Waiting { future: future.boxed(), forks: forks() })
+        Self(State::Waiting { future: future.boxed(), unsent: Unsent::so_far(), forks: forks() })
     }
 
     /// Work that begins now, and ends whatever becomes of its caller.
     pub(crate) fn detached(runtime: &Runtime, future: impl Future<Output = Result<T>> + Send + 'static) -> Self {
-        let mut future = future.boxed();
-        if let Poll::Ready(answer) = future.poll_unpin(&mut Context::from_waker(Waker::noop())) {
-            return Self::ready(answer);
-        }
-        let stopped = |_| Err(Error::new(ErrorKind::Cancelled, "the cache's runtime stopped before the call ended"));
-        Self::lazy(runtime.spawn(future).map(move |joined| joined.unwrap_or_else(stopped)))
+        let stopped = || Err(Error::new(ErrorKind::Cancelled, "the cache's runtime stopped before the call ended"));
+        let begin = || {
+            let mut ending = runtime.start(future).map(move |ended| ended.unwrap_or_else(stopped));
+            (&mut ending).now_or_never().map_or_else(|| Self::lazy(ending), Self::ready)
+        };
+        gathered(begin).0
     }
 
     fn poll_with(&mut self, waker: &Waker) -> Option<Result<T>> {
@@ -111,7 +104,8 @@ impl<T> Future for Pending<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         match &mut self.0 {
             State::Waiting { forks: began, .. } if *began != forks() => return Poll::Ready(Err(Error::forked())),
-            State::Waiting { future, .. } => {
+            State::Waiting { future, unsent, .. } => {
+                unsent.pass_on();
                 let answer = std::task::ready!(future.poll_unpin(context));
                 self.0 = State::Taken;
                 return Poll::Ready(answer);
@@ -140,6 +134,7 @@ impl<T> Drop for Pending<T> {
 struct Bell {
     rung: Mutex<bool>,
     changed: Condvar,
+    sleeper: usize,
 }
 
 impl Bell {
@@ -152,6 +147,9 @@ impl Bell {
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
         *lock(&self.rung) = true;
-        self.changed.notify_one();
+        // A thread that has read its own answer is awake.
+        if self.sleeper != this_thread() {
+            self.changed.notify_one();
+        }
     }
 }

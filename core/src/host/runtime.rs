@@ -1,10 +1,10 @@
 use std::sync::OnceLock;
-use std::task::{Context, Waker};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, Sleep};
+use tokio::time::Instant;
 
 use super::PerProcess;
 
@@ -24,22 +24,17 @@ impl Runtime {
         self.handle().spawn(task)
     }
 
-    /// Runs `task` here until it first has to wait, and only from then on the runtime. Work that
-    /// never waits thus needs no thread, and commands reach Redis in the order of their calls.
-    pub fn start(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let mut task = Box::pin(task);
-        if task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            self.spawn(task);
-        }
-    }
-
     /// A timer that any thread may poll.
-    pub fn sleep_until(&self, deadline: Instant) -> Sleep {
+    pub fn sleep_until(&self, deadline: Instant) -> impl Future<Output = ()> + Send + use<> {
+        // In an exit handler this thread can no longer enter the runtime.
+        if Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed()) {
+            return self.spawn(async move { tokio::time::sleep_until(deadline).await }).map(drop).left_future();
+        }
         let _entered = self.handle().enter();
-        tokio::time::sleep_until(deadline)
+        tokio::time::sleep_until(deadline).right_future()
     }
 
-    pub fn sleep(&self, duration: Duration) -> Sleep {
+    pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
         self.sleep_until(Instant::now() + duration)
     }
 

@@ -55,13 +55,11 @@ impl RedisStore {
 
 impl Store for RedisStore {
     fn run(&self, command: Command, answer: oneshot::Sender<Result<Reply, StoreError>>) {
-        let Some(node) = self.0.routes().holder(&command.key).cloned() else {
-            return drop(answer.send(Err(StoreError::Unreachable)));
-        };
-        let lines = command.may_block.then(|| node.lines()).flatten();
-        match lines.and_then(|lines| lines.run(&command, &node.address, &self.0.settings)) {
-            Some(reply) => drop(answer.send(Ok(reply))),
-            None => node.send(Job { command, answer, redirects: 0, asking: false }),
+        let job = Job { command, answer, redirects: 0, asking: false };
+        let wire = self.0.routes().holder(&job.command.key).map(|node| node.wire.clone());
+        match wire {
+            Some(wire) => wire.send(job),
+            None => job.fail(StoreError::Unreachable),
         }
     }
 
@@ -74,7 +72,8 @@ impl Store for RedisStore {
         async move {
             let _ = client.searched.subscribe().wait_for(|searched| *searched).await;
             // While the main connection fails, this one would only double the attempts.
-            let node = client.routes().holder(&key).filter(|node| node.is_reachable()).map(|node| node.address.clone());
+            let node =
+                client.routes().holder(&key).filter(|node| node.wire.is_reachable()).map(|node| node.address.clone());
             let address = node.ok_or(StoreError::Unreachable)?;
             let Settings { location, timeout, .. } = &*client.settings;
             match socket::patiently(*timeout, socket::subscriber(location, &address, &channels)).await {
@@ -89,7 +88,7 @@ impl Store for RedisStore {
     }
 
     fn is_reachable(&self, key: &[u8]) -> bool {
-        self.0.routes().holder(key).is_some_and(|node| node.is_reachable())
+        self.0.routes().holder(key).is_some_and(|node| node.wire.is_reachable())
     }
 
     fn condition(&self) -> (RedisState, Option<String>) {
@@ -167,15 +166,18 @@ impl Client {
         self.searched.send_replace(true);
     }
 
-    pub fn redirect(self: &Arc<Self>, address: &Address, job: Job) {
-        let mut routes = self.routes.write().unwrap_or_else(PoisonError::into_inner);
-        if routes.closed {
-            return job.fail(StoreError::Unreachable);
-        }
-        if !job.asking {
+    /// Acts on a server's word that it is `read_only`, or that jobs belong `elsewhere`.
+    pub fn follow(self: &Arc<Self>, read_only: bool, elsewhere: Vec<(Address, Job)>) {
+        if read_only || elsewhere.iter().any(|(_, job)| !job.asking) {
             self.settings.look_again.notify_one();
         }
-        routes.node(address, self).send(job);
+        let mut routes = self.routes.write().unwrap_or_else(PoisonError::into_inner);
+        for (address, job) in elsewhere {
+            match routes.closed {
+                true => job.fail(StoreError::Unreachable),
+                false => routes.node(&address, self).wire.send(job),
+            }
+        }
     }
 
     pub fn report_failed_search(&self, state: RedisState, why: String) {

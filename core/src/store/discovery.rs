@@ -91,7 +91,7 @@ async fn ask(settings: &Settings, mut source: Source) -> Result<Found, Trouble> 
         Topology::Sentinel { service } => question.arg("SENTINEL").arg("get-master-addr-by-name").arg(service),
         _ => question.arg("CLUSTER").arg("SLOTS"),
     };
-    let answer = socket::patiently(settings.timeout, source.connection.query::<Value>(&question)).await;
+    let answer = socket::patiently(settings.timeout, source.connection.query(&question)).await;
     let answer = answer.map_err(|error| socket::diagnose(&source.address, &error))?;
     let address = &source.address;
     let (shards, mut others) = match &settings.location.topology {

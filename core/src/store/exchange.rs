@@ -1,18 +1,17 @@
-//! One round trip: the commands that have queued up, in as few calls as can be.
+//! The conversation on one connection, without its I/O: commands become bytes, in as few calls as
+//! can be, and replies find their commands.
 
-use std::sync::{Mutex, Weak};
+use std::collections::VecDeque;
 
-use redis::Value;
-use redis::aio::MultiplexedConnection;
-use tokio::sync::{Notify, oneshot};
+use redis::{Cmd, Value, from_redis_value_ref};
+use tokio::sync::oneshot;
 
-use super::address::Address;
-use super::client::Client;
-use super::{Command, Reply, Script, StoreError, batch, without_arguments};
-use crate::host::lock;
+use super::address::{Address, Topology};
+use super::client::Settings;
+use super::{Command, Reply, Script, StoreError, without_arguments};
 
 /// Keeps each script short, since Redis serves nobody else meanwhile.
-const KEYS_PER_SCRIPT: usize = 128;
+const KEYS_PER_CALL: usize = 128;
 const MOST_REDIRECTS: u8 = 5;
 
 /// A command on its way.
@@ -30,108 +29,169 @@ impl Job {
     }
 }
 
-/// What the exchanges on one connection share.
-pub(super) struct Exchanges<'a> {
-    pub connection: MultiplexedConnection,
-    pub address: &'a Address,
-    pub client: &'a Weak<Client>,
-    pub sender: &'a str,
-    /// In a cluster, a script's keys must share a slot, so each has a call of its own.
-    pub is_cluster: bool,
-    /// The scripts whose source this connection has sent.
-    pub sent: Mutex<Vec<&'static Script>>,
-    /// Notified when the server turns out to be a replica.
-    pub read_only: Notify,
+/// What replies have asked for, besides being delivered.
+#[derive(Default)]
+pub(super) struct Requests {
+    /// Jobs that did not run, since the server had lost their script.
+    pub again: Vec<Job>,
+    pub elsewhere: Vec<(Address, Job)>,
+    /// The server is a replica.
+    pub read_only: bool,
 }
 
-impl Exchanges<'_> {
-    /// If the connection fails, the jobs are dropped: that tells their callers that they may have run.
-    pub async fn exchange(&self, mut jobs: Vec<Job>) {
-        while !jobs.is_empty() {
-            // Only neighbours travel together, so the order of commands is kept.
-            let together = |a: &Job, b: &Job| {
-                let (one, other) = (a.command.script.map(std::ptr::from_ref), b.command.script.map(std::ptr::from_ref));
-                let travels_alone = a.asking || b.asking || (self.is_cluster && one.is_some());
-                one == other && !travels_alone
-            };
-            let batches = || jobs.chunk_by(together).flat_map(|run| run.chunks(KEYS_PER_SCRIPT));
-            let mut pipeline = redis::Pipeline::with_capacity(jobs.len() + 1);
-            for jobs in batches() {
-                if jobs[0].asking {
-                    pipeline.cmd("ASKING");
-                }
-                let commands: Vec<_> = jobs.iter().map(|job| &job.command).collect();
-                batch::write(
-                    &mut pipeline,
-                    &commands,
-                    self.sender,
-                    commands[0].script.is_none_or(|script| self.introduce(script)),
-                );
+/// Dropping it tells the callers of the jobs under way that those may have run.
+pub(super) struct Exchange {
+    address: Address,
+    sender: String,
+    /// In a cluster, a script's keys must share a slot, so each has a call of its own.
+    is_cluster: bool,
+    /// The scripts whose source this connection has sent.
+    introduced: Vec<&'static Script>,
+    under_way: VecDeque<Job>,
+    /// How many jobs each call under way is for.
+    calls: VecDeque<usize>,
+    /// The replies so far to the oldest call.
+    replies: Vec<Value>,
+    /// Kept for its buffers.
+    words: Cmd,
+}
+
+impl Exchange {
+    pub fn new(address: &Address, settings: &Settings) -> Self {
+        Self {
+            address: address.clone(),
+            sender: settings.context.sender.clone(),
+            is_cluster: settings.location.topology == Topology::Cluster,
+            introduced: Vec::new(),
+            under_way: VecDeque::new(),
+            calls: VecDeque::new(),
+            replies: Vec::new(),
+            words: Cmd::new(),
+        }
+    }
+
+    pub fn jobs_under_way(&self) -> usize {
+        self.under_way.len()
+    }
+
+    /// Writes one call, for the first job and its like behind it: a script for all their keys, or
+    /// reads and then the time. Only neighbours travel together, so the order of commands is kept.
+    pub fn write(&mut self, queue: &mut VecDeque<Job>, output: &mut Vec<u8>) {
+        let Some(&Job { command: Command { script, .. }, asking, .. }) = queue.front() else { return };
+        let kind = |script: Option<&Script>| script.map(std::ptr::from_ref);
+        let is_like = |job: &&Job| !job.asking && kind(job.command.script) == kind(script);
+        let travels_alone = asking || (self.is_cluster && script.is_some());
+        let count = if travels_alone { 1 } else { queue.iter().take(KEYS_PER_CALL).take_while(is_like).count() };
+        let commands = || queue.range(..count).map(|job| &job.command);
+        let words = &mut self.words;
+        let mut send = |words: &mut Cmd| {
+            words.write_packed_command(output);
+            words.clear();
+        };
+        if asking {
+            send(words.arg("ASKING"));
+        }
+        match script {
+            None => {
+                commands().for_each(|read| send(with_arguments(words.arg("HMGET").arg(&*read.key), read)));
+                send(words.arg("TIME"));
             }
-            let Ok(replies) = self.connection.clone().send_packed_commands(&pipeline, 0, pipeline.len()).await else {
-                return;
-            };
-            let mut replies = replies.into_iter();
-            let take_apart = |jobs: &[Job]| {
-                batch::read(
-                    &mut replies.by_ref().skip(jobs[0].asking.into()),
-                    jobs[0].command.script.is_some(),
-                    jobs.len(),
-                )
-            };
-            let replies: Vec<_> = batches().flat_map(take_apart).collect();
-            jobs = jobs.into_iter().zip(replies).filter_map(|(job, reply)| self.answer(job, reply)).collect();
+            Some(script) => {
+                if self.introduced.iter().any(|known| std::ptr::eq(*known, script)) {
+                    words.arg("EVALSHA").arg(&script.digest);
+                } else {
+                    self.introduced.push(script);
+                    words.arg("EVAL").arg(&script.source);
+                }
+                let keyed = commands().fold(words.arg(count), |words, command| words.arg(&*command.key));
+                send(commands().fold(keyed.arg(&self.sender), with_arguments));
+            }
         }
+        self.under_way.extend(queue.drain(..count));
+        self.calls.push_back(count);
     }
 
-    /// Whether this connection has sent the script's source. If not, it is about to.
-    fn introduce(&self, script: &'static Script) -> bool {
-        let mut sent = lock(&self.sent);
-        let is_known = sent.iter().any(|known| std::ptr::eq(*known, script));
-        if !is_known {
-            sent.push(script);
+    /// Takes the next reply, and answers the jobs that it completes. False if none was expected.
+    pub fn read(&mut self, reply: Value, requests: &mut Requests) -> bool {
+        let (Some(&count), Some(first)) = (self.calls.front(), self.under_way.front()) else { return false };
+        let (is_script, skipped) = (first.command.script.is_some(), usize::from(first.asking));
+        if self.replies.len() < skipped + if is_script { 0 } else { count } {
+            self.replies.push(reply);
+            return true;
         }
-        is_known
-    }
-
-    /// Returns the job if it did not run, and is to be sent again here.
-    fn answer(&self, job: Job, reply: Value) -> Option<Job> {
+        self.calls.pop_front();
+        let mut earlier = std::mem::take(&mut self.replies);
         match reply {
-            Value::Array(_) => drop(job.answer.send(Ok(reply))),
+            Value::Array(each) if is_script && each.len() == count => {
+                each.into_iter().for_each(|reply| self.answer(reply, requests));
+            }
+            failure if is_script => (0..count).for_each(|_| self.answer(failure.clone(), requests)),
+            time => {
+                let time = microseconds(time);
+                earlier.drain(skipped..).for_each(|fields| self.answer(timed(fields, &time), requests));
+            }
+        }
+        earlier.clear();
+        self.replies = earlier;
+        true
+    }
+
+    /// Frees what large commands and long queues have left behind.
+    pub fn shrink(&mut self) {
+        (self.words, self.replies) = Default::default();
+        self.under_way.shrink_to_fit();
+        self.calls.shrink_to_fit();
+    }
+
+    fn answer(&mut self, reply: Value, requests: &mut Requests) {
+        let Some(job) = self.under_way.pop_front() else { return };
+        let words = match reply {
+            Value::Array(_) => return drop(job.answer.send(Ok(reply))),
             // A script reports one key's failure as text, so that the other keys go on.
-            Value::BulkString(words) => self.refuse(job, String::from_utf8_lossy(&words).into_owned()),
+            Value::BulkString(words) => String::from_utf8_lossy(&words).into_owned(),
             Value::ServerError(error) => match (error.code(), error.details().unwrap_or_default()) {
                 ("NOSCRIPT", _) => {
-                    lock(&self.sent).clear();
-                    return Some(job);
+                    self.introduced.clear();
+                    return requests.again.push(job);
                 }
-                (code @ ("MOVED" | "ASK"), target) if self.is_cluster => self.redirect(job, target, code == "ASK"),
-                ("MOVED" | "CROSSSLOT", _) => {
-                    self.refuse(job, "this server is part of a cluster; use a redis+cluster:// URL".to_owned())
-                }
-                (code, details) => self.refuse(job, format!("{code} {details}")),
+                (code @ ("MOVED" | "ASK"), target) if self.is_cluster => match self.target(target) {
+                    Some(address) if job.redirects < MOST_REDIRECTS => {
+                        let job = Job { asking: code == "ASK", redirects: job.redirects + 1, ..job };
+                        return requests.elsewhere.push((address, job));
+                    }
+                    _ => "the cluster's nodes disagree about who holds the key".to_owned(),
+                },
+                ("MOVED" | "CROSSSLOT", _) => "this server is part of a cluster; use a redis+cluster:// URL".to_owned(),
+                (code, details) => format!("{code} {details}"),
             },
-            _ => self.refuse(job, "the reply is malformed".to_owned()),
-        }
-        None
-    }
-
-    fn refuse(&self, job: Job, words: String) {
-        if words.contains("READONLY") {
-            self.read_only.notify_one();
-        }
+            _ => "the reply is malformed".to_owned(),
+        };
+        requests.read_only |= words.contains("READONLY");
         job.fail(StoreError::Refused(without_arguments(&words)));
     }
 
-    /// `target` is "<slot> <host>:<port>".
-    fn redirect(&self, job: Job, target: &str, asking: bool) {
-        let target = target.rsplit(' ').next().and_then(|address| address.rsplit_once(':'));
-        let address = target.and_then(|(host, port)| Some(self.address.neighbour(host, port.parse().ok()?)));
-        match (self.client.upgrade(), address) {
-            (Some(client), Some(address)) if job.redirects < MOST_REDIRECTS => {
-                client.redirect(&address, Job { asking, redirects: job.redirects + 1, ..job });
-            }
-            _ => job.fail(StoreError::Refused("the cluster's nodes disagree about who holds the key".to_owned())),
-        }
+    /// A redirect says "<slot> <host>:<port>".
+    fn target(&self, redirect: &str) -> Option<Address> {
+        let (host, port) = redirect.rsplit(' ').next()?.rsplit_once(':')?;
+        Some(self.address.neighbour(host, port.parse().ok()?))
+    }
+}
+
+fn with_arguments<'a>(words: &'a mut Cmd, command: &Command) -> &'a mut Cmd {
+    command.arguments.iter().fold(words, |words, argument| words.arg(&**argument))
+}
+
+/// Reads the reply to TIME. If that is no time, the error is what each read answers.
+fn microseconds(time: Value) -> Result<i64, Value> {
+    let parts = from_redis_value_ref::<(i64, i64)>(&time).ok();
+    let micros = parts.and_then(|(seconds, micros)| seconds.checked_mul(1_000_000)?.checked_add(micros));
+    micros.ok_or(if matches!(time, Value::ServerError(_)) { time } else { Value::Nil })
+}
+
+fn timed(fields: Value, time: &Result<i64, Value>) -> Value {
+    match (fields, time) {
+        (fields @ Value::Array(_), Ok(micros)) => Value::Array(vec![Value::Int(*micros), fields]),
+        (Value::Array(_), Err(failure)) => failure.clone(),
+        (failure, _) => failure,
     }
 }

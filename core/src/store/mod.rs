@@ -1,14 +1,15 @@
 //! The shared store: something that runs our scripts and carries the bus. In production, Redis.
 
 mod address;
-mod batch;
 mod client;
 mod discovery;
 mod exchange;
-mod lines;
+mod link;
 mod node;
 mod socket;
+mod stream;
 mod tls;
+mod wire;
 
 use std::sync::Arc;
 
@@ -18,7 +19,6 @@ use futures_util::stream::BoxStream;
 use tokio::sync::oneshot;
 
 pub(crate) use address::Location;
-use address::Topology;
 pub(crate) use client::RedisStore;
 pub(crate) use socket::silence;
 
@@ -88,9 +88,6 @@ pub struct Command {
     pub key: Bytes,
     /// The key's arguments.
     pub arguments: Vec<Bytes>,
-    /// The calling thread has nothing to do but wait for this, and it does no harm if it runs twice.
-    /// So the store may block, briefly.
-    pub may_block: bool,
 }
 
 /// A server's words, fit for one line of a message. It repeats the arguments of a command that it

@@ -1,19 +1,19 @@
-//! Opening connections, on sockets of our own so that we see their progress and can hide them from forks.
+//! Opening connections, on sockets of our own so that callers can borrow them and forks cannot keep them.
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, FutureExt};
-use redis::aio::{MultiplexedConnection, PubSub};
-use redis::{AsyncConnectionConfig, RedisConnectionInfo, RedisError, RedisResult};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use redis::aio::PubSub;
+use redis::{Cmd, RedisConnectionInfo, RedisError, RedisResult, Value};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 
 use super::address::{Address, Location};
+use super::stream::Stream;
 use super::{RedisState, without_arguments};
 use crate::host::{ClosedInChildren, Runtime};
 
@@ -28,32 +28,36 @@ pub(crate) async fn silence(runtime: &Runtime, timeout: Duration) {
 }
 
 /// A connection for commands, which Redis has answered on.
-pub(super) struct Connection {
-    pub commands: MultiplexedConnection,
-    /// Does the connection's I/O, and ends when it is closed.
-    pub driver: BoxFuture<'static, ()>,
-    /// Changes whenever the server shows life.
-    pub progress: Arc<AtomicU64>,
-}
+pub(super) struct Connection(Socket);
 
 impl Connection {
     pub async fn open(location: &Location, address: &Address, login: &RedisConnectionInfo) -> RedisResult<Self> {
-        let socket = Socket::open(location, address).await?;
-        let progress = socket.progress.clone();
-        let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (commands, driver) = MultiplexedConnection::new_with_config(login, socket, config).await?;
-        let mut connection = Self { commands, driver: driver.boxed(), progress };
-        connection.query::<()>(&redis::cmd("PING")).await?;
+        let mut connection = Self(Socket::open(location, address).await?);
+        if let Some(password) = login.password() {
+            connection.query(redis::cmd("AUTH").arg(login.username()).arg(password)).await?;
+        }
+        if login.db() != 0 {
+            connection.query(redis::cmd("SELECT").arg(login.db())).await?;
+        }
+        connection.query(&redis::cmd("PING")).await?;
         Ok(connection)
     }
 
     /// After an error, drop the connection.
-    pub async fn query<T: redis::FromRedisValue>(&mut self, command: &redis::Cmd) -> RedisResult<T> {
-        let mut answer = std::pin::pin!(command.query_async(&mut self.commands));
-        tokio::select! {
-            biased;
-            answer = &mut answer => answer,
-            () = &mut self.driver => answer.now_or_never().unwrap_or_else(|| Err(io::Error::from(io::ErrorKind::ConnectionReset).into())),
+    pub async fn query(&mut self, command: &Cmd) -> RedisResult<Value> {
+        self.0.write_all(&command.get_packed_command()).await?;
+        self.0.flush().await?;
+        redis::parse_redis_value_async(&mut Default::default(), &mut self.0).await?.extract_error()
+    }
+
+    pub fn into_stream(self) -> Stream {
+        let Socket { closed_in_children, stream } = self.0;
+        match stream {
+            Either::Left(socket) => Stream::new(closed_in_children, socket, None),
+            Either::Right(stream) => {
+                let (socket, tls) = stream.into_inner();
+                Stream::new(closed_in_children, socket, Some(tls))
+            }
         }
     }
 }
@@ -77,7 +81,9 @@ pub(super) async fn patiently<T>(timeout: Duration, step: impl Future<Output = R
 pub(super) fn diagnose(address: &Address, error: &RedisError) -> (RedisState, String) {
     let words = without_arguments(&error.to_string());
     let mentions = |signs: &[&str]| signs.iter().any(|sign| words.to_lowercase().contains(sign));
-    if error.kind() == redis::ErrorKind::AuthenticationFailed || mentions(&["noauth", "wrongpass", "authentication"]) {
+    if error.kind() == redis::ErrorKind::AuthenticationFailed
+        || mentions(&["noauth", "wrongpass", "authentication", "password"])
+    {
         (
             RedisState::Refused,
             format!("Redis at {address} refused the login; check the user name and password in the URL ({words})"),
@@ -94,6 +100,7 @@ pub(super) fn diagnose(address: &Address, error: &RedisError) -> (RedisState, St
         "permission",
         "switch database",
         "db index",
+        "select is not allowed",
         "denied",
         "cluster support disabled",
         "unknown command",
@@ -107,50 +114,38 @@ pub(super) fn diagnose(address: &Address, error: &RedisError) -> (RedisState, St
     }
 }
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
-
 struct Socket {
-    _closed_in_children: ClosedInChildren,
-    stream: Box<dyn Stream>,
-    progress: Arc<AtomicU64>,
-    write_blocked: bool,
+    closed_in_children: ClosedInChildren,
+    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
 }
 
 impl Socket {
     async fn open(location: &Location, address: &Address) -> io::Result<Self> {
-        match address {
+        let stream = match address {
             Address::Tcp(host, port) => {
                 let found = tokio::net::lookup_host((host.as_str(), *port)).await?;
                 let usable: Vec<_> = found.filter(|ip| location.allows(ip)).collect();
                 let stream = TcpStream::connect(usable.as_slice()).await?;
                 stream.set_nodelay(true)?;
                 match &location.tls {
-                    Some(tls) => {
-                        let stream = tls.connect(host, stream).await?;
-                        Ok(Self::new(ClosedInChildren::new(stream.get_ref().0), stream))
-                    }
-                    None => Ok(Self::new(ClosedInChildren::new(&stream), stream)),
+                    Some(tls) => Either::Right(Box::new(tls.connect(host, stream).await?)),
+                    None => Either::Left(stream),
                 }
             }
+            // Once connected, all stream sockets are read, written and watched alike.
             #[cfg(unix)]
             Address::Unix(path) => {
-                let stream = tokio::net::UnixStream::connect(path).await?;
-                Ok(Self::new(ClosedInChildren::new(&stream), stream))
+                let socket = std::os::fd::OwnedFd::from(tokio::net::UnixStream::connect(path).await?.into_std()?);
+                Either::Left(TcpStream::from_std(socket.into())?)
             }
             #[cfg(not(unix))]
-            Address::Unix(_) => Err(io::ErrorKind::Unsupported.into()),
-        }
-    }
-
-    fn new(closed_in_children: ClosedInChildren, stream: impl Stream + 'static) -> Self {
-        Self {
-            _closed_in_children: closed_in_children,
-            stream: Box::new(stream),
-            progress: Arc::default(),
-            write_blocked: false,
-        }
+            Address::Unix(_) => return Err(io::ErrorKind::Unsupported.into()),
+        };
+        let closed_in_children = ClosedInChildren::new(match &stream {
+            Either::Left(socket) => socket,
+            Either::Right(stream) => stream.get_ref().0,
+        });
+        Ok(Self { closed_in_children, stream })
     }
 }
 
@@ -160,23 +155,13 @@ impl AsyncRead for Socket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
-        if read.is_ready() {
-            self.progress.fetch_add(1, Relaxed);
-        }
-        read
+        Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
-        // A write into the kernel's buffer proves nothing, but room made in a full one does.
-        if self.write_blocked && written.is_ready() {
-            self.progress.fetch_add(1, Relaxed);
-        }
-        self.write_blocked = written.is_pending();
-        written
+        Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -1,5 +1,6 @@
 //! The scripts on a real Redis, with races laid out step by step.
 
+mod lending;
 mod server;
 
 use std::time::Duration;
@@ -206,25 +207,6 @@ fn entries_signed_with_a_fallback_secret_are_read() {
     assert!(cache(&["old"]).set("k", "v").wait().unwrap());
     assert_eq!(read(&cache(&["new", "old"]), "k").as_deref(), Some("v"));
     assert_eq!(read(&cache(&["new"]), "k"), None);
-}
-
-#[test]
-fn a_blocking_reader_uses_a_connection_of_its_own_and_outlives_it() {
-    let server = Server::start();
-    let cache = Cache::new(server.config().max_memory(0)).unwrap();
-    assert_eq!(cache.get_or_fetch("k", |_| Ok("value")).unwrap().bytes(), b"value");
-    fn is_reader(client: &&str) -> bool {
-        client.contains("cmd=eval") || client.contains("cmd=time")
-    }
-    let readers = || server.query::<String>(&["CLIENT", "LIST"]).lines().filter(is_reader).count();
-    eventually("a second connection reads", || read(&cache, "k").is_some() && readers() >= 2);
-
-    server.query::<()>(&["SCRIPT", "FLUSH"]);
-    assert_eq!(cache.get_or_fetch("k", |_| Ok("again")).unwrap().bytes(), b"value");
-    let clients = server.query::<String>(&["CLIENT", "LIST"]);
-    let newest_reader = clients.lines().rfind(is_reader).unwrap();
-    server.query::<()>(&["CLIENT", "KILL", "ID", &newest_reader[3..newest_reader.find(' ').unwrap()]]);
-    assert_eq!(read(&cache, "k").as_deref(), Some("value"));
 }
 
 #[test]

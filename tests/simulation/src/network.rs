@@ -256,5 +256,8 @@ impl Store for Wire {
 
     fn close(&self) {
         self.drop_bus();
+        self.state().breaker_is_open = true;
+        let unanswered = std::mem::take(&mut self.state().unanswered);
+        drop(unanswered);
     }
 }
