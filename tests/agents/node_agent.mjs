@@ -2,11 +2,16 @@
 
 import { AsyncResource } from 'node:async_hooks'
 import { createInterface } from 'node:readline'
+import { getHeapStatistics, setFlagsFromString } from 'node:v8'
+import { runInNewContext } from 'node:vm'
 import { Cache } from 'herdgate'
 import { engineOf } from '../../bindings/node/dist/cache.js'
 
 class OriginError extends Error {}
 class Cancelled extends Error {}
+
+setFlagsFromString('--expose-gc')
+const collectGarbage = runInNewContext('gc')
 
 let cache
 let logs = []
@@ -54,6 +59,11 @@ const calls = {
   advance_clock(line) {
     engineOf(cache).advanceClock(Number(line.one('ms')))
     return []
+  },
+  collect() {
+    collectGarbage()
+    const heap = getHeapStatistics()
+    return valueField(heap.total_physical_size - heap.used_heap_size)
   },
   wall_clock: () => valueField(Math.floor(Date.now() / 1000)),
 }

@@ -73,7 +73,8 @@ export function isIterable(value: unknown): value is Iterable<unknown> {
 }
 
 function setting(name: string, value: unknown, inList: boolean): unknown {
-  if (typeof value === 'string' && !value.isWellFormed()) throw new InvalidOption(`\`${name}\` has a lone surrogate`)
+  if (typeof value === 'string' && !value.isWellFormed())
+    throw new InvalidOption(`\`${name}\` has a lone surrogate: cut text between whole characters`)
   if (value === null || PRIMITIVES.has(typeof value) || types.isUint8Array(value)) return value
   if (value instanceof URL) return value.href
   if (Array.isArray(value) && !inList) return Array.from(value, (item) => setting(name, item, true))

@@ -1,14 +1,11 @@
-// The read-through call of a batch: from ids to keys, and from the fetcher's answer to values.
+// A batch's ids: from ids to keys, and from the fetcher's answer to values.
 
 import { types } from 'node:util'
 import { checkBatch, checkName, checkTags } from './arguments.js'
 import { InvalidKey, InvalidOption, InvalidValue, typeName } from './errors.js'
 import type { Context } from './fetch-context.js'
-import type { History, Length, Tags } from './native.js'
+import type { History, Tags } from './native.js'
 import type { BatchOptions } from './options.js'
-import { port, type Call, type Lead } from './port.js'
-import { ReadThrough, type Mode, type Owner } from './read-through.js'
-import type { View } from './views.js'
 
 export type ManyFetcher = (ids: unknown[], context: Context) => unknown
 
@@ -33,45 +30,22 @@ export function itemsOf(ids: Iterable<unknown>, { key, tags }: BatchOptions<unkn
   }))
 }
 
-/** `items` have distinct keys. */
-export class ReadMany extends ReadThrough {
-  readonly #items: readonly Item[]
-  readonly #fetcher: ManyFetcher
-
-  constructor(owner: Owner, view: View, items: readonly Item[], fetcher: ManyFetcher, mode: Mode | undefined) {
-    const keys = items.map((item) => item.key)
-    const tags = items.some((item) => item.tags) ? items.map((item) => item.tags) : []
-    const histories = items.some((item) => item.history) ? items.map((item) => item.history) : []
-    super(owner, view, keys, tags, histories, mode)
-    this.#items = items
-    this.#fetcher = fetcher
+/** What a batch's fetcher returned for each of the `ids` that it was given, with `null` for one that it omitted. */
+export function answersIn(result: unknown, ids: readonly unknown[]): unknown[] {
+  if (!types.isMap(result) && !['Object', 'object'].includes(typeName(result))) {
+    throw new InvalidValue(`a batch's fetcher must return a Map or an object from id to value, not ${typeName(result)}`)
   }
-
-  fetch(lead: Lead, context: Context): unknown {
-    return this.#fetcher.call(
-      undefined,
-      lead.wanted.map((position) => this.#items[position].id),
-      context,
-    )
+  const names = ids.map(nameOf)
+  const answers = new Map<unknown, unknown>(names.map((name) => [name, null]))
+  for (const [id, value] of types.isMap(result) ? result : Object.entries(result as object)) {
+    const name = nameOf(id)
+    if (!answers.has(name)) {
+      const shown = typeof name === 'string' ? JSON.stringify(name.slice(0, 80)) : `of type ${typeName(name)}`
+      throw new InvalidValue(`the fetcher returned the id ${shown}, which was not asked for; return only the ids given`)
+    }
+    answers.set(name, value)
   }
-
-  complete(call: Call, lead: Lead, result: unknown): Length {
-    const names = lead.wanted.map((position) => nameOf(this.#items[position].id))
-    const answers = answersIn(result, new Set(names))
-    const encoded = names.map((name) => this.view.codec.encode(answers.has(name) ? answers.get(name) : null))
-    lead.wanted.forEach((position, i) => (this.fetched[position] = encoded[i]))
-    const bytes = encoded.map((value) => value.bytes)
-    return port.completeMany(
-      call.id,
-      lead.permit,
-      bytes,
-      encoded.map((value) => value.found),
-    )
-  }
-
-  protected lookup(call: Call, parent: number): Length {
-    return this.view.native.lookupMany(call.id, parent, this.isPrivate, this.keys, this.tags, this.histories)
-  }
+  return names.map((name) => answers.get(name))
 }
 
 const ID = '{id}'
@@ -90,20 +64,4 @@ function fill(template: string, id: unknown): string {
 /** An object's keys are strings, and drivers return numeric ids as either, so 1 and '1' are one id. */
 function nameOf(id: unknown): unknown {
   return typeof id === 'number' || typeof id === 'bigint' ? String(id) : id
-}
-
-function answersIn(result: unknown, wanted: ReadonlySet<unknown>): Map<unknown, unknown> {
-  if (!types.isMap(result) && !['Object', 'object'].includes(typeName(result))) {
-    throw new InvalidValue(`a batch's fetcher must return a Map or an object from id to value, not ${typeName(result)}`)
-  }
-  const answers = new Map<unknown, unknown>()
-  for (const [id, value] of types.isMap(result) ? result : Object.entries(result as object)) {
-    const name = nameOf(id)
-    if (!wanted.has(name)) {
-      const shown = typeof name === 'string' ? JSON.stringify(name.slice(0, 80)) : `of type ${typeName(name)}`
-      throw new InvalidValue(`the fetcher returned the id ${shown}, which was not asked for; return only the ids given`)
-    }
-    answers.set(name, value)
-  }
-  return answers
 }

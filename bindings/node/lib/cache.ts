@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events'
 import { checkBatch, checkKeys, checkName, checkTags, isIterable } from './arguments.js'
 import type { ManyFetcher } from './batch.js'
-import { bare, Engine } from './engine.js'
+import { bare, Engine, type Write } from './engine.js'
 import { InvalidKey, InvalidValue, LimitExceeded, typeName } from './errors.js'
 import type { BatchFetcher, Fetcher } from './fetcher.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
@@ -81,13 +81,8 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
       const keys = pairs.map(([key]) => checkName('key', key))
       const values = pairs.map(([, value]) => codec.encode(value))
       const bytes = values.map((value) => value.bytes)
-      return native.setMany(
-        call,
-        keys,
-        bytes,
-        values.map((value) => value.found),
-        tags,
-      )
+      const found = values.map((value) => value.found)
+      return native.setMany(call, keys, bytes, found, tags)
     })
   }
 
@@ -104,7 +99,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     if (!Number.isSafeInteger(delta)) {
       throw new InvalidValue(`the delta must be a safe integer, as in incr(key, 1, options); got ${typeName(delta)}`)
     }
-    const count = await this.#engine.write(options, ({ native }, call, tags) =>
+    const count = await this.#engine.write(options, Number, ({ native }, call, tags) =>
       native.incr(call, checkName('key', key), delta, tags),
     )
     if (!Number.isSafeInteger(count)) throw new LimitExceeded('the counter is past 2^53; read it with get, as a BigInt')
@@ -121,12 +116,12 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * has not confirmed it yet: it has taken effect here, and is delivered when Redis answers.
    */
   delete(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, ({ native }, call) => native.delete(call, [checkName('key', key)]))
+    return this.#confirm(options, ({ native }, call) => native.delete(call, checkName('key', key)))
   }
 
   /** Removes several keys. Resolves as `delete` does. */
   deleteMany(keys: Iterable<string>, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, ({ native }, call) => native.delete(call, checkKeys(keys)))
+    return this.#confirm(options, ({ native }, call) => native.deleteMany(call, checkKeys(keys)))
   }
 
   /** Ends every entry that has one of the tags, however many there are. Resolves as `delete` does. */
@@ -141,13 +136,13 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Delivers the invalidations that Redis has not confirmed, or rejects with `Unconfirmed`. */
   async flush(): Promise<void> {
-    await this.#engine.write(undefined, ({ native }, call) => native.flush(call))
+    await this.#confirm(undefined, ({ native }, call) => native.flush(call))
   }
 
   /** Flushes, and lets go of memory and connections. Later calls reject with `Closed`. */
   async close(): Promise<void> {
     try {
-      await this.#engine.write(undefined, ({ native }, call) => native.close(call))
+      await this.#confirm(undefined, ({ native }, call) => native.close(call))
     } finally {
       this.#engine.tickets.clear()
       this.#engine.logs.collect()
@@ -161,8 +156,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Counters since the cache was made, and what it holds now. */
   stats(): Stats {
-    const { views, tickets } = this.#engine
-    const figures = Object.entries(views.base.native.stats(tickets.takeHits()))
+    const figures = Object.entries(this.#engine.counted().stats())
     return Object.fromEntries(figures.map(([name, figure]) => [camelCase(name), figure]).sort()) as Stats
   }
 
@@ -178,8 +172,8 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     })
   }
 
-  #confirm(...write: Parameters<Engine['write']>): Promise<boolean> {
-    return this.#engine.write(...write).then(Boolean)
+  #confirm(options: CallOptions | undefined, write: Write): Promise<boolean> {
+    return this.#engine.write(options, Boolean, write)
   }
 }
 

@@ -1,18 +1,24 @@
-// A cache's reads, with what framework integrations need beyond the public API.
+// A cache's calls, with what framework integrations need beyond the public API.
 
 import type { EventEmitter } from 'node:events'
 import { checkFetcher, checkKeys, checkName, checkOptions, checkSignal, checkTags } from './arguments.js'
-import { itemsOf, ReadMany, type Item, type ManyFetcher } from './batch.js'
+import { itemsOf, type Item, type ManyFetcher } from './batch.js'
+import { ask } from './call.js'
 import { InvalidOption } from './errors.js'
 import type { Context } from './fetch-context.js'
+import { UNDECODABLE, type Held } from './held.js'
 import { Logs } from './logs.js'
-import type { Length, Tags } from './native.js'
+import type { Length, NativeView, Tags } from './native.js'
 import { parentPermit } from './nesting.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
-import { ask, nextId, type Step } from './port.js'
-import { ReadOne, type Mode, type Owner } from './read-through.js'
-import { Record } from './report.js'
-import { Tickets, UNDECODABLE, type Held } from './tickets.js'
+import { nextId } from './port.js'
+import { ReadMany } from './read-many.js'
+import { ReadOne, type Present } from './read-one.js'
+import type { Mode, Owner } from './read-through.js'
+import { RecordKind } from './report.js'
+import { Rides } from './rides.js'
+import { expect } from './steps.js'
+import { TicketTable } from './ticket-table.js'
 import { now } from './time.js'
 import { Views, type View } from './views.js'
 
@@ -24,8 +30,8 @@ export interface Timed {
   readonly remaining: number
 }
 
-/** Makes a call's result from a caller's value and the entry that it came from. */
-export type Present<T> = (value: unknown, held: Held) => T
+/** Begins a write in the addon. */
+export type Write = (view: View, call: number, tags: Tags) => Length
 
 export const bare: Present<unknown> = (value) => value
 
@@ -37,7 +43,8 @@ export const timed: Present<Timed> = (value, held) => {
 export class Engine implements Owner {
   readonly id = nextId()
   readonly views: Views
-  readonly tickets: Tickets
+  readonly tickets: TicketTable
+  readonly rides: Rides
   readonly logs: Logs
   /** For users' tests: every read-through call is private. */
   passesThrough = false
@@ -45,11 +52,12 @@ export class Engine implements Owner {
 
   constructor(emitter: EventEmitter, options: CacheOptions | undefined) {
     this.views = new Views(this.id, options)
-    this.tickets = new Tickets(this.views.base.native)
+    this.tickets = new TicketTable(this.views.base.native)
+    this.rides = new Rides(this.tickets.words)
     this.logs = new Logs(this.id, emitter, this.views.base.native)
   }
 
-  /** The entry that a ticket lets this call have, counted as a hit. It makes no native call. */
+  /** The entry that a ticket lets this call have, counted as a hit. Only a renewal makes a native call. */
   hit(key: string, options: CallOptions | undefined): Held | undefined {
     let tags: unknown
     if (options !== undefined) {
@@ -79,8 +87,11 @@ export class Engine implements Owner {
       const view = this.views.of(options)
       const tags = checkTags(options?.tags)
       const signal = checkSignal(options?.signal)
-      const read = new ReadOne(this, view, key, tags, this.tickets.find(key, options, tags), fetcher, this.#mode(mode))
-      return read.run(signal, (values) => present(values[0], read.entries[0]!))
+      const read = new ReadOne(this, view, signal, this.#mode(mode), key, tags, fetcher, present)
+      const joined = mode?.private || !this.#maySkipCore() ? undefined : this.rides.join(read)
+      if (joined) return joined
+      read.history = this.tickets.find(key, options, tags)?.takeHistory()
+      return read.run()
     } catch (error) {
       return Promise.reject(error)
     }
@@ -90,7 +101,6 @@ export class Engine implements Owner {
     ids: Iterable<unknown>,
     fetcher: ManyFetcher,
     batchOptions: BatchOptions<unknown> = {},
-    mode?: Mode,
   ): Promise<Map<unknown, unknown>> {
     checkOptions(batchOptions)
     checkFetcher(fetcher)
@@ -103,17 +113,17 @@ export class Engine implements Owner {
     const missing: Item[] = []
     for (const item of items) {
       if (values.has(item.key)) continue
-      const held = mode?.private ? undefined : this.tickets.find(item.key, options, item.tags)
+      const held = this.tickets.find(item.key, options, item.tags)
       const value = this.#served(held) ? held!.take() : UNDECODABLE
       values.set(item.key, value)
       if (value !== UNDECODABLE) continue
-      item.history = held?.history()
+      item.history = held?.takeHistory()
       missing.push(item)
     }
     // An empty batch still goes to the core, which knows whether the cache is closed.
     if (missing.length > 0 || items.length === 0) {
-      const read = new ReadMany(this, view, missing, fetcher, this.#mode(mode))
-      await read.run(signal, (fetched) => fetched.forEach((value, i) => values.set(missing[i].key, value)))
+      const fetched = await new ReadMany(this, view, signal, this.#mode(undefined), missing, fetcher).run()
+      fetched.forEach((value, i) => values.set(missing[i].key, value))
     }
     const result = new Map<unknown, unknown>()
     for (const { id, key } of items) {
@@ -154,15 +164,20 @@ export class Engine implements Owner {
     return values
   }
 
-  /** Makes a call that ends in a number. A signal ends the wait for it, but not the write. */
-  async write(
-    options: CallOptions | undefined,
-    begin: (view: View, call: number, tags: Tags) => Length,
-  ): Promise<number> {
+  /** Makes a call that ends in a number, for `present`. A signal ends the wait for it, but not the write. */
+  async write<T>(options: CallOptions | undefined, present: (outcome: number) => T, begin: Write): Promise<T> {
     const view = this.views.of(options)
     const tags = checkTags(options?.tags)
-    const step = await ask((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))
-    return step.kind === Record.Number ? step.value : raise(step)
+    const step = ask((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))
+    return present(expect(RecordKind.Number, step instanceof Promise ? await step : step).value)
+  }
+
+  /** The cache's own view, once the core has been told of the reads that it did not see. */
+  counted(): NativeView {
+    const { native } = this.views.base
+    native.countTicketHits(this.tickets.takeHits())
+    this.rides.count()
+    return native
   }
 
   /** Ages the memory tier, for tests. */
@@ -171,6 +186,8 @@ export class Engine implements Owner {
       throw new InvalidOption('the clock advances by a number of milliseconds, 0 or more')
     }
     this.views.base.native.advanceClock(milliseconds)
+    // A renewal would keep their old ages.
+    this.tickets.clear()
   }
 
   #mode(asked: Mode | undefined): Mode | undefined {
@@ -178,16 +195,19 @@ export class Engine implements Owner {
   }
 
   #served(held: Held | undefined): Held | undefined {
-    if (this.passesThrough) return undefined
-    // The core must see a fetcher's reads, whose tags its result inherits.
-    return held !== undefined && parentPermit(this.id) === 0 && this.tickets.serves(held) ? held : undefined
+    return held !== undefined && this.#maySkipCore() && this.tickets.serves(held) ? held : undefined
+  }
+
+  /** The core must see a fetcher's reads, whose tags its result inherits. */
+  #maySkipCore(): boolean {
+    return !this.passesThrough && parentPermit(this.id) === 0
   }
 
   async #read(
     keys: readonly string[],
     options: CallOptions | undefined,
     begin: (view: View, call: number, parent: number, tags: Tags) => Length,
-  ): Promise<(Held | undefined)[]> {
+  ): Promise<readonly (Held | undefined)[]> {
     const view = this.views.of(options)
     const tags = checkTags(options?.tags)
     const step = await ask(
@@ -195,10 +215,6 @@ export class Engine implements Owner {
       { receive: (position, report) => this.tickets.receive(keys[position], view, tags, report) },
       checkSignal(options?.signal),
     )
-    return step.kind === Record.Entries ? step.entries : raise(step)
+    return expect(RecordKind.Entries, step).entries
   }
-}
-
-function raise(step: Step): never {
-  throw (step as Extract<Step, { kind: Record.Failed }>).error
 }

@@ -50,9 +50,8 @@ const KINDS: Record<string, typeof HerdgateError | undefined> = {
 
 /** Rebuilds an error of the core from the addon's `Kind:message`. */
 export function coreError(text: string): HerdgateError {
-  const colon = text.indexOf(':')
-  const kind = KINDS[text.slice(0, colon)]
-  return kind ? new kind(text.slice(colon + 1)) : new HerdgateError(text)
+  const [, kind = '', message = text] = /^([A-Z]\w+):(.*)$/s.exec(text) ?? []
+  return new (KINDS[kind] ?? HerdgateError)(message)
 }
 
 /** Names a value's type for a message, without showing the value, which may be a secret. */

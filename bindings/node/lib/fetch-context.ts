@@ -1,10 +1,12 @@
 // The argument of a fetcher.
 
 import { checkTags, withSettings } from './arguments.js'
+import { ask } from './call.js'
 import type { FetchContext } from './fetcher.js'
-import { ask, port, type Lead, type Step } from './port.js'
-import { Record } from './report.js'
-import { Held, UNDECODABLE } from './tickets.js'
+import { Held, UNDECODABLE } from './held.js'
+import { port } from './port.js'
+import { RecordKind } from './report.js'
+import { expect, type Lead, type Step } from './steps.js'
 import { now } from './time.js'
 import type { View } from './views.js'
 
@@ -71,9 +73,9 @@ export class Context implements FetchContext {
     const view = this.#view
     // The core has the answer at hand, so this is never a promise.
     const step = ask((call) => view.native.previous(call, this.#permit), {
-      receive: (_, report) => new Held(view, undefined, report.id, report.decode(view.codec, undefined), 0, 0),
+      receive: (_, report) => new Held('', view, undefined, report.id, report.decode('', view.codec, undefined)),
     }) as Step
-    const value = step.kind === Record.Entries ? step.entries[0]?.take() : undefined
+    const value = expect(RecordKind.Entries, step).entries[0]?.take()
     return value === UNDECODABLE ? undefined : value
   }
 }

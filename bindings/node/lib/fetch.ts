@@ -1,10 +1,12 @@
 // One run of a fetcher, from the permit that allows it to the report of how it ended.
 
+import type { Call } from './call.js'
 import { FetchTimeout } from './errors.js'
 import { Context } from './fetch-context.js'
 import type { Length } from './native.js'
 import { enter, leave, type Frame } from './nesting.js'
-import { dispatch, keepThrown, port, type Call, type Lead } from './port.js'
+import { dispatch, keepThrown, port } from './port.js'
+import type { Lead } from './steps.js'
 import { clearTimeout, LONGEST_DELAY, setTimeout } from './time.js'
 import type { View } from './views.js'
 
@@ -85,7 +87,10 @@ export class Fetch {
 
   #timedOut(): void {
     this.#end()
-    Context.abort(this.#context, new FetchTimeout('the fetch outlasted `timeout`'))
+    Context.abort(
+      this.#context,
+      new FetchTimeout('the fetch took longer than `timeout`; make it quicker, or raise that option'),
+    )
     dispatch(port.timeOut(this.#call.id, this.#lead.permit))
   }
 

@@ -13,7 +13,7 @@ export interface History {
   /** How many hits the lapsed ticket served. */
   hits: number
   /** The id of an entry that could not be decoded. */
-  rejected: number | undefined
+  rejected?: number
 }
 
 /** One series of a cache. */
@@ -25,8 +25,22 @@ export interface Metric {
   value: number
 }
 
-/** A stored response, which only an exchange can read. */
-export type NativePage = object
+/** A stored response. */
+export interface NativePage {
+  body(): Buffer
+  note(): string | null
+}
+
+/** What identifies a response. `target` is the path and the query. */
+export type Address = [
+  method: string,
+  scheme: string,
+  host: string,
+  target: string,
+  isPublic: boolean,
+  user: string | undefined,
+  handler: string,
+]
 export type HeaderOf = (name: string) => string | undefined
 
 export interface NativeExchange {
@@ -36,12 +50,11 @@ export interface NativeExchange {
     status: number,
     headers: [name: string, value: string][],
     body: Uint8Array,
+    note: string | undefined,
     headerOf: HeaderOf,
   ): { bytes: Buffer; found: boolean } | 'private' | 'failed'
   /** A head, `'again'` or `'bypass'`. */
   answer(view: NativeView, page: NativePage, headerOf: HeaderOf): string
-  answerError(name: string): string | null
-  body(): Buffer
 }
 
 export interface NativePort {
@@ -58,12 +71,15 @@ export interface NativePort {
   timeOut(call: number, permit: number): Length
   adjust(permit: number, settings: Settings): void
   makePrivate(permit: number): void
+  rideTicket(ride: number): number
+  followRide(call: number, ride: number): Length
+  countRiders(ride: number, riders: number): void
+  endRide(ride: number): void
 }
 
 export interface NativeView {
   with(settings: Settings): NativeView
   lookup(call: number, parent: number, isPrivate: boolean, key: string, tags: Tags, history?: History): Length
-  renew(call: number, key: string, tags: Tags, hits: number, id: number, decodedBytes: number): Length
   lookupMany(
     call: number,
     parent: number,
@@ -74,6 +90,7 @@ export interface NativeView {
   ): Length
   previous(call: number, permit: number): Length
   ticket(key: string, index: number, decodedBytes: number): number
+  renew(key: string, id: number, decodedBytes: number): number
   ticketWords(): ArrayBuffer
   get(call: number, parent: number, key: string, tags: Tags): Length
   getMany(call: number, parent: number, keys: readonly string[], tags: Tags): Length
@@ -82,13 +99,15 @@ export interface NativeView {
   add(call: number, key: string, bytes: Uint8Array, found: boolean, tags: Tags): Length
   incr(call: number, key: string, delta: number, tags: Tags): Length
   touch(call: number, key: string): Length
-  delete(call: number, keys: string[]): Length
+  delete(call: number, key: string): Length
+  deleteMany(call: number, keys: string[]): Length
   invalidateTags(call: number, tags: Tags): Length
   clear(call: number): Length
   flush(call: number): Length
   close(call: number): Length
-  stats(ticketHits: number): Record<string, number>
-  metrics(ticketHits: number): Metric[]
+  countTicketHits(hits: number): void
+  stats(): Record<string, number>
+  metrics(): Metric[]
   namespace(): string
   health(): Health
   takeLogs(): [level: string, message: string][]
@@ -104,15 +123,9 @@ interface Addon {
   HTTP_CODEC: string
   NOT_STORED: string
   checkAudience(isPublic: boolean, hasUserKey: boolean): void
-  beginExchange(
-    method: string,
-    scheme: string,
-    host: string,
-    target: string,
-    isPublic: boolean,
-    user: string | undefined,
-    handler: string,
-  ): NativeExchange | null
+  pageKey(...address: Address): string | null
+  responseForError(name: string): [head: string, body: string] | null
+  beginExchange(...address: Address): NativeExchange | null
 }
 
 export const addon = loadAddon() as Addon

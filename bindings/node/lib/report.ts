@@ -5,7 +5,7 @@
 import type { Codec, Decoded, Encoded } from './codec/codec.js'
 import type { Length, NativePort } from './native.js'
 
-export const enum Record {
+export const enum RecordKind {
   Entries = 0,
   Lead = 1,
   Background = 2,
@@ -14,7 +14,7 @@ export const enum Record {
   Thrown = 5,
   Released = 6,
   Logs = 7,
-  Renewed = 8,
+  Ride = 8,
 }
 
 const enum Presence {
@@ -49,6 +49,8 @@ export class Report {
   #found = false
   #offset = 0
   #length = 0
+  /** Lets a flight's waiters share one decoding even when the entry gets no ticket. */
+  #last: { id: number; key: string; codec: Codec; decoded: Decoded | undefined } | undefined
 
   constructor(port: NativePort) {
     this.#port = port
@@ -58,6 +60,10 @@ export class Report {
     this.#numbers = length > sharedNumbers.length ? this.#port.longReport() : sharedNumbers
     this.#position = TICKET_NUMBERS
     this.#end = length
+  }
+
+  end(): void {
+    this.#last = undefined
   }
 
   get hasMore(): boolean {
@@ -72,6 +78,14 @@ export class Report {
     return this.number() | 0
   }
 
+  /** Reads a count, and that many items. */
+  list<T>(read: (position: number) => T): T[] {
+    // oxlint-disable-next-line unicorn/no-new-array -- the one way to allocate it once
+    const items = new Array<T>(this.integer())
+    for (let i = 0; i < items.length; i++) items[i] = read(i)
+    return items
+  }
+
   /** Reads an entry's fields. False if the key has none. */
   entry(): boolean {
     const presence: Presence = this.integer()
@@ -81,18 +95,26 @@ export class Report {
     this.index = this.integer()
     this.#offset = this.integer()
     this.#length = this.integer()
-    this.times()
+    this.age = this.number()
+    this.remaining = this.number()
     return true
   }
 
-  /** Reads an entry's age and remaining life. */
-  times(): void {
-    this.age = this.number()
-    this.remaining = this.number()
+  /** Reads the text of an error. */
+  error(): string {
+    return this.#port.error(this.integer())
   }
 
   /** The entry's value, or `undefined` if it is damaged. It may be what the call has just `fetched`. */
-  decode(codec: Codec, fetched: Encoded | undefined): Decoded | undefined {
+  decode(key: string, codec: Codec, fetched: Encoded | undefined): Decoded | undefined {
+    const last = this.#last
+    if (last?.id === this.id && last.key === key && last.codec === codec) return last.decoded
+    const decoded = this.#decode(codec, fetched)
+    this.#last = { id: this.id, key, codec, decoded }
+    return decoded
+  }
+
+  #decode(codec: Codec, fetched: Encoded | undefined): Decoded | undefined {
     if (codec.open && this.#length > 0) return codec.open(this.#port, this.index, this.#length)
     const source = this.#offset < 0 ? this.#port.payload(this.index) : sharedBytes
     const start = Math.max(this.#offset, 0)

@@ -4,7 +4,7 @@ import { checkOptions, withSettings } from './arguments.js'
 import { chooseCodec } from './codec/choose.js'
 import type { Codec } from './codec/codec.js'
 import { InvalidOption, typeName } from './errors.js'
-import { addon, type NativeView, type Settings } from './native.js'
+import { addon, type NativeView, type Settings, type Tags } from './native.js'
 import { port } from './port.js'
 
 type Given = Readonly<Record<string, unknown>>
@@ -21,6 +21,7 @@ export class View {
 
   /** Whether a call with these options belongs to this view. It allocates nothing. */
   matches(options: object | undefined): boolean {
+    if (options === undefined) return this.names.length === 0
     let i = 0
     for (const name in options) {
       const value = (options as Given)[name]
@@ -117,7 +118,13 @@ function sameContents(value: unknown, kept: unknown): boolean {
   return sameItems(Object.keys(value), names) && names.every((name) => (value as Given)[name] === (kept as Given)[name])
 }
 
-export function sameItems(given: unknown, kept: readonly unknown[]): boolean {
+/** Whether a call's `tags` option, which may be wrong, names the `kept` tags. */
+export function sameTags(given: unknown, kept: Tags): boolean {
+  if (kept === undefined) return given === undefined || given === null
+  return sameItems(typeof given === 'string' ? [given] : given, kept)
+}
+
+function sameItems(given: unknown, kept: readonly unknown[]): boolean {
   if (!Array.isArray(given) || given.length !== kept.length) return false
   for (let i = 0; i < kept.length; i++) if (given[i] !== kept[i]) return false
   return true

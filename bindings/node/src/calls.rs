@@ -1,13 +1,14 @@
-//! The calls that wait and the permits that are out, for one JavaScript environment.
+//! The calls that wait, and the permits and rides that are out, for one JavaScript environment.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use foldhash::HashMap;
-use herdgate::{Cache, Entry, Error, Fetch, Pending, Permit, Result, Step, Ticket, WakeQueue};
+use herdgate::{Cache, Entry, Fetch, Pending, Permit, Result, Ride, Step, WakeQueue};
 
 use crate::report::{Record, Report};
+use crate::thrown::{self, ThrownValues};
 
 /// The id of a call whose caller has gone: its outcome is dropped.
 const NOBODY: u32 = 0;
@@ -19,21 +20,23 @@ pub enum Outcome {
     Step(Step),
     Entries(Vec<Option<Entry>>),
     Number(f64),
-    /// A hit on the entry that JavaScript holds, with its next ticket.
-    Renewed(Entry, Ticket),
+    /// A wait that later callers may share.
+    Ride(Box<Ride>, Pending<Step>),
 }
 
 /// Used only on the environment's own thread. Each method that returns a `u32` writes a new
 /// report, and returns its length.
 pub struct Calls {
     pub report: Report,
+    pub thrown: Arc<ThrownValues>,
     queue: Arc<WakeQueue>,
     /// Whether the loop watches the queue's descriptor.
     reads_sockets: bool,
     waiting: HashMap<u32, Waiting>,
     permits: HashMap<u32, (Cache, Permit)>,
-    last_permit: u32,
-    released: Arc<Released>,
+    rides: HashMap<u32, Riding>,
+    /// The id of the latest permit or ride.
+    last_id: u32,
 }
 
 struct Waiting {
@@ -42,17 +45,25 @@ struct Waiting {
     waker: Waker,
 }
 
+struct Riding {
+    cache: Cache,
+    ride: Box<Ride>,
+    /// The wait that came with the ride, until a call follows it.
+    first_wait: Option<Pending<Step>>,
+}
+
 impl Calls {
     pub fn new(queue: Arc<WakeQueue>, reads_sockets: bool, report: Report) -> Self {
-        let released = Arc::new(Released { ids: Mutex::default(), waker: queue.waker(NOBODY.into()) });
+        let thrown = ThrownValues::new(queue.waker(NOBODY.into()));
         Self {
             report,
             queue,
             reads_sockets,
             waiting: HashMap::default(),
             permits: HashMap::default(),
-            last_permit: 0,
-            released,
+            rides: HashMap::default(),
+            last_id: 0,
+            thrown,
         }
     }
 
@@ -72,6 +83,16 @@ impl Calls {
             if let Some((cache, permit)) = calls.permits.remove(&permit) {
                 calls.deliver(call, &cache, settle(permit).map(Outcome::Step));
             }
+        })
+    }
+
+    /// Makes `call` wait for a ride's callers: at first, and again after one of them has taken a permit.
+    pub fn follow(&mut self, call: u32, ride: u32) -> u32 {
+        self.reporting(|calls| {
+            let Some(Riding { cache, ride, first_wait }) = calls.rides.get_mut(&ride) else { return };
+            let (cache, step) =
+                (cache.clone(), first_wait.take().map_or_else(|| ride.resume(), |wait| Ok(Step::Wait(wait))));
+            calls.deliver(call, &cache, step.map(Outcome::Step));
         })
     }
 
@@ -97,14 +118,18 @@ impl Calls {
         self.permits.remove(&permit);
     }
 
+    pub fn end_ride(&mut self, ride: u32) {
+        self.rides.remove(&ride);
+    }
+
+    /// A ride that has not ended, and its cache.
+    pub fn ride(&self, ride: u32) -> Option<(&Cache, &Ride)> {
+        self.rides.get(&ride).map(|riding| (&riding.cache, &*riding.ride))
+    }
+
     /// The fetch of a permit that is still out.
     pub fn fetch(&self, permit: u32) -> Option<&Fetch> {
         self.permits.get(&permit).map(|(_, permit)| permit.fetch())
-    }
-
-    /// An error that stands for the value which JavaScript keeps under `id`.
-    pub fn thrown(&self, id: u32) -> Error {
-        Error::fetcher(Thrown { id, released: self.released.clone() })
     }
 
     /// Waking it reports that `cache` has logs.
@@ -115,7 +140,7 @@ impl Calls {
     fn reporting(&mut self, write: impl FnOnce(&mut Self)) -> u32 {
         self.report.begin();
         write(self);
-        for id in self.released.ids.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        for id in self.thrown.take_released() {
             self.report.record(Record::Released, id, &[]);
         }
         self.report.end()
@@ -142,9 +167,13 @@ impl Calls {
             Ok(Outcome::Step(step)) => self.step(call, cache, step),
             Ok(Outcome::Entries(entries)) => self.report.entries(call, cache, entries.into_iter()),
             Ok(Outcome::Number(number)) => self.report.record(Record::Number, call, &[number]),
-            Ok(Outcome::Renewed(entry, ticket)) => self.report.renewal(call, cache, &entry, &ticket),
-            Err(error) => match error.cause().and_then(|cause| cause.downcast_ref::<Thrown>()) {
-                Some(thrown) => self.report.record(Record::Thrown, call, &[thrown.id.into()]),
+            Ok(Outcome::Ride(ride, wait)) => {
+                let id = self.next_id();
+                self.report.record(Record::Ride, call, &[id.into()]);
+                self.rides.insert(id, Riding { cache: cache.clone(), ride, first_wait: Some(wait) });
+            }
+            Err(error) => match thrown::id_of(&error) {
+                Some(id) => self.report.record(Record::Thrown, call, &[id.into()]),
                 None => self.report.error(call, &error),
             },
         }
@@ -164,40 +193,14 @@ impl Calls {
     }
 
     fn lend(&mut self, kind: Record, call: u32, cache: &Cache, permit: Permit) {
-        // Small enough to be an unboxed integer in JavaScript, and never 0, which is "no permit".
-        self.last_permit = self.last_permit % (1 << 30) + 1;
-        self.report.permit(kind, call, self.last_permit, &permit);
-        self.permits.insert(self.last_permit, (cache.clone(), permit));
+        let id = self.next_id();
+        self.report.permit(kind, call, id, &permit);
+        self.permits.insert(id, (cache.clone(), permit));
     }
-}
 
-/// The thrown values that JavaScript may forget.
-#[derive(Debug)]
-struct Released {
-    ids: Mutex<Vec<u32>>,
-    waker: Waker,
-}
-
-/// Stands for whatever a fetcher threw, which never leaves JavaScript.
-#[derive(Debug)]
-struct Thrown {
-    id: u32,
-    released: Arc<Released>,
-}
-
-impl std::error::Error for Thrown {}
-
-impl std::fmt::Display for Thrown {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a value thrown in JavaScript")
-    }
-}
-
-impl Drop for Thrown {
-    fn drop(&mut self) {
-        let mut ids = self.released.ids.lock().unwrap_or_else(PoisonError::into_inner);
-        ids.push(self.id);
-        drop(ids);
-        self.released.waker.wake_by_ref();
+    /// Small enough to be an unboxed integer in JavaScript, and never 0, which is "none".
+    fn next_id(&mut self) -> u32 {
+        self.last_id = self.last_id % (1 << 30) + 1;
+        self.last_id
     }
 }

@@ -17,6 +17,8 @@ mod sockets {
         None
     }
 }
+mod status;
+mod thrown;
 mod view;
 mod words;
 

@@ -1,4 +1,4 @@
-//! One environment's connection to the core: its wake-ups, its reports and its permits.
+//! One environment's connection to the core: its wake-ups, its reports, its permits and its rides.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -94,7 +94,7 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn fail(&self, call: u32, permit: u32, thrown: u32, alone: bool) -> u32 {
         let mut calls = self.calls.borrow_mut();
-        let error = calls.thrown(thrown);
+        let error = calls.thrown.stand_in(thrown);
         calls.settle(call, permit, |permit| if alone { permit.fail_alone(error) } else { permit.fail(error) })
     }
 
@@ -117,6 +117,36 @@ impl Port {
         if let Some(fetch) = self.calls.borrow().fetch(permit) {
             fetch.make_private();
         }
+    }
+
+    /// Issues the ticket under which callers may join a ride, and returns its life.
+    #[napi(catch_unwind)]
+    pub fn ride_ticket(&self, ride: u32) -> f64 {
+        let mut calls = self.calls.borrow_mut();
+        let Some((cache, ticket)) = calls.ride(ride).map(|(cache, ride)| (cache.clone(), ride.ticket())) else {
+            return 0.0;
+        };
+        calls.report.ticket(&cache, Some(ticket))
+    }
+
+    /// Begins a call that waits for a ride's callers.
+    #[napi(catch_unwind)]
+    pub fn follow_ride(&self, call: u32, ride: u32) -> u32 {
+        self.calls.borrow_mut().follow(call, ride)
+    }
+
+    /// That many more callers have joined a ride.
+    #[napi(catch_unwind)]
+    pub fn count_riders(&self, ride: u32, riders: u32) {
+        if let Some((_, ride)) = self.calls.borrow().ride(ride) {
+            ride.count(riders.into());
+        }
+    }
+
+    /// A ride has no callers left.
+    #[napi(catch_unwind)]
+    pub fn end_ride(&self, ride: u32) {
+        self.calls.borrow_mut().end_ride(ride);
     }
 }
 

@@ -30,8 +30,8 @@ pub enum Record {
     Released = 6,
     /// Nothing. The id is that of a cache with logs to take.
     Logs = 7,
-    /// The life of a new ticket for the entry that the call holds, and that entry's age and remaining life.
-    Renewed = 8,
+    /// The id of a ride, which takes the place of the call.
+    Ride = 8,
 }
 
 /// The first numbers are not part of a report: they pass a ticket back.
@@ -95,14 +95,12 @@ impl Report {
         self.errors.push(describe(error));
     }
 
-    pub fn ticket(&mut self, ticket: &Ticket) {
-        share(&mut self.shared_numbers, &numbers_of(ticket));
-    }
-
-    pub fn renewal(&mut self, call: u32, cache: &Cache, entry: &Entry, ticket: &Ticket) {
-        self.numbers[..TICKET_NUMBERS].copy_from_slice(&numbers_of(ticket));
-        self.record(Record::Renewed, call, &[millis(cache.ticket_life(ticket))]);
-        self.numbers.extend(times_of(cache, entry));
+    /// Passes a ticket back, outside the report. Returns its life, or 0 if there is none.
+    pub fn ticket(&mut self, cache: &Cache, ticket: Option<Ticket>) -> f64 {
+        let Some(ticket) = ticket else { return 0.0 };
+        let numbers: [_; TICKET_NUMBERS] = [ticket.word, ticket.value, ticket.doubt].map(f64::from);
+        share(&mut self.shared_numbers, &numbers);
+        millis(cache.ticket_life(&ticket))
     }
 
     fn entry(&mut self, cache: &Cache, entry: Entry) {
@@ -113,8 +111,9 @@ impl Report {
             self.entries.len() as f64,
             offset,
             entry.bytes().len() as f64,
+            millis(cache.age(&entry)),
+            cache.remaining(&entry).map_or(f64::INFINITY, millis),
         ]);
-        self.numbers.extend(times_of(cache, &entry));
         self.entries.push(entry);
     }
 
@@ -126,16 +125,8 @@ impl Report {
     }
 }
 
-pub fn millis(duration: Duration) -> f64 {
+fn millis(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1000.0
-}
-
-fn numbers_of(ticket: &Ticket) -> [f64; TICKET_NUMBERS] {
-    [ticket.word, ticket.value, ticket.doubt].map(f64::from)
-}
-
-fn times_of(cache: &Cache, entry: &Entry) -> [f64; 2] {
-    [millis(cache.age(entry)), cache.remaining(entry).map_or(f64::INFINITY, millis)]
 }
 
 fn share(shared: &mut [u8], numbers: &[f64]) {

@@ -12,8 +12,8 @@ use napi_derive::napi;
 
 use crate::calls::{Calls, Outcome};
 use crate::port::{Port, value, values};
-use crate::report::millis;
 use crate::settings::{self, Given};
+use crate::status::{Health, Metric};
 use crate::throw;
 use crate::words::SharedWords;
 
@@ -35,29 +35,6 @@ pub struct History {
     pub hits: u32,
     /// The entry that could not be decoded.
     pub rejected: Option<i64>,
-}
-
-/// The core's `Health`.
-#[allow(missing_docs)]
-#[napi(object, object_from_js = false)]
-pub struct Health {
-    pub ok: bool,
-    pub redis: String,
-    pub bus_alive: bool,
-    pub queued_invalidations: u32,
-    pub error: Option<String>,
-    pub closed: bool,
-}
-
-/// The core's `Metric`.
-#[allow(missing_docs)]
-#[napi(object, object_from_js = false)]
-pub struct Metric {
-    pub name: &'static str,
-    pub help: &'static str,
-    pub is_counter: bool,
-    pub labels: HashMap<&'static str, &'static str>,
-    pub value: f64,
 }
 
 #[napi]
@@ -91,24 +68,15 @@ impl View {
         tags: Tags,
         history: Option<History>,
     ) -> u32 {
-        let step = self.cache.lookup(request(&key, &tags, &history), self.caller(parent, private));
-        self.calls.borrow_mut().start(call, &self.cache, step.map(Outcome::Step))
-    }
-
-    /// As `lookup`, for a caller that holds entry `id` under a lapsed ticket, which served `hits`.
-    /// If that is still the answer, the report has a new ticket in place of the entry.
-    #[napi(catch_unwind)]
-    pub fn renew(&self, call: u32, key: String, tags: Tags, hits: u32, id: i64, decoded_bytes: f64) -> u32 {
-        let step = self.cache.lookup(Request { hits, ..request(&key, &tags, &None) }, Caller::default());
-        let outcome = step.map(|step| match step {
-            Step::Hit(entry) if entry.id() == id as u64 => {
-                match self.cache.ticket(&key, &entry, decoded_bytes as usize) {
-                    Some(ticket) => Outcome::Renewed(entry, ticket),
-                    None => Outcome::Step(Step::Hit(entry)),
-                }
-            }
-            step => Outcome::Step(step),
-        });
+        let request = request(&key, &tags, &history);
+        let outcome = if parent == 0 && !private && request.rejected.is_none() {
+            self.cache.lookup_with_ride(request).map(|found| match found {
+                (Step::Wait(wait), Some(ride)) => Outcome::Ride(Box::new(ride), wait),
+                (step, _) => Outcome::Step(step),
+            })
+        } else {
+            self.cache.lookup(request, self.caller(parent, private)).map(Outcome::Step)
+        };
         self.calls.borrow_mut().start(call, &self.cache, outcome)
     }
 
@@ -141,10 +109,15 @@ impl View {
     #[napi(catch_unwind)]
     pub fn ticket(&self, key: String, index: u32, decoded_bytes: f64) -> f64 {
         let report = &mut self.calls.borrow_mut().report;
-        self.cache.ticket(&key, &report.entries[index as usize], decoded_bytes as usize).map_or(0.0, |ticket| {
-            report.ticket(&ticket);
-            millis(self.cache.ticket_life(&ticket))
-        })
+        let ticket = self.cache.ticket(&key, &report.entries[index as usize], decoded_bytes as usize);
+        report.ticket(&self.cache, ticket)
+    }
+
+    /// As `ticket`, for the entry `id` that JavaScript holds. A new ticket comes with a hit.
+    #[napi(catch_unwind)]
+    pub fn renew(&self, key: String, id: i64, decoded_bytes: f64) -> f64 {
+        let ticket = self.cache.renew(&key, id as u64, decoded_bytes as usize);
+        self.calls.borrow_mut().report.ticket(&self.cache, ticket)
     }
 
     /// The words that revoke tickets.
@@ -197,9 +170,15 @@ impl View {
         self.plain(call, None, |cache| cache.touch(&key).map(flag))
     }
 
+    /// Removes a key.
+    #[napi(catch_unwind)]
+    pub fn delete(&self, call: u32, key: String) -> u32 {
+        self.plain(call, None, |cache| cache.delete(&key).map(|deleted| flag(deleted.confirmed)))
+    }
+
     /// Removes keys.
     #[napi(catch_unwind)]
-    pub fn delete(&self, call: u32, keys: Vec<String>) -> u32 {
+    pub fn delete_many(&self, call: u32, keys: Vec<String>) -> u32 {
         self.plain(call, None, |cache| cache.delete_many(&keys).map(|deleted| flag(deleted.confirmed)))
     }
 
@@ -227,25 +206,22 @@ impl View {
         self.plain(call, None, |cache| cache.close().map(|()| flag(true)))
     }
 
-    /// The counters by their `snake_case` names, with the table's hits since the last call added.
+    /// Adds hits that tickets have served to the counters.
     #[napi(catch_unwind)]
-    pub fn stats(&self, ticket_hits: f64) -> HashMap<&'static str, f64> {
-        self.cache.count_ticket_hits(ticket_hits as u64);
+    pub fn count_ticket_hits(&self, hits: f64) {
+        self.cache.count_ticket_hits(hits as u64);
+    }
+
+    /// The counters by their `snake_case` names.
+    #[napi(catch_unwind)]
+    pub fn stats(&self) -> HashMap<&'static str, f64> {
         self.cache.stats().fields().into_iter().map(|(name, figure)| (name, figure as f64)).collect()
     }
 
-    /// The series to export, with the table's hits since the last call added.
+    /// The series to export.
     #[napi(catch_unwind)]
-    pub fn metrics(&self, ticket_hits: f64) -> Vec<Metric> {
-        self.cache.count_ticket_hits(ticket_hits as u64);
-        let convert = |herdgate::Metric { name, help, is_counter, label, value }| Metric {
-            name,
-            help,
-            is_counter,
-            labels: label.into_iter().collect(),
-            value,
-        };
-        self.cache.metrics().into_iter().map(convert).collect()
+    pub fn metrics(&self) -> Vec<Metric> {
+        self.cache.metrics().into_iter().map(Metric::from).collect()
     }
 
     /// Empty if none was given.
@@ -257,15 +233,7 @@ impl View {
     /// The state of Redis and the bus.
     #[napi(catch_unwind)]
     pub fn health(&self) -> Health {
-        let health = self.cache.health();
-        Health {
-            ok: health.is_ok(),
-            redis: health.redis.name().to_owned(),
-            bus_alive: health.bus_alive,
-            queued_invalidations: health.queued_invalidations as u32,
-            error: health.error,
-            closed: health.closed,
-        }
+        self.cache.health().into()
     }
 
     /// The level and message of each line logged since the last call.

@@ -16,6 +16,7 @@ use napi::{Result, check_status, sys};
 pub struct SharedWords(pub Arc<TicketWords>);
 
 impl ToNapiValue for SharedWords {
+    // SAFETY: napi's caller passes the environment of the current call, on its own thread.
     unsafe fn to_napi_value(env: sys::napi_env, Self(words): Self) -> Result<sys::napi_value> {
         let (data, bytes) = (words.as_slice().as_ptr().cast_mut().cast(), size_of_val(words.as_slice()));
         let owner = Arc::into_raw(words).cast_mut().cast();
@@ -24,11 +25,15 @@ impl ToNapiValue for SharedWords {
         // JavaScript only reads them, as aligned 32-bit loads.
         let status =
             unsafe { sys::napi_create_external_arraybuffer(env, data, bytes, Some(release), owner, &mut buffer) };
-        check_status!(status, "herdgate needs a runtime that allows external buffers")?;
+        // If that failed, the words are leaked: whether Node has taken `owner` is not defined.
+        check_status!(status, "herdgate needs external buffers, which this runtime forbids; run it on Node")?;
         Ok(buffer)
     }
 }
 
+/// # Safety
+///
+/// `owner` must come from `Arc::into_raw`, and not be used again.
 unsafe extern "C" fn release(_: sys::napi_env, _: *mut c_void, owner: *mut c_void) {
     // SAFETY: `owner` came from `Arc::into_raw` above, and Node calls this once.
     drop(unsafe { Arc::from_raw(owner.cast_const().cast::<TicketWords>()) });

@@ -4,9 +4,7 @@ import { getEventListeners } from 'node:events'
 import { test } from 'node:test'
 import { setImmediate } from 'node:timers/promises'
 import { Cache, Closed, FetchTimeout, Overloaded, RecursiveFetch } from 'herdgate'
-import { engineOf, gate, manualOrigin, neverFetched, openCache, runScript, until } from './support.mjs'
-
-const times = (count, make) => Array.from({ length: count }, (_, i) => make(i))
+import { engineOf, gate, manualOrigin, neverFetched, openCache, runScript, times, until } from './support.mjs'
 
 test('concurrent callers share one fetch', async (t) => {
   const cache = openCache(t)

@@ -7,10 +7,13 @@ import { createInterface } from 'node:readline'
 import { setTimeout } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { Cache } from 'herdgate'
+import { addon } from '../dist/native.js'
 
 export { engineOf } from '../dist/cache.js'
 
 export const here = (path) => fileURLToPath(new URL(path, import.meta.url))
+
+export const times = (count, make) => Array.from({ length: count }, (_, i) => make(i))
 
 /** A promise with its resolvers. */
 export function gate() {
@@ -45,6 +48,16 @@ export function openCache(t, options) {
   cache.on('log', (event) => cache.logs.push(event))
   t.after(() => cache.close())
   return cache
+}
+
+/** Returns a function that counts the calls into the addon since now. */
+export function watchAddon(t) {
+  const spies = [addon.View.prototype, addon.Port.prototype].flatMap((prototype) =>
+    Object.getOwnPropertyNames(prototype)
+      .filter((name) => name !== 'constructor')
+      .map((name) => t.mock.method(prototype, name)),
+  )
+  return () => spies.reduce((sum, spy) => sum + spy.mock.callCount(), 0)
 }
 
 /** Waits for a state that nothing announces. */

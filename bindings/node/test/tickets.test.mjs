@@ -1,21 +1,19 @@
 import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 import { chooseCodec } from '../dist/codec/choose.js'
-import { addon } from '../dist/native.js'
-import { engineOf, manualOrigin, neverFetched, openCache, startRedis, until } from './support.mjs'
+import {
+  engineOf,
+  manualOrigin,
+  neverFetched,
+  openCache,
+  runScript,
+  startRedis,
+  until,
+  watchAddon,
+} from './support.mjs'
 
 const redis = await startRedis()
 after(() => redis.stop())
-
-/** Returns a function that counts the calls into the addon since now. */
-function watchAddon(t) {
-  const spies = [addon.View.prototype, addon.Port.prototype].flatMap((prototype) =>
-    Object.getOwnPropertyNames(prototype)
-      .filter((name) => name !== 'constructor')
-      .map((name) => t.mock.method(prototype, name)),
-  )
-  return () => spies.reduce((sum, spy) => sum + spy.mock.callCount(), 0)
-}
 
 test('a memory hit makes no native call, whatever its options', async (t) => {
   class User {}
@@ -103,4 +101,18 @@ test('decoded values count against maxMemory', async (t) => {
   const cache = openCache(t)
   await cache.getOrFetch('key', () => Array.from({ length: 10_000 }, () => ({})))
   assert.ok(cache.stats().memoryBytes > 10_000 * 50)
+})
+
+test("a held entry does not keep a caller's AsyncLocalStorage store alive", async () => {
+  const script = async () => {
+    const storage = new (require('node:async_hooks').AsyncLocalStorage)()
+    const cache = new Cache({ share: true })
+    const read = () => cache.getOrFetch('key', () => ({}))
+    const request = new WeakRef({})
+    await new Promise((done) => storage.run(request.deref(), () => read().then(read).then(done)))
+    await require('node:timers/promises').setImmediate()
+    globalThis.gc()
+    console.log(request.deref() === undefined, cache.stats().memoryHits)
+  }
+  assert.equal((await runScript(script, { flags: ['--expose-gc'] })).stdout, 'true 1\n')
 })

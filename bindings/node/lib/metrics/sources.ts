@@ -18,8 +18,7 @@ export class Sources {
   read(): Metric[] {
     const byName = new Map<string, Metric[]>()
     for (const [cache, name] of this.#names) {
-      const { views, tickets } = engineOf(cache)
-      const series = views.base.native.metrics(tickets.takeHits())
+      const series = engineOf(cache).counted().metrics()
       series.forEach((metric, i) => {
         metric.labels.cache = name
         metric.value += byName.get(name)?.[i].value ?? 0

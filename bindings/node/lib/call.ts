@@ -1,0 +1,113 @@
+// One caller's exchange with the core: the steps that have come for it, and the wait for the next.
+
+import { unwatch, watch, type Abortable } from './abort.js'
+import type { Length } from './native.js'
+import { dispatch, NOBODY, port, register, unregister, type Recipient } from './port.js'
+import { RecordKind } from './report.js'
+import { isLead, type Receiver, type Step } from './steps.js'
+import { LONGEST_DELAY, setInterval } from './time.js'
+
+/** Its owner must `end` it. */
+export class Call implements Recipient, Abortable {
+  /** Once the call has ended, this is `NOBODY`. */
+  id = register(this)
+  /** The call's latest fetch, which is told when the caller's signal aborts the call. */
+  fetch: Abortable | undefined
+
+  readonly #keepsAlive: boolean
+  readonly #steps: Step[] = []
+  /** Whether the core has nothing more to say to this call. */
+  #isAnswered = false
+  #signal: AbortSignal | undefined
+  #wake: (() => void) | undefined
+
+  constructor(
+    public receiver?: Receiver,
+    keepsAlive = true,
+  ) {
+    this.#keepsAlive = keepsAlive
+  }
+
+  get hasEnded(): boolean {
+    return this.id === NOBODY
+  }
+
+  /** The next step, if it has come. */
+  get next(): Step | undefined {
+    return this.#steps[0]
+  }
+
+  /** Takes the report of the native call that began this one, or began it again. */
+  begin(report: Length): void {
+    this.#isAnswered = false
+    dispatch(report)
+  }
+
+  /** Lets a signal end the call. One that has been answered needs no listener. */
+  heed(signal: AbortSignal | undefined): void {
+    if (signal === undefined || this.#isAnswered) return
+    if (signal.aborted) this.abort(signal.reason)
+    else watch((this.#signal = signal), this)
+  }
+
+  /** Waits until there is a `next` step. */
+  wait(): Promise<void> {
+    if (this.#keepsAlive && waitingCalls++ === 0) keepAlive.ref()
+    return new Promise((resolve) => {
+      this.#wake = resolve
+    })
+  }
+
+  /** Removes the `next` step, which must have come. */
+  take(): Step {
+    return this.#steps.shift()!
+  }
+
+  push(step: Step): void {
+    this.#isAnswered = !isLead(step)
+    this.#steps.push(step)
+    const wake = this.#wake
+    if (wake === undefined) return
+    this.#wake = undefined
+    if (this.#keepsAlive && --waitingCalls === 0) keepAlive.unref()
+    wake()
+  }
+
+  abort(reason: unknown): void {
+    this.end()
+    this.push({ kind: RecordKind.Failed, error: reason })
+    this.fetch?.abort(reason)
+  }
+
+  end(): void {
+    if (this.hasEnded) return
+    // The id will be used again, so nothing more may arrive under it.
+    if (!this.#isAnswered) port.cancel(this.id)
+    unregister(this.id)
+    this.id = NOBODY
+    if (this.#signal) unwatch(this.#signal, this)
+    for (let step = this.#steps.pop(); step; step = this.#steps.pop()) if (isLead(step)) port.release(step.permit)
+  }
+}
+
+/** Makes a call that has one step, and returns that. */
+export function ask(begin: (call: number) => Length, receiver?: Receiver, signal?: AbortSignal): Step | Promise<Step> {
+  const call = new Call(receiver)
+  try {
+    call.begin(begin(call.id))
+    call.heed(signal)
+  } catch (error) {
+    call.abort(error)
+  }
+  return call.next ? lastStep(call) : call.wait().then(() => lastStep(call))
+}
+
+/** The port's wake-ups do not keep the process alive. This does, while a caller waits. */
+const keepAlive = setInterval(() => {}, LONGEST_DELAY).unref()
+let waitingCalls = 0
+
+function lastStep(call: Call): Step {
+  const step = call.take()
+  call.end()
+  return step
+}

@@ -1,0 +1,66 @@
+// An entry as JavaScript holds it: decoded, and ready to give each caller its value.
+
+import { AsyncResource } from 'node:async_hooks'
+import type { Decoded } from './codec/codec.js'
+import type { History, Tags } from './native.js'
+import { Ticket } from './ticket.js'
+import type { View } from './views.js'
+
+export const UNDECODABLE = Symbol('undecodable')
+
+/** For calls with one view and one list of tags. It is its own ticket, so that a hit follows one pointer fewer. */
+export class Held extends Ticket {
+  /** How many hits the ticket has served. */
+  hits = 0
+  /** The bytes that it is counted for in `maxMemory`. */
+  weight = 0
+  /** When the value was fetched and when it expires, on the clock of `now`. */
+  bornAt = 0
+  expiresAt = 0
+  /** False once the core has refused a renewal, so that a burst of callers asks only once. */
+  isRenewable = true
+  /** The same key, held for other options. */
+  next: Held | undefined = undefined
+  /** Settled with the value, when every caller gets the same one. */
+  #promise: Promise<unknown> | undefined = undefined
+
+  constructor(
+    readonly key: string,
+    readonly view: View,
+    readonly tags: Tags,
+    readonly id: number,
+    /** `undefined` if the entry is damaged. */
+    readonly decoded: Decoded | undefined,
+  ) {
+    super()
+  }
+
+  /** One caller's value, or `UNDECODABLE`. */
+  take(): unknown {
+    if (this.decoded === undefined) return UNDECODABLE
+    try {
+      return this.view.share ? this.decoded.shared() : this.decoded.copy()
+    } catch {
+      return UNDECODABLE
+    }
+  }
+
+  /** As `take`, as a promise, or `undefined` in place of `UNDECODABLE`. */
+  promise(): Promise<unknown> | undefined {
+    if (this.#promise !== undefined) return this.#promise
+    const value = this.take()
+    if (value === UNDECODABLE) return undefined
+    if (!this.view.share && typeof value === 'object' && value !== null) return Promise.resolve(value)
+    return (this.#promise = outsideRequests.runInAsyncScope(Promise.resolve, Promise, value))
+  }
+
+  /** Takes the hits of a lapsed ticket, for the core to draw an early refresh with. */
+  takeHistory(): History | undefined {
+    const hits = Math.min(this.hits, 2 ** 31)
+    this.hits = 0
+    return hits === 0 ? undefined : { hits }
+  }
+}
+
+/** A promise keeps the `AsyncLocalStorage` stores in which it was made, and with them a whole request. */
+const outsideRequests = new AsyncResource('herdgate')

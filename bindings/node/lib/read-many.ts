@@ -1,0 +1,68 @@
+// The read-through call of a batch.
+
+import { answersIn, type Item, type ManyFetcher } from './batch.js'
+import type { Call } from './call.js'
+import type { Encoded } from './codec/codec.js'
+import type { Context } from './fetch-context.js'
+import { UNDECODABLE, type Held } from './held.js'
+import type { Length } from './native.js'
+import { port } from './port.js'
+import { ReadThrough, rejecting, type Mode, type Owner } from './read-through.js'
+import type { Report } from './report.js'
+import type { Lead } from './steps.js'
+import type { View } from './views.js'
+
+/** Resolves to a value for each of `items`, whose keys are distinct. */
+export class ReadMany extends ReadThrough<unknown[]> {
+  /** What this call's fetcher returned, by position, which need not be decoded when it comes back. */
+  readonly #fetched: (Encoded | undefined)[] = []
+
+  constructor(
+    owner: Owner,
+    view: View,
+    signal: AbortSignal | undefined,
+    mode: Mode | undefined,
+    private readonly items: readonly Item[],
+    private readonly fetcher: ManyFetcher,
+  ) {
+    super(owner, view, signal, mode)
+  }
+
+  take(entries: readonly Held[]): unknown[] | typeof UNDECODABLE {
+    const values = entries.map((held) => held.take())
+    if (!values.includes(UNDECODABLE)) return values
+    this.items.forEach((item, i) => {
+      item.history = values[i] === UNDECODABLE ? rejecting(entries[i], this.#fetched[i]) : undefined
+    })
+    return UNDECODABLE
+  }
+
+  receive(position: number, report: Report): Held {
+    const { key, tags } = this.items[position]
+    return this.owner.tickets.receive(key, this.view, tags, report, this.#fetched[position])
+  }
+
+  fetch(lead: Lead, context: Context): unknown {
+    return this.fetcher.call(undefined, this.#idsOf(lead), context)
+  }
+
+  complete(call: Call, lead: Lead, result: unknown): Length {
+    const values = answersIn(result, this.#idsOf(lead)).map((answer) => this.view.codec.encode(answer))
+    lead.wanted.forEach((position, i) => (this.#fetched[position] = values[i]))
+    const bytes = values.map((value) => value.bytes)
+    const found = values.map((value) => value.found)
+    return port.completeMany(call.id, lead.permit, bytes, found)
+  }
+
+  protected lookup(call: Call, parent: number, isPrivate: boolean): Length {
+    const { items } = this
+    const keys = items.map((item) => item.key)
+    const tags = items.some((item) => item.tags) ? items.map((item) => item.tags) : []
+    const histories = items.some((item) => item.history) ? items.map((item) => item.history) : []
+    return this.view.native.lookupMany(call.id, parent, isPrivate, keys, tags, histories)
+  }
+
+  #idsOf(lead: Lead): unknown[] {
+    return lead.wanted.map((position) => this.items[position].id)
+  }
+}
