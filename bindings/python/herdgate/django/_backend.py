@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 import pickle
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from hashlib import sha256
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache, default_key_func
+from django.core.cache.backends.base import (
+    DEFAULT_TIMEOUT,
+    MEMCACHE_MAX_KEY_LENGTH,
+    BaseCache,
+    default_key_func,
+)
 from django.core.exceptions import SynchronousOnlyOperation
 
 from .._awaiting import arun
@@ -71,6 +75,11 @@ class HerdgateCache(BaseCache):
         if self.key_func is default_key_func:
             return f"{self.key_prefix}:{self.version if version is None else version}:{key!s}"
         return super().make_key(key, version)
+
+    def validate_key(self, key: str) -> None:
+        """Leave Django's slow check to the keys that it may warn about."""
+        if len(key) > MEMCACHE_MAX_KEY_LENGTH or " " in key or not key.isprintable():
+            super().validate_key(key)
 
     def get(self, key: Any, default: Any = None, version: Version = None) -> Any:
         return run(self._engine, self._core.reader.get(self._key(key, version), default))
@@ -140,24 +149,26 @@ class HerdgateCache(BaseCache):
     def set(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> None:
-        run(self._engine, self._set([(key, value)], timeout, version))
+        view = self._core.writer(self._ttl(timeout))
+        run(self._engine, view.set(self._key(key, version), value, None))
 
     async def aset(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> None:
-        await arun(self._engine, self._set([(key, await _evaluated(value))], timeout, version))
+        view = self._core.writer(self._ttl(timeout))
+        await arun(self._engine, view.set(self._key(key, version), await _evaluated(value), None))
 
     def set_many(
         self, data: Mapping[Any, Any], timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> list[Any]:
-        run(self._engine, self._set(data.items(), timeout, version))
+        run(self._engine, self._set_many(data, timeout, version))
         return []
 
     async def aset_many(
         self, data: Mapping[Any, Any], timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> list[Any]:
         await _evaluated(list(data.values()))
-        await arun(self._engine, self._set(data.items(), timeout, version))
+        await arun(self._engine, self._set_many(data, timeout, version))
         return []
 
     def add(
@@ -239,10 +250,8 @@ class HerdgateCache(BaseCache):
             f'a timeout must be seconds, a timedelta, text such as "5m" or None; got {timeout!r}'
         )
 
-    def _set(
-        self, items: Iterable[tuple[Any, Any]], timeout: Timeout, version: Version
-    ) -> Step[bool]:
-        pairs = [(self._key(key, version), value) for key, value in items]
+    def _set_many(self, data: Mapping[Any, Any], timeout: Timeout, version: Version) -> Step[bool]:
+        pairs = [(self._key(key, version), value) for key, value in data.items()]
         return self._core.writer(self._ttl(timeout)).set_many(pairs, None)
 
     def _delete(self, keys: Iterable[Any], version: Version) -> Step[tuple[bool, int]]:
@@ -271,12 +280,13 @@ class _Fetcher:
 
 async def _evaluated(value: T) -> T:
     """Pickling runs the query of any lazy `QuerySet` within, which Django forbids on an event loop."""
-    # Storing the value reports any other failure.
-    with suppress(pickle.PicklingError, AttributeError, RecursionError, TypeError):
-        try:
-            pickle.dumps(value)
-        except SynchronousOnlyOperation:
-            await sync_to_async(pickle.dumps)(value)
+    try:
+        pickle.dumps(value)
+    except SynchronousOnlyOperation:
+        await sync_to_async(pickle.dumps)(value)
+    except Exception:
+        # The codec will refuse the value, unless it is the user's own and can do better.
+        pass
     return value
 
 

@@ -13,13 +13,12 @@ from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
-from django.utils.timezone import get_current_timezone_name
-from django.utils.translation import get_language
 
 from .._errors import InvalidOption
 from .._http import Route
 from .._native import Exchange
 from ._caches import read_through
+from ._locale import active_locale
 from ._responses import from_answer, not_stored
 from ._timeouts import seconds_of
 from ._visits import Visit
@@ -116,11 +115,18 @@ def _begin(route: Route, names: tuple[str, ...], request: Any, user: object) -> 
     # Not `request.headers`, which is built whole and may predate a middleware's changes.
     variables = plain.META
     query = variables.get("QUERY_STRING", "")
-    target = plain.method or "", plain.scheme or "", plain.get_host(), plain.path, query
-    context = (*names, get_language() or "", get_current_timezone_name())
+    target = plain.method or "", plain.scheme or "", _host(plain), plain.path, query
+    context = names + active_locale()
     if request is not plain:
         context += request.accepted_media_type, str(request.version)
     return route.begin(target, user, context, variables)
+
+
+def _host(request: Any) -> str:
+    """ALLOWED_HOSTS is left to a `Visit`, since no page is stored under a host that it refuses."""
+    is_djangos = getattr(request.get_host, "__func__", None) is HttpRequest.get_host
+    host: str = request._get_raw_host() if is_djangos else request.get_host()
+    return host
 
 
 async def _ask(user_of: Callable[[Any], Any], request: object) -> object:

@@ -23,7 +23,7 @@ class Visitor:
         self._request = request
         self._plain = plain
         self._is_public = is_public
-        self._session = getattr(plain, "session", None)
+        self._session = _untraced(getattr(plain, "session", None))
         self._used_identity = False
         self._replaced: list[tuple[dict[str, Any], str, object, object]] = []
 
@@ -33,7 +33,7 @@ class Visitor:
         if self._session is not None:
             self._session.accessed = False
             # Reading `session_key` does not set that.
-            self._stand_in(vars(self._plain), "session", SimpleLazyObject(self._use_session))
+            self._trace(vars(self._plain), "session", self._use_session)
         if self._is_public:
             # A user who is loaded already is read without a trace in the session.
             self._trace_identity(vars(self._plain))
@@ -81,26 +81,35 @@ class Visitor:
 
     def _trace_identity(self, attributes: dict[str, Any]) -> None:
         for name in _IDENTITY:
-            if (real := attributes.get(name)) is not None:
-                stand_in = (
-                    partial(self._await, real)
-                    if name == "auser"
-                    else SimpleLazyObject(partial(self._use, real))
-                )
-                self._stand_in(attributes, name, stand_in)
+            self._trace(attributes, name, self._use_identity)
 
-    def _stand_in(self, attributes: dict[str, Any], name: str, stand_in: object) -> None:
-        if name in attributes:
-            self._replaced.append((attributes, name, attributes[name], stand_in))
+    def _trace(self, attributes: dict[str, Any], name: str, use: Callable[[Any], object]) -> None:
+        if (real := attributes.get(name)) is not None:
+            stand_in = partial(_await, real, use) if name == "auser" else _Traced(real, use)
+            self._replaced.append((attributes, name, real, stand_in))
             attributes[name] = stand_in
 
-    def _use_session(self) -> object:
-        self.used_session = True
-        return self._session
-
-    def _use(self, real: object) -> object:
+    def _use_identity(self, real: object) -> object:
         self._used_identity = True
         return real
 
-    async def _await(self, auser: Callable[[], Awaitable[object]]) -> object:
-        return self._use(await auser())
+    def _use_session(self, real: object) -> object:
+        self.used_session = True
+        return real
+
+
+class _Traced(SimpleLazyObject):
+    """Stands in for an object, and calls `use` when that is first used."""
+
+    def __init__(self, real: object, use: Callable[[Any], object]) -> None:
+        super().__init__(partial(use, real))
+        vars(self)["_herdgate_real"] = real
+
+
+def _untraced(value: Any) -> Any:
+    """A cached view may call another, whose own look at the session is no use of it."""
+    return _untraced(vars(value)["_herdgate_real"]) if type(value) is _Traced else value
+
+
+async def _await(auser: Callable[[], Awaitable[object]], use: Callable[[Any], object]) -> object:
+    return use(await auser())

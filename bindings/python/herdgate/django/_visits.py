@@ -39,6 +39,8 @@ class Visit:
         self._view, self._seconds = view, seconds
         self._request, self._args, self._kwargs = request, args, kwargs
         self._plain = getattr(request, "_request", request)
+        # It raises for a host that is not allowed.
+        self._plain.get_host()
         #: The instance of REST framework's view, which has authenticated the request by now.
         self._api = None if request is self._plain else request.parser_context["view"]
         self._visitor = Visitor(request, self._plain, is_public)

@@ -17,7 +17,7 @@ _APART = ("status_code", "detail", "headers")
 
 
 class Unfamiliar(Exception):
-    """The stored exception is of a class that no endpoint has raised in this process."""
+    """The stored exception is damaged, or of a class that no endpoint has raised in this process."""
 
 
 def _name_of(cls: type) -> str:
@@ -47,14 +47,16 @@ def flatten(error: HTTPException) -> bytes | None:
 
 def rebuild(status: int, raised: bytes, headers: list[tuple[bytes, bytes]]) -> HTTPException:
     """Make the exception without its constructor, whose parameters a subclass has changed."""
-    name, detail, args, own = json.loads(raised)
-    if name not in _classes:
-        raise Unfamiliar(name)
-    error = Exception.__new__(_classes[name], *args)
+    try:
+        name, detail, args, own = json.loads(raised)
+        error = Exception.__new__(_classes[name], *args)
+        vars(error).update(own)
+    except (KeyError, TypeError, ValueError):
+        raise Unfamiliar from None
     sent = {
         key.decode(): value.decode("latin-1")
         for key, value in headers
         if key not in (RAISED, b"content-length")
     }
-    vars(error).update(own, status_code=status, detail=detail, headers=sent)
+    vars(error).update(status_code=status, detail=detail, headers=sent)
     return error

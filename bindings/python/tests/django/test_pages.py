@@ -2,18 +2,20 @@
 
 import asyncio
 import pickle
+from contextlib import nullcontext
+from contextvars import Context
 from datetime import timedelta
 from functools import partial
 from itertools import count
 
 import pytest
 from asgiref.sync import sync_to_async
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import DisallowedHost, PermissionDenied
 from django.http import BadHeaderError, Http404, HttpResponse, StreamingHttpResponse
 from django.template import engines
 from django.template.response import TemplateResponse
 from django.test import AsyncClient, Client, RequestFactory
-from django.utils import timezone
+from django.utils import timezone, translation
 from django.utils.decorators import method_decorator
 from django.views import View
 from site_support import burst, route
@@ -131,6 +133,32 @@ def test_the_key_has_the_whole_url_the_language_and_the_time_zone(serve):
             return [*found, get(url).text]
 
     assert texts() == texts() == list("123456")
+
+
+def test_a_language_and_a_time_zone_count_in_a_context_that_had_none():
+    runs = count(1)
+    view = cache_page(60, public=True)(lambda request: HttpResponse(next(runs)))
+
+    def text(active):
+        with active:
+            return view(RequestFactory().get("/")).text
+
+    def texts():
+        actives = [nullcontext(), translation.override("de"), timezone.override("Asia/Tokyo")]
+        return [Context().run(text, active) for active in actives]
+
+    assert texts() == texts() == list("123")
+
+
+def test_a_host_that_is_not_allowed_is_refused_and_a_middlewares_own_is_keyed(override):
+    override(ALLOWED_HOSTS=["testserver"])
+    view = cache_page(60, public=True)(lambda request: HttpResponse(request.META.get("shop")))
+    with pytest.raises(DisallowedHost):
+        view(RequestFactory().get("/", HTTP_HOST="other"))
+    for shop in "ab":
+        request = RequestFactory().get("/", shop=shop)
+        request.get_host = shop.lower
+        assert view(request).text == shop
 
 
 def test_an_absent_header_differs_from_an_empty_one(serve):

@@ -129,6 +129,15 @@ def test_reading_only_the_sessions_key_counts(members, gate, decorate):
     assert_each_gets_their_own(url, members, gate)
 
 
+def test_a_cached_view_that_calls_another_is_stored():
+    @public
+    def inner(request):
+        return HttpResponse("part")
+
+    url = route(public(lambda request: HttpResponse(inner(request).content)))
+    assert "hit" in [Client().get(url) for _ in range(2)][1]["Cache-Status"]
+
+
 def test_being_signed_in_is_no_users_key(members):
     url = route(cache_page(60, user=lambda request: request.user.is_authenticated)(never))
     with pytest.raises(InvalidKey, match="user's id"):
