@@ -16,12 +16,31 @@ pub const HTTP_CODEC: &str = http::CODEC;
 #[napi]
 pub const NOT_STORED: &str = http::NOT_STORED;
 
+/// The header in which a page keeps its note. It is never sent.
+const NOTE: &str = "herdgate-note";
+
 /// Gives a request header's value.
 type HeaderOf<'env> = Function<'env, String, Option<String>>;
 
 /// A stored response.
 #[napi]
 pub struct Page(pub(crate) http::Page);
+
+#[napi]
+impl Page {
+    /// A copy of the stored body.
+    #[napi(catch_unwind)]
+    pub fn body<'env>(&self, env: &'env Env) -> Result<BufferSlice<'env>> {
+        BufferSlice::copy_from(env, &self.0.response().body)
+    }
+
+    /// The note that was offered with the response.
+    #[napi(catch_unwind)]
+    pub fn note(&self) -> Option<String> {
+        let (_, note) = self.0.response().headers.iter().rfind(|(name, _)| name == NOTE)?;
+        Some(String::from_utf8_lossy(note).into_owned())
+    }
+}
 
 /// What to complete a fetch with.
 #[allow(missing_docs)]
@@ -33,11 +52,7 @@ pub struct Stored<'env> {
 
 /// One request's way through the cache.
 #[napi]
-pub struct Exchange {
-    rules: http::Exchange,
-    /// Of the latest answer. JavaScript copies it once for each page.
-    body: Bytes,
-}
+pub struct Exchange(http::Exchange);
 
 /// Refuses a route that does not say who may share its responses.
 #[napi]
@@ -57,7 +72,7 @@ pub fn begin_exchange(
     handler: String,
 ) -> Option<Exchange> {
     let (path, query) = target.split_once('?').unwrap_or((&target, ""));
-    let rules = http::Exchange::begin(&Request {
+    let request = Request {
         method: &method,
         scheme: scheme.as_bytes(),
         host: host.as_bytes(),
@@ -65,8 +80,30 @@ pub fn begin_exchange(
         query: query.as_bytes(),
         audience: if is_public { Audience::Public } else { Audience::User(user.as_ref().map(String::as_bytes)) },
         context: &[handler.as_bytes()],
-    })?;
-    Some(Exchange { rules, body: Bytes::new() })
+    };
+    http::Exchange::begin(&request).map(Exchange)
+}
+
+/// The key with which that exchange would begin.
+#[napi(catch_unwind)]
+pub fn page_key(
+    method: String,
+    scheme: String,
+    host: String,
+    target: String,
+    is_public: bool,
+    user: Option<String>,
+    handler: String,
+) -> Option<String> {
+    Some(begin_exchange(method, scheme, host, target, is_public, user, handler)?.key().to_owned())
+}
+
+/// The head and the body of the response for the error class of this name, if it has one.
+#[napi(catch_unwind)]
+pub fn response_for_error(name: String) -> Option<(String, String)> {
+    let kinds = [ErrorKind::Overloaded, ErrorKind::FetchTimeout];
+    let response = Response::for_error(kinds.into_iter().find(|kind| format!("{kind:?}") == name)?)?;
+    Some((head_of(&response), String::from_utf8_lossy(&response.body).into_owned()))
 }
 
 #[napi]
@@ -74,13 +111,13 @@ impl Exchange {
     /// The key to look up.
     #[napi]
     pub fn key(&self) -> &str {
-        self.rules.key()
+        self.0.key()
     }
 
     /// Whether a miss may fill the key.
     #[napi]
     pub fn may_fetch(&self) -> bool {
-        self.rules.may_fetch()
+        self.0.may_fetch()
     }
 
     /// Judges a response: what to store, or else `private` or `failed`.
@@ -91,11 +128,13 @@ impl Exchange {
         status: u16,
         headers: Vec<(String, String)>,
         body: &[u8],
+        note: Option<String>,
         header_of: HeaderOf,
     ) -> Result<Either<Stored<'env>, &'static str>> {
-        let headers = headers.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        let headers = headers.into_iter().chain(note.map(|note| (NOTE.to_owned(), note)));
+        let headers = headers.map(|(name, value)| (name.into(), value.into())).collect();
         let response = Response { status, headers, body: Bytes::copy_from_slice(body) };
-        Ok(match with_request(&header_of, |request| self.rules.offer(response, request))? {
+        Ok(match with_request(&header_of, |request| self.0.offer(response, request))? {
             Outcome::Store(value) => {
                 Either::A(Stored { bytes: BufferSlice::copy_from(env, &value.bytes)?, found: value.found })
             }
@@ -107,40 +146,23 @@ impl Exchange {
     /// The head of this caller's response, or else `again` or `bypass`.
     #[napi(catch_unwind)]
     pub fn answer(&mut self, view: &View, page: &Page, header_of: HeaderOf) -> Result<String> {
-        Ok(match with_request(&header_of, |request| self.rules.answer(&view.cache, &page.0, request))? {
-            Answer::Respond(response) => self.head(response),
+        Ok(match with_request(&header_of, |request| self.0.answer(&view.cache, &page.0, request))? {
+            Answer::Respond(response) => head_of(&response),
             Answer::LookAgain => "again".to_owned(),
             Answer::Bypass => "bypass".to_owned(),
         })
     }
-
-    /// The head of the response for the error class of this name, if it has one.
-    #[napi(catch_unwind)]
-    pub fn answer_error(&mut self, name: String) -> Option<String> {
-        let kinds = [ErrorKind::Overloaded, ErrorKind::FetchTimeout];
-        let kind = kinds.into_iter().find(|kind| format!("{kind:?}") == name)?;
-        Some(self.head(Response::for_error(kind)?))
-    }
-
-    /// The body that goes with the latest head.
-    #[napi(catch_unwind)]
-    pub fn body<'env>(&self, env: &'env Env) -> Result<BufferSlice<'env>> {
-        BufferSlice::copy_from(env, &self.body)
-    }
 }
 
-impl Exchange {
-    /// Lines of the status, the body's length, and each header's name and value. The core lets no
-    /// line break into a header.
-    fn head(&mut self, response: Response) -> String {
-        let mut head = format!("{}\n{}", response.status, response.body.len());
-        for part in response.headers.iter().flat_map(|(name, value)| [name, value]) {
-            head.push('\n');
-            head.push_str(&String::from_utf8_lossy(part));
-        }
-        self.body = response.body;
-        head
+/// Lines of the status, the body's length, and each header's name and value. The core lets no
+/// line break into a header.
+fn head_of(response: &Response) -> String {
+    let mut head = format!("{}\n{}", response.status, response.body.len());
+    for part in response.headers.iter().filter(|(name, _)| name != NOTE).flat_map(|(name, value)| [name, value]) {
+        head.push('\n');
+        head.push_str(&String::from_utf8_lossy(part));
     }
+    head
 }
 
 /// Fails if a header could not be read, since taking it for absent could pick another caller's page.

@@ -1,23 +1,28 @@
 // One request's way through the cache, for any framework. The core makes every decision about it.
 
 import type { IncomingHttpHeaders } from 'node:http'
-import { bare, type Engine } from '../engine.js'
-import { HerdgateError } from '../errors.js'
+import { bare, timed, type Engine, type Timed } from '../engine.js'
 import type { Context } from '../fetch-context.js'
-import type { HeaderOf, NativeExchange } from '../native.js'
+import { addon, type Address, type HeaderOf, type NativeExchange } from '../native.js'
 import type { CallOptions } from '../options.js'
 import type { View } from '../views.js'
-import type { Page } from './page.js'
+import type { Answered, Page } from './page.js'
+import { readResponse, responseForError, type Response } from './response.js'
 
-/** A whole response. Names are in lower case, and may repeat. */
-export interface Response {
+/** A handler's whole response. */
+export interface Offer {
   readonly status: number
+  /** Names are in lower case, and may repeat. */
   readonly headers: [name: string, value: string][]
   readonly body: Uint8Array
+  /** One line of text, which becomes the page's `note`. */
+  readonly note: string | undefined
+  /** Beyond those of the call. */
+  readonly tags: readonly string[]
 }
 
 /** Runs the handler. It resolves to `undefined` for a stream, and rejects for a failure that has no 5xx. */
-export type Handler = () => Promise<Response | undefined>
+export type Handler = () => Promise<Offer | undefined>
 
 /** How a request's pages are read and stored. */
 export interface PageCall {
@@ -30,28 +35,32 @@ export interface PageCall {
 
 export class Exchange {
   readonly #engine: Engine
-  readonly #native: NativeExchange
+  readonly #address: Address
   readonly #call: PageCall
-  readonly #headerOf: HeaderOf
-  /** The key under which the ticket table has been tried. */
-  #key = ''
-  #bypasses = false
+  readonly #headers: IncomingHttpHeaders
+  /** The key to look up, or `null` if the request bypasses the cache. */
+  #key: string | null
+  #made: NativeExchange | undefined
   #hasHandled = false
 
-  constructor(engine: Engine, native: NativeExchange, call: PageCall, headers: IncomingHttpHeaders) {
+  constructor(engine: Engine, address: Address, call: PageCall, headers: IncomingHttpHeaders) {
     this.#engine = engine
-    this.#native = native
+    this.#address = address
     this.#call = call
-    this.#headerOf = readerOf(headers)
+    this.#headers = headers
+    this.#key = addon.pageKey(...address)
+  }
+
+  get bypasses(): boolean {
+    return this.#key === null
   }
 
   /** This caller's response, if tickets lead to one. */
   hit(): Response | undefined {
-    while (!this.#bypasses) {
-      this.#key = this.#native.key()
+    while (this.#key !== null) {
       const held = this.#engine.hitWithTags(this.#key, this.#call.options, this.#call.tags)
       if (held === undefined) break
-      const response = this.#answer(held.take() as Page | null)
+      const response = this.#answerAgain(timed(held.take(), held))
       if (response) return response
     }
     return undefined
@@ -65,11 +74,11 @@ export class Exchange {
     const options = { ...this.#call.options, tags: this.#call.tags, signal }
     const fetcher = (context: Context) => this.#fetch(handler, context)
     try {
-      while (!this.#bypasses) {
+      while (this.#key !== null) {
         const page = await (this.#native.mayFetch()
           ? this.#engine.getOrFetch(this.#key, fetcher, options, bare, { failAlone: true })
           : this.#engine.get(this.#key, options, bare))
-        const response = this.#answer(page as Page | null | undefined)
+        const response = this.#answer(page as Page | null | undefined, (name) => this.#header(name))
         if (response || this.#hasHandled) return response
         const regrouped = this.hit()
         if (regrouped) return regrouped
@@ -77,49 +86,67 @@ export class Exchange {
       return undefined
     } catch (error) {
       if (error === FAILED) return undefined
-      const response = this.answerError(error)
+      const response = responseForError(error)
       if (response) return response
       throw error
     }
   }
 
-  /** The response for one of the cache's own failures, if it has one. */
-  answerError(error: unknown): Response | undefined {
-    const head = error instanceof HerdgateError ? this.#native.answerError(error.name) : null
-    return head === null ? undefined : parse(head, () => this.#native.body())
+  /** Made on first use, since a native object costs more than the rest of a hit. */
+  get #native(): NativeExchange {
+    return (this.#made ??= addon.beginExchange(...this.#address)!)
   }
 
   async #fetch(handler: Handler, context: Context): Promise<unknown> {
     if (this.#hasHandled) throw FAILED
     this.#hasHandled = true
-    const response = await handler().catch(() => Promise.reject(FAILED))
-    const outcome = response && this.#native.offer(response.status, response.headers, response.body, this.#headerOf)
-    if (typeof outcome === 'object') return outcome
+    const offer = await handler().catch(() => Promise.reject(FAILED))
+    const headerOf = (name: string) => this.#header(name)
+    const outcome = offer && this.#native.offer(offer.status, offer.headers, offer.body, offer.note, headerOf)
     if (outcome === 'failed') throw FAILED
-    context.makePrivate()
-    return null
+    if (typeof outcome !== 'object') {
+      context.makePrivate()
+      return null
+    }
+    context.addTags(offer!.tags)
+    return outcome
   }
 
-  #answer(page: Page | null | undefined): Response | undefined {
-    const head = page ? this.#native.answer(this.#call.view.native, page.native, this.#headerOf) : 'bypass'
-    this.#bypasses = head === 'bypass'
-    return this.#bypasses || head === 'again' ? undefined : parse(head, () => (page!.body ??= this.#native.body()))
+  /** The page's latest answer, if all that the core made it from is the same for this request. */
+  #answerAgain({ value, age, remaining }: Timed): Response | undefined {
+    const page = value as Page | null
+    const [method] = this.#address
+    const seconds = { age: Math.floor(age / 1000), remaining: Math.floor(remaining / 1000) }
+    const latest = page?.latest
+    if (
+      latest?.method === method &&
+      latest.age === seconds.age &&
+      latest.remaining === seconds.remaining &&
+      latest.asked.every(([name, given]) => this.#header(name) === given)
+    ) {
+      return latest.response
+    }
+    const asked: Answered['asked'] = []
+    const response = this.#answer(page, (name) => {
+      asked.push([name, this.#header(name)])
+      return asked.at(-1)![1]
+    })
+    if (response) page!.latest = { response, method, asked, ...seconds }
+    return response
+  }
+
+  #answer(page: Page | null | undefined, headerOf: HeaderOf): Response | undefined {
+    const head = page ? this.#native.answer(this.#call.view.native, page.native, headerOf) : 'bypass'
+    if (head !== 'bypass' && head !== 'again') return readResponse(head, () => page!.body, page!)
+    this.#key = head === 'again' ? this.#native.key() : null
+    return undefined
+  }
+
+  #header(name: string): string | undefined {
+    const value = this.#headers[name]
+    return typeof value === 'string' ? value : Array.isArray(value) ? value.join(', ') : undefined
   }
 }
-
-export const NO_BODY = Buffer.alloc(0)
 
 /** Ends a fetch whose handler failed. The handler's own response says how. */
 const FAILED = Symbol('the handler failed')
-
-function readerOf(headers: IncomingHttpHeaders): HeaderOf {
-  return (name) => (Object.hasOwn(headers, name) ? [headers[name]].flat().join(', ') : undefined)
-}
-
-/** Reads a head, as src/http.rs writes it. */
-function parse(head: string, body: () => Buffer): Response {
-  const lines = head.split('\n')
-  const headers: Response['headers'] = []
-  for (let i = 2; i < lines.length; i += 2) headers.push([lines[i], lines[i + 1]])
-  return { status: Number(lines[0]), headers, body: lines[1] === '0' ? NO_BODY : body() }
-}

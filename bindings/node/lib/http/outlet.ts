@@ -4,7 +4,7 @@
 // in the old generation, from where it keeps its whole request alive until a full collection.
 
 import type { OutgoingHttpHeader, ServerResponse } from 'node:http'
-import { NO_BODY, type Response } from './exchange.js'
+import { NO_BODY, type Response } from './response.js'
 
 export type Headers = Record<string, OutgoingHttpHeader | undefined>
 
@@ -26,8 +26,8 @@ export type Gate = (body: string | Uint8Array | undefined) => Replacement | Prom
 export interface Outlet {
   /** Has `gate` called once, when the framework is about to send this reply. */
   guard(reply: Reply, gate: Gate): void
-  /** Sends `response` instead of the value that the framework is given next, unless that is a refusal. */
-  substitute(reply: Reply, response: Response): void
+  /** Sends `response`, past any template or response schema. */
+  send(reply: Reply, response: Response): unknown
   setHeader(reply: Reply, name: string, value: OutgoingHttpHeader): void
 }
 
@@ -49,9 +49,8 @@ export class ExpressOutlet implements Outlet {
     response.end = guardedEnd as ServerResponse['end']
   }
 
-  substitute(reply: Reply, response: Response): void {
-    this.guard(reply, unlessRefused(reply, response))
-    skipSerializing(reply, ['json', 'render'], () => (reply as unknown as ServerResponse).end())
+  send(reply: Reply, response: Response): unknown {
+    return (reply as unknown as ServerResponse).end(replace(this, reply, response))
   }
 
   /** Express's own `header` would change a content type. */
@@ -79,7 +78,8 @@ export class FastifyOutlet implements Outlet {
         if (replacement === undefined) return done(null, payload)
         const body = replace(this, reply, replacement)
         // Fastify takes the length of a HEAD response from its payload, which it then drops.
-        done(null, request.method === 'HEAD' ? Buffer.alloc(Number(reply.getHeader('content-length') ?? 0)) : body)
+        if (request.method === 'HEAD') done(null, Buffer.alloc(Number(reply.getHeader('content-length') ?? 0)))
+        else done(null, replacement.status === 304 ? null : body)
       }
       const decided = gate(bodyOf(payload))
       if (decided instanceof Promise) decided.then(send).catch(done)
@@ -94,11 +94,11 @@ export class FastifyOutlet implements Outlet {
     guarded.raw.on('finish', () => void guarded[GATE]?.(undefined))
   }
 
-  substitute(reply: Reply, response: Response): void {
+  send(reply: Reply, response: Response): unknown {
     const guarded = reply as FastifyReply
-    const { send } = guarded
-    guarded[GATE] = unlessRefused(reply, response)
-    skipSerializing(reply, ['send', 'view'], () => send.call(reply, ''))
+    const gate = () => response
+    guarded[GATE] = gate
+    return guarded.send('')
   }
 
   setHeader(reply: Reply, name: string, value: OutgoingHttpHeader): void {
@@ -113,43 +113,24 @@ const OF_THE_BODY = ['content-type', 'content-length', 'content-encoding', 'etag
 /** Lists that restrict sharing, where what middleware has said for this caller must stay. */
 const MERGED = new Set(['cache-control', 'vary'])
 
-function isRefusal(reply: Reply): boolean {
-  return reply.statusCode >= 300
-}
-
-function unlessRefused(reply: Reply, response: Response): Gate {
-  reply.statusCode = 200
-  return (body) => (body === undefined || isRefusal(reply) ? undefined : response)
-}
-
-/** A template or a response schema would fail on the value that stands in for the handler's. */
-function skipSerializing(reply: Reply, serializers: string[], sendNothing: () => unknown): void {
-  const methods = reply as unknown as Record<string, ((...args: unknown[]) => unknown) | undefined>
-  for (const name of serializers) {
-    const serialize = methods[name]
-    if (!serialize) continue
-    const skipping = (...args: unknown[]) => (isRefusal(reply) ? serialize.apply(reply, args) : sendNothing())
-    methods[name] = skipping
-  }
-}
-
 /** Puts a response's status and headers on the reply, and returns its body. */
-function replace(outlet: Outlet, reply: Reply, { status, headers, body }: Response): Uint8Array {
+function replace(outlet: Outlet, reply: Reply, { status, headers, body }: Response): Buffer {
   reply.statusCode = status
-  for (const name of OF_THE_BODY) reply.removeHeader(name)
-  const written: string[] = []
+  for (const name of OF_THE_BODY) {
+    if (!headers.has(name) && reply.getHeader(name) !== undefined) reply.removeHeader(name)
+  }
   for (const [name, value] of headers) {
-    const present = MERGED.has(name) || written.includes(name) ? reply.getHeader(name) : undefined
-    written.push(name)
-    if (present === undefined) outlet.setHeader(reply, name, value)
-    else if (MERGED.has(name)) outlet.setHeader(reply, name, union(String(present), value))
-    else outlet.setHeader(reply, name, [present, value].flat().map(String))
+    if (MERGED.has(name)) outlet.setHeader(reply, name, union(reply.getHeader(name), value))
+    // Node appends to a list in place, and this one is other callers' too.
+    else outlet.setHeader(reply, name, typeof value === 'string' ? value : [...value])
   }
   return body
 }
 
-function union(list: string, other: string): string {
-  return list === other ? list : [...new Set(`${list},${other}`.split(',').map((item) => item.trim()))].join(', ')
+function union(present: OutgoingHttpHeader | undefined, stored: string | readonly string[]): string {
+  if (typeof stored === 'string' && (present === undefined || present === stored)) return stored
+  const items = [present ?? [], stored].flat().flatMap((list) => String(list).split(','))
+  return [...new Set(items.map((item) => item.trim()))].join(', ')
 }
 
 function bodyOf(payload: unknown): string | Uint8Array | undefined {

@@ -3,12 +3,34 @@
 import { Codec, Decoded, type Encoded } from '../codec/codec.js'
 import { Plan } from '../codec/tree.js'
 import { addon, type NativePage, type NativePort } from '../native.js'
+import type { Response, Stored } from './response.js'
+
+/** A response, with the method, the request headers and the whole seconds that went into it. */
+export interface Answered {
+  readonly response: Response
+  readonly method: string
+  readonly asked: [name: string, value: string | undefined][]
+  readonly age: number
+  readonly remaining: number
+}
 
 /** One for all callers of an entry. */
-export interface Page {
-  readonly native: NativePage
-  /** Copied out of the core by the first answer that needs it. */
-  body: Buffer | undefined
+export class Page implements Stored {
+  latest: Answered | undefined = undefined
+  #body: Buffer | undefined
+  #note: string | null | undefined
+
+  constructor(readonly native: NativePage) {}
+
+  /** Copied out of the core on first use. */
+  get body(): Buffer {
+    return (this.#body ??= this.native.body())
+  }
+
+  /** What the framework's layer stored beside the response. No client gets it. */
+  get note(): string | null {
+    return this.#note === undefined ? (this.#note = this.native.note()) : this.#note
+  }
 }
 
 class PageCodec extends Codec {
@@ -16,8 +38,7 @@ class PageCodec extends Codec {
 
   override open(port: NativePort, index: number, length: number): Decoded | undefined {
     const native = port.page(index)
-    if (native === null) return undefined
-    return new Decoded([THE_PAGE, { native, body: undefined } satisfies Page], length + OVERHEAD_BYTES)
+    return native === null ? undefined : new Decoded([THE_PAGE, new Page(native)], length + OVERHEAD_BYTES)
   }
 
   /** Takes what an exchange's `offer` said to store. */
@@ -34,4 +55,5 @@ export const PAGE_CODEC: Codec = new PageCodec()
 
 const THE_PAGE = new Plan((node) => node[1])
 const UNOPENED = new Decoded(null, 0)
-const OVERHEAD_BYTES = 1000
+/** The native page, and the latest answer that was made from it. */
+const OVERHEAD_BYTES = 2000

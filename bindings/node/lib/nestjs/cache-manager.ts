@@ -1,13 +1,14 @@
 // cache-manager's interface, on a herdgate cache.
 
 import { EventEmitter } from 'node:events'
-import { checkFetcher } from '../arguments.js'
+import { checkFetcher, checkKeys } from '../arguments.js'
 import { engineOf, type Cache } from '../cache.js'
 import { Classes } from '../codec/classes.js'
 import { bare, timed, type Engine, type Timed } from '../engine.js'
 import type { Context } from '../fetch-context.js'
 import type { CallOptions, Duration, Types } from '../options.js'
 import { toPlain } from './plain.js'
+import { tagsOfTarget } from './target-tags.js'
 
 /** The token of the drop-in. It is the same as `@nestjs/cache-manager`'s. */
 export const CACHE_MANAGER = 'CACHE_MANAGER'
@@ -177,7 +178,7 @@ export class CacheManager {
   }
 
   #remove(keys: string[]): Promise<unknown> {
-    const tags = keys.filter((key) => this.#namedKeys.has(key))
+    const tags = checkKeys(keys).flatMap((key) => (this.#namedKeys.has(key) ? [key] : tagsOfTarget(key)))
     return Promise.all([this.#cache.deleteMany(keys), tags.length > 0 && this.#cache.invalidateTags(tags)])
   }
 

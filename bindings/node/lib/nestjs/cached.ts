@@ -1,5 +1,6 @@
 // The `@Cached()` decorator, and how a decorated method finds its application's cache.
 
+import { isObservable } from 'rxjs'
 import { checkOptions, checkTags } from '../arguments.js'
 import { engineOf, type Cache } from '../cache.js'
 import { Classes } from '../codec/classes.js'
@@ -7,7 +8,7 @@ import { bare, type Engine } from '../engine.js'
 import { HerdgateError, InvalidOption } from '../errors.js'
 import type { CallOptions, EntryOptions } from '../options.js'
 import { ArgumentKeys } from './argument-keys.js'
-import { metadata, methodsOf } from './nest.js'
+import { checkCalled, metadata, methodsOf } from './nest.js'
 import { compileTemplate } from './template.js'
 
 // oxlint-disable-next-line typescript/no-explicit-any -- a decorator's options cannot know its method's types
@@ -32,6 +33,7 @@ export interface CachedOptions extends Omit<EntryOptions, 'tags'> {
  * ```
  */
 export function Cached(options: CachedOptions = {}) {
+  checkCalled('Cached', options, arguments.length)
   checkOptions(options)
   return <T extends OfCall<Promise<unknown>>>(
     target: object,
@@ -40,7 +42,10 @@ export function Cached(options: CachedOptions = {}) {
   ): void => {
     const original = descriptor?.value
     if (typeof original !== 'function' || typeof name !== 'string') {
-      throw new InvalidOption('@Cached() goes on a named method, and needs `experimentalDecorators` in tsconfig.json')
+      throw new InvalidOption(
+        '@Cached() goes on a method, not on a class, a getter or a property that holds a function, and needs ' +
+          '`experimentalDecorators` in tsconfig.json',
+      )
     }
     const method = new Method(target, name, original, options)
     const cached = function (this: object, ...args: unknown[]) {
@@ -82,9 +87,18 @@ export class CachedMethods {
     running.add(this)
   }
 
-  /** Connects the application's instances, and checks their cached methods. */
-  start(): void {
+  /** Connects the application's instances, and checks their cached methods and those of request-scoped classes. */
+  start(perRequest: Function[]): void {
     this.hasStarted = true
+    for (const type of perRequest) {
+      for (const [name, candidate] of methodsOf(type.prototype)) {
+        if (methodOf(candidate)?.hasKey !== false) continue
+        throw new InvalidOption(
+          `${type.name} is made anew for each request, so ${name} would share results between requests; give @Cached ` +
+            'a `key` that holds whatever it reads from the request, such as the user or the tenant',
+        )
+      }
+    }
     for (const instance of this.instances()) {
       if (typeof instance !== 'object' || instance === null) continue
       for (const candidate of methodsOf(Object.getPrototypeOf(instance)).values()) {
@@ -136,10 +150,15 @@ class Method {
     if ('signal' in options) throw new InvalidOption('`signal` belongs to one call, so @Cached() cannot take it')
     this.#options = Object.keys(options).length === 0 ? undefined : options
     const fillKey = key === undefined || typeof key === 'function' ? undefined : ofArguments(key)
+    if (typeof key === 'string' && !key.includes('{')) checkIgnoresAll(key, name, original.length, ignore)
     this.#key = typeof key === 'function' ? key : fillKey && ((...args) => fillKey(args))
     const templates = typeof tags === 'function' ? undefined : checkTags(tags)?.map(ofArguments)
     this.#tags = typeof tags === 'function' ? tags : templates && ((...args) => templates.map((fill) => fill(args)))
     this.#argumentKeys = new ArgumentKeys(ignore, new Classes(options.types ?? undefined))
+  }
+
+  get hasKey(): boolean {
+    return this.#key !== undefined
   }
 
   call(instance: object, args: unknown[]): Promise<unknown> {
@@ -150,7 +169,7 @@ class Method {
       const tags = this.#tags?.apply(instance, args)
       return (
         engine.hitWithTags(key, this.#options, tags)?.promise() ??
-        engine.getOrFetch(key, () => this.original.apply(instance, args), { ...this.#options, tags }, bare)
+        engine.getOrFetch(key, () => this.#run(binding, instance, args), { ...this.#options, tags }, bare)
       )
     } catch (error) {
       return Promise.reject(error)
@@ -175,6 +194,13 @@ class Method {
     // Any other object may outlive its application, as a class does from test to test.
     if (applicationOf.has(instance)) this.#bindings.set(instance, binding)
     return binding
+  }
+
+  #run({ name }: Binding, instance: object, args: unknown[]): unknown {
+    const result = this.original.apply(instance, args)
+    if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') return result
+    const fix = isObservable(result) ? 'return firstValueFrom(...) of its Observable' : 'make it async, and await it'
+    throw new InvalidOption(`${name} must return a promise to be @Cached(): ${fix}`)
   }
 
   #keyOf({ name }: Binding, instance: object, args: unknown[]): string {
@@ -202,9 +228,20 @@ function findApplication(instance: object, name: string): CachedMethods {
   if (started.length === 1) return started[0]
   throw new HerdgateError(
     running.size === 0
-      ? `${name} has no cache; import HerdgateModule.forRoot() in the root module, and call it while the application runs`
+      ? `${name} has no cache; import HerdgateModule.forRoot() in the root module, or in a test in the testing module, ` +
+          'and call it while that is open'
       : `${name} could belong to any of ${running.size} applications; close the others`,
   )
+}
+
+function checkIgnoresAll(key: string, method: string, argumentCount: number, ignore: readonly number[]): void {
+  for (let position = 0; position < argumentCount; position++) {
+    if (ignore.includes(position)) continue
+    throw new InvalidOption(
+      `the key '${key}' would give every call of ${method} the same result: write '${key}:{${position}}', or add ` +
+        `\`ignore: [${position}]\` if that argument does not change it`,
+    )
+  }
 }
 
 function ofArguments(template: unknown): (args: unknown[]) => string {

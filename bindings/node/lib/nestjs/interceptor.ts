@@ -3,13 +3,13 @@
 import type { IncomingHttpHeaders } from 'node:http'
 import { from, mergeAll, type Observable } from 'rxjs'
 import { checkName, checkOptions } from '../arguments.js'
-import { InvalidKey, typeName } from '../errors.js'
+import { InvalidKey, InvalidOption, typeName } from '../errors.js'
 import { Exchange } from '../http/exchange.js'
 import type { Reply } from '../http/outlet.js'
-import { addon } from '../native.js'
+import type { Address } from '../native.js'
 import type { CallOptions } from '../options.js'
-import { metadata, nest, type Common } from './nest.js'
-import { Passage } from './passage.js'
+import { checkCalled, metadata, nest, type Common } from './nest.js'
+import { bypass, Passage } from './passage.js'
 import { RESPONSE_OPTIONS, type ResponseOptions, type Route, type Routes } from './routes.js'
 
 /**
@@ -22,6 +22,7 @@ import { RESPONSE_OPTIONS, type ResponseOptions, type Route, type Routes } from 
  * ```
  */
 export function CacheResponse(options: ResponseOptions | false = {}): ClassDecorator & MethodDecorator {
+  checkCalled('CacheResponse', options, arguments.length)
   if (options !== false) checkOptions(options)
   return ((target: object, property: string, descriptor?: PropertyDescriptor) => {
     metadata.defineMetadata(RESPONSE_OPTIONS, options, descriptor?.value ?? target)
@@ -30,9 +31,13 @@ export function CacheResponse(options: ResponseOptions | false = {}): ClassDecor
 }
 
 /** Caches whole responses, as they are after every other interceptor and exception filter. */
-export class HerdgateInterceptor implements Common.NestInterceptor {
+export class HerdgateInterceptor implements Common.NestInterceptor, Common.OnModuleInit {
   /** @internal */
   declare readonly herdgateRoutes: Routes | undefined
+
+  onModuleInit(): void {
+    this.#routes()
+  }
 
   intercept(context: Common.ExecutionContext, next: Common.CallHandler): Observable<unknown> {
     const route = context.getType() === 'http' ? this.#routeOf(context) : undefined
@@ -59,39 +64,36 @@ export class HerdgateInterceptor implements Common.NestInterceptor {
   }
 
   #routeOf(context: Common.ExecutionContext): Route | undefined {
-    if (this.herdgateRoutes === undefined) {
-      throw new TypeError(
-        'Nest must make the HerdgateInterceptor: bind the class, or use APP_INTERCEPTOR, without `new`',
-      )
-    }
-    return this.herdgateRoutes.of(context.getClass(), context.getHandler(), HerdgateInterceptor)
+    return this.#routes().of(context.getClass(), context.getHandler())
+  }
+
+  #routes(): Routes {
+    if (this.herdgateRoutes !== undefined) return this.herdgateRoutes
+    throw new InvalidOption(
+      'cached responses have no cache: import HerdgateModule.forRoot() in the root module or the testing module, ' +
+        'and bind HerdgateInterceptor as a class or an APP_INTERCEPTOR, without `new`',
+    )
   }
 
   #serve(
     context: Common.ExecutionContext,
     next: Common.CallHandler,
     route: Route,
-    [target, user, ttl]: readonly unknown[],
+    [tracked, user, ttl]: readonly unknown[],
   ): Observable<unknown> {
-    const { engine, outlet } = this.herdgateRoutes!
+    const { engine, replies } = this.#routes()
     const [request, reply] = context.getArgs<[Request, Reply]>()
+    if (!tracked) return bypass(replies, reply, next)
     const { method, protocol = '', host = '' } = request
-    const isPublic = route.user === undefined
-    const native = target
-      ? addon.beginExchange(method, protocol, host, checkName('key', target), isPublic, userKey(user), route.name)
-      : null
-    if (!native) {
-      outlet.setHeader(reply, 'cache-status', addon.NOT_STORED)
-      return next.handle()
-    }
+    const target = checkName('key', tracked)
+    const address: Address = [method, protocol, host, target, route.user === undefined, userKey(user), route.name]
     let { options, view } = route
     if (ttl !== undefined && ttl !== null) {
       options = { ...options, ttl: ttl || Infinity } as CallOptions
       view = engine.views.of(options)
     }
-    const call = { view, options, tags: route.tags?.(request) }
-    const exchange = new Exchange(engine, native, call, request.headers)
-    return new Passage(exchange, outlet, request, reply, next).begin()
+    const exchange = new Exchange(engine, address, { view, options, tags: route.tags?.(request) }, request.headers)
+    return new Passage(exchange, replies, { request, reply, target, isWatched: route.isWatched }, next).begin()
   }
 }
 

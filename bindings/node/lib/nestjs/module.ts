@@ -1,30 +1,14 @@
 // The module: it makes one cache for an application, and connects the decorators to it.
 
 import { Cache } from '../cache.js'
-import { InvalidOption, typeName } from '../errors.js'
-import type { CacheOptions } from '../options.js'
+import { InvalidOption } from '../errors.js'
 import type { LogEvent } from '../status.js'
 import { CACHE_MANAGER, CacheManager } from './cache-manager.js'
 import { CachedMethods } from './cached.js'
 import { HerdgateInterceptor } from './interceptor.js'
 import { nest, type Common, type Core, type Nest } from './nest.js'
-import { Routes, type ResponseOptions } from './routes.js'
-
-/** The options of the cache, and those of its integrations. */
-export interface HerdgateOptions extends CacheOptions {
-  /** What routes with the interceptor get unless they say otherwise, such as who may share a response. */
-  responses?: ResponseOptions | undefined
-  /** The default `refreshThreshold` of the cache-manager drop-in's `wrap`, in milliseconds. */
-  refreshThreshold?: number | undefined
-}
-
-/** Where `forRootAsync` gets its options. */
-export interface HerdgateAsyncOptions {
-  imports?: Common.ModuleMetadata['imports']
-  inject?: Common.FactoryProvider['inject']
-  // oxlint-disable-next-line typescript/no-explicit-any -- the arguments are whatever `inject` names
-  useFactory(...injected: any[]): HerdgateOptions | Promise<HerdgateOptions>
-}
+import { cacheOptionsOf, checkAsyncOptions, type HerdgateAsyncOptions, type HerdgateOptions } from './options.js'
+import { checkIsNoController, Routes } from './routes.js'
 
 /** Provides `Cache` and the cache-manager drop-in to every module. Import it once, in the root module. */
 export class HerdgateModule {
@@ -32,10 +16,8 @@ export class HerdgateModule {
     return HerdgateModule.forRootAsync({ useFactory: () => options })
   }
 
-  static forRootAsync({ imports = [], inject = [], useFactory }: HerdgateAsyncOptions): Common.DynamicModule {
-    if (typeof useFactory !== 'function') {
-      throw new InvalidOption('forRootAsync needs `useFactory`, a function that returns the options')
-    }
+  static forRootAsync(registration: HerdgateAsyncOptions): Common.DynamicModule {
+    const { imports = [], inject = [], useFactory } = checkAsyncOptions(registration)
     const { ApplicationConfig, HttpAdapterHost, ModulesContainer } = nest.core
     return {
       module: HerdgateModule,
@@ -46,7 +28,8 @@ export class HerdgateModule {
         { provide: Cache, useFactory: openCache, inject: [OPTIONS, ModulesContainer] },
         {
           provide: Routes,
-          useFactory: (cache: Cache, options: HerdgateOptions) => new Routes(cache, options.responses),
+          useFactory: (cache: Cache, { responses }: HerdgateOptions) =>
+            new Routes(cache, responses, HerdgateInterceptor),
           inject: [Cache, OPTIONS],
         },
         {
@@ -71,8 +54,11 @@ export class HerdgateModule {
 export function useNest(loaded: Nest): void {
   const isFirst = nest.common === undefined
   Object.assign(nest, loaded)
-  // A property, so that a subclass may have any constructor.
-  if (isFirst) nest.common.Inject(Routes)(HerdgateInterceptor.prototype, 'herdgateRoutes')
+  if (!isFirst) return
+  // A property, so that a subclass may have any constructor. Optional, so that the interceptor can say what is missing.
+  for (const decorator of [nest.common.Inject(Routes), nest.common.Optional()]) {
+    decorator(HerdgateInterceptor.prototype, 'herdgateRoutes')
+  }
 }
 
 class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
@@ -86,23 +72,23 @@ class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
     private readonly adapterHost: Core.HttpAdapterHost,
   ) {
     this.#methods = new CachedMethods(cache, () =>
-      [...modules.values()]
-        .flatMap((module) => [...module.controllers.values(), ...module.providers.values()])
+      this.#all('controllers', 'providers')
         .filter((wrapper) => wrapper.isDependencyTreeStatic() && !wrapper.isTransient)
         .map((wrapper) => wrapper.instance),
     )
   }
 
   async onModuleInit(): Promise<void> {
-    const controllers = [...this.modules.values()].flatMap((module) => [...module.controllers.values()])
+    const classesOf = (wrappers: { metatype: Function | null }[]) => wrappers.flatMap(({ metatype }) => metatype ?? [])
+    const perRequest = this.#all('controllers', 'providers').filter((wrapper) => !wrapper.isDependencyTreeStatic())
     const globalInterceptors = [
       ...this.config.getGlobalInterceptors(),
-      ...this.config.getGlobalRequestInterceptors().map(({ metatype }) => metatype),
+      ...classesOf(this.config.getGlobalRequestInterceptors()),
     ]
     try {
-      this.#methods.start()
-      const types = controllers.map(({ metatype }) => metatype as Common.Type)
-      this.routes.start(this.adapterHost.httpAdapter, types, globalInterceptors, HerdgateInterceptor)
+      this.#methods.start(classesOf(perRequest))
+      classesOf(this.#all('providers')).forEach(checkIsNoController)
+      this.routes.start(this.adapterHost.httpAdapter, classesOf(this.#all('controllers')), globalInterceptors)
     } catch (error) {
       // Nest runs no shutdown hook for an application that failed to start.
       await this.onApplicationShutdown()
@@ -115,6 +101,10 @@ class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
     // What could not be delivered has been logged, and must not keep other modules from shutting down.
     await this.cache.close().catch(() => {})
   }
+
+  #all(...kinds: ('controllers' | 'providers')[]) {
+    return [...this.modules.values()].flatMap((module) => kinds.flatMap((kind) => [...module[kind].values()]))
+  }
 }
 
 const OPTIONS = Symbol('herdgate options')
@@ -122,16 +112,11 @@ const LOGGER_METHODS = { error: 'error', warn: 'warn', info: 'log', debug: 'debu
 const applications = new WeakSet<Core.ModulesContainer>()
 
 function openCache(options: HerdgateOptions, application: Core.ModulesContainer): Cache {
-  if (typeof options !== 'object' || options === null) {
-    throw new InvalidOption(
-      `HerdgateModule's options must be an object, as in { ttl: '60s' }, not ${typeName(options)}`,
-    )
-  }
+  const cacheOptions = cacheOptionsOf(options)
   if (applications.has(application)) {
     throw new InvalidOption('HerdgateModule is registered twice; it is global, so keep only the one in the root module')
   }
   applications.add(application)
-  const { responses: _responses, refreshThreshold: _refreshThreshold, ...cacheOptions } = options
   const logger = new nest.common.Logger('Herdgate')
   return new Cache(cacheOptions).on('log', ({ level, message }: LogEvent) => logger[LOGGER_METHODS[level]](message))
 }

@@ -3,6 +3,7 @@
 
 import type * as Common from '@nestjs/common' with { 'resolution-mode': 'import' }
 import type * as Core from '@nestjs/core' with { 'resolution-mode': 'import' }
+import { InvalidOption } from '../errors.js'
 
 export type { Common, Core }
 
@@ -28,9 +29,16 @@ export function skipIfNotInstalled(error: unknown): undefined {
   throw error
 }
 
+/** Without its parentheses, a decorator's factory is given a class, or a prototype, a name and a descriptor. */
+export function checkCalled(decorator: string, options: unknown, argumentCount: number): void {
+  if (argumentCount > 1 || typeof options === 'function') {
+    throw new InvalidOption(`@${decorator} needs parentheses, and one object of options: @${decorator}({ ttl: '60s' })`)
+  }
+}
+
 /** The methods of a class and its bases, by name. Getters are not run. */
-export function methodsOf(prototype: object | null): Map<string, Function> {
-  if (prototype === null || Object.getPrototypeOf(prototype) === null) return new Map()
+export function methodsOf(prototype: object | null | undefined): Map<string, Function> {
+  if (!prototype || Object.getPrototypeOf(prototype) === null) return new Map()
   const methods = methodsOf(Object.getPrototypeOf(prototype))
   for (const [name, { value }] of Object.entries(Object.getOwnPropertyDescriptors(prototype))) {
     if (typeof value === 'function' && name !== 'constructor') methods.set(name, value)

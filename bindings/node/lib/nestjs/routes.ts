@@ -4,12 +4,12 @@ import { checkName, checkOptions, checkTags } from '../arguments.js'
 import { engineOf, type Cache } from '../cache.js'
 import type { Engine } from '../engine.js'
 import { coreError, HerdgateError, InvalidOption } from '../errors.js'
-import { ExpressOutlet, FastifyOutlet, type FastifyInstance, type Outlet } from '../http/outlet.js'
 import { PAGE_CODEC } from '../http/page.js'
 import { addon } from '../native.js'
 import type { CallOptions, EntryOptions } from '../options.js'
 import type { View } from '../views.js'
 import { metadata, methodsOf, nest, type Common, type Core } from './nest.js'
+import { Replies } from './replies.js'
 import { compileTemplate } from './template.js'
 
 // oxlint-disable-next-line typescript/no-explicit-any -- the request is Express's or Fastify's, with the application's additions
@@ -43,6 +43,8 @@ export interface Route {
   readonly ttl: ((context: Common.ExecutionContext) => unknown) | undefined
   /** The subclass of the interceptor that the route names. Any other that it passes stands aside. */
   readonly interceptor: Function | undefined
+  /** Whether an outer interceptor may look at the handler's outcome, and so needs one on a hit. */
+  readonly isWatched: boolean
 }
 
 /** @internal */
@@ -53,88 +55,111 @@ export class Routes {
   readonly engine: Engine
   /** The texts given to `@CacheKey`, each of which is a tag of its route's responses. */
   readonly namedKeys = new Set<string>()
-  outlet: Outlet = new ExpressOutlet()
+  replies = new Replies(undefined)
 
   readonly #defaults: ResponseOptions | undefined
-  readonly #byController = new Map<Function, Map<Function, Route | undefined>>()
+  readonly #base: Function
+  #globalInterceptors: (Function | undefined)[] = []
+  /** `null` for a route that is not cached. */
+  readonly #byController = new Map<Function, Map<Function, Route | null>>()
 
-  constructor(cache: Cache, defaults: ResponseOptions | undefined) {
-    checkOptions(defaults)
+  /** `base` is the interceptor's class. */
+  constructor(cache: Cache, defaults: ResponseOptions | undefined, base: Function) {
     this.engine = engineOf(cache)
     this.#defaults = defaults
+    this.#base = base
   }
 
-  /** Checks every route that the interceptor is bound to. */
-  start(
-    adapter: Core.AbstractHttpAdapter | undefined,
-    controllers: Common.Type[],
-    global: unknown[],
-    base: Function,
-  ): void {
-    if (adapter?.getType() === 'fastify') this.outlet = new FastifyOutlet(adapter.getInstance<FastifyInstance>())
-    const isOurs = (type: Function | undefined) => type === base || type?.prototype instanceof base
+  /** Checks the defaults, and every route that the interceptor is bound to. */
+  start(adapter: Core.AbstractHttpAdapter | undefined, controllers: Function[], globalInterceptors: unknown[]): void {
+    naming("the module's `responses`", () => {
+      checkOptions(this.#defaults)
+      this.engine.views.of(callOptionsOf(this.#defaults ?? {}))
+    })
+    this.replies = new Replies(adapter)
+    this.#globalInterceptors = globalInterceptors.map(classOf)
     for (const controller of controllers) {
       for (const handler of methodsOf(controller.prototype).values()) {
-        const bound = [...global, ...interceptorsOf(controller, handler)]
-        if (bound.map(classOf).some(isOurs)) this.of(controller, handler, base)
+        if (!this.#interceptorsOf(controller, handler).some((type) => this.#isOurs(type))) continue
+        if (this.of(controller, handler) || !metadata.getMetadata(RESPONSE_OPTIONS, handler)) continue
+        this.engine.logs.write({ level: 'warn', message: `${controller.name}.${handler.name} ${IS_NOT_CACHED}` })
       }
     }
   }
 
-  /** `undefined` for a route that is not cached. `base` is the interceptor's class. */
-  of(controller: Function, handler: Function, base: Function): Route | undefined {
+  /** `undefined` for a route that is not cached. */
+  of(controller: Function, handler: Function): Route | undefined {
     let routes = this.#byController.get(controller)
     if (routes === undefined) this.#byController.set(controller, (routes = new Map()))
-    if (!routes.has(handler)) {
-      try {
-        routes.set(handler, this.#read(controller, handler, base))
-      } catch (error) {
-        if (error instanceof HerdgateError) error.message = `${controller.name}.${handler.name}: ${error.message}`
-        throw error
-      }
+    let route = routes.get(handler)
+    if (route === undefined) {
+      route = naming(`${controller.name}.${handler.name}`, () => this.#read(controller, handler))
+      routes.set(handler, route)
     }
-    return routes.get(handler)
+    return route ?? undefined
   }
 
-  #read(controller: Function, handler: Function, base: Function): Route | undefined {
+  #read(controller: Function, handler: Function): Route | null {
     const declared = <T>(key: string) =>
       metadata.getMetadata<T>(key, handler) ?? metadata.getMetadata<T>(key, controller)
-    if (!returnsItsResponse(controller, handler) || declared(RESPONSE_OPTIONS) === false) return undefined
+    if (!returnsItsResponse(controller, handler) || declared(RESPONSE_OPTIONS) === false) return null
 
     const own = [controller, handler].map((target) => metadata.getMetadata<ResponseOptions>(RESPONSE_OPTIONS, target))
     const layers = [this.#defaults, ...own].filter((layer) => typeof layer === 'object')
-    const { public: _public, user: _user, tags, ...entryOptions }: ResponseOptions = Object.assign({}, ...layers)
-    for (const name of NOT_FOR_RESPONSES) {
-      if (name in entryOptions) throw new InvalidOption(`\`${name}\` does not apply to responses; leave it out`)
-    }
+    const merged: ResponseOptions = Object.assign({}, ...layers)
     const key = metadata.getMetadata<Route['key']>('cache_module:cache_key', handler)
     const ttl = declared<number | Route['ttl']>('cache_module:cache_ttl')
-    const options = {
-      ...entryOptions,
-      codec: PAGE_CODEC,
-      share: false,
-      background: false,
-      direct: false,
-    } as unknown as CallOptions
-    if (typeof ttl === 'number') options.ttl = ttl || Infinity
+    const options = callOptionsOf(typeof ttl === 'number' ? { ...merged, ttl: ttl || Infinity } : merged)
     if (typeof key === 'string') this.namedKeys.add(checkName('key', key))
 
+    const bound = this.#interceptorsOf(controller, handler)
+    const interceptor = bound.slice(this.#globalInterceptors.length).findLast((type) => this.#isSubclass(type))
+    const position = bound.findIndex((type) => (interceptor ? type === interceptor : this.#isOurs(type)))
+    // The serializer only hides fields, which takes long, and has been done to what is stored.
+    const watches = (type: Function | undefined) =>
+      type !== nest.common.ClassSerializerInterceptor && !this.#isOurs(type)
+    const isWatched = position < 0 || bound.slice(0, position).some(watches)
     return {
-      name: JSON.stringify([controller.name, handler.name, String(declared('__version__'))]),
+      name: JSON.stringify([controller.name, handler.name, String(declared('__version__')), isWatched]),
       // The nearest layer that speaks of the audience decides it, even with an `undefined`.
       user: audienceOf(layers.findLast((layer) => 'public' in layer || 'user' in layer)),
       options,
       view: this.engine.views.of(options),
-      tags: tagsOf(tags, typeof key === 'string' ? [key] : []),
+      tags: tagsOf(merged.tags, typeof key === 'string' ? [key] : []),
       key,
       ttl: typeof ttl === 'function' ? ttl : undefined,
-      interceptor: interceptorsOf(controller, handler)
-        .map(classOf)
-        .findLast((type) => type?.prototype instanceof base),
+      interceptor,
+      isWatched,
     }
+  }
+
+  /** Their classes, the outermost first. */
+  #interceptorsOf(controller: Function, handler: Function): (Function | undefined)[] {
+    const own = [controller, handler].flatMap((one) => metadata.getMetadata<unknown[]>('__interceptors__', one) ?? [])
+    return [...this.#globalInterceptors, ...own.map(classOf)]
+  }
+
+  #isOurs(type: Function | undefined): boolean {
+    return type === this.#base || this.#isSubclass(type)
+  }
+
+  #isSubclass(type: Function | undefined): boolean {
+    return type?.prototype instanceof this.#base
   }
 }
 
+/** @internal Nest would ignore `@CacheResponse()` on a provider. */
+export function checkIsNoController(provider: Function): void {
+  if (metadata.getMetadata('__controller__', provider)) return
+  const targets = [provider, ...methodsOf(provider.prototype).values()]
+  if (targets.some((target) => metadata.getMetadata(RESPONSE_OPTIONS, target))) {
+    throw new InvalidOption(`${provider.name} is no controller, so it has no responses to cache; use @Cached() there`)
+  }
+}
+
+const IS_NOT_CACHED =
+  'has @CacheResponse(), but is not cached: only a GET route that returns its response can be. ' +
+  'Give @Res() `{ passthrough: true }`, or use @Cached()'
 const NOT_FOR_RESPONSES = ['background', 'share', 'codec', 'types', 'direct', 'signal']
 /** The argument kinds of `@Res()` and `@Next()`, with which a handler sends its own response. */
 const SENDS_ITSELF = /^[12]:/
@@ -150,8 +175,21 @@ function returnsItsResponse(controller: Function, handler: Function): boolean {
   )
 }
 
-function interceptorsOf(controller: Function, handler: Function): unknown[] {
-  return [controller, handler].flatMap((target) => metadata.getMetadata<unknown[]>('__interceptors__', target) ?? [])
+/** Says in an error's message whose options were wrong. */
+function naming<T>(owner: string, read: () => T): T {
+  try {
+    return read()
+  } catch (error) {
+    if (error instanceof HerdgateError) error.message = `${owner}: ${error.message}`
+    throw error
+  }
+}
+
+function callOptionsOf({ public: _public, user: _user, tags: _tags, ...options }: ResponseOptions): CallOptions {
+  for (const name of NOT_FOR_RESPONSES) {
+    if (name in options) throw new InvalidOption(`\`${name}\` does not apply to responses; leave it out`)
+  }
+  return { ...options, codec: PAGE_CODEC, share: false, background: false, direct: false } as unknown as CallOptions
 }
 
 function classOf(interceptor: unknown): Function | undefined {

@@ -59,7 +59,7 @@ export function audienceTests(Adapter, redis) {
   }
 
   test('a request without a user key bypasses the cache, and a key that is no id is refused', async (t) => {
-    const keys = { none: undefined, nil: null, empty: '', object: { id: 1 }, nan: NaN, zero: 0 }
+    const keys = { none: undefined, nil: null, empty: '', object: { id: 1 }, nan: NaN, yes: true, zero: 0 }
     const Me = route('me', [CacheResponse({ user: (request) => keys[request.headers.who] })], (_, __, run) => `${run}`)
     const { get } = await start(t, Adapter, { controllers: [Me] })
     const seen = []
@@ -67,7 +67,7 @@ export function audienceTests(Adapter, redis) {
       seen.push((await get('/me', { who })).body)
     assert.deepEqual(seen, ['1', '2', '3', '4', '5', '6', '6'])
     assert.equal((await get('/me')).headers['cache-status'], 'herdgate; fwd=bypass')
-    for (const who of ['object', 'nan']) assert.equal((await get('/me', { who })).status, 500)
+    for (const who of ['object', 'nan', 'yes']) assert.equal((await get('/me', { who })).status, 500)
   })
 
   test('a route that names no audience, or two, fails at start-up', async (t) => {

@@ -102,12 +102,20 @@ test('two classes, a subclass and two applications never share a result', async 
 
 test('without `key`, a second instance and a second class of one name are refused', async (t) => {
   await assert.rejects(start(t, undefined, { providers: [service(), service()] }), /second class of that name.*`key`/)
-  const [Products, PerRequest] = [service(), service({}, 'PerRequest', Injectable({ scope: Scope.REQUEST }))]
+  const Products = service()
   await assert.rejects(new Products().load(), /has no cache; import HerdgateModule/)
-  const { app } = await start(t, undefined, { providers: [Products, PerRequest] })
+  await start(t, undefined, { providers: [Products] })
   await assert.rejects(new Products().load(), /second instance.*`key`/)
-  assert.equal(await (await app.resolve(PerRequest)).load(), 1)
-  await assert.rejects((await app.resolve(PerRequest)).load(), /second instance/)
+})
+
+test('a request-scoped provider needs `key` from the start', async (t) => {
+  const perRequest = (options) => service(options, 'PerRequest', Injectable({ scope: Scope.REQUEST }))
+  await assert.rejects(start(t, undefined, { providers: [perRequest()] }), /for each request.*`key`.*tenant/)
+  const Keyed = perRequest({ key: 'tenant:{0}' })
+  const { app } = await start(t, undefined, { providers: [Keyed] })
+  await (await app.resolve(Keyed)).load('a')
+  const second = Object.assign(await app.resolve(Keyed), { runs: 10 })
+  assert.deepEqual([await second.load('a'), await second.load('b')], [1, 11])
 })
 
 test('`key` is the whole key, and may depend on the instance', async (t) => {

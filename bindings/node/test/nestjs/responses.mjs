@@ -64,6 +64,32 @@ export function responseTests(Adapter, redis) {
     assert.ok(status === 304 && Number(headers.age) >= 20)
   })
 
+  test('an answer is repeated only within its second, and to requests that are alike', async (t) => {
+    const Page = route('a', [PUBLIC, Header('Vary', 'X-Mode')], (request, reply) => {
+      reply.header('Link', ['<a>', '<b>'])
+      return `mode ${request.headers['x-mode']}`
+    })
+    // Node's `appendHeader` adds to the list that it was given.
+    const appendLate = (request, response, next) => {
+      const { writeHead } = response
+      response.writeHead = (...args) => writeHead.apply(response.appendHeader('link', request.headers.who), args)
+      next()
+    }
+    const prepare = (app) => Adapter === ADAPTERS.Express && app.use(appendLate)
+    const { app, get } = await start(t, Adapter, { controllers: [Page], prepare })
+    const ask = (headers, more) => get('/a', { who: 'first', 'x-mode': 'a', ...headers }, more)
+    const { etag } = (await ask()).headers
+    const afterARepeat = async (...request) => (await ask(), await ask(), ask(...request))
+    assert.equal((await afterARepeat({ 'x-mode': 'b' })).body, 'mode b')
+    const unchanged = await afterARepeat({ 'if-none-match': etag })
+    assert.deepEqual([unchanged.status, unchanged.headers['content-length']], [304, undefined])
+    await ask({}, { method: 'HEAD' })
+    assert.equal((await ask()).body, 'mode a')
+    assert.doesNotMatch((await afterARepeat({ who: 'second' })).headers.link, /first/)
+    advanceClock(app.get(Cache), 5000)
+    assert.ok(Number((await ask()).headers.age) >= 5)
+  })
+
   test('the key holds scheme, host, path and query', async (t) => {
     const Item = route('item/:id', [PUBLIC], count)
     const Trusting = class extends Adapter {
@@ -206,6 +232,17 @@ export function responseTests(Adapter, redis) {
     assert.equal(await run('/named'), 1)
     await app.get(CACHE_MANAGER).del('catalog')
     assert.equal(await run('/named'), 2)
+  })
+
+  test("the drop-in's `del` of a URL ends its responses, as under the stock interceptor", async (t) => {
+    const options = redis.options()
+    const { get } = await start(t, Adapter, { options, controllers: [route('list', [PUBLIC], count)] })
+    const worker = (await start(t, undefined, { options })).app.get(CACHE_MANAGER)
+    const run = async (path) => JSON.parse((await get(path)).body).run
+    assert.deepEqual([await run('/list'), await run('/list?page=2')], [1, 2])
+    await worker.del('/list')
+    await until(async () => (await run('/list')) === 3)
+    assert.equal(await run('/list?page=2'), 2)
   })
 
   test('a page ends with its own tags, and with those of the entries that its handler read', async (t) => {

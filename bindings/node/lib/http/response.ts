@@ -1,0 +1,39 @@
+// The responses that the core makes, as src/http.rs hands them over.
+
+import { HerdgateError } from '../errors.js'
+import { addon } from '../native.js'
+
+/** What was stored, whatever part of it a caller is sent. */
+export interface Stored {
+  readonly body: Buffer
+  readonly note: string | null
+}
+
+/** A response to send. Several callers may get the same one. */
+export interface Response {
+  readonly status: number
+  /** By name, in lower case. */
+  readonly headers: ReadonlyMap<string, string | readonly string[]>
+  readonly body: Buffer
+  /** What it was made from, unless it reports a failure. */
+  readonly stored: Stored | undefined
+}
+
+export const NO_BODY = Buffer.alloc(0)
+
+/** `head` has lines of the status, the body's length, and each header's name and value. */
+export function readResponse(head: string, body: () => Buffer, stored?: Stored): Response {
+  const lines = head.split('\n')
+  const headers = new Map<string, string | string[]>()
+  for (let i = 2; i < lines.length; i += 2) {
+    const earlier = headers.get(lines[i])
+    headers.set(lines[i], earlier === undefined ? lines[i + 1] : [earlier, lines[i + 1]].flat())
+  }
+  return { status: Number(lines[0]), headers, body: lines[1] === '0' ? NO_BODY : body(), stored }
+}
+
+/** The response for one of the cache's own failures, if it has one. */
+export function responseForError(error: unknown): Response | undefined {
+  const made = error instanceof HerdgateError ? addon.responseForError(error.name) : null
+  return made === null ? undefined : readResponse(made[0], () => Buffer.from(made[1]))
+}

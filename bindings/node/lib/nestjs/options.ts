@@ -1,0 +1,58 @@
+// The module's options, and what to say about those that are `CacheModule`'s.
+
+import { InvalidOption, typeName } from '../errors.js'
+import type { CacheOptions } from '../options.js'
+import type { Common } from './nest.js'
+import type { ResponseOptions } from './routes.js'
+
+/** The options of the cache, and those of its integrations. */
+export interface HerdgateOptions extends CacheOptions {
+  /** What routes with the interceptor get unless they say otherwise, such as who may share a response. */
+  responses?: ResponseOptions | undefined
+  /** The default `refreshThreshold` of the cache-manager drop-in's `wrap`, in milliseconds. */
+  refreshThreshold?: number | undefined
+}
+
+/** Where `forRootAsync` gets its options. */
+export interface HerdgateAsyncOptions {
+  imports?: Common.ModuleMetadata['imports']
+  inject?: Common.FactoryProvider['inject']
+  // oxlint-disable-next-line typescript/no-explicit-any -- the arguments are whatever `inject` names
+  useFactory(...injected: any[]): HerdgateOptions | Promise<HerdgateOptions>
+}
+
+/** @internal */
+export function checkAsyncOptions(options: HerdgateAsyncOptions): HerdgateAsyncOptions {
+  if (typeof options?.useFactory !== 'function') {
+    throw new InvalidOption('forRootAsync needs `useFactory`, a function that returns the options')
+  }
+  const stray = Object.keys(options).find((name) => !['imports', 'inject', 'useFactory'].includes(name))
+  if (stray === undefined) return options
+  throw new InvalidOption(
+    `forRootAsync has no option \`${stray}\`: ${ADVICE.get(stray) ?? 'return it from `useFactory`'}`,
+  )
+}
+
+/** @internal The options that are the cache's own, which it checks. */
+export function cacheOptionsOf(options: HerdgateOptions): CacheOptions {
+  if (typeof options !== 'object' || options === null) {
+    throw new InvalidOption(
+      `HerdgateModule's options must be an object, as in { ttl: '60s' }, not ${typeName(options)}`,
+    )
+  }
+  const { responses: _responses, refreshThreshold: _refreshThreshold, ...cacheOptions } = options
+  const stray = Object.keys(cacheOptions).find((name) => ADVICE.has(name))
+  if (stray === undefined) return cacheOptions
+  throw new InvalidOption(`HerdgateModule has no option \`${stray}\`: ${ADVICE.get(stray)}`)
+}
+
+const ADVICE = new Map(
+  Object.entries({
+    'leave it out, since the module is always global': ['isGlobal', 'global'],
+    'leave it out': ['nonBlocking', 'refreshAllStores', 'cacheId'],
+    "give a URL and a namespace, as in { redis: 'redis://host:6379', namespace: 'shop' }; the memory tier is built in":
+      ['stores', 'store', 'url', 'host', 'port', 'socket', 'password'],
+    "give the size of the memory tier in bytes, as in maxMemory: '256MB'": ['max', 'lruSize'],
+    'write responses: { public: true } or responses: { user: (request) => ... }': ['response', 'public', 'user'],
+  }).flatMap(([advice, names]) => names.map((name) => [name, advice] as const)),
+)
