@@ -1,21 +1,20 @@
-"""Entries that each stored format wrote must stay readable. Never change a file in `stored/`.
+"""Entries that each stored format wrote must stay readable. Never change an entry in `stored/`.
 
-For a new format: PYTHONPATH=tests CARGO_OUT=target/debug python <this file> > stored/format-N.json
+To record a new format, or add new kinds of entry to a recording:
+PYTHONPATH=tests python <this file> tests/fleet/stored/format-N.json
 """
 
 import json
 import subprocess
-from datetime import datetime, timezone
-from decimal import Decimal
+import sys
 from pathlib import Path
-from uuid import UUID
 
 import pytest
 
-import herdgate
-from harness import MISS, ROOT, Fleet, Server
+from harness import MISS, PATIENCE, Fleet, Server
 
-RECORDINGS = sorted((Path(__file__).parent / "stored").glob("format-*.json"))
+STORED = Path(__file__).parent / "stored"
+LEDGER = "herdgate:stored"
 FOREVER = {"namespace": "stored", "ttl": "infinity"}
 # Each key's value, and the options that it is written and read with.
 SHARED = {
@@ -27,29 +26,15 @@ SHARED = {
     "versioned": ("second", {"version": "2"}),
     "{braces} 100%": ("escaped", {}),
 }
-PYTHON_VALUE = {
-    "at": datetime(2027, 1, 2, tzinfo=timezone.utc),
-    "price": Decimal("9.90"),
-    "ids": {UUID(int=7)},
-    "pair": (b"\0", 2**70),
+HOST_PROGRAMS = {
+    "python": [sys.executable, STORED / "python_entries.py"],
+    "node": ["node", STORED / "node_entries.mjs"],
 }
-NODE_PROGRAM = """
-const [action, redis] = process.argv.slice(1)
-const { Cache } = require('herdgate')
-const cache = new Cache({ redis, namespace: 'stored', ttl: Infinity, redisTimeout: '15s' })
-const value = [{ at: new Date(1e12) }, new Set([7n]), new Map([[1, undefined]]), Buffer.from('a')]
-if (action === 'write') cache.set('node', value).then(require('assert'))
-else cache.get('node').then((read) => require('assert').deepStrictEqual(read, value))
-"""
 
 
-@pytest.fixture(params=RECORDINGS, ids=lambda path: path.stem)
+@pytest.fixture(params=sorted(STORED.glob("format-*.json")), ids=lambda path: path.stem)
 def stored(request, own_server):
-    recording = json.loads(request.param.read_text())
-    own_server.client.zadd("herdgate:stored", recording["ledger"])
-    for name, fields in recording["hashes"].items():
-        mapping = {field: bytes.fromhex(value) for field, value in fields.items()}
-        own_server.client.hset(name, mapping=mapping)
+    restore(own_server, request.param)
     return own_server.url
 
 
@@ -58,45 +43,78 @@ def test_every_language_reads_the_shared_entries(stored, fleet, kind):
     for key, (value, options) in SHARED.items():
         assert cache.get(key, **options) == value
     assert cache.get("invalidated") is MISS
+    assert cache.get("direct", direct=True) == "changed in place"
+    assert cache.get("stale") is MISS
+    refresh = cache.start_fetch("stale", stale_if_error="infinity")
+    refresh.fetcher().fail("down")
+    assert refresh.value() == "expired"
     assert cache.incr("counter") == 42
     cache.invalidate_tags("kept")
     assert cache.get("tagged") is MISS
     assert fleet.connect(kind, stored, secret="secret", **FOREVER).get("signed") == "sealed"
 
 
-def test_python_and_node_read_their_own_codecs(stored):
-    with herdgate.Cache(redis=stored, redis_timeout="15s", **FOREVER) as cache:
-        assert cache.get("python") == PYTHON_VALUE
-    run_node("read", stored)
+@pytest.mark.kinds("rust", "c")
+def test_rust_and_c_read_their_default_codec(stored, fleet, kind):
+    assert fleet.connect(kind, stored, codec=None, **FOREVER).get("bytes") == "raw"
 
 
-def run_node(action, url):
-    subprocess.run(["node", "-e", NODE_PROGRAM, action, url], cwd=ROOT, check=True)
+@pytest.mark.parametrize("host", HOST_PROGRAMS)
+def test_python_and_node_read_their_default_codecs_and_pages(stored, host):
+    run_host(host, "read", stored)
 
 
-def record():
-    with Server() as server, Fleet() as fleet:
-        cache = fleet.connect("rust-blocking", server.url, **FOREVER)
+def run_host(host, action, url):
+    subprocess.run([*HOST_PROGRAMS[host], action, url], check=True, timeout=5 * PATIENCE)
+
+
+def restore(server, path):
+    recording = json.loads(path.read_text())
+    server.client.zadd(LEDGER, recording["ledger"])
+    for name, fields in recording["hashes"].items():
+        mapping = {field: bytes.fromhex(value) for field, value in fields.items()}
+        server.client.hset(name, mapping=mapping)
+
+
+def write_what_is_missing(server):
+    with Fleet() as fleet:
+
+        def connect(**options):
+            return fleet.connect("rust-blocking", server.url, **FOREVER, **options)
+
+        cache = connect()
         for key, (value, options) in SHARED.items():
             cache.fetch(key, value, **options)
-        cache.set("invalidated", "gone", tags=["gone"])
-        cache.invalidate_tags("gone")
-        fleet.connect("rust-blocking", server.url, secret="secret", **FOREVER).set(
-            "signed", "sealed"
-        )
-        with herdgate.Cache(redis=server.url, **FOREVER) as python:
-            python.set("python", PYTHON_VALUE)
-        run_node("write", server.url)
+        if not server.client.exists(f"{LEDGER}:invalidated"):
+            cache.set("invalidated", "gone", tags=["gone"])
+            cache.invalidate_tags("gone")
+        if cache.add("direct", "changed in place", direct=True):
+            cache.touch("direct", direct=True)
+        if not server.client.exists(f"{LEDGER}:stale"):
+            cache.set("stale", "expired", ttl="1ms", stale_if_error="infinity")
+        connect(secret="secret").add("signed", "sealed")
+        connect(codec=None).add("bytes", "raw")
+    for host in HOST_PROGRAMS:
+        run_host(host, "write", server.url)
+
+
+def record(path):
+    with Server() as server:
+        if path.exists():
+            restore(server, path)
+        write_what_is_missing(server)
 
         def fields(name):
-            return {key.decode(): value.hex() for key, value in server.client.hgetall(name).items()}
+            stored = sorted(server.client.hgetall(name).items())
+            return {field.decode(): value.hex() for field, value in stored}
 
-        scores = server.client.zrange("herdgate:stored", 0, -1, withscores=True)
-        return {
+        scores = server.client.zrange(LEDGER, 0, -1, withscores=True)
+        recording = {
             "ledger": {member.decode(): int(score) for member, score in scores},
             "hashes": {name.decode(): fields(name) for name in sorted(server.client.keys("*:*:*"))},
         }
+    path.write_text(json.dumps(recording, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    print(json.dumps(record(), indent=1))
+    record(Path(sys.argv[1]))
