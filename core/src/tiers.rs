@@ -40,7 +40,8 @@ impl Tiers {
         self.judge(key, self.memory.get(key, variant), now)
     }
 
-    fn judge(&self, key: &str, resident: Option<Resident>, now: Time) -> Recalled {
+    /// How far what memory has for the key can be believed.
+    pub fn judge(&self, key: &str, resident: Option<Resident>, now: Time) -> Recalled {
         let Some(resident) = resident.filter(|resident| self.is_valid(&resident.entry)) else {
             return Recalled::Nothing;
         };

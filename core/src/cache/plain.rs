@@ -6,13 +6,13 @@ use futures_util::future::try_join_all;
 
 use super::Cache;
 use crate::call::Fetch;
-use crate::engine::{Deleted, Engine};
+use crate::engine::{Deleted, FleetWriter, LocalWriter};
 use crate::entry::{Entry, Value};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::fleet::Counted;
 use crate::host::Pending;
 use crate::ledger::Scope;
 use crate::limits;
-use crate::options::Rules;
 use crate::tags::Tags;
 
 impl Cache {
@@ -54,12 +54,12 @@ impl Cache {
     /// Replaces every variant of the key, and fences off fetches under way. False if Redis has yet
     /// to confirm: the value then holds in this process, and a delete is queued for the others.
     pub fn set(&self, key: &str, value: impl Into<Value>) -> Pending<bool> {
-        self.set_all(vec![(key.into(), value.into())])
+        self.set_all([(key.into(), value.into())])
     }
 
     /// As [`set`](Self::set), for each key in order. True if all were confirmed.
     pub fn set_many(&self, items: Vec<(String, Value)>) -> Pending<bool> {
-        self.set_all(items.into_iter().map(|(key, value)| (key.into(), value)).collect())
+        self.set_all(items.into_iter().map(|(key, value)| (key.into(), value)).collect::<Vec<_>>())
     }
 
     /// Removes every variant of the key, and fences off fetches under way.
@@ -69,9 +69,13 @@ impl Cache {
 
     /// As [`delete`](Self::delete), for each key.
     pub fn delete_many(&self, keys: &[impl AsRef<str>]) -> Pending<Deleted> {
-        let checked = limits::check_keys(keys.iter().map(AsRef::as_ref));
-        let keys = checked.map(|()| keys.iter().map(|key| key.as_ref().into()).collect());
-        self.write(keys, async |engine, rules, keys| engine.delete(keys, &rules).await)
+        self.write(
+            limits::check_keys(keys.iter().map(AsRef::as_ref)),
+            |here, ()| {
+                Ok(Deleted { confirmed: true, existed: keys.iter().filter(|key| here.delete(key.as_ref())).count() })
+            },
+            |fleet, ()| fleet.delete(keys.iter().map(|key| key.as_ref().into()).collect()),
+        )
     }
 
     /// Sets the key, for exactly `ttl`, unless it has a fresh value. False if it has. Fails if Redis
@@ -79,58 +83,100 @@ impl Cache {
     pub fn add(&self, key: &str, value: impl Into<Value>) -> Pending<bool> {
         let value = value.into();
         let item = limits::check_value(key, &value.bytes).and_then(|()| Ok((checked(key)?, value)));
-        self.write(item, async |engine, rules, (key, value)| engine.add(key, value, &rules).await)
+        self.write(item, |here, (key, value)| here.add(&key, value), |fleet, (key, value)| fleet.add(key, value))
     }
 
     /// Adds to a counter atomically, and keeps its life. A missing one starts at 0, for exactly
     /// `ttl`. Fails if Redis does not confirm.
     pub fn incr(&self, key: &str, delta: i64) -> Pending<i64> {
-        self.write(checked(key), async move |engine, rules, key| {
-            Ok(engine.incr(key, delta, true, &rules).await?.unwrap_or(delta))
-        })
+        self.count(key, delta, true).map(move |count| count.unwrap_or(delta))
     }
 
     /// As [`incr`](Self::incr), but a missing counter stays missing.
     pub fn incr_existing(&self, key: &str, delta: i64) -> Pending<Option<i64>> {
-        self.write(checked(key), async move |engine, rules, key| engine.incr(key, delta, false, &rules).await)
+        self.count(key, delta, false)
     }
 
     /// Gives a fresh value a new life of exactly `ttl`. False if there is none, or if Redis has yet
     /// to confirm: the key is deleted then.
     pub fn touch(&self, key: &str) -> Pending<bool> {
-        self.write(checked(key), async |engine, rules, key| engine.touch(key, &rules).await)
+        self.write(checked(key), |here, key| Ok(here.touch(&key)), FleetWriter::touch)
     }
 
     /// Ends every entry that has one of the tags, at a cost that does not depend on how many there
     /// are. False if Redis has yet to confirm: it holds in this process, and is queued.
     pub fn invalidate_tags(&self, tags: &[impl AsRef<str>]) -> Pending<bool> {
-        let scopes = Tags::parse(tags).map(|tags| tags.hashes().iter().copied().map(Scope::Tag).collect::<Vec<_>>());
-        self.write(scopes, async |engine, rules, scopes| {
-            Ok(scopes.is_empty() || engine.invalidate_scopes(scopes, &rules).await?)
-        })
+        self.invalidate(Tags::parse(tags).map(|tags| tags.hashes().iter().copied().map(Scope::Tag).collect()))
     }
 
     /// As [`invalidate_tags`](Self::invalidate_tags), for every entry in the namespace.
     pub fn clear(&self) -> Pending<bool> {
-        self.write(Ok(()), async |engine, rules, ()| engine.invalidate_scopes(vec![Scope::Everything], &rules).await)
+        self.invalidate(Ok(vec![Scope::Everything]))
     }
 
-    fn set_all(&self, items: Vec<(Arc<str>, Value)>) -> Pending<bool> {
-        let checked = limits::check_keys(items.iter().map(|(key, _)| &**key))
-            .and_then(|()| items.iter().try_for_each(|(key, value)| limits::check_value(key, &value.bytes)));
-        self.write(checked.map(|()| items), async |engine, rules, items| engine.set(items, &rules).await)
+    fn set_all(&self, items: impl AsRef<[Item]> + IntoIterator<Item = Item>) -> Pending<bool> {
+        let checked = limits::check_keys(items.as_ref().iter().map(|(key, _)| &**key))
+            .and_then(|()| items.as_ref().iter().try_for_each(|(key, value)| limits::check_value(key, &value.bytes)));
+        self.write(
+            checked.map(|()| items.into_iter()),
+            |here, items| {
+                items.for_each(|(key, value)| here.set(&key, value));
+                Ok(true)
+            },
+            |fleet, items| fleet.set(items.unzip()),
+        )
     }
 
-    fn write<I, T, F>(&self, input: Result<I>, operation: impl FnOnce(Arc<Engine>, Arc<Rules>, I) -> F) -> Pending<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        match input.and_then(|input| Ok((input, self.shared.engine()?))) {
-            Ok((input, engine)) => {
-                Pending::detached(&engine.services.runtime, operation(engine.clone(), self.rules.clone(), input))
-            }
-            Err(error) => Pending::ready(Err(error)),
+    /// `None` if the key is missing, and is not to be created.
+    fn count(&self, key: &str, delta: i64, create: bool) -> Pending<Option<i64>> {
+        self.write(
+            checked(key),
+            |here, key| count_of(&key, here.incr(&key, delta, create)?),
+            async move |fleet, key| count_of(&key, fleet.incr(key.clone(), delta, create).await?),
+        )
+    }
+
+    fn invalidate(&self, scopes: Result<Vec<Scope>>) -> Pending<bool> {
+        self.write(
+            scopes,
+            |here, scopes| {
+                here.invalidate(&scopes);
+                Ok(true)
+            },
+            async |fleet, scopes| Ok(scopes.is_empty() || fleet.invalidate(scopes).await?),
+        )
+    }
+
+    fn write<I, T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        input: Result<I>,
+        without_redis: impl FnOnce(LocalWriter<'_>, I) -> Result<T>,
+        with_redis: impl FnOnce(FleetWriter, I) -> F,
+    ) -> Pending<T> {
+        let (input, engine) = match input.and_then(|input| Ok((input, self.shared.engine()?))) {
+            Ok(both) => both,
+            Err(error) => return Pending::ready(Err(error)),
+        };
+        let Some(fleet) = engine.fleet() else {
+            return Pending::ready(without_redis(LocalWriter { engine, rules: &self.rules }, input));
+        };
+        let writer = FleetWriter { engine: engine.clone(), fleet: fleet.clone(), rules: self.rules.clone() };
+        Pending::detached(&engine.services.runtime, with_redis(writer, input))
+    }
+}
+
+type Item = (Arc<str>, Value);
+
+fn count_of(key: &str, counted: Counted) -> Result<Option<i64>> {
+    match counted {
+        Counted::To(count) => Ok(Some(count)),
+        Counted::Missing => Ok(None),
+        Counted::Uncountable => {
+            let message = format!(
+                "the value of {} is not an integer, or the sum does not fit in 64 bits; set or delete it first",
+                quoted(key)
+            );
+            Err(Error::new(ErrorKind::InvalidValue, message))
         }
     }
 }

@@ -1,14 +1,16 @@
 //! One process's share of a cache: its flights, and every change to its tiers.
 //!
-//! A miss goes through [`join`], then [`driver`], then [`claim`]. Plain operations are in [`reads`]
-//! and [`writes`], and the fleet's news comes in through [`bus`].
+//! A miss goes through [`join`], then [`driver`], then [`claim`]. Plain operations are in [`reads`],
+//! [`writes`] and [`local`], and the fleet's news comes in through [`bus`].
 
 mod bus;
+mod changes;
 mod claim;
 mod driver;
 mod flight;
 mod join;
 mod lifecycle;
+mod local;
 mod mailbox;
 mod reads;
 mod seats;
@@ -23,12 +25,14 @@ pub(crate) use claim::{Claim, Fetched, Setback};
 pub(crate) use flight::Lane;
 pub(crate) use join::{Joined, Place, Wish};
 pub use lifecycle::before_exit;
+pub(crate) use local::LocalWriter;
 pub(crate) use mailbox::{Mailbox, Notice, Recipient};
 pub(crate) use seats::Seat;
 pub(crate) use slots::SlotShare;
 use slots::{Slot, Slots};
 use table::Table;
 pub use writes::Deleted;
+pub(crate) use writes::FleetWriter;
 
 use crate::fleet::Fleet;
 use crate::options::Setup;
@@ -84,15 +88,5 @@ impl Engine {
             queued_invalidations: self.fleet().map_or(0, |fleet| fleet.outbox.unconfirmed() as u64),
             ..self.services.counters.read()
         }
-    }
-
-    /// Evicts the key and detaches its flights.
-    fn invalidate(&self, key: &str) {
-        self.invalidate_in(&mut self.table.lock_key(key), key);
-    }
-
-    fn invalidate_in(&self, shard: &mut table::Shard, key: &str) {
-        shard.invalidate(key);
-        self.tiers.memory.remove(key);
     }
 }

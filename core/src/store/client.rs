@@ -80,7 +80,10 @@ impl Store for RedisStore {
                 Ok(subscriber) => {
                     Ok(subscriber.into_on_message().map(|message| message.get_payload_bytes().to_vec()).boxed())
                 }
-                Err(error) if error.code().is_some() => Err(StoreError::Refused(without_arguments(&error.to_string()))),
+                // A refused login is for the main connection to report.
+                Err(error) if error.code() == Some("NOPERM") || error.code() == Some("ERR") => {
+                    Err(StoreError::Refused(without_arguments(&error.to_string())))
+                }
                 Err(_) => Err(StoreError::Unreachable),
             }
         }

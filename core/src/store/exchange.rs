@@ -11,7 +11,7 @@ use super::client::Settings;
 use super::{Command, Reply, Script, StoreError, without_arguments};
 
 /// Keeps each script short, since Redis serves nobody else meanwhile.
-const KEYS_PER_CALL: usize = 128;
+pub(super) const KEYS_PER_CALL: usize = 128;
 const MOST_REDIRECTS: u8 = 5;
 
 /// A command on its way.

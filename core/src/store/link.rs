@@ -76,7 +76,6 @@ impl Link {
         match self.write(queue) {
             Ok(()) => {}
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.is_full = true,
-            // Answers that came just before the end are still good, so reading is left to find it.
             Err(_) => self.ending = Some(Ending::Closed),
         }
         self.unblockings += u64::from(was_full && written > 0 && self.written != written);

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::StoreError;
 use super::client::Client;
-use super::exchange::{Job, Requests};
+use super::exchange::{Job, KEYS_PER_CALL, Requests};
 use super::link::{Ending, Link};
 use crate::host::{Lendable, Unsent, WakeQueue, lock, this_thread, wait_until_readable};
 
@@ -67,6 +67,10 @@ impl Wire {
         }
         state.queue.push_back(job);
         self.start_ticking(&mut state);
+        // Redis can begin on a large batch while the rest is being made.
+        if state.queue.len() == KEYS_PER_CALL {
+            self.flush(&mut state);
+        }
         drop(state);
         Unsent::note(self);
     }

@@ -1,0 +1,79 @@
+//! What a write does to this process, with Redis or without.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Engine;
+use super::table::Shard;
+use crate::entry::{Entry, Record, Value, Windows};
+use crate::options::Rules;
+use crate::policy;
+use crate::tiers::{Provenance, Recalled};
+
+impl Engine {
+    /// An `exact` entry is a lock, a counter or a session: its life is not shortened, stretched or refreshed.
+    pub(super) fn new_entry(&self, value: Value, rules: &Rules, exact: bool) -> Record {
+        let Engine { services, tiers, .. } = self;
+        let born = services.clock.now();
+        let life = if exact { rules.ttl } else { policy::jittered(rules.ttl, rules.jitter, services.random.draw()) };
+        Record {
+            id: services.random.id(),
+            value,
+            born,
+            expires: born + life,
+            windows: if exact { Windows::default() } else { rules.windows },
+            fetch_time: Duration::ZERO,
+            tags: rules.tags.clone(),
+            stamp: tiers.ledger.stamp(),
+            pinned: exact,
+            direct: rules.direct,
+        }
+    }
+
+    /// Makes `entry` the key's only one, and detaches its flights.
+    pub(super) fn replace(
+        &self,
+        shard: &mut Shard,
+        key: &Arc<str>,
+        variant: u64,
+        entry: &Entry,
+        provenance: Provenance,
+    ) {
+        shard.invalidate(key);
+        self.tiers.keep_alone(key, variant, entry, provenance, self.services.clock.now());
+    }
+
+    /// Evicts the key and detaches its flights.
+    pub(super) fn invalidate(&self, key: &str) {
+        self.invalidate_in(&mut self.table.lock_key(key), key);
+    }
+
+    pub(super) fn invalidate_in(&self, shard: &mut Shard, key: &str) {
+        shard.invalidate(key);
+        self.tiers.memory.remove(key);
+    }
+
+    /// As `invalidate`, and tells whether memory had a fresh entry.
+    pub(super) fn delete_here(&self, key: &str) -> bool {
+        let mut shard = self.table.lock_key(key);
+        let existed = self.is_live(key);
+        self.invalidate_in(&mut shard, key);
+        existed
+    }
+
+    pub(super) fn live_entry(&self, key: &str, variant: u64) -> Option<Entry> {
+        let now = self.services.clock.now();
+        match self.tiers.recall(key, variant, now) {
+            Recalled::Trusted(resident, _) if now < resident.entry.0.expires => Some(resident.entry),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_live(&self, key: &str) -> bool {
+        let is_fresh = |resident| {
+            let now = self.services.clock.now();
+            matches!(self.tiers.judge(key, Some(resident), now), Recalled::Trusted(resident, _) if now < resident.entry.0.expires)
+        };
+        self.tiers.memory.variants(key).into_iter().flatten().any(is_fresh)
+    }
+}
