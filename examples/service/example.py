@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from harness.server import HOST
+from harness.ports import HOST
 from service.running import EXAMPLES, running
 
 INVITATION = """

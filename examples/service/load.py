@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import httptools
 
-from harness.server import HOST
+from harness.ports import HOST
 
 # Seconds after which a request is given up.
 GIVE_UP = 20

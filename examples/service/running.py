@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from harness import PATIENCE, ROOT, Postgres, Server, eventually
-from harness.server import HOST, _reserve_port
+from harness.ports import HOST, reserve_port
 
 EXAMPLES = ROOT / "examples"
 WORKERS = 2
@@ -66,7 +66,7 @@ def running(
     with ExitStack() as stack:
         database = stack.enter_context(Postgres(EXAMPLES / "catalogue.sql"))
         redis = _start_redis(stack)
-        port = port or _reserve_port(stack)
+        port = port or reserve_port(stack)
         environment = {
             "WORKERS": str(WORKERS),
             **os.environ,

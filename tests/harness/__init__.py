@@ -5,6 +5,7 @@ thread is a context manager, and ends it on exit.
 """
 
 from harness.agent import KINDS, Agent, answering, failing
+from harness.calls import AgentError
 from harness.certificates import Certificates
 from harness.cluster import Cluster
 from harness.fleet import Fleet
@@ -12,7 +13,7 @@ from harness.invalidations import INVALIDATIONS
 from harness.lines import MISS, UNDEFINED
 from harness.load import Load
 from harness.postgres import Postgres
-from harness.process import ROOT, AgentError
+from harness.process import ROOT
 from harness.proxy import Proxy
 from harness.sentinel import SentinelGroup
 from harness.server import Server

@@ -5,7 +5,8 @@ from itertools import combinations
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from harness.server import HOST, Server
+from harness.ports import HOST
+from harness.server import Server
 from harness.waiting import eventually
 
 SHARDS = 3

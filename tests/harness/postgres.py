@@ -8,7 +8,7 @@ import tempfile
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
-from harness.server import HOST, _reserve_port
+from harness.ports import HOST, reserve_port
 from harness.waiting import PATIENCE, eventually
 
 
@@ -25,7 +25,7 @@ class Postgres(AbstractContextManager):
 
     def __enter__(self):
         with ExitStack() as resources:
-            self.port = _reserve_port(resources)
+            self.port = reserve_port(resources)
             self.url = f"postgresql://postgres@{HOST}:{self.port}/postgres"
             self._start(resources)
             for script in self._scripts:

@@ -1,4 +1,4 @@
-"""An agent's process, and the calls and fetchers that are running in it."""
+"""An agent's process, and the lines to and from it."""
 
 import os
 import queue
@@ -10,7 +10,8 @@ import threading
 from itertools import count
 from pathlib import Path
 
-from harness.lines import Line, dump, option_fields, pair_fields, write
+from harness.calls import Call, Fetcher
+from harness.lines import Line, write
 from harness.waiting import PATIENCE
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -25,20 +26,12 @@ _COMMANDS = {
 }
 
 
-class AgentError(Exception):
-    """A call ended in an error. It reads `Kind: message`."""
-
-    def __init__(self, line):
-        self.kind, self.message, self.line = line["kind"], line["message"], line
-        super().__init__(f"{self.kind}: {self.message}")
-
-
 class Process:
     """`kind` is a language and a mode, such as "python-async"."""
 
     patience = PATIENCE
 
-    def __init__(self, kind, environment=None, host_flags=()):
+    def __init__(self, kind, environment=None):
         self.kind = kind
         self.language, self.mode = kind.split("-")
         self.fetchers = []
@@ -47,9 +40,8 @@ class Process:
         self._changed = threading.Condition()
         self._ended = False
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `kill`)
-        program, *arguments = _COMMANDS[self.language]
         self._child = subprocess.Popen(
-            [program, *host_flags, *arguments, self.mode],
+            [*_COMMANDS[self.language], self.mode],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._stderr,
@@ -145,95 +137,3 @@ class Process:
                 fetcher.cancelled |= fetcher.id == line["fetch"]
         else:
             self._calls[line["id"]].replies.append(line)
-
-
-class Call:
-    """A command, with the replies and the fetchers that it has had so far."""
-
-    def __init__(self, process, call_id, expected, origin):
-        self.id, self.origin = call_id, origin
-        self.replies, self.fetchers = [], []
-        self._process, self._expected = process, expected
-
-    def is_done(self):
-        return len(self.replies) == self._expected
-
-    def wait(self, count=None):
-        """Wait for `count` replies, or for all, and return those that have come."""
-        count = count or self._expected
-        self._process.wait_until(
-            lambda: len(self.replies) >= count,
-            lambda: f"reply {len(self.replies) + 1} of {count}; fetchers: {self.fetchers[:5]}",
-            count,
-        )
-        return list(self.replies)
-
-    def fetcher(self, index=0):
-        """Wait for this command's fetcher to start."""
-        self._process.wait_until(
-            lambda: len(self.fetchers) > index,
-            lambda: f"fetcher {index} started; replies: {self.replies[:5]}",
-        )
-        return self.fetchers[index]
-
-    def reply(self):
-        (reply,) = self.wait()
-        return _checked(reply)
-
-    def value(self):
-        return self.reply().value()
-
-    def values(self):
-        return [_checked(reply).value() for reply in self.wait()]
-
-    def errors(self):
-        replies = self.wait()
-        assert all(reply.verb == "error" for reply in replies), replies[:5]
-        return [AgentError(reply) for reply in replies]
-
-    def error(self):
-        (error,) = self.errors()
-        return error
-
-    def cancel(self):
-        self._process.tell("cancel", {"call": self.id})
-
-
-class Fetcher:
-    """A fetcher that has started, and waits for the test to play the origin."""
-
-    def __init__(self, process, line):
-        self.id, self.keys = line["fetch"], line.all("key")
-        self.key = self.keys[0]
-        self.remaining = int(line["remaining"]) / 1000
-        self.previous = line.value("previous")
-        self.cancelled = self._finished = False
-        self._process = process
-
-    def __repr__(self):
-        return f"<fetcher of {self.keys[:5]} in {self._process.kind}>"
-
-    def is_running(self):
-        return not (self.cancelled or self._finished)
-
-    def finish(self, value, *, private=False, **options):
-        self._end({"value": dump(value), "private": private, **option_fields(options)})
-
-    def finish_many(self, values, **options):
-        self._end(pair_fields(values) | option_fields(options))
-
-    def fail(self, message):
-        self._end({"fail": message})
-
-    def wait_cancelled(self):
-        self._process.wait_until(lambda: self.cancelled, lambda: f"{self} was cancelled")
-
-    def _end(self, fields):
-        self._finished = True
-        self._process.tell("finish", {"fetch": self.id, **fields})
-
-
-def _checked(reply):
-    if reply.verb == "error":
-        raise AgentError(reply)
-    return reply

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from contextlib import AbstractContextManager, suppress
 
-from harness.server import HOST
+from harness.ports import HOST
 from harness.waiting import PATIENCE, eventually
 
 REQUESTS, REPLIES = "requests", "replies"

@@ -2,7 +2,8 @@
 
 from contextlib import AbstractContextManager, ExitStack
 
-from harness.server import HOST, Server
+from harness.ports import HOST
+from harness.server import Server
 from harness.waiting import eventually
 
 SERVICE = "main"

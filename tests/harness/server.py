@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 from contextlib import AbstractContextManager, ExitStack
@@ -12,11 +11,8 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from harness.ports import HOST, reserve_port
 from harness.waiting import PATIENCE, eventually
-
-HOST = "127.0.0.1"
-# Redis 6.2 always puts the cluster bus this far above the client port.
-CLUSTER_BUS_OFFSET = 10_000
 
 
 class Server(AbstractContextManager):
@@ -31,7 +27,7 @@ class Server(AbstractContextManager):
         self._folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
         self._arguments = ["--sentinel"] if sentinel else []
         self._process = None
-        self.port = _reserve_port(self._resources)
+        self.port = reserve_port(self._resources)
         self.address = f"{HOST}:{self.port}"
         self.url = f"rediss://{self.address}?{tls.query()}" if tls else f"redis://{self.address}"
         self.socket_path = self._folder / "redis.sock"
@@ -138,28 +134,3 @@ def _tls_config(tls, port):
         f"tls-ca-cert-file {tls.authority}",
         "tls-replication yes",
     ]
-
-
-def _reserve_port(resources):
-    """Hold a port, and its cluster bus port, for as long as `resources` is open.
-
-    A bound socket that does not listen lets the server bind too, and keeps the kernel from giving
-    the port to anyone else while the server is down.
-    """
-    while True:
-        with ExitStack() as attempt:
-            port = _bind(attempt, 0)
-            try:
-                _bind(attempt, port + CLUSTER_BUS_OFFSET)
-            except (OSError, OverflowError):
-                continue
-            resources.push(attempt.pop_all())
-            return port
-
-
-def _bind(resources, port):
-    holder = resources.enter_context(socket.socket())
-    holder.bind((HOST, port))
-    # Only after the bind, which must fail if someone else holds the port in the same way.
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    return holder.getsockname()[1]

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import PATIENCE, eventually
-from harness.server import HOST
+from harness.ports import HOST
 from herdgate import Cache
 
 WORKERS = 3

@@ -11,8 +11,6 @@ from soak.promises import Broken, ensure
 
 # Twice the default `timeout`, and a Redis failure.
 LONGEST_CALL = 60
-# At this low rate V8 would go on optimising code and growing its young heap for the whole run.
-STEADY_V8 = ("--no-opt", "--no-sparkplug", "--single-threaded", "--max-semi-space-size=1")
 
 
 class Killed(Exception):
@@ -32,7 +30,7 @@ class Member(Process):
         self._on_fetch = on_fetch
         self._loop = asyncio.get_running_loop()
         self._inboxes = {}
-        super().__init__(kind, host_flags=STEADY_V8 if kind.startswith("node") else ())
+        super().__init__(kind)
         self.pid = self._child.pid
 
     def __repr__(self):
@@ -62,6 +60,10 @@ class Member(Process):
         finally:
             del self._inboxes[number]
         return replies
+
+    async def unused_heap(self):
+        """Resident bytes that hold nothing. V8 adds to them for as long as it has not reached its cap."""
+        return (await self.ask("collect")).value() if self.language == "node" else 0
 
     def check_process(self):
         ensure(not self.stderr(), "nothing on stderr", self, self.stderr())

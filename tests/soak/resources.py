@@ -15,11 +15,12 @@ class Resources:
     def __init__(self):
         self._samples = defaultdict(lambda: defaultdict(list))
 
-    def sample(self, member):
+    async def sample(self, member):
+        unused = await member.unused_heap()
         process = Path(f"/proc/{member.pid}")
         status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
         samples = self._samples[member]
-        samples["KiB"].append(int(status["RssAnon"].split()[0]))
+        samples["KiB"].append(int(status["RssAnon"].split()[0]) - unused // 1024)
         samples["threads"].append(int(status["Threads"]))
         samples["descriptors"].append(len(list((process / "fd").iterdir())))
 

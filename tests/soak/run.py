@@ -185,6 +185,6 @@ class Run:
             self._history.forget_the_past(monotonic())
             for member in self._members[: len(LASTING)]:
                 member.check_process()
-                self.resources.sample(member)
+                await self.resources.sample(member)
                 self._spawn(member.ask("logs"))  # An agent keeps them until it is asked.
             await asyncio.sleep(2)
