@@ -10,8 +10,18 @@ export const UNDECODABLE = Symbol('undecodable')
 
 /** For calls with one view and one list of tags. It is its own ticket, so that a hit follows one pointer fewer. */
 export class Held extends Ticket {
+  // What a hit reads comes first, so that it shares a cache line with the ticket.
+  readonly view: View
+  readonly tags: Tags
   /** How many hits the ticket has served. */
   hits = 0
+  /** Settled with the value, when every caller gets the same one. */
+  #promise: Promise<unknown> | undefined = undefined
+  /** `undefined` if the entry is damaged. */
+  readonly decoded: Decoded | undefined
+
+  readonly key: string
+  readonly id: number
   /** The bytes that it is counted for in `maxMemory`. */
   weight = 0
   /** When the value was fetched and when it expires, on the clock of `now`. */
@@ -21,18 +31,14 @@ export class Held extends Ticket {
   isRenewable = true
   /** The same key, held for other options. */
   next: Held | undefined = undefined
-  /** Settled with the value, when every caller gets the same one. */
-  #promise: Promise<unknown> | undefined = undefined
 
-  constructor(
-    readonly key: string,
-    readonly view: View,
-    readonly tags: Tags,
-    readonly id: number,
-    /** `undefined` if the entry is damaged. */
-    readonly decoded: Decoded | undefined,
-  ) {
+  constructor(key: string, view: View, tags: Tags, id: number, decoded: Decoded | undefined) {
     super()
+    this.view = view
+    this.tags = tags
+    this.decoded = decoded
+    this.key = key
+    this.id = id
   }
 
   /** One caller's value, or `UNDECODABLE`. */

@@ -32,7 +32,7 @@ export class ReadMany extends ReadThrough<unknown[]> {
     const values = entries.map((held) => held.take())
     if (!values.includes(UNDECODABLE)) return values
     this.items.forEach((item, i) => {
-      item.history = values[i] === UNDECODABLE ? rejecting(entries[i], this.#fetched[i]) : undefined
+      item.history = values[i] === UNDECODABLE ? rejecting(entries[i], this.#fetched[i]?.decoded) : undefined
     })
     return UNDECODABLE
   }

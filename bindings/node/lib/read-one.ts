@@ -1,7 +1,7 @@
 // The read-through call of one key.
 
 import type { Call } from './call.js'
-import type { Encoded } from './codec/codec.js'
+import type { Decoded, Encoded } from './codec/codec.js'
 import type { Context } from './fetch-context.js'
 import { UNDECODABLE, type Held } from './held.js'
 import type { History, Length, Tags } from './native.js'
@@ -19,6 +19,8 @@ export class ReadOne<T> extends ReadThrough<T> implements Passenger<T> {
   history: History | undefined = undefined
   /** What this call's fetcher returned, which need not be decoded when it comes back. */
   #fetched: Encoded | undefined = undefined
+  /** Its decoded form, once it has come back. */
+  #own: Decoded | undefined = undefined
 
   constructor(
     owner: Owner,
@@ -37,12 +39,16 @@ export class ReadOne<T> extends ReadThrough<T> implements Passenger<T> {
     const held = entries[0]
     const value = held.take()
     if (value !== UNDECODABLE) return this.present(value, held)
-    this.history = rejecting(held, this.#fetched)
+    this.history = rejecting(held, this.#own)
     return UNDECODABLE
   }
 
   receive(_: number, report: Report): Held {
-    return this.owner.tickets.receive(this.key, this.view, this.tags, report, this.#fetched)
+    const held = this.owner.tickets.receive(this.key, this.view, this.tags, report, this.#fetched)
+    this.#own = this.#fetched?.decoded
+    // A call that has waited is old to V8, and would keep the bytes until a full collection.
+    this.#fetched = undefined
+    return held
   }
 
   fetch(_: Lead, context: Context): unknown {

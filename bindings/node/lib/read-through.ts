@@ -1,7 +1,7 @@
 // A read-through call that no ticket could serve: it follows the core's steps until it has values.
 
 import { Call } from './call.js'
-import type { Encoded } from './codec/codec.js'
+import type { Decoded } from './codec/codec.js'
 import { HerdgateError, InvalidValue, typeName } from './errors.js'
 import type { Context } from './fetch-context.js'
 import { Fetch, type Fetching } from './fetch.js'
@@ -106,9 +106,9 @@ export abstract class ReadThrough<T> implements Fetching, Receiver {
   }
 }
 
-/** Has the next lookup reject an entry that could not be decoded. Throws if another fetch would not help. */
-export function rejecting(held: Held, fetched: Encoded | undefined): History {
-  if (held.decoded !== undefined && held.decoded === fetched?.decoded) {
+/** Has the next lookup reject an entry that could not be decoded. Throws if that is the call's `own` result. */
+export function rejecting(held: Held, own: Decoded | undefined): History {
+  if (held.decoded !== undefined && held.decoded === own) {
     throw new InvalidValue('the decoder failed on a value that it had just decoded; make it deterministic')
   }
   return { hits: 0, rejected: held.id }

@@ -57,14 +57,14 @@ test('a lapsed ticket is renewed in one native call, and keeps its value', async
   const value = await cache.getOrFetch('key', () => ({ n: 1 }))
   const held = engineOf(cache).tickets.find('key')
   const nativeCalls = watchAddon(t)
-  held.deadline = -Infinity
+  held.deadline = 0
   assert.equal(await cache.getOrFetch('key', neverFetched), value)
   assert.equal(nativeCalls(), 1)
-  assert.ok(held.deadline > -Infinity)
+  assert.ok(held.deadline > 0)
 
-  held.deadline = -Infinity
+  held.deadline = 0
   assert.equal(await cache.get('key'), value)
-  assert.ok(held.deadline > -Infinity)
+  assert.ok(held.deadline > 0)
 
   await cache.set('key', { n: 2 })
   assert.deepEqual(await cache.getOrFetch('key', neverFetched), { n: 2 })
