@@ -1,9 +1,9 @@
-.PHONY: python-build python-lint python-test
+.PHONY: python-build python-lint python-test python-fuzz
 
 LINTS += python-lint
 TESTS += python-test
 
-PYTHON_SOURCES := pyproject.toml Cargo.toml Cargo.lock core/Cargo.toml bindings/python/Cargo.toml \
+PYTHON_SOURCES := pyproject.toml Cargo.toml Cargo.lock core/Cargo.toml bindings/python/Cargo.toml bindings/python/build.rs \
 	$(shell find core/src bindings/python/src bindings/python/herdgate -type f -not -name '*.pyc')
 PYTHON_PIP := $(PY) -m pip install --quiet --disable-pip-version-check
 
@@ -29,6 +29,12 @@ python-lint: $(VENV)/.python-tools
 
 python-test: python-build test-tools
 	$(PY) -m pytest -n 4 bindings/python/tests --ignore bindings/python/tests/django
+
+fuzz: python-fuzz
+
+python-fuzz: python-build
+	@mkdir -p $(BUILD)/fuzz
+	$(PY) bindings/python/tests/fuzz_unpickle.py $(FUZZ_SECONDS) $(BUILD)/fuzz/last.pickle
 
 include bindings/python/tests/fastapi/rules.mk
 include bindings/python/tests/django/rules.mk

@@ -59,13 +59,13 @@ def _keys(ids: list[Any], key: object) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def _renderer(text: str, option: str) -> Callable[[Any], str]:
-    from ._templates import pack, parse
+    from ._templates import parse
 
     pattern = parse(text, option, ["id"])
     if option == "key" and not pattern.names:
         raise InvalidOption('`key` must hold the id, as in "product:{id}"')
     render = pattern.template.render if option == "key" else pattern.template.render_tag
-    if pattern.source == pack(["id"]):
+    if pattern.expressions == ["id"]:
         return render
     compiled: Callable[[Any], str] = eval(
         f"lambda id: render({pattern.source})", {"render": render}

@@ -173,5 +173,4 @@ def _assigned(function: Any) -> list[str]:
 
 
 def _inner_classes(cls: type) -> dict[str, object]:
-
     return {name: inner for name, inner in vars(cls).items() if isinstance(inner, type)}

@@ -18,6 +18,11 @@ Encode = Callable[[Any], bytes]
 Decode = Callable[[bytes], Any]
 
 _PLAIN_DATA = "Return plain data or a class that pickle keeps, or pass a `codec` that handles it"
+_ORM_MODULES = ("sqlalchemy.", "django.db.")
+_ORM_DATA = (
+    "An ORM's objects are tied to its session: return a dict, a dataclass or a pydantic model made "
+    "from them, and call .all() on a result"
+)
 _JSON_DATA = (
     "JSON keeps only dicts with str keys, lists, str, int, finite float, bool and None: "
     "convert the value, or use the default codec"
@@ -52,10 +57,7 @@ class Codecs:
 @lru_cache(maxsize=1024)
 def _pickle_codec(layouts: Layouts, *, trusted: bool) -> Codec:
     load = pickle.loads if trusted else partial(unpickle, Rules(cls for cls, _ in layouts))
-
-    def decode(payload: bytes) -> Any:
-        return load(payload) if payload[:1] == pickle.PROTO else int(payload)
-
+    decode = partial(_load_pickle, load)
     name = f"pickle:{fingerprint(layouts)}" if layouts else "pickle"
     return Codec(name, _dump_pickle, decode, partial(_verify, decode, _PLAIN_DATA))
 
@@ -68,6 +70,17 @@ def _dump_pickle(value: object) -> bytes:
         return pickle.dumps(value, 5)
     except Exception as error:
         raise _refusal(value, error, _PLAIN_DATA) from error
+
+
+def _load_pickle(load: Decode, payload: bytes) -> Any:
+    return load(payload) if payload[:1] == pickle.PROTO else int(payload)
+
+
+_load_trusted = partial(_load_pickle, pickle.loads)
+
+#: Keeps whatever pickle does, even if that comes back as another type. Only for a cache that has a
+#: secret or no Redis.
+LENIENT_PICKLE = Codec("pickle", _dump_pickle, _load_trusted, lambda _, data: _load_trusted(data))
 
 
 @lru_cache(maxsize=1)
@@ -145,10 +158,11 @@ def _verify(decode: Decode, advice: str, value: object, payload: bytes) -> objec
         decoded = decode(payload)
         change = find_change(value, decoded)
     except NotListed as missing:
+        fix = "List the class in `types=` or in the return annotation"
         raise InvalidValue(
             f"a value that holds {missing} cannot be read back from Redis, which is not trusted. "
-            "List the class in `types=` or in the return annotation, or give the cache a "
-            "`secret=` to allow anything picklable"
+            f"{_ORM_DATA if str(missing).startswith(_ORM_MODULES) else fix}; "
+            "or give the cache a `secret=` to allow anything picklable"
         ) from None
     except Exception as error:
         raise _refusal(value, error, advice) from error
@@ -162,4 +176,6 @@ def _verify(decode: Decode, advice: str, value: object, payload: bytes) -> objec
 def _refusal(value: object, error: Exception, advice: str) -> Exception:
     if isinstance(error, RecursionError):
         return LimitExceeded("the value is nested too deeply to encode: flatten it")
-    return InvalidValue(f"this {name_of(type(value))} cannot be cached ({error}). {advice}")
+    name = name_of(type(value))
+    advice = _ORM_DATA if name.startswith(_ORM_MODULES) else advice
+    return InvalidValue(f"this {name} cannot be cached ({error}). {advice}")

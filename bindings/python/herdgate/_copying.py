@@ -52,9 +52,14 @@ def is_standard_class(cls: type) -> bool:
     return cls.__qualname__ in STANDARD_VALUES.get(cls.__module__.partition(".")[0], ())
 
 
-def recipe(value: Any) -> Recipe | bool:
-    """Return how to rebuild `value`; `True` if copies may share it; `False` to decode each anew."""
+def recipe(value: Any) -> Recipe | bool | None:
+    """Return how to rebuild `value`; `True` if copies may share it; `False` to decode each anew.
+
+    A standard value gives `None`: copies share it, and it holds none of the user's objects.
+    """
     cls: Any = type(value)
+    if is_standard(value):
+        return None
     if cls is datetime or cls is time or _is_shared(cls):
         return True
     if not _is_transparent(cls):
@@ -75,7 +80,7 @@ def recipe(value: Any) -> Recipe | bool:
         return make, arguments, {}, None
     if not hasattr(cls, "__setstate__"):
         return make, arguments, _attributes(state), None
-    if _sets_attributes(cls):
+    if sets_attributes(cls):
         return make, arguments, state, None
     return make, arguments, {}, (cls.__setstate__, state)
 
@@ -97,9 +102,19 @@ def set_state(target: Any, state: Any) -> None:
         return
     own, slots = state if type(state) is tuple else (state, None)
     if own:
-        vars(target).update(own)
+        vars(target).update(own.items())
     for name, attribute in (slots or {}).items():
         object.__setattr__(target, name, attribute)
+
+
+def sets_attributes(cls: Any) -> bool:
+    """Whether `__setstate__` is pydantic's, which only sets each item of the state."""
+    pydantic = sys.modules.get("pydantic.main")
+    return (
+        pydantic is not None
+        and hasattr(cls, "__pydantic_fields_set__")
+        and cls.__setstate__ is pydantic.BaseModel.__setstate__
+    )
 
 
 def _restore(target: Any, parts: tuple[Any, ...]) -> None:
@@ -119,11 +134,8 @@ def _attributes(state: Any) -> dict[str, object]:
 
 @lru_cache(maxsize=1024)
 def _is_shared(cls: type) -> bool:
-    return (
-        is_standard_class(cls)
-        or issubclass(cls, (Enum, type, FunctionType, BuiltinFunctionType))
-        or (cls.__module__, cls.__qualname__) == ("zoneinfo", "ZoneInfo")
-    )
+    is_zone = (cls.__module__, cls.__qualname__) == ("zoneinfo", "ZoneInfo")
+    return is_zone or issubclass(cls, (Enum, type, FunctionType, BuiltinFunctionType))
 
 
 @lru_cache(maxsize=1024)
@@ -134,14 +146,4 @@ def _is_transparent(cls: type) -> bool:
         or base.__module__ == "typing"
         or base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
         for base in cls.__mro__
-    )
-
-
-def _sets_attributes(cls: Any) -> bool:
-    """Whether `__setstate__` is pydantic's, which only sets each item of the state."""
-    pydantic = sys.modules.get("pydantic.main")
-    return (
-        pydantic is not None
-        and hasattr(cls, "__pydantic_fields_set__")
-        and cls.__setstate__ is pydantic.BaseModel.__setstate__
     )

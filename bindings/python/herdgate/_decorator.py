@@ -21,16 +21,15 @@ if TYPE_CHECKING:
     from ._cache import Cache
     from ._native import Step
 
-# Each `$` stands for `PREFIX`. Tickets lapse all the time, so the way to the core is compiled too.
+# Each `$` stands for `PREFIX`.
 _BODY = """\
 if $private_when and $is_private({arguments}):
-    $private = True
+    $value = $lookup({fields}, {tags}, {blocking}, True)
 else:
-    $value = $hit({fields})
+    $value = $hit({each_field})
     if $value is not ...:
         return $value
-    $private = False
-$value = $lookup({fields}, {tags}, {blocking}, $private)
+    $value = $lookup({fields}, {tags}, {blocking}, False)
 return {run}($engine, $value, $partial($fetcher, {arguments}))
 """.replace("$", PREFIX)
 _ANY_ARGUMENTS = Signature(
@@ -67,14 +66,17 @@ class Decorated:
     def wrapper(self) -> Callable[..., Any]:
         """Return the function that callers get."""
         awaited = inspect.iscoroutinefunction(self._function)
-        signature, fields = self._keys.signature, self._keys.pattern.source
+        signature, pattern = self._keys.signature, self._keys.pattern
+        fields, each_field = pattern.source, ", ".join(pattern.expressions)
         if not inspect.isfunction(self._function) or hasattr(self._function, "__wrapped__"):
             # Another decorator may care how the arguments are spelled.
             signature, fields = _ANY_ARGUMENTS, f"{PREFIX}fields(*args, **kwargs)"
+            each_field = fields if len(pattern.expressions) == 1 else f"*{fields}"
         arguments = forwarding(signature)
         body = _BODY.format(
             arguments=arguments,
             fields=fields,
+            each_field=each_field,
             tags=f"{PREFIX}tags({arguments})" if self._options.get("tags") else None,
             blocking=False if awaited else f"{PREFIX}blocks_thread()",
             run=f"await {PREFIX}arun" if awaited else f"{PREFIX}run",
@@ -115,7 +117,7 @@ class Decorated:
         return site.lookup(*call)
 
 
-def _miss(_fields: object) -> object:
+def _miss(*_fields: object) -> object:
     return ...
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -12,6 +11,7 @@ import gevent
 import gevent.event
 import gevent.monkey
 
+from ._forks import register_at_fork
 from ._native import Wait, Wakeups
 
 _READABLE = 1
@@ -83,4 +83,4 @@ def _after_fork() -> None:
     _watchers.clear()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+register_at_fork(after_in_child=_after_fork)

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import date, datetime, time
 from enum import Enum, Flag
 from operator import attrgetter
+from types import WrapperDescriptorType
 from typing import Any
 from uuid import UUID
 
 from ._classes import name_of
 from ._copying import is_standard_class
+from ._native import Identity
 
 Read = Callable[[Any], object]
-#: The class's name; what gives an instance's parts; and, if it has a plain spelling for a `key=`
-#: template, what gives that.
-Identity = tuple[str, Read, Read | None]
 
 _BUILT_IN: dict[type, Read] = {
     str: str.__str__,
@@ -50,46 +50,43 @@ def learn(cls: type) -> Identity | None:
 def _identity_of(cls: Any) -> Identity | None:
     name = name_of(cls)
     if issubclass(cls, type):
-        return "class", name_of, name_of
+        return Identity("class", name_of, name_of)
     if issubclass(cls, Enum):
         # A combination of flags may have no name, and another member's value may be any object.
-        return (
-            name,
-            attrgetter("_value_" if issubclass(cls, Flag) else "_name_"),
-            attrgetter("value"),
-        )
+        parts = _fields(cls, ["_value_" if issubclass(cls, Flag) else "_name_"])
+        return Identity(name, parts, attrgetter("value"))
     if issubclass(cls, UUID):
-        return name, attrgetter("int"), str
+        return Identity(name, _fields(cls, ["int"]), str)
     if issubclass(cls, (datetime, time)):
-        return name, _moment, _isoformat
+        return Identity(name, _moment, _isoformat)
     if issubclass(cls, date):
-        return name, _isoformat, _isoformat
+        return Identity(name, _isoformat, _isoformat)
     if is_standard_class(cls):
         # Not by full name: paths moved to another module in Python 3.13.
-        return cls.__name__, str, str
+        return Identity(cls.__name__, str, str)
     if hasattr(cls, "__pydantic_fields_set__"):
-        return (
-            name,
-            _fields([*cls.model_fields, "__pydantic_extra__", "__pydantic_private__"]),
-            None,
-        )
+        hidden = "__pydantic_extra__", "__pydantic_private__"
+        return Identity(name, _fields(cls, [*cls.model_fields, *hidden]))
     if cls.__eq__ is object.__eq__:
         return None
     if hasattr(cls, "__dataclass_fields__"):
         from dataclasses import fields
 
-        return name, _fields(field.name for field in fields(cls)), None
+        return Identity(name, _fields(cls, [field.name for field in fields(cls)]))
     if hasattr(cls, "__attrs_attrs__"):
-        return name, _fields(field.name for field in cls.__attrs_attrs__), None
+        return Identity(name, _fields(cls, [field.name for field in cls.__attrs_attrs__]))
     for base, read in _BUILT_IN.items():
         if issubclass(cls, base):
-            return name, _with_attributes(read), read if base in (str, int, float) else None
+            text = read if base in (str, int, float) else None
+            return Identity(name, _with_attributes(read), text)
     return None
 
 
-def _fields(names: Iterable[str]) -> Read:
-    names = list(names)
-    return attrgetter(*names) if names else lambda _: None
+def _fields(cls: type, names: list[str]) -> list[str] | Read:
+    """Native code reads names as `object` does, which a class may have overridden."""
+    if isinstance(cls.__getattribute__, WrapperDescriptorType):
+        return list(map(sys.intern, names))
+    return lambda value: [getattr(value, name) for name in names]
 
 
 def _with_attributes(read: Read) -> Read:

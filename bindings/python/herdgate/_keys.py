@@ -11,12 +11,13 @@ from ._classes import name_of, signature_of
 from ._errors import InvalidKey, InvalidOption
 from ._native import Template
 from ._signatures import PREFIX, compile_function, forwarding
-from ._templates import Pattern, pack, parse, parse_tags
+from ._templates import Pattern, parse, parse_tags
 
 _ADVICE = (
     "Leave it out with `ignore=`, or spell the key with `key=`. "
     "Whatever changes the result, such as a tenant, belongs in the key"
 )
+_RECEIVERS = ("self", "cls")
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -41,10 +42,6 @@ class FunctionKeys:
         #: Takes the function's arguments.
         self.tags = self._tagger(parse_tags(tags, self.signature.parameters))
         self._keyed_fields = key if callable(key) else self._compile_keyed()
-
-    def key(self, /, *args: object, **kwargs: object) -> str:
-        """Return the key of a call."""
-        return self.pattern.template.render(self.fields(*args, **kwargs))
 
     def key_from_parts(self, /, *args: object, **kwargs: object) -> str:
         """Return the key, given only the arguments that are part of it."""
@@ -73,19 +70,26 @@ class FunctionKeys:
     def _key_pattern(self, function: Any, key: object, ignore: Collection[str]) -> Pattern:
         names = [name for name in self.signature.parameters if name not in ignore]
         if isinstance(key, str):
-            return parse(key, "key", names)
+            pattern = parse(key, "key", names)
+            # An empty key is that of a caller who wants only the tags.
+            if key and not pattern.names and (unused := [n for n in names if n not in _RECEIVERS]):
+                raise InvalidOption(
+                    f"`key` has no field, so every call of {self.name} would get the first one's "
+                    f'result: add one, as in "{key}:{{{unused[0]}}}", or pass ignore={unused!r}'
+                )
+            return pattern
         if callable(key):
             self.scope[f"{PREFIX}key"] = key
             template = Template(["", ""], ["key"], False, "Return a str from `key`")
             source = f"{PREFIX}key({forwarding(self.signature)})"
-            return Pattern(template, source, frozenset(self.signature.parameters))
+            return Pattern(template, [source], frozenset(self.signature.parameters))
         if key is not None:
             raise InvalidOption('`key` must be a template such as "product:{id}", or a function')
         _require_unique_name(function)
         literals = [f"{',' if position else ''}{name}=" for position, name in enumerate(names)]
         literals.append(")")
         literals[0] = f"{self.name}({literals[0]}"
-        return Pattern(Template(literals, names, True, _ADVICE), pack(names), frozenset(names))
+        return Pattern(Template(literals, names, True, _ADVICE), names, frozenset(names))
 
     def _tagger(self, patterns: list[Pattern]) -> Callable[..., Any]:
         calls = []
@@ -111,7 +115,7 @@ class FunctionKeys:
     def _check_receiver(self, args: tuple[object, ...]) -> None:
         """`instance.method.invalidate` is not bound, so another argument could pass for `self`."""
         first = next(iter(self.signature.parameters), None)
-        if first not in ("self", "cls") or first not in self.pattern.names or not args:
+        if first not in _RECEIVERS or first not in self.pattern.names or not args:
             return
         if type(args[0]).__module__ == "builtins" and not isinstance(args[0], type):
             raise InvalidKey(f"`{first}` is part of the key of {self.name}: pass it first")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import sys
 from collections.abc import Callable
 from contextvars import Context
@@ -13,6 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ._fetch import in_background
+from ._forks import register_at_fork
 from ._native import CURRENT_FETCH, Lead, Wait, Wakeups
 
 
@@ -153,4 +153,4 @@ class _Deadline:
 
 
 _hosts: WeakKeyDictionary[asyncio.AbstractEventLoop, LoopHost] = WeakKeyDictionary()
-os.register_at_fork(after_in_child=_hosts.clear)
+register_at_fork(after_in_child=_hosts.clear)

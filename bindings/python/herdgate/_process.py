@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import atexit
-import os
 import sys
 from weakref import WeakSet
 
+from ._forks import register_at_fork
 from ._logs import forward_logs
 from ._native import Engine, before_exit
 
@@ -45,4 +45,4 @@ def _after_fork() -> None:
 
 
 atexit.register(_deliver)
-os.register_at_fork(after_in_child=_after_fork)
+register_at_fork(after_in_child=_after_fork)

@@ -19,10 +19,15 @@ class Pattern(NamedTuple):
     """A template, and the way from a call's arguments to its fields."""
 
     template: Template
-    #: A Python expression over the arguments that gives what `template.render` takes.
-    source: str
-    #: The arguments that it reads.
+    #: For each field, a Python expression over the arguments.
+    expressions: list[str]
+    #: The arguments that they read.
     names: frozenset[str]
+
+    @property
+    def source(self) -> str:
+        """The expression for what `template.render` takes: the only field, or else a tuple."""
+        return f"({', '.join(self.expressions)})"
 
 
 def parse(text: str, option: str, known: Collection[str]) -> Pattern:
@@ -51,7 +56,7 @@ def parse(text: str, option: str, known: Collection[str]) -> Pattern:
         literals.append("")
         fields.append(field)
         names.add(match["name"])
-    return Pattern(Template(literals, fields, False, _ADVICE), pack(expressions), frozenset(names))
+    return Pattern(Template(literals, fields, False, _ADVICE), expressions, frozenset(names))
 
 
 def parse_tags(tags: object, known: Collection[str]) -> list[Pattern]:
@@ -59,11 +64,6 @@ def parse_tags(tags: object, known: Collection[str]) -> list[Pattern]:
     texts = [tags] if isinstance(tags, str) else tags or ()
     assert isinstance(texts, Collection)
     return [parse(text, "tags", known) for text in texts]
-
-
-def pack(expressions: list[str]) -> str:
-    """Return the expression for a template's fields: the only one, or else a tuple."""
-    return f"({', '.join(expressions)})"
 
 
 def _subscript(match: re.Match[str]) -> str:

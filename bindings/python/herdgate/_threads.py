@@ -5,10 +5,11 @@ They are daemons, so that a hung fetcher cannot hold up the exit, and end when t
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable
+
+from ._forks import register_at_fork
 
 THREADS = 64
 
@@ -70,4 +71,4 @@ def _after_fork() -> None:
     _free_slots = deque([None] * THREADS)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+register_at_fork(after_in_child=_after_fork)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from copyreg import dispatch_table
 from enum import Enum, EnumMeta
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 from ._classes import name_of
-from ._copying import STANDARD_VALUES, set_state
+from ._copying import STANDARD_VALUES, set_state, sets_attributes
 
 _BUILTINS = {"bool", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple"}
 _STANDARD = {
@@ -23,6 +26,16 @@ _STANDARD = {
     # The time zone of every datetime that pydantic has parsed.
     "pydantic_core._pydantic_core": {"TzInfo"},
 }
+# Their classes do little, whatever they are called with.
+_SAFE_MODULES = {"datetime", "decimal", "uuid"}
+_MADE_FROM: dict[type, type] = {set: list, frozenset: list, bytearray: bytes}
+_PICKLING_HOOKS = {"__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__"}
+_PYDANTIC_STATE = (
+    "__dict__",
+    "__pydantic_extra__",
+    "__pydantic_fields_set__",
+    "__pydantic_private__",
+)
 
 
 class NotListed(Exception):
@@ -30,45 +43,90 @@ class NotListed(Exception):
 
 
 class Rules:
-    """Answers the native loader whenever a pickle names or calls something."""
+    """Answers the native loader whenever a pickle names, makes or restores something."""
 
     def __init__(self, classes: Iterable[type]) -> None:
-        self._found: dict[tuple[str, str], object] = {("builtins", "getattr"): _member}
-        for cls in classes:
-            self._found[cls.__module__, cls.__qualname__] = cls
-            if cls.__module__ in ("__main__", "__mp_main__"):
-                self._found["__main__", cls.__qualname__] = cls
-                self._found["__mp_main__", cls.__qualname__] = cls
+        self._listed = tuple(classes)
+        self._named: dict[tuple[str, str], object] = {("builtins", "getattr"): _member}
+        for cls in self._listed:
+            is_main = cls.__module__ in ("__main__", "__mp_main__")
+            for module in ("__main__", "__mp_main__") if is_main else (cls.__module__,):
+                self._named[module, cls.__qualname__] = cls
+        # Each is asked once for every object, so a known answer must run no Python code.
+        self.find = cache(self._find)
+        self.maker = cache(self._maker)
+        self.allocator = cache(self._allocator)
+        self.restorer = cache(self._restorer)
 
-    def find(self, module: str, name: str) -> object:
-        """Return the global of that name."""
-        found = self._found.get((module, name))
-        if found is None:
-            if name not in _STANDARD.get(module, ()):
-                raise NotListed(f"{module}.{name}")
-            found = self._found[module, name] = getattr(import_module(module), name)
-        return found
+    def _find(self, module: str, name: str) -> object:
+        """The global of that name."""
+        if (module, name) in self._named:
+            return self._named[module, name]
+        if name not in _STANDARD.get(module, ()):
+            raise NotListed(f"{module}.{name}")
+        return getattr(import_module(module), name)
 
-    def reduce(self, make: Any, arguments: tuple[Any, ...]) -> object:
-        """Call a class that `find` gave."""
-        if not (isinstance(make, type) or make is _member or make is _zone):
-            raise NotListed(name_of(make))
-        if isinstance(make, EnumMeta) and len(arguments) != 1:
-            raise NotListed("a new enum")
-        return make(*arguments)
+    def _maker(self, make: Any) -> Callable[..., object]:
+        """What to call in place of something that `find` gave."""
+        if make is _member or make is _zone:
+            return make
+        if isinstance(make, EnumMeta):
+            # With more arguments it would make a new enum.
+            return lambda value: make(value)
+        return self._guarded(make, make)
 
-    def new(self, cls: Any, arguments: tuple[object, ...], keywords: Any = None) -> object:
-        """Make an empty instance of a class that `find` gave."""
+    def _allocator(self, cls: Any, with_keywords: bool) -> Callable[..., object]:
+        """What makes an empty instance, from arguments or else from a tuple and a dict of them."""
+        allocate = self._guarded(cls, partial(cls.__new__, cls))
+        return (lambda args, kwargs: allocate(*args, **kwargs)) if with_keywords else allocate
+
+    def _restorer(self, cls: Any) -> Callable[[Any, Any], object] | tuple[str, ...]:
+        """What gives an instance its state, or the attributes to set from a state of just those."""
+        has_state = cls in self._listed or cls is OrderedDict or name_of(cls) == "uuid.UUID"
+        # Whatever the whole process shares must not be changed.
+        if not has_state or issubclass(cls, (type, Enum)):
+            raise NotListed(f"a change to a {name_of(cls)}")
+        return _PYDANTIC_STATE if sets_attributes(cls) else set_state
+
+    def _guarded(self, cls: Any, make: Callable[..., object]) -> Callable[..., object]:
         if not isinstance(cls, type):
             raise NotListed(name_of(cls))
-        return cls.__new__(cls, *arguments, **(keywords or {}))
+        base = _standard_base(cls)
+        if base is None or base.__module__ in _SAFE_MODULES:
+            return make
 
-    def build(self, target: object, state: object) -> object:
-        """Give an instance its state. Whatever the whole process shares must not be changed."""
-        if isinstance(target, (type, Enum)) or target is _member or target is _zone:
-            raise NotListed(f"a change to {name_of(target)}")
-        set_state(target, state)
-        return target
+        def guarded(*arguments: object) -> object:
+            if not _are_as_pickled(base, arguments):
+                raise ValueError(f"pickle does not make a {name_of(cls)} from such arguments")
+            return make(*arguments)
+
+        return guarded
+
+
+def _standard_base(cls: type) -> type | None:
+    """The class itself or the standard one whose way of pickling it inherits, if there is one."""
+    for base in cls.__mro__:
+        if base in (bytes, bytearray) or base.__qualname__ in _STANDARD.get(base.__module__, ()):
+            return base
+        if base in dispatch_table or not _PICKLING_HOOKS.isdisjoint(vars(base)):
+            break
+    return None
+
+
+def _are_as_pickled(cls: type, arguments: tuple[Any, ...]) -> bool:
+    """With other arguments a few bytes can fill the memory, as `list(range(10**12))` does."""
+    kinds = tuple(map(type, arguments))
+    if cls is Counter:
+        return kinds == (dict,)
+    if cls is deque:
+        return not arguments or (kinds[0] is tuple and not arguments[0])
+    if cls is defaultdict:
+        return len(arguments) <= 1
+    if cls.__module__ == "builtins" and cls not in (complex, range):
+        return kinds in ((), (_MADE_FROM.get(cls, cls),))
+    if cls.__module__ == "fractions" and kinds == (str,):
+        return "e" not in arguments[0].lower()
+    return {int, float, str}.issuperset(kinds)
 
 
 def _member(owner: Any, name: str) -> object:

@@ -1,14 +1,12 @@
-//! Values to bytes and back, and the decoded form that copies are made from.
+//! Values to bytes and back.
 
-use std::sync::OnceLock;
-
+use herdgate::{Bytes, Entry, Value};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::host::{self, Object};
 use crate::http::Page;
-use crate::plan::Plan;
 use crate::planner::{self, Planned, Scope};
 
 /// The functions of one codec. See `_codecs.py`.
@@ -21,8 +19,22 @@ pub struct Codec {
     decode: Py<PyAny>,
     /// Decodes a value's payload, and raises unless that gives the value back.
     verify: Py<PyAny>,
-    /// The values that need no verifying. A codec with none may have no form for `None` either.
+    /// The values that need no verifying. A user's codec has none. It may have no form for `None`
+    /// either, and may give the same object from two decodings.
     exact: Option<Scope>,
+}
+
+/// A value as its entry decodes, in an object that nobody else has.
+pub struct Fresh {
+    pub value: Py<PyAny>,
+    /// Roughly the memory that it takes.
+    pub bytes: usize,
+}
+
+/// A fetcher's result, for its own caller, who need not decode it.
+pub struct Fetched {
+    payload: Bytes,
+    fresh: Fresh,
 }
 
 #[pymethods]
@@ -50,174 +62,79 @@ impl Codec {
         Self::new(herdgate::http::CODEC.into(), py.None(), py.None(), py.None())
     }
 
-    /// The payload of a value that is only written. It refuses what `Packed::new` does.
-    pub fn payload<'py>(&self, value: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let is_exact = self.exact.map_or(Ok(false), |scope| planner::check(value, scope))?;
-        let payload = self.encode(value)?;
-        if !is_exact {
-            planner::check(&self.verify(value, &payload)?, Scope::Any)?;
+    /// The stored form of a value that is only written.
+    pub fn pack(&self, value: &Object<'_>) -> PyResult<Value> {
+        Ok(self.encode(value)?.0.into())
+    }
+
+    /// The stored form of a fetcher's result, in which `None` is "not found".
+    pub fn pack_fetched(&self, result: &Object<'_>) -> PyResult<(Value, Option<Fetched>)> {
+        if result.is_none() && self.exact.is_none() {
+            return Ok((Value::not_found(), None));
         }
-        Ok(payload)
-    }
-
-    /// Whether each decoding gives objects of its own, which a user's codec need not.
-    pub fn decodes_afresh(&self) -> bool {
-        self.exact.is_some()
-    }
-
-    fn encode<'py>(&self, value: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(host::call(self.encode.bind(value.py()), (value,))?.cast_into()?)
-    }
-
-    fn decode<'py>(&self, payload: &Bound<'py, PyBytes>) -> PyResult<Object<'py>> {
-        host::call(self.decode.bind(payload.py()), (payload,))
-    }
-
-    fn verify<'py>(&self, value: &Object<'py>, payload: &Bound<'py, PyBytes>) -> PyResult<Object<'py>> {
-        host::call(self.verify.bind(value.py()), (value, payload))
-    }
-}
-
-/// A decoded value, and how callers get theirs from it.
-#[pyclass(frozen, module = "herdgate._native")]
-pub struct Decoded {
-    pub codec: Py<Codec>,
-    source: Source,
-    /// The one copy that every `share` caller gets.
-    shared: OnceLock<Py<PyAny>>,
-    bytes: usize,
-    is_plain: bool,
-}
-
-enum Source {
-    Plan(Plan),
-    /// Each copy is decoded from this.
-    Payload(Py<PyBytes>),
-}
-
-/// A value on its way into the cache.
-pub struct Packed {
-    pub payload: Py<PyBytes>,
-    pub decoded: Py<Decoded>,
-}
-
-impl Packed {
-    pub fn new(codec: &Bound<'_, Codec>, value: &Object<'_>) -> PyResult<Self> {
-        let functions = codec.get();
-        let snapshot = functions.exact.map(|scope| planner::plan(value, scope));
-        let snapshot = snapshot.transpose()?.filter(|walk| walk.plan.is_some());
-        let payload = functions.encode(value)?;
-        let planned = match snapshot {
-            Some(snapshot) => snapshot,
-            None => planner::plan(&functions.verify(value, &payload)?, Scope::Any)?,
+        let (payload, planned, decoded) = self.encode(result)?;
+        let value = match decoded {
+            Some(decoded) if self.exact.is_some() || planned.plan.is_none() => decoded,
+            _ => planned.copy(result.py()).expect("a value that was not decoded has a plan")?,
         };
-        Ok(Self { decoded: Decoded::new(codec, planned, &payload)?, payload: payload.unbind() })
+        let fresh = Fresh { value: value.unbind(), bytes: planned.bytes.max(payload.len()) };
+        Ok((Value { bytes: payload.clone(), found: !result.is_none() }, Some(Fetched { payload, fresh })))
     }
 
-    /// A fetcher's `None`. Where the codec has a form for it, it differs from an omitted id.
-    pub fn none(codec: &Bound<'_, Codec>) -> PyResult<Self> {
-        match codec.get().exact {
-            Some(_) => Self::new(codec, codec.py().None().bind(codec.py())),
-            None => Self::omitted(codec),
-        }
-    }
-
-    pub fn omitted(codec: &Bound<'_, Codec>) -> PyResult<Self> {
-        let py = codec.py();
-        let payload = PyBytes::new(py, b"");
-        let planned = planner::plan(py.None().bind(py), Scope::Any)?;
-        Ok(Self { decoded: Decoded::new(codec, planned, &payload)?, payload: payload.unbind() })
-    }
-
-    pub fn bytes(&self, py: Python<'_>) -> &[u8] {
-        self.payload.as_bytes(py)
-    }
-}
-
-impl Decoded {
-    pub fn from_entry(codec: &Bound<'_, Codec>, entry: &herdgate::Entry) -> PyResult<Py<Self>> {
+    /// The entry's value, in an object that nobody else has.
+    pub fn open<'py>(&self, py: Python<'py>, entry: &Entry) -> PyResult<Object<'py>> {
         if is_omitted(entry) {
-            return Ok(Packed::omitted(codec)?.decoded);
+            return Ok(py.None().into_bound(py));
         }
-        if codec.get().name == herdgate::http::CODEC {
-            let page = Bound::new(codec.py(), Page::open(entry)?)?;
-            let planned = Planned::shared(&page, entry.bytes().len());
-            return Self::new(codec, planned, &PyBytes::new(codec.py(), b""));
+        if self.is_for_pages() {
+            return Ok(Bound::new(py, Page::open(entry)?)?.into_any());
         }
-        let payload = PyBytes::new(codec.py(), entry.bytes());
-        Self::new(codec, planner::plan(&codec.get().decode(&payload)?, Scope::Any)?, &payload)
-    }
-
-    /// Gives the decoded value itself rather than a copy, so it must serve one caller, once.
-    pub fn for_one_caller(codec: &Bound<'_, Codec>, entry: &herdgate::Entry) -> PyResult<Py<Self>> {
-        if is_omitted(entry) {
-            return Self::from_entry(codec, entry);
-        }
-        let payload = PyBytes::new(codec.py(), entry.bytes());
-        let value = codec.get().decode(&payload)?;
-        planner::check(&value, Scope::Any)?;
-        Self::new(codec, Planned::shared(&value, 0), &payload)
-    }
-
-    /// The object to give a caller, if that takes no work.
-    #[inline]
-    pub fn ready(&self, share: bool) -> Option<&Py<PyAny>> {
-        match &self.source {
-            Source::Plan(Plan::Shared(value)) => Some(value),
-            _ if share => self.shared.get(),
-            _ => None,
+        let value = host::call(self.decode.bind(py), (PyBytes::new(py, entry.bytes()),))?;
+        match self.exact {
+            Some(_) => Ok(value),
+            None => planner::plan(&value, Scope::Any)?.copy(py).unwrap_or(Ok(value)),
         }
     }
 
-    pub fn value<'py>(&self, py: Python<'py>, share: bool) -> PyResult<Object<'py>> {
-        if let Some(value) = self.ready(share) {
-            return Ok(value.bind(py).clone());
-        }
-        let copy = match &self.source {
-            Source::Plan(plan) => plan.copy(py)?,
-            Source::Payload(payload) => self.codec.get().decode(payload.bind(py))?,
-        };
-        if !share {
-            return Ok(copy);
-        }
-        let shared = self.shared.get_or_init(|| copy.clone().unbind());
-        Ok(shared.bind(py).clone())
+    pub fn open_weighed(&self, py: Python<'_>, entry: &Entry) -> PyResult<Fresh> {
+        let value = self.open(py, entry)?;
+        Ok(Fresh { bytes: self.plan(&value, entry)?.bytes, value: value.unbind() })
     }
 
-    /// Roughly the memory that this holds.
-    pub fn bytes(&self) -> usize {
-        self.bytes * (1 + usize::from(self.shared.get().is_some()))
+    /// The plan for copies of an entry's opened value.
+    pub fn plan(&self, value: &Object<'_>, entry: &Entry) -> PyResult<Planned> {
+        let mut planned = if self.is_for_pages() { Planned::shared(value) } else { planner::plan(value, Scope::Any)? };
+        planned.bytes = planned.bytes.max(entry.bytes().len());
+        Ok(planned)
     }
 
-    fn new(codec: &Bound<'_, Codec>, planned: Planned, payload: &Bound<'_, PyBytes>) -> PyResult<Py<Self>> {
-        let source = match planned.plan {
-            Some(plan) => Source::Plan(plan),
-            None => Source::Payload(payload.clone().unbind()),
-        };
-        let decoded = Self {
-            codec: codec.clone().unbind(),
-            source,
-            shared: OnceLock::new(),
-            bytes: planned.bytes.max(payload.as_bytes().len()),
-            is_plain: planned.is_plain,
-        };
-        Py::new(codec.py(), decoded)
+    fn is_for_pages(&self) -> bool {
+        self.name == herdgate::http::CODEC
+    }
+
+    /// Refuses a value that would not come back. If it had to be decoded to know, the plan is for
+    /// that object, which is returned too.
+    fn encode<'py>(&self, value: &Object<'py>) -> PyResult<(Bytes, Planned, Option<Object<'py>>)> {
+        let py = value.py();
+        let payload = host::call(self.encode.bind(py), (value,))?.cast_into::<PyBytes>()?;
+        let bytes = Bytes::copy_from_slice(payload.as_bytes());
+        let planned = self.exact.map(|scope| planner::plan(value, scope)).transpose()?;
+        if let Some(planned) = planned.filter(|planned| planned.plan.is_some()) {
+            return Ok((bytes, planned, None));
+        }
+        let decoded = host::call(self.verify.bind(py), (value, payload))?;
+        Ok((bytes, planner::plan(&decoded, Scope::Any)?, Some(decoded)))
     }
 }
 
-#[pymethods]
-impl Decoded {
-    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.codec)?;
-        visit.call(self.shared.get())?;
-        match &self.source {
-            Source::Plan(plan) if !self.is_plain => plan.traverse(visit),
-            _ => Ok(()),
-        }
+impl Fetched {
+    /// The value, unless the call was answered with another's.
+    pub fn into_value_of(self, entry: &Entry) -> Option<Fresh> {
+        (self.payload == entry.bytes()).then_some(self.fresh)
     }
 }
 
 /// Whether the entry says "not found" and holds no value, not even `None`.
-pub fn is_omitted(entry: &herdgate::Entry) -> bool {
+pub fn is_omitted(entry: &Entry) -> bool {
     !entry.is_found() && entry.bytes().is_empty()
 }

@@ -1,18 +1,22 @@
 //! One configured cache: the core, its ticket table, and a view for each set of options in use.
 
+use std::ffi::CStr;
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use herdgate::{Cache, Config, Dialect, Environment, FOREVER, Options, Setting};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::codec::Codec;
 use crate::errors::{InvalidOption, OrRaise};
-use crate::host::{self, Object, lock};
+use crate::fastcall::Fastcall;
+use crate::guarded::Guarded;
+use crate::host::{self, Object};
 use crate::keys;
 use crate::settings::{Fingerprint, setting};
 use crate::table::Table;
@@ -26,7 +30,7 @@ pub struct Engine {
     maker: Maker,
     /// For calls without options.
     plain: Py<View>,
-    views: Mutex<HashMap<Box<[u8]>, Known>>,
+    views: Guarded<HashMap<Box<[u8]>, Known>>,
 }
 
 type Metric = (&'static str, &'static str, bool, Option<(&'static str, &'static str)>, f64);
@@ -66,21 +70,7 @@ impl Engine {
             choose_codec,
             share,
         };
-        Ok(Self { plain: maker.view(&PyDict::new(py))?, maker, views: Mutex::default() })
-    }
-
-    /// The key's value if a ticket serves it, else `...`.
-    fn hit<'py>(&self, key: &Object<'py>, options: &Bound<'py, PyDict>) -> PyResult<Object<'py>> {
-        let (py, key) = (key.py(), keys::spelled(key)?.as_bytes());
-        if options.is_empty() {
-            return self.plain.get().hit(py, key);
-        }
-        let mut fingerprint = Fingerprint::default();
-        fingerprint.add_options(options)?;
-        if fingerprint.past_limits {
-            return Ok(py.Ellipsis().into_bound(py));
-        }
-        self.find_view(options, &mut fingerprint)?.into_bound(py).get().hit(py, key)
+        Ok(Self { plain: maker.view(&PyDict::new(py))?, maker, views: Guarded::default() })
     }
 
     /// The cache under a call's options, apart from its tags.
@@ -100,16 +90,12 @@ impl Engine {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let cache = &self.maker.cache;
-        cache.count_ticket_hits(self.maker.table.get().take_all_hits());
-        cache.stats().fields().into_py_dict(py)
+        self.counted(py).stats().fields().into_py_dict(py)
     }
 
     /// The fields of `Metric` in `_metrics.py`.
-    fn metrics(&self) -> Vec<Metric> {
-        let cache = &self.maker.cache;
-        cache.count_ticket_hits(self.maker.table.get().take_all_hits());
-        cache.metrics().into_iter().map(|m| (m.name, m.help, m.is_counter, m.label, m.value)).collect()
+    fn metrics(&self, py: Python<'_>) -> Vec<Metric> {
+        self.counted(py).metrics().into_iter().map(|m| (m.name, m.help, m.is_counter, m.label, m.value)).collect()
     }
 
     /// The fields of `Health` in `_reports.py`.
@@ -149,15 +135,15 @@ impl Engine {
     }
 
     /// A forked child's statistics start at zero.
-    fn forget_hits(&self) {
-        self.maker.table.get().take_all_hits();
+    fn forget_hits(&self, py: Python<'_>) {
+        self.maker.table.get().take_all_hits(py);
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.maker.table)?;
         visit.call(&self.maker.choose_codec)?;
         visit.call(&self.plain)?;
-        for known in self.views.try_lock().iter().flat_map(|v| v.values()) {
+        for known in self.views.try_lock(visit).iter().flat_map(|v| v.values()) {
             visit.call(&known.view)?;
             known.objects.iter().try_for_each(|o| visit.call(o))?;
         }
@@ -165,16 +151,45 @@ impl Engine {
     }
 }
 
+impl Fastcall for Engine {
+    const NAME: &'static CStr = c"hit";
+
+    /// Takes a key and a dict of options. Gives the key's value if a ticket serves it, else `...`.
+    #[inline(always)]
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> PyResult<Object<'py>> {
+        let [key, options] = arguments else {
+            return Err(PyTypeError::new_err("hit takes a key and options"));
+        };
+        let (key, options) = (keys::spelled(key)?.as_bytes(), options.cast::<PyDict>()?);
+        if options.is_empty() { self.plain.get().hit(py, key) } else { self.hit_under(options, key) }
+    }
+}
+
 impl Engine {
+    /// The cache, once it has been told of the hits that tickets have served.
+    fn counted(&self, py: Python<'_>) -> &Cache {
+        self.maker.cache.count_ticket_hits(self.maker.table.get().take_all_hits(py));
+        &self.maker.cache
+    }
+
+    fn hit_under<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> PyResult<Object<'py>> {
+        let (py, mut fingerprint) = (options.py(), Fingerprint::default());
+        fingerprint.add_options(options)?;
+        if fingerprint.past_limits {
+            return Ok(py.Ellipsis().into_bound(py));
+        }
+        self.find_view(options, &mut fingerprint)?.into_bound(py).get().hit(py, key)
+    }
+
     fn find_view(&self, options: &Bound<'_, PyDict>, fingerprint: &mut Fingerprint<'_>) -> PyResult<Py<View>> {
         let py = options.py();
-        if let Some(known) = lock(&self.views).get(&fingerprint.bytes[..]) {
+        if let Some(known) = self.views.lock(py).get(&fingerprint.bytes[..]) {
             return Ok(known.view.clone_ref(py));
         }
         let view = self.maker.view(options)?;
         let known =
             Known { view: view.clone_ref(py), objects: fingerprint.objects.drain(..).map(Bound::unbind).collect() };
-        let mut views = lock(&self.views);
+        let mut views = self.views.lock(py);
         let forgotten = (views.len() >= VIEWS).then(|| mem::take(&mut *views));
         let replaced = views.insert(fingerprint.bytes[..].into(), known);
         drop(views);

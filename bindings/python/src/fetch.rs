@@ -9,7 +9,6 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict};
 
-use crate::codec::Decoded;
 use crate::errors::OrRaise;
 use crate::host::Object;
 use crate::settings::setting;
@@ -40,8 +39,8 @@ impl Fetch {
         let Some(entry) = self.core.previous() else {
             return Ok(None);
         };
-        match Decoded::from_entry(self.view.get().codec.bind(py), &entry) {
-            Ok(decoded) => decoded.get().value(py, false).map(Some),
+        match self.view.get().codec.get().open(py, &entry) {
+            Ok(value) => Ok(Some(value)),
             Err(error) if error.is_instance_of::<PyException>(py) => Ok(None),
             Err(interrupt) => Err(interrupt),
         }
@@ -109,10 +108,11 @@ impl Drop for Running {
 /// The fetch inside which the caller runs.
 #[inline]
 pub fn parent(py: Python<'_>) -> PyResult<Option<herdgate::Fetch>> {
+    if RUNNING.load(Relaxed) == 0 { Ok(None) } else { running_here(py) }
+}
+
+fn running_here(py: Python<'_>) -> PyResult<Option<herdgate::Fetch>> {
     static GET: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    if RUNNING.load(Relaxed) == 0 {
-        return Ok(None);
-    }
     let get = GET.get_or_try_init(py, || variable(py)?.getattr(py, "get"))?;
     let current = get.bind(py).call0()?;
     if current.is_none() {

@@ -2,11 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::ptr::null_mut;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::sync::critical_section::with_critical_section;
-use pyo3::types::{PyDict, PyInt, PyList, PySet, PyTuple};
+use pyo3::types::{PyDict, PyInt, PyList, PySet, PyString, PyTuple};
 use pyo3::{PyTypeInfo, ffi};
 
 pub type Object<'py> = Bound<'py, PyAny>;
@@ -29,8 +29,16 @@ where
     unsafe { Bound::from_owned_ptr_or_err(py, result) }
 }
 
+/// `object.__getattribute__`, which is twice as quick as `getattr` on a class that has `__getattr__`.
+#[inline]
+pub fn attribute<'py>(object: &Object<'py>, name: &Py<PyString>) -> PyResult<Object<'py>> {
+    // SAFETY: the thread is attached, and both objects are alive for the call. The result is a new
+    // reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(object.py(), ffi::PyObject_GenericGetAttr(object.as_ptr(), name.as_ptr())) }
+}
+
 /// `object.__setattr__`, which frozen classes cannot override.
-pub fn set_attribute(object: &Object<'_>, name: &Py<PyAny>, value: &Object<'_>) -> PyResult<()> {
+pub fn set_attribute(object: &Object<'_>, name: &Object<'_>, value: &Object<'_>) -> PyResult<()> {
     // SAFETY: the thread is attached, and all three objects are alive for the call.
     match unsafe { ffi::PyObject_GenericSetAttr(object.as_ptr(), name.as_ptr(), value.as_ptr()) } {
         0 => Ok(()),
@@ -49,6 +57,37 @@ pub fn untrack(container: &Object<'_>) {
     debug_assert!(container.is_exact_instance_of::<PyList>() || container.is_exact_instance_of::<PyDict>());
     // SAFETY: the thread is attached. Both classes support collection, and may be untracked twice.
     unsafe { ffi::PyObject_GC_UnTrack(container.as_ptr().cast()) }
+}
+
+/// Holds off the garbage collector while it lives, for work that makes many containers and no garbage.
+///
+/// From Python 3.12 the collector never interrupts native code anyway. No Python code may run
+/// meanwhile, or another thread could find the collector disabled.
+pub struct CollectorPause<'py>(Python<'py>);
+
+impl<'py> CollectorPause<'py> {
+    #[inline]
+    pub fn new(py: Python<'py>) -> Option<Self> {
+        static INTERRUPTS: OnceLock<bool> = OnceLock::new();
+        let interrupts = *INTERRUPTS.get_or_init(|| py.version_info() < (3, 12));
+        // SAFETY: the thread is attached.
+        (interrupts && unsafe { ffi::PyGC_Disable() } == 1).then(|| Self(py))
+    }
+}
+
+impl Drop for CollectorPause<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the thread is attached, as the token shows.
+        unsafe { ffi::PyGC_Enable() };
+    }
+}
+
+/// How many references there are to the object.
+#[inline]
+pub fn references(object: &Object<'_>) -> isize {
+    // SAFETY: the object is alive.
+    unsafe { ffi::Py_REFCNT(object.as_ptr()) }
 }
 
 /// A dict's items. PyO3's iterator would panic if another thread changed the dict meanwhile.

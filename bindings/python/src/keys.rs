@@ -3,17 +3,16 @@
 use std::io::Write;
 
 use herdgate::limits::{KEY_BYTES, NESTING};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
 use sha2::{Digest, Sha256};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
+use crate::buffer::Buffer;
 use crate::errors::{InvalidKey, LimitExceeded, class_name};
 use crate::host::{self, Object, exactly};
-
-/// UTF-8, on the stack unless it is long.
-pub type KeyBytes = SmallVec<[u8; 192]>;
 
 /// Fixed text around a number of fields.
 #[pyclass(frozen, module = "herdgate._native")]
@@ -37,50 +36,69 @@ impl Template {
     }
 
     /// The key for `values`: the field's value if there is exactly one, else a tuple of them.
-    fn render(&self, values: &Object<'_>) -> PyResult<String> {
-        let mut key = KeyBytes::new();
-        self.write(values, &mut key)?;
-        Ok(String::from_utf8_lossy(&key).into_owned())
+    pub fn render(&self, values: &Object<'_>) -> PyResult<String> {
+        let mut key = Buffer::default();
+        self.write(&self.unpack(values)?, &mut key)?;
+        Ok(text_of(&key))
     }
 
     /// As `render`, but never hashed to fit: a tag is invalidated by its text.
     fn render_tag(&self, values: &Object<'_>) -> PyResult<String> {
-        let mut tag = KeyBytes::new();
-        self.write_in_full(values, &mut tag)?;
-        Ok(String::from_utf8_lossy(&tag).into_owned())
+        let mut tag = Buffer::default();
+        self.write_in_full(&self.unpack(values)?, &mut tag)?;
+        Ok(text_of(&tag))
     }
 }
 
 impl Template {
-    #[inline]
-    pub fn write(&self, values: &Object<'_>, key: &mut KeyBytes) -> PyResult<()> {
+    #[inline(always)]
+    pub fn write(&self, values: &[Object<'_>], key: &mut Buffer) -> PyResult<()> {
         self.write_in_full(values, key)?;
         if key.len() > KEY_BYTES {
-            hash_to_fit(key);
+            *key = hashed_to_fit(key);
         }
         Ok(())
     }
 
-    #[inline]
-    fn write_in_full(&self, values: &Object<'_>, key: &mut KeyBytes) -> PyResult<()> {
-        key.extend_from_slice(self.literals[0].as_bytes());
-        if self.fields.len() == 1 {
-            self.write_field(0, values, key)?;
-        } else {
-            let values = values.cast::<PyTuple>()?;
-            for field in 0..self.fields.len() {
-                self.write_field(field, &*values.get_borrowed_item(field)?, key)?;
-            }
+    #[inline(always)]
+    fn write_in_full(&self, values: &[Object<'_>], key: &mut Buffer) -> PyResult<()> {
+        if values.len() != self.fields.len() {
+            return Err(PyTypeError::new_err("a template takes one value for each field"));
+        }
+        key.put(self.literals[0].as_bytes());
+        for (field, (value, literal)) in values.iter().zip(&self.literals[1..]).enumerate() {
+            Writer { template: self, field }.value(value, self.typed, 0, key)?;
+            key.put(literal.as_bytes());
         }
         Ok(())
     }
 
-    #[inline]
-    fn write_field(&self, field: usize, value: &Object<'_>, key: &mut KeyBytes) -> PyResult<()> {
-        let writer = Writer { template: self, field };
-        writer.value(value, self.typed, 0, key)?;
-        key.extend_from_slice(self.literals[field + 1].as_bytes());
-        Ok(())
+    fn unpack<'py>(&self, values: &Object<'py>) -> PyResult<SmallVec<[Object<'py>; 4]>> {
+        Ok(if self.fields.len() == 1 { smallvec![values.clone()] } else { values.cast::<PyTuple>()?.iter().collect() })
+    }
+}
+
+/// How the instances of a class go into a key. See `_identity.py`.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct Identity {
+    name: String,
+    parts: Parts,
+    /// Gives an instance's plain spelling for a user's template, if it has one.
+    text: Option<Py<PyAny>>,
+}
+
+#[derive(FromPyObject)]
+enum Parts {
+    Attributes(Vec<Py<PyString>>),
+    Function(Py<PyAny>),
+}
+
+#[pymethods]
+impl Identity {
+    #[new]
+    #[pyo3(signature = (name, parts, text=None))]
+    fn new(name: String, parts: Parts, text: Option<Py<PyAny>>) -> Self {
+        Self { name, parts, text }
     }
 }
 
@@ -102,29 +120,29 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    #[inline]
-    fn value(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut KeyBytes) -> PyResult<()> {
+    #[inline(always)]
+    fn value(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Buffer) -> PyResult<()> {
         if let Some(number) = exactly::<PyInt>(value) {
             match host::small_integer(number) {
-                Some(number) => key.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
-                None => key.extend_from_slice(big_integer(value)?.to_str()?.as_bytes()),
+                Some(number) => key.put(itoa::Buffer::new().format(number).as_bytes()),
+                None => key.put(big_integer(value)?.to_str()?.as_bytes()),
             }
         } else if let Some(text) = exactly::<PyString>(value) {
             match typed {
                 true => quote(utf8(text)?, key),
-                false => key.extend_from_slice(utf8(text)?.as_bytes()),
+                false => key.put(utf8(text)?.as_bytes()),
             }
         } else if value.is_none() {
-            key.extend_from_slice(b"None");
+            key.put(b"None");
         } else if let Some(flag) = exactly::<PyBool>(value) {
-            key.extend_from_slice(if flag.is_true() { b"True" } else { b"False" });
+            key.put(if flag.is_true() { b"True" } else { b"False" });
         } else {
             return self.other(value, typed, depth + 1, key);
         }
         Ok(())
     }
 
-    fn other(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut KeyBytes) -> PyResult<()> {
+    fn other(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Buffer) -> PyResult<()> {
         if let Some(number) = exactly::<PyFloat>(value) {
             Ok(write!(key, "{:?}", number.value())?)
         } else if let Some(bytes) = exactly::<PyBytes>(value) {
@@ -141,7 +159,7 @@ impl Writer<'_> {
         } else if let Some(dict) = exactly::<PyDict>(value) {
             let items = dict.copy()?.into_iter().map(|(name, item)| {
                 let mut text = self.alone(&name, depth)?;
-                text.push(b':');
+                text.put(b":");
                 self.value(&item, true, depth, &mut text)?;
                 Ok(text)
             });
@@ -159,48 +177,56 @@ impl Writer<'_> {
         brackets: &[u8; 2],
         items: impl Iterator<Item = Object<'py>>,
         depth: usize,
-        key: &mut KeyBytes,
+        key: &mut Buffer,
     ) -> PyResult<()> {
-        key.push(brackets[0]);
+        key.put(&brackets[..1]);
         for (position, item) in items.enumerate() {
             if position > 0 {
-                key.push(b',');
+                key.put(b",");
             }
             self.value(&item, true, depth, key)?;
         }
-        key.push(brackets[1]);
+        key.put(&brackets[1..]);
         Ok(())
     }
 
-    fn alone(&self, value: &Object<'_>, depth: usize) -> PyResult<KeyBytes> {
-        let mut text = KeyBytes::new();
+    fn alone(&self, value: &Object<'_>, depth: usize) -> PyResult<Buffer> {
+        let mut text = Buffer::default();
         self.value(value, true, depth, &mut text)?;
         Ok(text)
     }
 
-    fn instance(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut KeyBytes) -> PyResult<()> {
-        let identity = identity_of(value)?;
-        if identity.is_none() {
+    fn instance(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Buffer) -> PyResult<()> {
+        let Ok(identity) = identity_of(value)?.cast_into::<Identity>() else {
             return Err(InvalidKey::new_err(format!(
                 "`{}` holds a {}, which has no stable identity and cannot be part of a key. {}",
                 self.template.fields[self.field],
                 class_name(value),
                 self.template.advice
             )));
+        };
+        let (py, identity) = (value.py(), identity.get());
+        if let (Some(text), false) = (&identity.text, typed) {
+            return self.value(&host::call(text.bind(py), (value,))?, false, depth, key);
         }
-        let (name, parts, text): (Bound<'_, PyString>, Object<'_>, Option<Object<'_>>) = identity.extract()?;
-        if let (Some(text), false) = (text, typed) {
-            return self.value(&host::call(&text, (value,))?, false, depth, key);
+        key.put(identity.name.as_bytes());
+        key.put(b"<");
+        match &identity.parts {
+            Parts::Function(parts) => self.value(&host::call(parts.bind(py), (value,))?, true, depth, key)?,
+            Parts::Attributes(names) => {
+                for name in names {
+                    let attribute = host::attribute(value, name).or_else(|_| value.getattr(name))?;
+                    self.value(&attribute, true, depth, key)?;
+                    key.put(b",");
+                }
+            }
         }
-        key.extend_from_slice(name.to_str()?.as_bytes());
-        key.push(b'<');
-        self.value(&host::call(&parts, (value,))?, true, depth, key)?;
-        key.push(b'>');
+        key.put(b">");
         Ok(())
     }
 }
 
-/// See `Identity` in `_identity.py`.
+/// The `Identity` of the value's class, or `None`.
 fn identity_of<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
     static KNOWN: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     static LEARN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
@@ -211,26 +237,27 @@ fn identity_of<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
     }
 }
 
-fn unordered(opening: &[u8], items: impl Iterator<Item = PyResult<KeyBytes>>, key: &mut KeyBytes) -> PyResult<()> {
-    let mut items = items.collect::<PyResult<Vec<_>>>()?;
+fn unordered(opening: &[u8], items: impl Iterator<Item = PyResult<Buffer>>, key: &mut Buffer) -> PyResult<()> {
+    let items = items.collect::<PyResult<Vec<_>>>()?;
+    let mut items: Vec<&[u8]> = items.iter().map(|item| &**item).collect();
     items.sort_unstable();
-    key.extend_from_slice(opening);
-    key.extend_from_slice(&items.join(&b','));
-    key.push(b'}');
+    key.put(opening);
+    key.put(&items.join(&b','));
+    key.put(b"}");
     Ok(())
 }
 
 #[inline]
-fn quote(text: &str, key: &mut KeyBytes) {
-    key.push(b'"');
+fn quote(text: &str, key: &mut Buffer) {
+    key.put(b"\"");
     let mut rest = text.as_bytes();
     while let Some(special) = rest.iter().position(|byte| matches!(byte, b'"' | b'\\')) {
-        key.extend_from_slice(&rest[..special]);
-        key.extend_from_slice(&[b'\\', rest[special]]);
+        key.put(&rest[..special]);
+        key.put(&[b'\\', rest[special]]);
         rest = &rest[special + 1..];
     }
-    key.extend_from_slice(rest);
-    key.push(b'"');
+    key.put(rest);
+    key.put(b"\"");
 }
 
 #[inline]
@@ -244,13 +271,17 @@ fn big_integer<'py>(number: &Object<'py>) -> PyResult<Bound<'py, PyString>> {
 
 /// Keeps a readable start. The hash is a strong one, since arguments may come from strangers.
 #[cold]
-fn hash_to_fit(key: &mut KeyBytes) {
+fn hashed_to_fit(key: &[u8]) -> Buffer {
     const READABLE: usize = 128;
-    let digest = Sha256::digest(&key[..]);
-    let start = key[..READABLE].utf8_chunks().next();
-    key.truncate(start.map_or(0, |chunk| chunk.valid().len()));
-    key.push(b'#');
-    for byte in digest {
-        key.extend_from_slice(format!("{byte:02x}").as_bytes());
+    let mut short = Buffer::default();
+    short.put(key[..READABLE].utf8_chunks().next().map_or("", |chunk| chunk.valid()).as_bytes());
+    short.put(b"#");
+    for byte in Sha256::digest(key) {
+        short.put(format!("{byte:02x}").as_bytes());
     }
+    short
+}
+
+fn text_of(key: &[u8]) -> String {
+    str::from_utf8(key).expect("keys are written in UTF-8").to_owned()
 }

@@ -4,10 +4,14 @@
 //! a `lookup` follows the core's steps, and hands Python the two that it cannot take itself
 //! (`steps`): to run a fetcher and to wait.
 
+mod buffer;
 mod codec;
+mod decoded;
 mod engine;
 mod errors;
+mod fastcall;
 mod fetch;
+mod guarded;
 mod host;
 mod http;
 mod keys;
@@ -15,6 +19,7 @@ mod lookup;
 mod operations;
 mod plan;
 mod planner;
+mod recursion;
 mod settings;
 mod site;
 mod steps;
@@ -35,7 +40,7 @@ mod native {
         engine::Engine,
         fetch::Fetch,
         http::{Answer, Exchange, answer_error, check_audience},
-        keys::Template,
+        keys::{Identity, Template},
         site::Site,
         steps::{Lead, Wait},
         unpickle::unpickle,
@@ -57,6 +62,8 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        fastcall::install::<Engine>(module.py())?;
+        fastcall::install::<Site>(module.py())?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
         module.add("NOT_STORED", herdgate::http::NOT_STORED)?;
         module.add("PAGE_CODEC", Codec::for_pages(module.py()))?;

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use smallvec::SmallVec;
 
-use crate::codec::{self, Decoded, Packed};
+use crate::codec::{self, Fetched};
 use crate::errors::{InvalidValue, LimitExceeded, OrRaise};
 use crate::fetch;
 use crate::host::Object;
@@ -40,8 +40,7 @@ pub struct Item {
     pub key: String,
     /// What a batch's caller and fetcher call it.
     pub id: Option<Py<PyAny>>,
-    /// What this call's own fetcher returned, which need not be decoded again.
-    pub own: Option<Packed>,
+    pub fetched: Option<Fetched>,
     tags: Vec<String>,
     rejected: Option<u64>,
     rejections: u8,
@@ -50,12 +49,7 @@ pub struct Item {
 
 impl Item {
     pub fn new(key: &str, tags: Vec<String>, id: Option<Py<PyAny>>) -> Self {
-        Self { key: key.to_owned(), id, own: None, tags, rejected: None, rejections: 0, found: None }
-    }
-
-    pub fn take_own(&mut self, py: Python<'_>, entry: &Entry) -> Option<Py<Decoded>> {
-        let own = self.own.take().filter(|own| own.bytes(py) == entry.bytes());
-        own.map(|own| own.decoded)
+        Self { key: key.to_owned(), id, fetched: None, tags, rejected: None, rejections: 0, found: None }
     }
 }
 
@@ -136,7 +130,7 @@ impl Lookup {
             for item in &mut self.items {
                 let longest = item.tags.iter().map(String::len).max();
                 if settings::within_limits(item.tags.len(), longest.unwrap_or(0)) {
-                    item.found = self.view.get().ticketed(py, item.key.as_bytes());
+                    item.found = self.view.get().ticketed(py, item.key.as_bytes())?;
                 }
             }
         }
@@ -151,7 +145,7 @@ impl Lookup {
             Request {
                 key: &item.key,
                 tags: &item.tags,
-                hits: view.table.get().take_hits(view.place(item.key.as_bytes())),
+                hits: view.table.get().take_hits(py, view.place(item.key.as_bytes())),
                 rejected: item.rejected,
             }
         });
@@ -199,8 +193,10 @@ impl Lookup {
     /// Gives the reason if the entry cannot be decoded.
     fn admit(&mut self, py: Python<'_>, position: usize, entry: Entry) -> PyResult<Option<PyErr>> {
         let item = &mut self.items[self.asked[position]];
-        match self.view.get().admit(py, item, entry, self.waiter.is_some()) {
-            Ok(found) => item.found = Some(found),
+        let fresh = item.fetched.take().and_then(|fetched| fetched.into_value_of(&entry));
+        let is_omitted = codec::is_omitted(&entry);
+        match self.view.get().admit(py, &item.key, entry, fresh, self.waiter.is_some()) {
+            Ok(value) => item.found = Some(Found { value, is_omitted }),
             Err(error) if error.is_instance_of::<PyException>(py) => return Ok(Some(error)),
             Err(interrupt) => return Err(interrupt),
         }
@@ -212,18 +208,14 @@ impl Lookup {
         positions.filter(|i| self.items[*i].found.is_none()).collect()
     }
 
-    fn finish(self, py: Python<'_>) -> PyResult<Object<'_>> {
-        let view = self.view.get();
+    fn finish(mut self, py: Python<'_>) -> PyResult<Object<'_>> {
         if let Answer::One(default) = self.answer {
-            return match &self.items[0].found {
-                Some(found) => view.deliver(py, found),
-                None => Ok(default.into_bound(py)),
-            };
+            return Ok(self.items[0].found.take().map_or(default, |found| found.value).into_bound(py));
         }
         let values = PyDict::new(py);
-        for item in &self.items {
-            if let Some(found) = item.found.as_ref().filter(|f| !codec::is_omitted(&f.entry)) {
-                values.set_item(&item.id, view.deliver(py, found)?)?;
+        for item in self.items {
+            if let Some(Found { value, is_omitted: false }) = item.found {
+                values.set_item(item.id, value)?;
             }
         }
         Ok(values.into_any())

@@ -1,5 +1,5 @@
-//! A plan for making copies of one value: shallow copies of private templates, with the mutable
-//! children filled in. Immutable parts are shared.
+//! A plan for making copies of one value: shallow copies of its containers, with their mutable
+//! children replaced by copies in turn. Immutable parts are shared.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict, PyList, PySet, PyTuple};
@@ -13,7 +13,7 @@ pub enum Plan {
     Dict(Py<PyDict>, Box<[(Py<PyAny>, Plan)]>),
     Set(Py<PySet>),
     Tuple(Box<[Plan]>),
-    ByteArray(Box<[u8]>),
+    ByteArray(Py<PyByteArray>),
     Instance(Box<Instance>),
 }
 
@@ -34,44 +34,60 @@ impl Plan {
     pub fn copy<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         Ok(match self {
             Self::Shared(value) => value.bind(py).clone(),
-            Self::List(template, children) => {
-                let list = template.bind(py).get_slice(0, usize::MAX);
+            Self::List(original, children) => {
+                let list = original.bind(py).get_slice(0, usize::MAX);
                 for (index, child) in children {
                     list.set_item(*index, child.copy(py)?)?;
                 }
                 list.into_any()
             }
-            Self::Dict(template, children) => {
-                let dict = template.bind(py).copy()?;
+            Self::Dict(original, children) => {
+                let dict = original.bind(py).copy()?;
                 for (key, child) in children {
                     dict.set_item(key, child.copy(py)?)?;
                 }
                 dict.into_any()
             }
-            Self::Set(template) => host::copy_set(template.bind(py))?,
+            Self::Set(original) => host::copy_set(original.bind(py))?,
             Self::Tuple(items) => {
                 let items = items.iter().map(|item| item.copy(py));
                 PyTuple::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any()
             }
-            Self::ByteArray(bytes) => PyByteArray::new(py, bytes).into_any(),
+            Self::ByteArray(original) => PyByteArray::from(original.bind(py))?.into_any(),
             Self::Instance(instance) => instance.copy(py)?,
         })
+    }
+
+    /// Hides its lists and dicts from the garbage collector.
+    pub fn untrack(&self, py: Python<'_>) {
+        match self {
+            Self::List(original, children) => {
+                host::untrack(original.bind(py));
+                children.iter().for_each(|(_, child)| child.untrack(py));
+            }
+            Self::Dict(original, children) => {
+                host::untrack(original.bind(py));
+                children.iter().for_each(|(_, child)| child.untrack(py));
+            }
+            Self::Tuple(items) => items.iter().for_each(|item| item.untrack(py)),
+            _ => {}
+        }
     }
 
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         match self {
             Self::Shared(value) => visit.call(value),
-            Self::List(template, children) => {
-                visit.call(template)?;
+            Self::List(original, children) => {
+                visit.call(original)?;
                 children.iter().try_for_each(|(_, c)| c.traverse(visit))
             }
-            Self::Dict(template, children) => {
-                visit.call(template)?;
+            Self::Dict(original, children) => {
+                visit.call(original)?;
                 traverse_named(children, visit)
             }
-            Self::Set(template) => visit.call(template),
+            Self::Set(original) => visit.call(original),
             Self::Tuple(items) => items.iter().try_for_each(|item| item.traverse(visit)),
-            Self::ByteArray(_) => Ok(()),
+            Self::ByteArray(original) => visit.call(original),
             Self::Instance(instance) => instance.traverse(visit),
         }
     }
@@ -82,7 +98,7 @@ impl Instance {
         let arguments = self.arguments.copy(py)?.cast_into::<PyTuple>()?;
         let object = host::call(self.make.bind(py), arguments)?;
         for (name, value) in &self.attributes {
-            host::set_attribute(&object, name, &value.copy(py)?)?;
+            host::set_attribute(&object, name.bind(py), &value.copy(py)?)?;
         }
         if let Some((restore, state)) = &self.restore {
             host::call(restore.bind(py), (&object, state.copy(py)?))?;

@@ -7,10 +7,11 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{
     PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple,
 };
+use pyo3::{PyTraverseError, PyVisit, intern};
 use smallvec::SmallVec;
 
 use crate::errors::LimitExceeded;
-use crate::host::{self, Object, exactly};
+use crate::host::{self, CollectorPause, Object, exactly};
 use crate::plan::{Instance, Plan};
 
 /// Which values a walk takes on.
@@ -25,42 +26,48 @@ pub enum Scope {
 
 pub struct Planned {
     /// `None` if the value is out of scope, holds a mutable object twice, or holds one that only
-    /// its codec can rebuild. A plan shares nothing mutable with the value.
+    /// its codec can rebuild. The plan points into the value, so it lasts only until that changes.
     pub plan: Option<Plan>,
     /// Roughly the memory that the value takes.
     pub bytes: usize,
-    /// Whether the plan holds plain data only, which the garbage collector need not look at.
-    pub is_plain: bool,
+    /// Whether the value is plain data: it cannot lead back to the cache, and copying it runs no Python code.
+    is_plain: bool,
 }
 
 impl Planned {
     /// Every caller gets the object itself.
-    pub fn shared(value: &Object<'_>, bytes: usize) -> Self {
-        Self { plan: Some(shared(value)), bytes, is_plain: false }
+    pub fn shared(value: &Object<'_>) -> Self {
+        Self { plan: Some(shared(value)), bytes: 0, is_plain: false }
+    }
+
+    #[inline]
+    pub fn copy<'py>(&self, py: Python<'py>) -> Option<PyResult<Object<'py>>> {
+        let _pause = self.is_plain.then(|| CollectorPause::new(py));
+        self.plan.as_ref().map(|plan| plan.copy(py))
+    }
+
+    /// For a value that nobody else has. Otherwise every full collection would walk through all
+    /// that the cache holds.
+    pub fn hide(&self, py: Python<'_>) {
+        self.plan.iter().filter(|_| self.is_plain).for_each(|plan| plan.untrack(py));
+    }
+
+    pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.plan.iter().filter(|_| !self.is_plain).try_for_each(|plan| plan.traverse(visit))
     }
 }
 
 pub fn plan(value: &Object<'_>, scope: Scope) -> PyResult<Planned> {
-    let mut planner = Planner::new(scope, true);
+    let mut planner = Planner { scope, seen: HashMap::default(), complete: true, is_plain: true, bytes: 0 };
     let plan = planner.part(value, 0)?;
     Ok(Planned { plan: planner.complete.then_some(plan), bytes: planner.bytes, is_plain: planner.is_plain })
 }
 
-/// Whether the value would get a plan, for one that nobody will copy. Its depth is checked too.
-pub fn check(value: &Object<'_>, scope: Scope) -> PyResult<bool> {
-    let mut planner = Planner::new(scope, false);
-    planner.walk(value, 0)?;
-    Ok(planner.complete)
-}
-
 struct Planner<'py> {
     scope: Scope,
-    /// If not, lists and dicts get no templates, and their plans only say that they are mutable.
-    builds: bool,
     /// Containers by address, and whether each is immutable. Holding them keeps addresses unique.
     seen: HashMap<usize, (Object<'py>, bool)>,
     complete: bool,
-    /// No object has been met that could lead back to the cache.
     is_plain: bool,
     bytes: usize,
 }
@@ -74,11 +81,7 @@ const OBJECT_BYTES: usize = 32;
 const CONTAINER_BYTES: usize = 80 + size_of::<(usize, Plan)>();
 
 impl<'py> Planner<'py> {
-    fn new(scope: Scope, builds: bool) -> Self {
-        Self { scope, builds, seen: HashMap::default(), complete: true, is_plain: true, bytes: 0 }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn walk(&mut self, value: &Object<'py>, depth: usize) -> Walked {
         if let Some(text) = exactly::<PyString>(value) {
             self.bytes += 2 * OBJECT_BYTES + text.len()?;
@@ -95,13 +98,15 @@ impl<'py> Planner<'py> {
             return Ok(None);
         }
         let address = value.as_ptr() as usize;
-        if let Some((_, immutable)) = self.seen.get(&address) {
-            self.complete &= *immutable;
-            return Ok(None);
+        // Most parts are held only by their container and by this walk, so they cannot be met twice.
+        let may_recur = depth <= 1 || host::references(value) > 2;
+        if may_recur {
+            if let Some((_, immutable)) = self.seen.get(&address) {
+                self.complete &= *immutable;
+                return Ok(None);
+            }
+            self.seen.insert(address, (value.clone(), false));
         }
-        // Room for a usual value at once; a scalar never gets here.
-        self.seen.reserve(if self.seen.is_empty() { 56 } else { 0 });
-        self.seen.insert(address, (value.clone(), false));
         self.bytes += CONTAINER_BYTES;
         let plan = if let Some(dict) = exactly::<PyDict>(value) {
             self.dict(dict, within_limit(depth)?)?
@@ -113,7 +118,7 @@ impl<'py> Planner<'py> {
         } else {
             self.beyond_json(value, depth)?
         };
-        if plan.is_none() {
+        if may_recur && plan.is_none() {
             self.seen.insert(address, (value.clone(), true));
         }
         Ok(plan)
@@ -126,63 +131,50 @@ impl<'py> Planner<'py> {
         } else if let Some(tuple) = exactly::<PyTuple>(value) {
             self.tuple(tuple, within_limit(depth)?)
         } else if let Some(set) = exactly::<PySet>(value) {
-            let template = host::copy_set(set)?.cast_into::<PySet>()?;
-            self.members(&template, within_limit(depth)?)?;
-            Ok(Some(Plan::Set(template.unbind())))
+            self.members(set, within_limit(depth)?)?;
+            Ok(Some(Plan::Set(set.clone().unbind())))
         } else if value.is_exact_instance_of::<PyFrozenSet>() {
             self.members(value, within_limit(depth)?)?;
             Ok(None)
         } else if let Some(bytes) = exactly::<PyByteArray>(value) {
             self.bytes += bytes.len();
-            Ok(Some(Plan::ByteArray(bytes.to_vec().into())))
+            Ok(Some(Plan::ByteArray(bytes.clone().unbind())))
         } else if self.scope == Scope::Plain {
             static IS_STANDARD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
             let is_standard = IS_STANDARD.import(value.py(), "herdgate._copying", "is_standard")?;
             self.complete &= host::call(is_standard, (value,))?.is_truthy()?;
             Ok(None)
         } else {
-            self.is_plain = false;
             self.instance(value, depth)
         }
     }
 
     fn list(&mut self, list: &Bound<'py, PyList>, depth: usize) -> Walked {
-        let template = if self.builds { list.get_slice(0, usize::MAX) } else { list.clone() };
-        self.bytes += 8 * template.len();
+        self.bytes += 8 * list.len();
         let mut children = Children::new();
-        for (index, item) in template.iter().enumerate() {
-            if let (Some(child), true) = (self.walk(&item, depth)?, self.builds) {
-                template.set_item(index, list.py().None())?;
+        for (index, item) in list.iter().enumerate() {
+            if let Some(child) = self.walk(&item, depth)? {
                 children.push((index, child));
             }
         }
-        self.hide(&template);
-        Ok(Some(Plan::List(template.unbind(), children.into_boxed_slice())))
+        Ok(Some(Plan::List(list.clone().unbind(), children.into_boxed_slice())))
     }
 
     fn dict(&mut self, dict: &Bound<'py, PyDict>, depth: usize) -> Walked {
-        let template = if self.builds { dict.copy()? } else { dict.clone() };
-        self.bytes += 128.max(40 * template.len());
+        self.bytes += 128.max(40 * dict.len());
         let mut children = Children::new();
-        for (key, item) in host::items(&template) {
-            self.complete &= self.scope != Scope::Json || key.is_exact_instance_of::<PyString>();
+        for (key, item) in host::items(dict) {
+            if !key.is_exact_instance_of::<PyString>() {
+                self.complete &= self.scope != Scope::Json;
+                // The hash of another key may be Python code.
+                self.is_plain &= key.is_exact_instance_of::<PyInt>();
+            }
             self.immutable(&key, depth)?;
-            if let (Some(child), true) = (self.walk(&item, depth)?, self.builds) {
+            if let Some(child) = self.walk(&item, depth)? {
                 children.push((key.unbind(), child));
             }
         }
-        for (key, _) in &children {
-            template.set_item(key, dict.py().None())?;
-        }
-        self.hide(&template);
-        Ok(Some(Plan::Dict(template.unbind(), children.into_boxed_slice())))
-    }
-
-    /// Or every full collection would walk through all that the cache holds.
-    fn hide(&self, template: &Object<'py>) {
-        if self.builds && self.is_plain {
-            host::untrack(template);
-        }
+        Ok(Some(Plan::Dict(dict.clone().unbind(), children.into_boxed_slice())))
     }
 
     fn tuple(&mut self, tuple: &Bound<'py, PyTuple>, depth: usize) -> Walked {
@@ -200,7 +192,8 @@ impl<'py> Planner<'py> {
         Ok(())
     }
 
-    /// A key or a set's member: a template cannot have it replaced.
+    /// A key or a set's member, which a copy cannot have replaced.
+    #[inline]
     fn immutable(&mut self, value: &Object<'py>, depth: usize) -> PyResult<()> {
         if self.walk(value, depth)?.is_some() {
             self.complete = false;
@@ -212,6 +205,10 @@ impl<'py> Planner<'py> {
         static RECIPE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let recipe = RECIPE.import(value.py(), "herdgate._copying", "recipe")?;
         let recipe = host::call(recipe, (value,))?;
+        if recipe.is_none() {
+            return Ok(None);
+        }
+        self.is_plain = false;
         if let Some(immutable) = exactly::<PyBool>(&recipe) {
             self.complete &= immutable.is_true();
             return Ok(None);
@@ -224,7 +221,7 @@ impl<'py> Planner<'py> {
             return Ok(None);
         }
         let attributes = attributes.iter().map(|(name, attribute)| {
-            let own_dict = name.eq("__dict__")?;
+            let own_dict = name.eq(intern!(value.py(), "__dict__"))?;
             let plan = self.part(&attribute, depth - usize::from(own_dict))?;
             Ok((name.unbind(), plan))
         });

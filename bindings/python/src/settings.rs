@@ -8,8 +8,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDelta, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
 use smallvec::SmallVec;
 
+use crate::buffer::Buffer;
 use crate::errors::{InvalidOption, class_name};
-use crate::host::{Object, exactly};
+use crate::host::{self, Object, exactly};
 
 pub fn setting(value: &Object<'_>) -> PyResult<Setting> {
     if !is_collection(value) {
@@ -43,7 +44,7 @@ pub fn within_limits(tags: usize, longest: usize) -> bool {
 #[derive(Default)]
 pub struct Fingerprint<'py> {
     /// Every option but the tags, which often differ for each key and have no say in a hit.
-    pub bytes: SmallVec<[u8; 96]>,
+    pub bytes: Buffer,
     /// The objects whose addresses are in `bytes`. They must live as long as it is kept.
     pub objects: SmallVec<[Object<'py>; 2]>,
     pub past_limits: bool,
@@ -52,7 +53,7 @@ pub struct Fingerprint<'py> {
 impl<'py> Fingerprint<'py> {
     #[inline]
     pub fn add_options(&mut self, options: &Bound<'py, PyDict>) -> PyResult<()> {
-        for (name, value) in options {
+        for (name, value) in host::items(options) {
             match name.cast::<PyString>()?.to_str()? {
                 "tags" => {
                     let (mut count, mut longest) = (0, 0);
@@ -87,12 +88,12 @@ impl<'py> Fingerprint<'py> {
     }
 
     fn add_scalar(&mut self, value: &Object<'py>) -> bool {
-        if let Some(Ok(number)) = exactly::<PyInt>(value).map(|n| n.extract::<i64>()) {
+        if let Some(number) = exactly::<PyInt>(value).and_then(host::small_integer) {
             self.add_word(b'i', number as u64);
         } else if let Some(Ok(text)) = exactly::<PyString>(value).map(|text| text.to_str()) {
             self.add_text(text);
         } else if let Some(flag) = exactly::<PyBool>(value) {
-            self.bytes.push(if flag.is_true() { b'T' } else { b'F' });
+            self.bytes.put(if flag.is_true() { b"T" } else { b"F" });
         } else if let Some(number) = exactly::<PyFloat>(value) {
             self.add_word(b'f', number.value().to_bits());
         } else if let Some(Ok(span)) = exactly::<PyDelta>(value).map(|d| d.extract::<Duration>()) {
@@ -109,15 +110,15 @@ impl<'py> Fingerprint<'py> {
     }
 
     fn add_text(&mut self, text: &str) {
-        self.bytes.push(b's');
-        self.bytes.extend_from_slice(text.as_bytes());
+        self.bytes.put(b"s");
+        self.bytes.put(text.as_bytes());
         // Not a byte of any UTF-8 text.
-        self.bytes.push(0xff);
+        self.bytes.put(&[0xff]);
     }
 
     fn add_word(&mut self, kind: u8, word: u64) {
-        self.bytes.push(kind);
-        self.bytes.extend_from_slice(&word.to_le_bytes());
+        self.bytes.put(&[kind]);
+        self.bytes.put(&word.to_le_bytes());
     }
 }
 

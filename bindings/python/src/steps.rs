@@ -9,7 +9,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping};
 
-use crate::codec::{Codec, Packed};
+use crate::codec::{Codec, Fetched};
 use crate::errors::{self, HerdgateError, InvalidValue, OrRaise, class_name};
 use crate::fetch::{Fetch, Running};
 use crate::host::{Object, exactly, lock};
@@ -57,19 +57,19 @@ impl Lead {
 
     fn complete<'py>(&self, result: &Object<'py>) -> PyResult<Object<'py>> {
         let py = result.py();
-        let codec = self.fetch.get().view.get().codec.bind(py);
+        let codec = self.fetch.get().view.get().codec.get();
         let packed = match &self.ids {
             Some(ids) => pack_many(codec, ids, result),
             None => pack(codec, result).map(|one| vec![one]),
         };
-        let (packed, mut values): (Vec<_>, Vec<_>) = match packed {
+        let (mut values, fetched): (Vec<_>, Vec<_>) = match packed {
             Ok(packed) => packed.into_iter().unzip(),
             Err(error) => return self.fail_with(py, error),
         };
         self.end(py, |permit, lookup| {
             if let Some(lookup) = lookup {
-                for (position, packed) in permit.wanted().iter().zip(packed) {
-                    lookup.asked(*position).own = Some(packed);
+                for (position, fetched) in permit.wanted().iter().zip(fetched) {
+                    lookup.asked(*position).fetched = fetched;
                 }
             }
             match self.ids {
@@ -213,31 +213,27 @@ impl Outcome {
     }
 }
 
-fn pack(codec: &Bound<'_, Codec>, result: &Object<'_>) -> PyResult<(Packed, Value)> {
-    if let Some(stored) = exactly::<Stored>(result) {
-        return Ok((Packed::omitted(codec)?, stored.get().0.clone()));
+type Packed = (Value, Option<Fetched>);
+
+fn pack(codec: &Codec, result: &Object<'_>) -> PyResult<Packed> {
+    match exactly::<Stored>(result) {
+        Some(stored) => Ok((stored.get().0.clone(), None)),
+        None => codec.pack_fetched(result),
     }
-    let found = !result.is_none();
-    let packed = match found {
-        true => Packed::new(codec, result)?,
-        false => Packed::none(codec)?,
-    };
-    let bytes = packed.bytes(codec.py()).to_vec().into();
-    Ok((packed, Value { bytes, found }))
 }
 
-fn pack_many(codec: &Bound<'_, Codec>, ids: &[Py<PyAny>], result: &Object<'_>) -> PyResult<Vec<(Packed, Value)>> {
+fn pack_many(codec: &Codec, ids: &[Py<PyAny>], result: &Object<'_>) -> PyResult<Vec<Packed>> {
     let Ok(result) = result.cast::<PyMapping>() else {
         return Err(InvalidValue::new_err(format!(
             "a batch's fetcher must return a dict of values by id, not {}",
             class_name(result)
         )));
     };
-    let unclaimed = PyDict::new(codec.py());
+    let unclaimed = PyDict::new(result.py());
     unclaimed.update(result)?;
     let packed = ids.iter().map(|id| match unclaimed.get_item(id)? {
         Some(value) => unclaimed.del_item(id).and_then(|()| pack(codec, &value)),
-        None => Ok((Packed::omitted(codec)?, Value::not_found())),
+        None => Ok((Value::not_found(), None)),
     });
     let packed = packed.collect::<PyResult<_>>()?;
     match unclaimed.iter().next() {

@@ -2,7 +2,6 @@
 
 use std::hash::BuildHasher;
 use std::mem;
-use std::sync::Mutex;
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
@@ -12,20 +11,21 @@ use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
-use crate::codec::Decoded;
-use crate::host::lock;
+use crate::decoded::Decoded;
+use crate::guarded::Guarded;
+use crate::host::Object;
 
 /// What holding a value takes besides its key and itself, in a table that may be half empty.
 pub const HELD_BYTES: usize = 2 * size_of::<Held>() + size_of::<Decoded>() + 64;
 
 /// Sets of options that can have a ticket for one key at a time.
-const TICKETS_PER_KEY: usize = 8;
+const PASSES_PER_KEY: usize = 8;
 
 #[pyclass(frozen, module = "herdgate._native")]
 #[derive(Default)]
 pub struct Table {
     hasher: RandomState,
-    state: Mutex<State>,
+    state: Guarded<State>,
 }
 
 /// Where a value is held.
@@ -35,14 +35,27 @@ pub struct Place<'a> {
     pub key: &'a [u8],
 }
 
-pub struct Held {
+/// A ticket, for the calls that have one set of options.
+pub struct Pass {
+    pub options: u64,
+    pub ticket: Ticket,
+    /// What these calls get, unless it is a copy. The decoded value has it too, but is a trip to memory away.
+    pub ready: Option<Py<PyAny>>,
+}
+
+/// What a hit finds.
+pub enum Served<'py> {
+    Ready(Object<'py>),
+    ToCopy(Bound<'py, Decoded>),
+}
+
+struct Held {
     variant: u64,
     /// In place unless it is long, which spares a hit one trip to memory.
     key: SmallVec<[u8; 40]>,
-    pub entry: Entry,
-    pub decoded: Py<Decoded>,
-    /// Each with the id of the options of the calls that it serves; the newest last.
-    tickets: SmallVec<[(u64, Ticket); 1]>,
+    decoded: Py<Decoded>,
+    /// The newest last.
+    passes: SmallVec<[Pass; 1]>,
     /// Since the core last heard of this key.
     hits: u32,
 }
@@ -67,74 +80,78 @@ struct State {
 }
 
 impl Table {
-    /// Counts a hit and shows `read` the value, if a ticket is good. `read` runs under the lock.
-    #[inline]
-    pub fn hit<T>(&self, cache: &Cache, place: Place<'_>, options: u64, read: impl FnOnce(&Held) -> T) -> Option<T> {
+    /// Counts a hit, if a ticket is good. `read` runs under the lock.
+    #[inline(always)]
+    pub fn hit<'py, T>(
+        &self,
+        py: Python<'py>,
+        cache: &Cache,
+        place: Place<'_>,
+        options: u64,
+        read: impl FnOnce(&Entry) -> T,
+    ) -> Option<(Served<'py>, T)> {
         let hash = self.hash(place);
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock(py);
         let held = state.held.find_mut(hash, |held| held.is_at(place))?;
-        let (_, ticket) = held.tickets.iter().find(|(own, _)| *own == options)?;
-        if !cache.honours(ticket) {
+        let pass = held.passes.iter().find(|pass| pass.options == options)?;
+        if !cache.honours(&pass.ticket) {
             return None;
         }
         held.hits = held.hits.saturating_add(1);
         state.hits += 1;
-        Some(read(held))
+        let served = match &pass.ready {
+            Some(value) => Served::Ready(value.bind(py).clone()),
+            None => Served::ToCopy(held.decoded.bind(py).clone()),
+        };
+        Some((served, read(&held.decoded.get().entry)))
     }
 
     /// The hits that a key's tickets have served since this was last asked.
-    pub fn take_hits(&self, place: Place<'_>) -> u32 {
-        let mut state = lock(&self.state);
+    pub fn take_hits(&self, py: Python<'_>, place: Place<'_>) -> u32 {
+        let mut state = self.state.lock(py);
         let held = state.held.find_mut(self.hash(place), |h| h.is_at(place));
         held.map_or(0, |held| mem::take(&mut held.hits))
     }
 
-    pub fn take_all_hits(&self) -> u64 {
-        mem::take(&mut lock(&self.state).hits)
+    pub fn take_all_hits(&self, py: Python<'_>) -> u64 {
+        mem::take(&mut self.state.lock(py).hits)
     }
 
     /// The entry's decoded value, if it is still here.
     pub fn decoded(&self, py: Python<'_>, place: Place<'_>, entry: &Entry) -> Option<Py<Decoded>> {
-        let state = lock(&self.state);
+        let state = self.state.lock(py);
         let held = state.held.find(self.hash(place), |held| held.is_at(place));
         let unticketed = state.unticketed.as_ref().filter(|held| held.is_at(place));
         let mut candidates = held.into_iter().chain(unticketed);
-        let held = candidates.find(|held| held.entry.id() == entry.id())?;
+        let held = candidates.find(|held| held.decoded.get().entry.id() == entry.id())?;
         Some(held.decoded.clone_ref(py))
     }
 
-    pub fn waiters(&self, place: Place<'_>) -> usize {
-        lock(&self.state).waiters.get(&self.hash(place)).copied().unwrap_or(0)
+    pub fn waiters(&self, py: Python<'_>, place: Place<'_>) -> usize {
+        self.state.lock(py).waiters.get(&self.hash(place)).copied().unwrap_or(0)
     }
 
-    pub fn hold(
-        &self,
-        cache: &Cache,
-        place: Place<'_>,
-        entry: Entry,
-        decoded: Py<Decoded>,
-        ticket: Option<(u64, Ticket)>,
-    ) {
+    pub fn hold(&self, py: Python<'_>, cache: &Cache, place: Place<'_>, decoded: Py<Decoded>, pass: Option<Pass>) {
         let sweep = 16 + decoded.get().bytes() / 256;
         let hash = self.hash(place);
         // Declared before the lock is taken, so that it is freed after the lock is released.
         let mut dropped = SmallVec::<[Held; 2]>::new();
-        let mut state = lock(&self.state);
-        if let (Ok(slot), Some(ticket)) = (state.held.find_entry(hash, |h| h.is_at(place)), ticket) {
+        let mut state = self.state.lock(py);
+        let is_ticketed = pass.is_some();
+        if is_ticketed && let Ok(slot) = state.held.find_entry(hash, |held| held.is_at(place)) {
             if slot.get().decoded.is(&decoded) {
-                return slot.into_mut().renew(entry, ticket);
+                return slot.into_mut().renew(pass);
             }
             dropped.push(slot.remove().0);
         }
         let held = Held {
             variant: place.variant,
             key: SmallVec::from_slice(place.key),
-            entry,
             decoded,
-            tickets: ticket.into_iter().collect(),
+            passes: pass.into_iter().collect(),
             hits: 0,
         };
-        if ticket.is_some() {
+        if is_ticketed {
             state.sweep(cache, sweep, &mut dropped);
             let rehash = |held: &Held| self.hash(held.place());
             state.held.insert_unique(hash, held, rehash);
@@ -145,8 +162,8 @@ impl Table {
         }
     }
 
-    pub fn empty(&self) {
-        let held = mem::take(&mut lock(&self.state).held);
+    pub fn empty(&self, py: Python<'_>) {
+        let held = mem::take(&mut self.state.lock(py).held);
         drop(held);
     }
 
@@ -159,15 +176,18 @@ impl Table {
 #[pymethods]
 impl Table {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        let Ok(state) = self.state.try_lock() else {
+        let Some(state) = self.state.try_lock(visit) else {
             return Ok(());
         };
         let mut held = state.held.iter().chain(&state.unticketed);
-        held.try_for_each(|held| visit.call(&held.decoded))
+        held.try_for_each(|held| {
+            held.passes.iter().try_for_each(|pass| visit.call(&pass.ready))?;
+            visit.call(&held.decoded)
+        })
     }
 
-    fn __clear__(&self) {
-        self.empty();
+    fn __clear__(&self, py: Python<'_>) {
+        self.empty(py);
     }
 }
 
@@ -178,7 +198,7 @@ impl State {
         for _ in 0..buckets.min(all) {
             self.cursor = (self.cursor + 1) & (all - 1);
             if let Ok(slot) = self.held.get_bucket_entry(self.cursor)
-                && slot.get().tickets.iter().all(|(_, t)| cache.is_revoked(t))
+                && slot.get().passes.iter().all(|pass| cache.is_revoked(&pass.ticket))
             {
                 dropped.push(slot.remove().0);
             }
@@ -196,20 +216,20 @@ impl Held {
         self.variant == place.variant && *self.key == *place.key
     }
 
-    fn renew(&mut self, entry: Entry, ticket: (u64, Ticket)) {
-        self.entry = entry;
-        self.tickets.retain(|(options, _)| *options != ticket.0);
-        if self.tickets.len() == TICKETS_PER_KEY {
-            self.tickets.remove(0);
+    /// Frees no object, since `decoded` has whatever a pass does.
+    fn renew(&mut self, pass: Option<Pass>) {
+        self.passes.retain(|old| pass.as_ref().is_none_or(|new| old.options != new.options));
+        if self.passes.len() == PASSES_PER_KEY {
+            self.passes.remove(0);
         }
-        self.tickets.push(ticket);
+        self.passes.extend(pass);
     }
 }
 
 impl Waiter {
     pub fn new(py: Python<'_>, table: &Py<Table>, place: Place<'_>) -> Self {
         let hash = table.get().hash(place);
-        *lock(&table.get().state).waiters.entry(hash).or_default() += 1;
+        *table.get().state.lock(py).waiters.entry(hash).or_default() += 1;
         Self { table: table.clone_ref(py), hash }
     }
 }
@@ -217,14 +237,16 @@ impl Waiter {
 impl Drop for Waiter {
     fn drop(&mut self) {
         let table = self.table.get();
-        let mut state = lock(&table.state);
-        if let Some(waiters @ 2..) = state.waiters.get_mut(&self.hash) {
-            *waiters -= 1;
-            return;
-        }
-        state.waiters.remove(&self.hash);
-        let unticketed = state.unticketed.take_if(|held| table.hash(held.place()) == self.hash);
-        drop(state);
-        drop(unticketed);
+        Python::attach(|py| {
+            let mut state = table.state.lock(py);
+            if let Some(waiters @ 2..) = state.waiters.get_mut(&self.hash) {
+                *waiters -= 1;
+                return;
+            }
+            state.waiters.remove(&self.hash);
+            let unticketed = state.unticketed.take_if(|held| table.hash(held.place()) == self.hash);
+            drop(state);
+            drop(unticketed);
+        });
     }
 }

@@ -4,8 +4,7 @@
 //! on an allowed class, allocate gigabytes of memo or overflow the stack. This reads only what
 //! protocol 5 writes, and leaves every decision about classes to its `rules`.
 
-use herdgate::limits::NESTING;
-use pyo3::exceptions::{PyRecursionError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{
@@ -13,7 +12,8 @@ use pyo3::types::{
 };
 use pyo3::{IntoPyObjectExt, types::IntoPyDict};
 
-use crate::host::{self, Object, exactly};
+use crate::host::{self, CollectorPause, Object, exactly};
+use crate::recursion::{Chains, deeper};
 
 /// The value in `payload`. See `Rules` in `_unsigned.py` for `rules`.
 #[pyfunction]
@@ -24,6 +24,8 @@ pub fn unpickle<'py>(rules: &Object<'py>, payload: &[u8]) -> PyResult<Object<'py
         stack: Vec::with_capacity(64),
         marks: Vec::with_capacity(16),
         memo: Vec::with_capacity(64),
+        chains: Chains::default(),
+        pause: CollectorPause::new(rules.py()),
     };
     loop {
         match machine.array()? {
@@ -39,22 +41,26 @@ struct Machine<'a, 'py> {
     stack: Vec<Item<'py>>,
     marks: Vec<usize>,
     memo: Vec<Item<'py>>,
+    chains: Chains<'py>,
+    /// Until the pickle names a class, no Python code can run.
+    pause: Option<CollectorPause<'py>>,
 }
 
 #[derive(Clone)]
 struct Item<'py> {
     value: Object<'py>,
-    /// How deep tuples are nested in it. Hashing one recurses without a check.
+    /// How deep it is nested, if it was built in the order that pickle writes.
     depth: usize,
 }
 
 impl<'a, 'py> Machine<'a, 'py> {
     /// Opcodes are named as in `pickletools`.
+    #[inline]
     fn step(&mut self, opcode: u8) -> PyResult<()> {
         match opcode {
             0x80 /* PROTO */ => _ = self.take(1)?,
             0x95 /* FRAME */ => _ = self.take(8)?,
-            0x94 /* MEMOIZE */ => self.memo.push(self.top()?.clone()),
+            0x94 /* MEMOIZE */ => self.memo.push(self.stack[self.last(1)?].clone()),
             b'h' /* BINGET */ => self.recall::<1>()?,
             b'j' /* LONG_BINGET */ => self.recall::<4>()?,
             b'(' /* MARK */ => self.marks.push(self.stack.len()),
@@ -68,10 +74,12 @@ impl<'a, 'py> Machine<'a, 'py> {
             b's' /* SETITEM */ => self.set_items(self.last(2)?)?,
             b'u' /* SETITEMS */ => self.marked().and_then(|start| self.set_items(start))?,
             0x90 /* ADDITEMS */ => self.marked().and_then(|start| self.add(start))?,
-            b'b' /* BUILD */ => {
-                let built = self.ask(intern!(self.rules.py(), "build"), 2)?;
-                self.push(built, 0);
-            }
+            0x91 /* FROZENSET */ => self.marked().and_then(|start| self.frozenset(start))?,
+            0x93 /* STACK_GLOBAL */ => self.find()?,
+            b'R' /* REDUCE */ => self.reduce()?,
+            0x81 /* NEWOBJ */ => self.allocate(None)?,
+            0x92 /* NEWOBJ_EX */ => self.pop().and_then(|keywords| self.allocate(Some(keywords)))?,
+            b'b' /* BUILD */ => self.build()?,
             _ => {
                 let value = self.value(opcode)?;
                 self.push(value, 0);
@@ -80,6 +88,7 @@ impl<'a, 'py> Machine<'a, 'py> {
         Ok(())
     }
 
+    #[inline]
     fn value(&mut self, opcode: u8) -> PyResult<Object<'py>> {
         let py = self.rules.py();
         Ok(match opcode {
@@ -99,52 +108,92 @@ impl<'a, 'py> Machine<'a, 'py> {
             b']' /* EMPTY_LIST */ => PyList::empty(py).into_any(),
             b'}' /* EMPTY_DICT */ => PyDict::new(py).into_any(),
             0x8f /* EMPTY_SET */ => PySet::empty(py)?.into_any(),
-            0x91 /* FROZENSET */ => {
-                let start = self.marked()?;
-                PyFrozenSet::new(py, self.stack.drain(start..).map(|item| item.value))?.into_any()
-            }
-            0x93 /* STACK_GLOBAL */ => self.ask(intern!(py, "find"), 2)?,
-            b'R' /* REDUCE */ => self.ask(intern!(py, "reduce"), 2)?,
-            0x81 /* NEWOBJ */ => self.ask(intern!(py, "new"), 2)?,
-            0x92 /* NEWOBJ_EX */ => self.ask(intern!(py, "new"), 3)?,
             _ => return Err(damaged()),
         })
     }
 
-    /// Calls a method of the rules with the last `count` values.
-    fn ask(&mut self, method: &Bound<'py, PyString>, count: usize) -> PyResult<Object<'py>> {
-        let arguments = self.stack.drain(self.last(count)?..).map(|item| item.value);
-        let arguments = PyTuple::new(method.py(), arguments)?;
+    fn find(&mut self) -> PyResult<()> {
+        let (name, module) = (self.pop()?.value.cast_into::<PyString>()?, self.pop()?.value.cast_into::<PyString>()?);
+        let found = self.ask(intern!(name.py(), "find"), (module, &name))?;
+        self.push(found, 0);
+        Ok(())
+    }
+
+    fn reduce(&mut self) -> PyResult<()> {
+        let (arguments, make) = (self.pop()?, self.pop()?.value);
+        let make = self.ask(intern!(make.py(), "maker"), (&make,))?;
+        self.push_made(host::call(&make, arguments.value.cast_into::<PyTuple>()?)?, arguments.depth)
+    }
+
+    fn allocate(&mut self, keywords: Option<Item<'py>>) -> PyResult<()> {
+        let (py, arguments, class) = (self.rules.py(), self.pop()?, self.pop()?.value);
+        let keywords = keywords.map(|keywords| keywords.value);
+        let allocate = self.ask(intern!(py, "allocator"), (class, keywords.is_some()))?;
+        let positional = arguments.value.cast_into::<PyTuple>()?;
+        let made = match keywords {
+            Some(keywords) => host::call(&allocate, (positional, keywords))?,
+            None => host::call(&allocate, positional)?,
+        };
+        self.push_made(made, arguments.depth)
+    }
+
+    fn build(&mut self) -> PyResult<()> {
+        let (start, py) = (self.last(1)?, self.rules.py());
+        let (target, state) = (self.below(start)?, self.pop()?.value);
+        let restore = self.ask(intern!(py, "restorer"), (target.get_type(),))?;
+        let Some(names) = exactly::<PyTuple>(&restore) else {
+            return host::call(&restore, (target, state)).map(drop);
+        };
+        if state.len()? != names.len() {
+            return host::call(&target.getattr(intern!(py, "__setstate__"))?, (state,)).map(drop);
+        }
+        names.iter().try_for_each(|name| host::set_attribute(&target, &name, &state.get_item(&name)?))
+    }
+
+    /// Calls a method of the rules.
+    fn ask<A>(&mut self, method: &Bound<'py, PyString>, arguments: A) -> PyResult<Object<'py>>
+    where
+        A: IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
+    {
+        self.pause = None;
         host::call(&self.rules.getattr(method)?, arguments)
     }
 
     fn tuple(&mut self, start: usize) -> PyResult<()> {
-        let deepest = self.stack[start..].iter().map(|item| item.depth).max();
-        let items = self.stack.drain(start..).map(|item| item.value);
-        let tuple = PyTuple::new(self.rules.py(), items)?;
-        match deepest.unwrap_or(0) + 1 {
-            depth if depth > 2 * NESTING => return Err(PyRecursionError::new_err("tuples are nested too deeply")),
-            depth => self.push(tuple.into_any(), depth),
-        }
+        let depth = self.depth_around(start)?;
+        let tuple = PyTuple::new(self.rules.py(), self.stack.drain(start..).map(|item| item.value))?;
+        self.push_made(tuple.into_any(), depth)
+    }
+
+    fn frozenset(&mut self, start: usize) -> PyResult<()> {
+        let depth = self.depth_around(start)?;
+        let set = PyFrozenSet::new(self.rules.py(), self.stack.drain(start..).map(|item| item.value))?;
+        self.push(set.into_any(), depth);
         Ok(())
     }
 
     fn append(&mut self, start: usize) -> PyResult<()> {
         let target = self.below(start)?;
-        for item in self.stack.drain(start..) {
-            match exactly::<PyList>(&target) {
-                Some(list) => list.append(item.value)?,
-                None => drop(host::call(&target.getattr("append")?, (item.value,))?),
-            }
+        let mut items = self.stack.drain(start..).map(|item| item.value);
+        if let Some(list) = exactly::<PyList>(&target) {
+            return items.try_for_each(|item| list.append(item));
         }
-        Ok(())
+        let append = target.getattr(intern!(target.py(), "append"))?;
+        items.try_for_each(|item| {
+            self.chains.put(&target, &item)?;
+            host::call(&append, (item,)).map(drop)
+        })
     }
 
     fn set_items(&mut self, start: usize) -> PyResult<()> {
         let target = self.below(start)?;
-        let mut items = self.stack.drain(start..);
+        let mut items = self.stack.drain(start..).map(|item| item.value);
         while let Some(key) = items.next() {
-            target.set_item(key.value, items.next().ok_or_else(damaged)?.value)?;
+            let value = items.next().ok_or_else(damaged)?;
+            match exactly::<PyDict>(&target) {
+                Some(dict) => dict.set_item(key, value)?,
+                None => self.chains.put(&target, &value).and_then(|()| target.set_item(key, value))?,
+            }
         }
         Ok(())
     }
@@ -166,29 +215,43 @@ impl<'a, 'py> Machine<'a, 'py> {
         self.stack.push(Item { value, depth });
     }
 
+    fn push_made(&mut self, value: Object<'py>, depth: usize) -> PyResult<()> {
+        self.chains.made(&value)?;
+        self.push(value, depth);
+        Ok(())
+    }
+
     fn pop(&mut self) -> PyResult<Item<'py>> {
+        self.last(1)?;
         self.stack.pop().ok_or_else(damaged)
     }
 
-    fn top(&self) -> PyResult<&Item<'py>> {
-        self.stack.last().ok_or_else(damaged)
+    /// The object that the items from `start` on go into.
+    fn below(&mut self, start: usize) -> PyResult<Object<'py>> {
+        let (depth, fence) = (self.depth_around(start)?, self.fence());
+        let item = self.stack[fence..start].last_mut().ok_or_else(damaged)?;
+        item.depth = item.depth.max(depth);
+        Ok(item.value.clone())
     }
 
-    /// The container that the items from `start` on go into.
-    fn below(&self, start: usize) -> PyResult<Object<'py>> {
-        let item = self.stack[..start].last().ok_or_else(damaged)?;
-        Ok(item.value.clone())
+    /// The depth of a container of the items from `start` on.
+    fn depth_around(&self, start: usize) -> PyResult<usize> {
+        deeper(self.stack[start..].iter().map(|item| item.depth).max().unwrap_or(0))
     }
 
     /// Where the last `count` items start.
     fn last(&self, count: usize) -> PyResult<usize> {
-        self.stack.len().checked_sub(count).ok_or_else(damaged)
+        self.stack.len().checked_sub(count).filter(|start| *start >= self.fence()).ok_or_else(damaged)
+    }
+
+    /// Items below the last mark are out of reach until it is taken.
+    fn fence(&self) -> usize {
+        self.marks.last().copied().unwrap_or(0)
     }
 
     /// Where the items after the last mark start.
     fn marked(&mut self) -> PyResult<usize> {
-        let mark = self.marks.pop().filter(|mark| *mark <= self.stack.len());
-        mark.ok_or_else(damaged)
+        self.marks.pop().ok_or_else(damaged)
     }
 
     fn sized<const WIDTH: usize>(&mut self) -> PyResult<&'a [u8]> {

@@ -2,13 +2,14 @@
 
 use herdgate::{Cache, Entry};
 use pyo3::prelude::*;
-use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
+use pyo3::{PyTraverseError, PyVisit};
 
-use crate::codec::{Codec, Decoded};
+use crate::codec::{Codec, Fresh, is_omitted};
+use crate::decoded::Decoded;
 use crate::fetch;
 use crate::host::Object;
 use crate::lookup::{Answer, Item, Lookup};
-use crate::table::{HELD_BYTES, Place, Table};
+use crate::table::{HELD_BYTES, Pass, Place, Served, Table};
 use crate::{keys, operations, settings};
 
 #[pyclass(frozen, module = "herdgate._native")]
@@ -17,28 +18,21 @@ pub struct View {
     pub table: Py<Table>,
     pub codec: Py<Codec>,
     share: bool,
-    /// Whether each value comes with its entry's age and remaining life.
-    aged: bool,
     variant: u64,
     /// Which tickets serve this view. Two codecs may have one name, yet build different classes.
     options: u64,
 }
 
-/// A decoded entry, ready for a caller.
+/// One caller's value of an entry.
 pub struct Found {
-    pub entry: Entry,
-    pub decoded: Py<Decoded>,
+    pub value: Py<PyAny>,
+    /// Whether a batch leaves it out.
+    pub is_omitted: bool,
 }
 
-/// Every method but `aged` returns a step: its result, or a `Lead` or a `Wait` on the way to it.
+/// Every method returns a step: its result, or a `Lead` or a `Wait` on the way to it.
 #[pymethods]
 impl View {
-    /// This view, with `(value, age, remaining)` for each value. Times are seconds; `None` is forever.
-    fn aged(&self, py: Python<'_>) -> Self {
-        let (table, codec) = (self.table.clone_ref(py), self.codec.clone_ref(py));
-        Self { aged: true, ..Self::new(self.cache.clone(), table, codec, self.share) }
-    }
-
     fn lookup<'py>(
         view: Bound<'py, Self>,
         key: &Object<'py>,
@@ -84,19 +78,19 @@ impl View {
     }
 
     fn set<'py>(&self, key: &Object<'py>, value: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
-        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.encode(value)?);
+        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.codec.get().pack(value)?);
         operations::reply(key.py(), cache.set(keys::spelled(key)?, value))
     }
 
     fn set_many<'py>(&self, pairs: Vec<(Object<'py>, Object<'py>)>, tags: &Object<'py>) -> PyResult<Object<'py>> {
         let pairs = pairs.iter();
-        let pairs = pairs.map(|(key, value)| Ok((keys::spelled(key)?.into(), self.encode(value)?)));
+        let pairs = pairs.map(|(key, value)| Ok((keys::spelled(key)?.into(), self.codec.get().pack(value)?)));
         let pairs = pairs.collect::<PyResult<_>>()?;
         operations::reply(tags.py(), operations::tagged(&self.cache, tags)?.set_many(pairs))
     }
 
     fn add<'py>(&self, key: &Object<'py>, value: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
-        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.encode(value)?);
+        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.codec.get().pack(value)?);
         operations::reply(key.py(), cache.add(keys::spelled(key)?, value))
     }
 
@@ -140,7 +134,7 @@ impl View {
 
     fn close<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         let closed = self.cache.close().map(|()| None::<bool>);
-        self.table.get().empty();
+        self.table.get().empty(py);
         operations::reply(py, closed)
     }
 
@@ -154,88 +148,62 @@ impl View {
     pub fn new(cache: Cache, table: Py<Table>, codec: Py<Codec>, share: bool) -> Self {
         Self {
             variant: cache.variant(),
-            options: cache.options_id() ^ codec.as_ptr() as u64,
+            options: cache.options_id() ^ codec.as_ptr() as u64 ^ u64::from(share),
             cache,
             table,
             codec,
             share,
-            aged: false,
         }
     }
 
     /// The whole of a hit. Gives `...` if the call has to go to the core, where a
     /// cached `...` is found too.
-    #[inline]
+    #[inline(always)]
     pub fn hit<'py>(&self, py: Python<'py>, key: &[u8]) -> PyResult<Object<'py>> {
-        enum Hit {
-            Ready(Py<PyAny>),
-            Copy(Py<Decoded>),
-        }
         let miss = || Ok(py.Ellipsis().into_bound(py));
         if fetch::parent(py)?.is_some() {
             return miss();
         }
-        if self.aged {
-            let found = self.ticketed(py, key);
-            return found.map_or_else(miss, |found| self.deliver(py, &found));
-        }
-        let hit = (self.table.get()).hit(&self.cache, self.place(key), self.options, |held| {
-            match held.decoded.get().ready(self.share) {
-                Some(value) => Hit::Ready(value.clone_ref(py)),
-                None => Hit::Copy(held.decoded.clone_ref(py)),
-            }
-        });
-        match hit {
-            Some(Hit::Ready(value)) => Ok(value.into_bound(py)),
-            Some(Hit::Copy(decoded)) => decoded.into_bound(py).get().value(py, self.share),
+        match self.table.get().hit(py, &self.cache, self.place(key), self.options, |_| ()) {
+            Some((served, ())) => self.value(served),
             None => miss(),
         }
     }
 
-    pub fn ticketed(&self, py: Python<'_>, key: &[u8]) -> Option<Found> {
-        (self.table.get()).hit(&self.cache, self.place(key), self.options, |held| Found {
-            entry: held.entry.clone(),
-            decoded: held.decoded.clone_ref(py),
-        })
+    /// As `hit`, for a key of a batch.
+    pub fn ticketed(&self, py: Python<'_>, key: &[u8]) -> PyResult<Option<Found>> {
+        let hit = self.table.get().hit(py, &self.cache, self.place(key), self.options, is_omitted);
+        hit.map(|(served, is_omitted)| Ok(Found { value: self.value(served)?.unbind(), is_omitted })).transpose()
     }
 
-    /// Decodes what the core answered, unless that is done already, and asks for a ticket.
-    pub fn admit(&self, py: Python<'_>, item: &mut Item, entry: Entry, is_waiter: bool) -> PyResult<Found> {
-        let (table, own) = (self.table.get(), item.take_own(py, &entry));
-        let place = self.place(item.key.as_bytes());
-        let held = table.decoded(py, place, &entry);
-        let is_for_one_caller = || {
-            self.codec.get().decodes_afresh()
-                && table.waiters(place) == usize::from(is_waiter)
-                && self.cache.ticket(&item.key, &entry, 0).is_none()
-        };
-        let decoded = match held.filter(|held| held.get().codec.is(&self.codec)).or(own) {
-            Some(decoded) => decoded,
-            None if is_for_one_caller() => {
-                return Ok(Found { decoded: Decoded::for_one_caller(self.codec.bind(py), &entry)?, entry });
+    /// Makes a caller's value of what the core answered, and keeps what later callers can use.
+    /// `fresh` is the value, if this call has fetched it.
+    pub fn admit(
+        &self,
+        py: Python<'_>,
+        key: &str,
+        entry: Entry,
+        fresh: Option<Fresh>,
+        is_waiter: bool,
+    ) -> PyResult<Py<PyAny>> {
+        let (table, place) = (self.table.get(), self.place(key.as_bytes()));
+        let held = table.decoded(py, place, &entry).filter(|held| held.get().codec.is(&self.codec));
+        let is_alone = held.is_none() && table.waiters(py, place) == usize::from(is_waiter);
+        let fresh = match fresh {
+            // Many entries are never read again, so copies are planned at the first hit.
+            Some(fresh) if is_alone && !self.share => return Ok(fresh.value),
+            None if is_alone && self.cache.ticket(key, &entry, 0).is_none() => {
+                return Ok(self.codec.get().open(py, &entry)?.unbind());
             }
-            None => Decoded::from_entry(self.codec.bind(py), &entry)?,
+            fresh => fresh,
         };
-        if self.share {
-            // Made now, so that the ticket counts it.
-            decoded.get().value(py, true)?;
-        }
-        let bytes = HELD_BYTES + item.key.len() + decoded.get().bytes();
-        let ticket = self.cache.ticket(&item.key, &entry, bytes);
-        let ticket = ticket.map(|ticket| (self.options, ticket));
-        let kept = decoded.clone_ref(py);
-        table.hold(&self.cache, place, entry.clone(), kept, ticket);
-        Ok(Found { entry, decoded })
-    }
-
-    pub fn deliver<'py>(&self, py: Python<'py>, found: &Found) -> PyResult<Object<'py>> {
-        let value = found.decoded.get().value(py, self.share)?;
-        if !self.aged {
-            return Ok(value);
-        }
-        let age = self.cache.age(&found.entry).as_secs_f64();
-        let remaining = self.cache.remaining(&found.entry);
-        (value, age, remaining.map(|left| left.as_secs_f64())).into_bound_py_any(py)
+        let decoded = held.map_or_else(|| Py::new(py, Decoded::new(self.codec.clone_ref(py), entry.clone())), Ok)?;
+        let value = decoded.get().value(py, self.share, fresh)?.unbind();
+        let ticket = self.cache.ticket(key, &entry, HELD_BYTES + key.len() + decoded.get().bytes());
+        let ready = || decoded.get().ready(self.share).map(|ready| ready.clone_ref(py));
+        let pass = ticket.map(|ticket| Pass { options: self.options, ticket, ready: ready() });
+        table.hold(py, &self.cache, place, decoded, pass);
+        Ok(value)
     }
 
     #[inline]
@@ -244,7 +212,11 @@ impl View {
         Place { variant, key }
     }
 
-    fn encode(&self, value: &Object<'_>) -> PyResult<herdgate::Value> {
-        Ok(self.codec.get().payload(value)?.as_bytes().to_vec().into())
+    #[inline]
+    fn value<'py>(&self, served: Served<'py>) -> PyResult<Object<'py>> {
+        match served {
+            Served::Ready(value) => Ok(value),
+            Served::ToCopy(decoded) => decoded.get().value(decoded.py(), self.share, None),
+        }
     }
 }

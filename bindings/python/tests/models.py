@@ -66,7 +66,11 @@ class Markup(str):
     pass
 
 
-TYPES = [Order, Product, Crate, Plain, Markup]
+class Row(tuple):
+    pass
+
+
+TYPES = [Order, Product, Crate, Plain, Markup, Row]
 
 LEAVES = [
     *(None, True, False, 0, 1, -1, 255, 65_536, -(2**31), 2**63, -(2**63), 2**70, -(2**2100)),
@@ -109,6 +113,7 @@ def random_value(rng, depth=3):
             lambda: defaultdict(list, pairs),
             lambda: Counter(keys),
             lambda: deque(items, 5),
+            lambda: Row(items),
             lambda: Point(items, len(items)),
             lambda: Order([Line(Colour.RED, items)]),
             lambda: Crate(items),

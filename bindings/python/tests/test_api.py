@@ -192,7 +192,7 @@ def test_a_failure_can_be_kept_from_waiters(cache):
 
 
 def test_a_hook_can_make_calls_private(cache, request):
-    load = cache.cached(key="k")(lambda db: db)
+    load = cache.cached(key="k", ignore="db")(lambda db: db)
     load("committed"), load("committed")
     _fetch.private_when.append(lambda args, kwargs: args != ("clean",))
     request.addfinalizer(_fetch.private_when.clear)
@@ -215,12 +215,10 @@ def test_a_hook_surrounds_background_fetchers_on_their_thread(cache, request):
     assert eventually(lambda: threads) == [fetched_on]
 
 
-def test_a_view_tells_ages_and_what_existed(connect):
+def test_a_view_tells_what_existed(connect):
     engine = connect()._engine
-    view, direct = engine.view({"ttl": 100, "jitter": 0}), engine.view({"direct": True})
+    view, direct = engine.view({}), engine.view({"direct": True})
     assert run(engine, direct.incr_existing("n", 1)) is None
     run(engine, view.set("n", 1, None))
-    value, age, remaining = run(engine, view.aged().lookup("n", None, True, False), never)
-    assert (value, round(age + remaining)) == (1, 100)
     assert run(engine, direct.incr_existing("n", 1)) == 2
     assert run(engine, direct.delete_many(["n", "absent"])) == (True, 1)

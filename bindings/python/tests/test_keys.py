@@ -173,6 +173,7 @@ def test_a_template_gives_a_key_that_can_be_typed_out(cache, template, value, ke
         ({"key": "p:{value!r}"}, "plain fields"),
         ({"key": "p:{value:.1f}"}, "plain fields"),
         ({"key": 1}, "template"),
+        ({"key": "p"}, r'no field.*"p:{value}".*ignore=\[.value.\]'),
         ({"tags": ["{other}"]}, "`tags` names {other}"),
         ({"tags": [1]}, "`tags` takes"),
         ({"ignore": ["db"]}, "`ignore` names 'db'.*value"),

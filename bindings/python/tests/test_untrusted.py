@@ -2,19 +2,20 @@
 
 import dataclasses
 import pickle
-import random
+import subprocess
 import sys
+from collections import Counter, deque
+from collections.abc import Collection
 
+import fuzz_unpickle
 import pytest
-from models import TYPES, Colour, Line, Order, Plain, random_value
+from models import Colour, Line, Order, Plain, Row, shape
 from support import never
 
 from herdgate import InvalidValue
 from herdgate._blocking import run
-from herdgate._classes import reachable
 from herdgate._codecs import Codecs
-from herdgate._native import Codec, Engine, unpickle
-from herdgate._unsigned import Rules
+from herdgate._native import Codec, Engine
 
 ran = []
 
@@ -45,6 +46,30 @@ def crafted(body):
     return b"\x80\x05" + body + b"."
 
 
+def recalled(index):
+    return b"j" + index.to_bytes(4, "little")
+
+
+def deques_linked_from_the_top(count):
+    """Each is still empty when it goes into the one before."""
+    made = named("collections", "deque") + b"\x940" + b"h\x00)R\x940" * count
+    return (
+        made + b"".join(recalled(n) + recalled(n + 1) + b"a0" for n in range(1, count)) + b"h\x01"
+    )
+
+
+def tuples_made_from_lists(count):
+    """The memo knows each list only as it was while empty."""
+    made = named("models", "Row") + b"\x940)\x940"
+    for last in range(1, 2 * count, 2):
+        made += b"]\x94" + recalled(last) + b"a0h\x00" + recalled(last + 1) + b"\x85\x81\x940"
+    return made + b"}" + recalled(2 * count + 1) + b"Ns"
+
+
+def called(module, name, argument):
+    return crafted(named(module, name) + fuzz_unpickle.phrase(argument) + b"\x85R")
+
+
 SET_VALUE = b"N}\x8c\x07_value_K\x09s\x86b"
 BAD_PAYLOADS = {
     "an unlisted function": pickle.dumps(Runs(), 5),
@@ -63,18 +88,38 @@ BAD_PAYLOADS = {
     "a vast length": crafted(b"\x96" + b"\xff" * 8),
     "deep tuples": crafted(b"})" + b"\x85" * 200_000 + b"Ns"),
     "deep lists": crafted(b"]" * 50_000 + b"a" * 49_999),
+    "deep deques": crafted(deques_linked_from_the_top(5000)),
+    "deep tuples of a listed class": crafted(tuples_made_from_lists(5000)),
+    "a vast list": called("builtins", "list", range(10**15)),
+    "a vast tuple of a listed class": called("models", "Row", range(10**15)),
+    "a vast deque": called("collections", "deque", range(10**15)),
+    "a vast fraction": called("fractions", "Fraction", "1e999999999"),
 }
 
 
+@pytest.mark.parametrize("max_memory", [0, "1MB"])
 @pytest.mark.parametrize("payload", BAD_PAYLOADS.values(), ids=BAD_PAYLOADS)
-def test_a_bad_entry_is_a_miss_that_one_fetch_repairs(connect, payload):
-    cache = connect(types=Order)
-    plant(cache, "k", payload, types=Order)
+def test_a_bad_entry_is_a_miss_that_one_fetch_repairs(connect, payload, max_memory):
+    types = [Order, Row]
+    cache = connect(types=types, max_memory=max_memory)
+    plant(cache, "k", payload, types=types)
     assert cache.get("k", "miss") == "miss"
     assert cache.get_or_fetch("k", lambda: "good") == "good"
     assert cache.stats().damaged_entries == 1
-    assert connect(types=Order).get_or_fetch("k", never) == "good"
+    assert connect(types=types).get_or_fetch("k", never) == "good"
     assert (ran, Colour.RED.value, hasattr(Line, "_value_")) == ([], 1, False)
+
+
+BASES = [tuple, list, dict, set, frozenset, str, bytes, bytearray, int, float, deque, Counter]
+SUBCLASSES = [type(f"Sub_{base.__name__}", (base,), {}) for base in BASES]
+globals().update((cls.__name__, cls) for cls in SUBCLASSES)
+
+
+@pytest.mark.parametrize("cls", SUBCLASSES)
+def test_a_listed_subclass_of_a_standard_class_loads(strict, cls):
+    value = cls({1: 2} if issubclass(cls, Collection) else 1)
+    strict.set("k", value, types=cls)
+    assert shape(strict.get("k", types=cls)) == shape(value)
 
 
 def test_a_batch_fetches_only_its_bad_entries(connect):
@@ -92,16 +137,9 @@ def test_a_signed_cache_runs_nothing_that_it_did_not_sign(connect, forger):
     assert ran == []
 
 
-def test_altered_pickles_load_or_fail_cleanly():
-    rng, rules, failures = random.Random(3), Rules(cls for cls, _ in reachable(TYPES)), 0
-    for _ in range(2000):
-        payload = bytearray(pickle.dumps(random_value(rng), 5))
-        payload[rng.randrange(len(payload))] = rng.choice(payload)
-        try:
-            unpickle(rules, bytes(payload))
-        except Exception:
-            failures += 1
-    assert 200 < failures < 2000
+def test_altered_pickles_load_or_fail_cleanly(tmp_path):
+    command = [sys.executable, fuzz_unpickle.__file__, "0", tmp_path / "last", "--seed", "3"]
+    assert "2,000 payloads" in subprocess.check_output(command, text=True)
 
 
 @pytest.mark.parametrize("options", [{}, {"secret": "s"}])

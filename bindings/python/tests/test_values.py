@@ -136,6 +136,10 @@ class Decays(dict):
         return dict, (dict(self),)
 
 
+class Result:
+    __module__ = "sqlalchemy.engine"
+
+
 @dataclass
 class Forgets:
     kept: int
@@ -152,6 +156,7 @@ class Forgets:
         (Plain(Markup()), {"types": Plain}, "models.Markup"),
         ({"a": threading.Lock()}, {}, "lock.*plain data"),
         ((n for n in ()), {}, "generator"),
+        (Result(), {}, r"Result.*tied to its session.*\.all\(\)"),
         ([Decays()], {}, "Decays.*as a builtins.dict"),
         (Forgets(1, 2), {"types": Forgets}, "Forgets.*changed"),
         ([(1,)], {"codec": "json"}, "tuple.*as a builtins.list.*default codec"),
@@ -202,13 +207,37 @@ def test_an_integer_can_be_counted_on(connect):
 
 
 def test_a_cycle_made_from_a_copy_is_collected(cache):
-    copy = cache.get_or_fetch("k", lambda: {"list": [1], "dict": {"a": 1}})
+    cache.set("k", {"list": [1], "dict": {"a": 1}})
+    copy = cache.get("k")
     for part in copy["list"], copy["dict"]:
         part[0] = Plain(part)
     alive = [weakref.ref(part[0]) for part in copy.values()]
     del copy, part
     gc.collect()
     assert [reference() for reference in alive] == [None, None]
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_the_collector_is_left_as_it_was(connect, enabled):
+    connect().set("k", [[1], {"a": Decimal(1)}])
+    cache, seen = connect(), []
+    (gc.enable if enabled else gc.disable)()
+    try:
+        for _ in range(3):
+            seen.append((cache.get_or_fetch("k", never)[0], gc.isenabled()))
+    finally:
+        gc.enable()
+    assert seen == [([1], enabled)] * 3
+
+
+def test_a_codec_that_keeps_what_it_decodes_cannot_change_the_entry():
+    kept = [[1]]
+    cache = Cache(codec=(lambda _value: b"kept", lambda _payload: kept))
+    for _ in range(2):
+        cache.get_or_fetch("k", lambda: [[1]])[0].append(2)
+    assert kept == [[1]]
+    kept[0].append(3)
+    assert cache.get("k") == [[1]]
 
 
 def test_decoded_values_leave_with_their_entries():

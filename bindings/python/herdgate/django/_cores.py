@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import pickle
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -14,7 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
 from .._cache import Cache
-from .._codecs import _dump_pickle
+from .._codecs import LENIENT_PICKLE
 from .._errors import InvalidOption
 from .._native import Codec, Site, Template, View
 from .._process import guard_exit
@@ -94,7 +93,8 @@ class Core:
         self.cache = Cache(**options)
         self.engine = self.cache._engine
         codec = options.get("codec", "pickle")
-        codec = _ANY_PICKLE if codec == "pickle" else codec
+        # Django's API keeps a value that comes back as another type, as a serializer's data does.
+        codec = LENIENT_PICKLE if codec == "pickle" else codec
         self._plain = {"codec": codec, "direct": direct, "jitter": 0}
         self.reader = self.engine.view(self._plain)
         # A `ttl` here would be the greatest age accepted, and `get_or_set` accepts any.
@@ -113,12 +113,3 @@ def _primary(location: object) -> object:
     """Replicas are not read, since they may lag behind an invalidation."""
     servers = _BETWEEN_URLS.split(location) if isinstance(location, str) else location
     return servers[0] if isinstance(servers, (list, tuple)) and servers else servers
-
-
-def _load(payload: bytes) -> object:
-    return pickle.loads(payload) if payload.startswith(pickle.PROTO) else int(payload)
-
-
-# Django's API keeps whatever pickle does, even if it comes back as another type, as a serializer's
-# data and a lazy user do. Loading is safe because a core with Redis always has a secret.
-_ANY_PICKLE = Codec("pickle", _dump_pickle, _load, lambda _value, payload: _load(payload))
