@@ -15,7 +15,7 @@ from django.utils.module_loading import import_string
 from .._cache import Cache
 from .._codecs import LENIENT_PICKLE
 from .._errors import InvalidOption
-from .._native import Codec, Site, Template, View
+from .._native import Site, Template, View
 from .._process import guard_exit
 
 # Not any comma: the hosts of a cluster or of its sentinels are listed within one URL.
@@ -40,7 +40,7 @@ _FOREIGN = {
     "max_entries": 'use "max_memory", as in "256MB"',
     "redis": "give the URL as LOCATION",
     "sentinels": "use a redis+sentinel:// URL as LOCATION",
-    "serializer": 'use "codec"',
+    "serializer": 'remove it, or use "codec": "json"',
 }
 
 _cores: dict[str, Core] = {}
