@@ -1,4 +1,4 @@
-.PHONY: test-tools redis-server rust-agent fleet-test test-servers
+.PHONY: test-tools redis-server rust-agent fleet-test test-servers test-races
 
 TESTS += fleet-test
 
@@ -23,12 +23,26 @@ rust-test python-test node-test c-test: redis-server
 rust-agent:
 	cargo build --locked -p rust_agent $(CARGO_PROFILE)
 
-fleet-test: redis-server $(FLEET_NEEDS)
+fleet-test: redis-server $(FLEET_NEEDS) fastapi-tools
 	@tests/provide.sh faketime
 	$(FLEET_PYTEST)
 
+REPEATS ?= 10
+BUSY_CORES ?= 1
+# One process's scenarios run the same code on every kind of server, so Sentinel and Cluster are left to `fleet`.
+RACES := $(patsubst %,tests/fleet/test_%.py,outages outbox leases fence sharing churn cluster) \
+	$(patsubst %,tests/scenarios/test_%.py,flights invalidation refresh origin batches) \
+	-k 'not (scenarios and (sentinel or cluster))'
+
+test-races: redis-server $(FLEET_NEEDS) $(addprefix $(C_STAGE)/,c_cases fork_cases cpp_cases)
+	@CARGO_OUT=$(CARGO_OUT) C_STAGE=$(C_STAGE) PYTHONPATH=tests $(PY) tests/repeat.py $(REPEATS) $(BUSY_CORES) \
+		"$(PY) -m pytest -q -n $(FLEET_WORKERS) --maxschedchunk 1 $(RACES)" \
+		"$(PY) -m pytest -q -n 2 $(patsubst %,bindings/python/tests/test_%.py,flights process)" \
+		"$(PY) -m pytest -q -p no:cacheprovider $(C_DIR)/tests/test_cases.py" \
+		"node --test $(patsubst %,bindings/node/test/%.test.mjs,flights rides process tickets)"
+
 # The same tests on the oldest Redis that herdgate supports, and on Valkey. Needs micromamba.
-test-servers: $(FLEET_NEEDS) $(BUILD)/redis-6.2 $(BUILD)/valkey
+test-servers: $(FLEET_NEEDS) fastapi-tools $(BUILD)/redis-6.2 $(BUILD)/valkey
 	@tests/provide.sh faketime
 	REDIS_SERVER=$(BUILD)/redis-6.2/bin/redis-server $(FLEET_PYTEST)
 	REDIS_SERVER=$(BUILD)/valkey/bin/valkey-server $(FLEET_PYTEST)

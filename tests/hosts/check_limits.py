@@ -41,7 +41,8 @@ def cache(request, settings):
     """With no memory tier, so that every hit has been through Redis."""
     agent = CappedAgent(request.param)
     try:
-        agent.open(**settings | {"redis_timeout": "5m"}, codec="json", max_memory=0, timeout="5m")
+        patient = {"redis_timeout": "5m", "timeout": "5m", "ttl": "1h"}
+        agent.open(**settings | patient, codec="json", max_memory=0)
         agent.cap(1536)
         yield agent
         assert agent.fetch("still usable", 1) == 1
@@ -98,6 +99,18 @@ def test_a_batch_of_100_000_keys_and_no_more(cache):
         with pytest.raises(AgentError, match=r"^LimitExceeded.*100000"):
             call(dict.fromkeys(keys, 2) if call == cache.set_many else keys)
     assert cache.get(keys[-2]) == 1
+
+
+@pytest.mark.slow
+def test_every_kind_of_batch_works_with_100_000_keys(cache):
+    rows = {str(number): number for number in range(BATCH_KEYS)}
+    keys = list(rows)
+    assert cache.set_many(rows) is True
+    assert is_same(cache.fetch_many(keys, {}), rows) and cache.fetchers == []
+    assert cache.delete_many(keys) is True
+    assert is_same(cache.fetch_many(keys, rows), rows)
+    assert sum(len(fetcher.keys) for fetcher in cache.fetchers) == BATCH_KEYS
+    assert cache.get_many(keys[::1000]) == {key: rows[key] for key in keys[::1000]}
 
 
 def test_tags_of_up_to_4_kib_and_1024_in_one_invalidation(cache):
