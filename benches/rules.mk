@@ -1,5 +1,5 @@
-.PHONY: bench bench-fleet bench-report bench-quick bench-lint bench-tools bench-hosts \
-	bench-run-calls bench-run-fleet bench-run-report
+.PHONY: bench bench-fleet bench-report bench-all bench-quick bench-lint bench-tools bench-hosts bench-programs \
+	bench-run-all bench-run-calls bench-run-fleet bench-run-report
 
 LINTS += bench-lint
 
@@ -8,7 +8,8 @@ BENCH_MODULES := benches/node/node_modules
 BENCH_DOCS ?= docs
 bench_run = PYTHONPATH=benches:tests BENCH_RESULTS=$(BENCH_RESULTS) BENCH_C=$(C_STAGE)/bench_hits \
 	BENCH_RUST=$(CARGO_OUT)/herdgate-bench $(PY) -m runner.$1
-BENCH_FLAGS = $(if $(ONLY),--only "$(ONLY)") $(if $(QUICK),--quick)
+BENCH_SCALE = $(if $(QUICK),--quick)
+BENCH_FLAGS = $(if $(ONLY),--only "$(ONLY)") $(BENCH_SCALE)
 
 bench:
 	@$(MAKE) --no-print-directory PROFILE=release bench-run-calls
@@ -19,12 +20,23 @@ bench-fleet:
 bench-report:
 	@$(MAKE) --no-print-directory PROFILE=release bench-run-report
 
-bench-quick:
-	@$(MAKE) --no-print-directory PROFILE=debug QUICK=1 BENCH_DOCS=$(BUILD)/bench-debug \
-		bench-run-calls bench-run-fleet bench-run-report
+bench-all:
+	@$(MAKE) --no-print-directory PROFILE=release bench-run-all
 
-bench-run-calls: bench-hosts $(C_STAGE)/bench_hits
-	cargo build --locked -p herdgate-bench $(CARGO_PROFILE)
+bench-quick:
+	@$(MAKE) --no-print-directory PROFILE=debug QUICK=1 BENCH_DOCS=$(BUILD)/bench-debug bench-run-all
+
+# With a delay, the peer that fetches once with the least lag still sets the lag's target.
+bench-run-all: bench-programs
+	@rm -f $(BENCH_RESULTS)/*.json
+	@$(call bench_run,bench) $(BENCH_SCALE)
+	@$(call bench_run,fleet) $(BENCH_SCALE)
+	@$(call bench_run,fleet) $(BENCH_SCALE) --only "herdgate cashews" --delay 1
+	@$(call bench_run,fleet) $(BENCH_SCALE) --only herdgate --processes 16
+	@$(call bench_run,fleet) $(BENCH_SCALE) --only herdgate --processes 64
+	@$(call bench_run,report) $(BENCH_RESULTS) $(BENCH_DOCS)
+
+bench-run-calls: bench-programs
 	@$(call bench_run,bench) $(BENCH_FLAGS)
 
 bench-run-fleet: bench-hosts
@@ -32,6 +44,9 @@ bench-run-fleet: bench-hosts
 
 bench-run-report: bench-tools
 	@$(call bench_run,report) $(BENCH_RESULTS) $(BENCH_DOCS)
+
+bench-programs: bench-hosts $(C_STAGE)/bench_hits
+	cargo build --locked -p herdgate-bench $(CARGO_PROFILE)
 
 # The Node package is copied, not linked: a build of the other profile replaces the addon in place.
 bench-hosts: bench-tools redis-server python-build $(BENCH_MODULES)/.package-lock.json node-build

@@ -80,9 +80,9 @@ def operations():
 def tags():
     for name, operation in ("tagged hit", "hit"), ("tag invalidation", "invalidate"):
         tagged = {"operation": operation, "tagged": True}
-        yield python(f"{name}, memory", ["cashews"], awaited=True, share=True, **tagged)
+        yield python(f"{name}, memory, awaited", ["cashews"], awaited=True, share=True, **tagged)
         yield node(f"{name}, memory", ["bentocache"], **tagged)
-        yield python_redis_awaited(f"{name}, Redis", peers=["cashews"], **tagged)
+        yield python_redis_awaited(f"{name}, Redis, awaited", peers=["cashews"], **tagged)
         yield node_redis(f"{name}, Redis", peers=["bentocache"], **tagged)
 
 

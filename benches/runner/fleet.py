@@ -13,26 +13,31 @@ STRATEGIES = {
     "cashews": "`lock=True`, otherwise defaults; every process is Python's",
     "cache-aside": "GET, fetch and SET; the same clients as set-nx",
 }
+FIRST_FLEET = "fleet-4-0"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--processes", type=int, default=4, choices=range(4, 65), metavar="4..64")
     parser.add_argument("--delay", type=float, default=0, help="milliseconds each way to Redis")
-    parser.add_argument("--only", choices=STRATEGIES, help="one strategy")
+    parser.add_argument("--only", type=str.split, help=f"some of: {' '.join(STRATEGIES)}")
     parser.add_argument("--quick", action="store_true", help="tiny counts, to see that it works")
     options = parser.parse_args()
+    if not set(options.only or ()) <= set(STRATEGIES):
+        parser.error(f"the strategies are: {' '.join(STRATEGIES)}")
     scale = scenarios.QUICK if options.quick else scenarios.Scale()
 
     measured = {}
-    for strategy in [options.only] if options.only else STRATEGIES:
+    for strategy in options.only or STRATEGIES:
         start = partial(members, strategy, options.processes, options.delay / 1000, scale.callers)
         measured[strategy] = _measure(strategy, start, scale)
     figures = list(_judge(measured, options, scale)) if "herdgate" in measured else []
     _show(measured, figures)
     name = f"fleet-{options.processes}-{options.delay:g}"
+    # The page needs every peer for its first fleet, and only herdgate for the others.
+    is_enough = set(measured) >= (set(STRATEGIES) if name == FIRST_FLEET else {"herdgate"})
     save(
-        f"partial-{name}" if options.only else name,
+        name if is_enough else f"partial-{name}",
         processes=options.processes,
         delay=options.delay,
         settings=STRATEGIES,

@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 
 from runner import plots, timing
-from runner.fleet import cells
+from runner.fleet import FIRST_FLEET, cells
 from runner.results import amount, duration
 
 
@@ -17,11 +17,9 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("docs", type=Path)
     options = parser.parse_args()
-    for name, command in ("calls.json", "make bench"), ("fleet-4-0.json", "make bench-fleet"):
-        if not (options.results / name).exists():
-            sys.exit(
-                f"There is no {options.results / name}. Run `{command}` first, with no options."
-            )
+    for name in "calls", FIRST_FLEET:
+        if not (options.results / f"{name}.json").exists():
+            sys.exit(f"There is no {options.results / name}.json. Run `make bench-all`.")
 
     calls = json.loads((options.results / "calls.json").read_text())
     fleets = [json.loads(path.read_text()) for path in options.results.glob("fleet-*.json")]
@@ -58,7 +56,8 @@ def _page(calls, fleets):
         targets=len(judged),
         hardware=calls["hardware"],
         rounds=timing.ROUNDS,
-        fleets="\n\n".join(map(_fleet, fleets)),
+        fleet=_fleet(fleets[0]),
+        other_fleets=_other_fleets(fleets[1:]),
         sections="\n\n".join(_section(title, cases) for title, cases in sections),
         studies="\n\n".join(_study(*study) for study in calls["figures"].items()),
         settings=_settings(calls["cases"], fleets[0]["settings"]),
@@ -72,8 +71,26 @@ def _fleet(fleet):
         figure["name"]: _target(figure["target"], figure["met"]) for figure in fleet["figures"]
     }
     rows = [[name, *cells(measured, name), targets.get(name, "")] for name in measured["herdgate"]]
-    delay = f", {fleet['delay']:g} ms each way to Redis" if fleet["delay"] else ""
-    return f"### {fleet['processes']} processes{delay}\n\n{_table(['', *measured, 'Target'], rows)}"
+    return _table(["4 processes", *measured, "Target"], rows)
+
+
+def _other_fleets(fleets):
+    """A column for each, with herdgate's figures and their targets."""
+    if not fleets:
+        return "None was measured."
+
+    def title(fleet):
+        delay = f", {fleet['delay']:g} ms each way" if fleet["delay"] else ""
+        return f"{fleet['processes']} processes{delay}"
+
+    def cell(fleet, name):
+        (value,) = cells({"herdgate": fleet["measured"]["herdgate"]}, name)
+        figure = next((one for one in fleet["figures"] if one["name"] == name), None)
+        return f"{value} ({_target(figure['target'], figure['met'])})" if figure else value
+
+    names = fleets[0]["measured"]["herdgate"]
+    rows = [[name, *(cell(fleet, name) for fleet in fleets)] for name in names]
+    return _table(["", *map(title, fleets)], rows)
 
 
 def _section(title, cases):
