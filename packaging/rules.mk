@@ -49,10 +49,15 @@ workflows-lint: $(ACTIONLINT)
 
 $(CROSS_RUST):
 	micromamba create --quiet --yes --prefix $@ --channel conda-forge --no-deps \
-		$(foreach part,rust $(addprefix rust-std-,$(FUZZ_HOST) $(CHECKED_TARGETS)),$(part)=$(OLDEST_RUST))
+		$(foreach part,rust rust-src $(addprefix rust-std-,$(FUZZ_HOST) $(CHECKED_TARGETS)),$(part)=$(OLDEST_RUST))
+
+cross_check = PATH="$(CROSS_RUST)/bin:$$PATH" RUSTFLAGS="-Dwarnings $2" PYO3_NO_PYTHON=1 \
+	cargo check --locked --keep-going --target-dir $(CROSS_RUST)/target \
+	$(addprefix -p ,herdgate herdgate-c herdgate-node herdgate-python) \
+	$(foreach target,$1,--target $(target) --config 'target.$(target).$(RING_LINKS).rustc-link-lib=[]')
 
 # Type-checks what we ship for other systems, with the oldest Rust that we claim.
+# conda-forge has no standard library for musl, so that one is checked from its source.
 platforms-check: $(CROSS_RUST)
-	PATH="$</bin:$$PATH" RUSTFLAGS=-Dwarnings PYO3_NO_PYTHON=1 cargo check --locked --keep-going --target-dir $</target \
-		$(addprefix -p ,herdgate herdgate-c herdgate-node herdgate-python) \
-		$(foreach target,$(CHECKED_TARGETS),--target $(target) --config 'target.$(target).$(RING_LINKS).rustc-link-lib=[]')
+	$(call cross_check,$(CHECKED_TARGETS))
+	RUSTC_BOOTSTRAP=1 $(call cross_check,x86_64-unknown-linux-musl,-Ctarget-feature=-crt-static) -Zbuild-std=std

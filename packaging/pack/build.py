@@ -1,6 +1,7 @@
 """How the Rust code is compiled for a package."""
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,20 +27,37 @@ class Build:
 
         target, folder = self.platform.rust_target, TARGET / "dist" / "libraries"
         # zig links against an old glibc, or against musl, whatever this machine has.
-        builder = ["cargo-zigbuild", "zigbuild"] if self.platform.libc else ["cargo", "build"]
+        cargo = "cargo-zigbuild" if self.platform.libc else "cargo"
         oldest = f"{target}.{GLIBC}" if self.platform.libc == "glibc" else target
         options = ["--release", "--target", oldest, "--target-dir", str(folder)]
         environment = os.environ | {"RUSTFLAGS": rustflags} if rustflags else None
-        run(*builder, *wanted, *options, environment=environment)
+        run(
+            cargo,
+            "rustc",
+            "--lib",
+            *wanted,
+            *options,
+            *self._link_options(),
+            environment=environment,
+        )
         return folder / target / "release"
 
     def maturin_options(self) -> list[str]:
         if not self.is_release:
-            return ["--auditwheel", "skip", "--compression-method", "stored"]
+            quickly = ["--auditwheel", "skip", "--compression-method", "stored"]
+            return ["--interpreter", sys.executable, *quickly]
         # Its own folder, since maturin's linker is not cargo-zigbuild's and each would rebuild all.
         folder = TARGET / "dist" / "wheel"
         options = ["--release", "--target", self.platform.rust_target, "--target-dir", str(folder)]
         if self.platform.libc:
             tag = {"glibc": f"manylinux_{GLIBC.replace('.', '_')}", "musl": "musllinux_1_2"}
             options += ["--zig", "--compatibility", tag[self.platform.libc]]
-        return options
+        return [*options, *self._link_options()]
+
+    def _link_options(self) -> list[str]:
+        if self.platform.libc != "glibc":
+            return []
+        # glibc ends a thread by unwinding it with libgcc, as Python does to daemon threads at exit.
+        # Our frames would crash on that if they used the unwinder that zig links in its place.
+        libgcc = run("cc", "-print-file-name=libgcc_s.so.1").strip()
+        return ["--", "-C", f"link-arg={libgcc}"]

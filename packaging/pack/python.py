@@ -1,7 +1,5 @@
 """The wheel and the sdist."""
 
-import sys
-
 from build import Build
 from notices import NOTICES, write_notices
 from project import ROOT, run
@@ -11,8 +9,7 @@ def pack_wheel(build: Build) -> None:
     # maturin takes licences only from beside pyproject.toml.
     write_notices("herdgate-python", build.platform, ROOT)
     try:
-        options = ["--locked", "--interpreter", sys.executable, *build.maturin_options()]
-        run("maturin", "build", *options, "--out", build.out)
+        run("maturin", "build", "--locked", "--out", build.out, *build.maturin_options())
     finally:
         (ROOT / NOTICES).unlink()
 

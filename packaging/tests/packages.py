@@ -56,7 +56,8 @@ def run(*command, **options):
     return done.stdout
 
 
-def check_runs_on_old_glibc(library):
+def check_suits_old_glibc(library):
+    assert re.search(r" U _Unwind_GetIPInfo@GCC", run("nm", "--dynamic", library)), "own unwinder"
     needed = re.findall(r"Name: GLIBC_([\d.]+)", run("readelf", "--version-info", library))
     assert max(_numbers(version) for version in needed) <= _numbers(GLIBC)
 

@@ -13,7 +13,7 @@ from packages import (
     LICENCES,
     VERSION,
     check_is_never_unloaded,
-    check_runs_on_old_glibc,
+    check_suits_old_glibc,
     files_in,
     package,
     run,
@@ -83,5 +83,5 @@ def test_the_shared_library_exports_exactly_what_the_header_declares(prefix):
 
 @pytest.mark.release
 def test_the_shared_library_runs_on_old_glibc_and_stays_loaded(prefix):
-    check_runs_on_old_glibc(prefix / "lib/libherdgate.so")
+    check_suits_old_glibc(prefix / "lib/libherdgate.so")
     check_is_never_unloaded(prefix / "lib/libherdgate.so")

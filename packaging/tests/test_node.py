@@ -17,7 +17,7 @@ from packages import (
     VERSION,
     attempt,
     check_is_never_unloaded,
-    check_runs_on_old_glibc,
+    check_suits_old_glibc,
     files_in,
     package,
     run,
@@ -125,7 +125,7 @@ def test_the_platform_package_holds_the_binary_and_its_licences():
 @pytest.mark.release
 def test_the_addon_runs_on_old_glibc_and_stays_loaded(tmp_path):
     addon = unpack(package(ADDON), tmp_path) / "herdgate.node"
-    check_runs_on_old_glibc(addon)
+    check_suits_old_glibc(addon)
     check_is_never_unloaded(addon)
 
 

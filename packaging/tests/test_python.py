@@ -1,6 +1,7 @@
 """The wheel, the sdist and the git URL, each installed into an empty environment."""
 
 import sys
+import textwrap
 import venv
 from email import message_from_bytes
 from zipfile import ZipFile
@@ -12,7 +13,7 @@ from packages import (
     JOBS,
     LICENCES,
     VERSION,
-    check_runs_on_old_glibc,
+    check_suits_old_glibc,
     files_in,
     package,
     run,
@@ -31,10 +32,9 @@ AS_ON_WINDOWS = (
 def install(folder, *wanted, **variables):
     """Returns the Python of a new environment."""
     venv.create(folder, symlinks=sys.platform != "win32")
-    python = str(folder / ("Scripts" if sys.platform == "win32" else "bin") / "python")
-    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--python", python]
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--python", folder]
     run(*pip, "install", "--no-cache-dir", *wanted, cwd=folder, **variables)
-    return python
+    return str(folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python"))
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +51,31 @@ def test_the_wheel_needs_no_rust(python, without_rust, check_job):
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no fork to take away")
 def test_the_wheel_works_without_fork(python, check_job):
     check_job(python, "-c", AS_ON_WINDOWS, JOBS / "job.py")
+
+
+def test_python_can_end_a_daemon_thread_that_is_inside_the_native_module(python):
+    program = """
+        import threading, time, herdgate
+
+        class Slow:
+            def __reduce__(self):
+                return Slow, (), 1
+
+            def __setstate__(self, state):
+                inside.set()
+                while True:
+                    time.sleep(0.0001)
+
+        class Lingering:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.05)
+
+        inside, time.lingering = threading.Event(), Lingering()
+        read = herdgate.Cache().get_or_fetch
+        threading.Thread(target=read, args=("key", Slow), daemon=True).start()
+        assert inside.wait(60)
+    """
+    run(python, "-c", textwrap.dedent(program))
 
 
 def test_the_wheel_holds_the_package_and_its_licences():
@@ -79,7 +104,7 @@ def test_the_sdist_holds_only_what_its_build_needs():
 def test_the_wheel_is_manylinux2014(tmp_path):
     assert "manylinux_2_17" in package(WHEEL).name
     with ZipFile(package(WHEEL)) as wheel:
-        check_runs_on_old_glibc(wheel.extract("herdgate/_native.abi3.so", tmp_path))
+        check_suits_old_glibc(wheel.extract("herdgate/_native.abi3.so", tmp_path))
 
 
 @pytest.mark.release

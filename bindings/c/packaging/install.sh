@@ -20,7 +20,7 @@ case $(uname -s) in
     MINGW* | MSYS*)
         # The import library names the DLL as cargo does.
         shared=bin/herdgate_c.dll soname='' static=lib/herdgate_static.lib
-        system='-ladvapi32 -lbcrypt -lcrypt32 -ldbghelp -lkernel32 -lntdll -luserenv -lws2_32'
+        system='advapi32.lib bcrypt.lib crypt32.lib dbghelp.lib kernel32.lib ntdll.lib userenv.lib ws2_32.lib'
         mkdir -p "$prefix/bin"
         install -m 755 "$built/herdgate_c.dll" "$prefix/$shared"
         install -m 644 "$built/herdgate_c.dll.lib" "$prefix/lib/herdgate.lib"

@@ -18,7 +18,7 @@ int main() {
     };
     std::thread callers[8];
     for (auto &caller : callers) {
-        caller = std::thread([&] { served += cache.get_or_fetch("catalog", load).view() == "Lamp"; });
+        caller = std::thread([&] { served += cache.get_or_fetch("catalog", load).str() == "Lamp"; });
     }
     for (auto &caller : callers) caller.join();
     std::printf("served %d, fetched %d\n", served.load(), fetches.load());
