@@ -8,7 +8,7 @@ use crate::entry::Record;
 use crate::options::Rules;
 use crate::time::{Time, scaled};
 
-/// A host's clock may run at a slightly different rate, or stop while ours goes on.
+/// Bounds the drift of a host that checks tickets by its own clock.
 const LONGEST_TICKET: Duration = Duration::from_secs(60);
 /// This many `delta * beta` before expiry, a read fires with a chance of 1e-11: not worth a draw.
 const XFETCH_HORIZON: f64 = 25.0;
@@ -56,19 +56,22 @@ pub(crate) fn is_fallback(entry: &Record, rules: &Rules, now: Time) -> bool {
     now < ends || is_servable(entry, rules, now)
 }
 
-/// The moment before which there is nothing to decide about the entry.
-pub(crate) fn ticket_deadline(entry: &Record, rules: &Rules, now: Time) -> Time {
-    let next_draw = match XFetch::of(entry, rules) {
-        Some(xfetch) if now < xfetch.opens => xfetch.opens,
-        Some(xfetch) => now + scaled(xfetch.scale, XFETCH_TICKET),
-        None => Time::NEVER,
-    };
-    next_draw.min(now + LONGEST_TICKET).min(expiry(entry, rules))
+/// What a ticket that is issued now may do.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Terms {
+    /// Before this there is nothing to decide about the entry.
+    pub deadline: Time,
+    /// Whether its hits take part in XFetch, and so must be counted.
+    pub is_drawing: bool,
 }
 
-/// Whether reads at this time take part in XFetch, so that a ticket's hits must be counted.
-pub(crate) fn is_drawing(entry: &Record, rules: &Rules, now: Time) -> bool {
-    XFetch::of(entry, rules).is_some_and(|xfetch| now > xfetch.opens)
+pub(crate) fn ticket_terms(entry: &Record, rules: &Rules, now: Time) -> Terms {
+    let (next_draw, is_drawing) = match XFetch::of(entry, rules) {
+        Some(xfetch) if now < xfetch.opens => (xfetch.opens, false),
+        Some(xfetch) => (now + scaled(xfetch.scale, XFETCH_TICKET), true),
+        None => (Time::NEVER, false),
+    };
+    Terms { deadline: next_draw.min(now + LONGEST_TICKET).min(expiry(entry, rules)), is_drawing }
 }
 
 /// Jitter only shortens.

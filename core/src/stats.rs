@@ -1,7 +1,5 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::host::this_thread;
-
 macro_rules! stats {
     (counters { $($(#[$counter_doc:meta])* $counter:ident,)* } gauges { $($(#[$gauge_doc:meta])* $gauge:ident,)* }) => {
         /// What a cache has done in this process, and what it holds now.
@@ -99,8 +97,8 @@ pub(crate) struct SpreadCounter([Counter; 32]);
 
 impl SpreadCounter {
     #[inline]
-    pub fn add(&self, amount: u64) {
-        self.0[this_thread() % self.0.len()].add(amount);
+    pub fn add_one(&self, thread: usize) {
+        self.0[thread % self.0.len()].add(1);
     }
 
     fn sum(&self) -> u64 {

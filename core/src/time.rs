@@ -41,6 +41,10 @@ impl Sub<Duration> for Time {
 pub(crate) fn scaled(duration: Duration, factor: f64) -> Duration {
     match duration {
         FOREVER => FOREVER,
-        _ => Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(FOREVER),
+        // The cast saturates, at five centuries.
+        _ => match (duration.as_secs_f64() * 1e9 * factor + 0.5) as u64 {
+            u64::MAX => FOREVER,
+            nanos => Duration::from_nanos(nanos),
+        },
     }
 }

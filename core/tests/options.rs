@@ -57,6 +57,8 @@ fn a_senseless_option_is_refused_with_its_cause() {
         ("ttl", Setting::Bool(true), "a duration"),
         ("ttl", Setting::Null, "infinity for no expiry"),
         ("tll", Setting::Number(1.0), "did you mean `ttl`"),
+        ("expire", Setting::Number(1.0), "did you mean `ttl`"),
+        ("key_prefix", text("shop"), "did you mean `namespace`"),
         ("stale_if_eror", Setting::Number(1.0), "did you mean `stale_if_error`"),
         ("jitter", Setting::Number(10.0), "fraction"),
         ("beta", Setting::Number(-1.0), "0 (no early refresh)"),

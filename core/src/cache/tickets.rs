@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::entry::Entry;
 use crate::error::Result;
 use crate::memory::{HeldTickets, Loan, Resident, Ticket, TicketWords};
-use crate::policy;
+use crate::policy::{self, Terms};
 use crate::tiers::Recalled;
 use crate::time::Time;
 
@@ -18,12 +18,7 @@ impl Cache {
     /// A ticket for an entry that a call through this view has returned, if it may be served again
     /// without asking. `decoded_bytes`, the weight of what the binding keeps, counts in `max_memory`.
     pub fn ticket(&self, key: &str, entry: &Entry, decoded_bytes: usize) -> Option<Ticket> {
-        let blank = self.shared.words.blank_ticket(key);
-        let (tiers, now) = (&self.ticketing_engine()?.tiers, self.shared.clock.now());
-        let (resident, deadline, loan) =
-            self.terms(tiers.recall_again(key, self.rules.variant, now), decoded_bytes, now)?;
-        (resident.entry.id() == entry.id() && tiers.memory.lend(key, entry.id(), loan, now))
-            .then_some(Ticket { deadline, ..blank })
+        self.issue(key, entry, decoded_bytes).map(|(ticket, _)| ticket)
     }
 
     /// A hit and a new ticket in one, for a binding that holds the entry with this [`id`](Entry::id)
@@ -36,7 +31,7 @@ impl Cache {
         let (resident, deadline, loan) = self.terms(recalled, decoded_bytes, now)?;
         let is_lent = || resident.loan.covers(loan) || engine.tiers.memory.lend(key, id, loan, now);
         (resident.entry.id() == id && !loan.is_drawing && is_lent()).then(|| {
-            engine.services.counters.ticket_hits.add(1);
+            engine.services.counters.memory_hits.add(1);
             Ticket { deadline, ..blank }
         })
     }
@@ -80,8 +75,8 @@ impl Cache {
     #[inline]
     pub fn ticket_hit(&self, key: &str) -> Option<Entry> {
         let engine = self.shared.started().filter(|_| Fetch::current().is_none())?;
-        let entry = engine.tiers.memory.held.hit(key, self.rules.id, |ticket| self.honours(ticket))?;
-        engine.services.counters.ticket_hits.add(1);
+        let (entry, thread) = engine.tiers.memory.held.hit(key, self.rules.id, |ticket| self.honours(ticket))?;
+        engine.services.counters.ticket_hits.add_one(thread);
         Some(entry)
     }
 
@@ -93,20 +88,23 @@ impl Cache {
 
     /// Puts the answer of a lookup in the core's own table.
     pub fn hold(&self, key: &str, entry: &Entry) {
-        let ticket = self.ticket(key, entry, HeldTickets::BYTES + key.len());
-        let (Some(ticket), Some(engine)) = (ticket, self.shared.started()) else { return };
+        let issued = self.issue(key, entry, HeldTickets::BYTES + key.len());
+        let (Some((ticket, loan)), Some(engine)) = (issued, self.shared.started()) else { return };
         let held = &engine.tiers.memory.held;
-        held.insert(
-            key,
-            self.rules.id,
-            entry.clone(),
-            ticket,
-            policy::is_drawing(&entry.0, &self.rules, ticket.deadline),
-        );
+        held.insert(key, self.rules.id, entry.clone(), ticket, loan.is_drawing);
         // An eviction just now found nothing to remove.
         if self.is_revoked(&ticket) {
             held.remove(key);
         }
+    }
+
+    fn issue(&self, key: &str, entry: &Entry, decoded_bytes: usize) -> Option<(Ticket, Loan)> {
+        let tiers = &self.ticketing_engine()?.tiers;
+        let blank = self.shared.words.blank_ticket(key);
+        let resident = tiers.memory.get_for_loan(key, self.rules.variant).filter(|own| own.entry.id() == entry.id())?;
+        let now = self.shared.clock.now();
+        let (_, deadline, loan) = self.terms(tiers.judge(key, Some(resident), now), decoded_bytes, now)?;
+        tiers.memory.lend(key, entry.id(), loan, now).then_some((Ticket { deadline, ..blank }, loan))
     }
 
     /// `None` if this view's calls get no tickets.
@@ -119,8 +117,8 @@ impl Cache {
     /// How long a ticket for what memory has would last, and what to note of it.
     fn terms(&self, recalled: Recalled, decoded_bytes: usize, now: Time) -> Option<(Resident, Time, Loan)> {
         let Recalled::Trusted(resident, until) = recalled else { return None };
-        let deadline = policy::ticket_deadline(&resident.entry.0, &self.rules, now).min(until);
-        let is_drawing = policy::is_drawing(&resident.entry.0, &self.rules, deadline);
+        let Terms { deadline, is_drawing } = policy::ticket_terms(&resident.entry.0, &self.rules, now);
+        let deadline = deadline.min(until);
         let loan = Loan { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing };
         (now < deadline).then_some((resident, deadline, loan))
     }

@@ -290,6 +290,9 @@ impl Call {
                 break;
             }
             notices.into_iter().try_for_each(|(index, notice)| self.heed(index, notice))?;
+            if self.answered + self.claims.len() == self.seekers.len() {
+                break;
+            }
         }
         Ok(match (self.answered == self.seekers.len(), self.asking, self.claims.len()) {
             (true, ..) => Progress::Answered,
@@ -302,13 +305,13 @@ impl Call {
         if let Progress::Fetch = progress {
             return self.lead();
         }
-        let mut entries = self
-            .seekers
-            .drain(..)
-            .filter_map(|seeker| if let Stage::Answered(entry) = seeker.stage { Some(entry) } else { None });
+        let answer = |seeker: &mut Seeker| match std::mem::replace(&mut seeker.stage, Stage::New) {
+            Stage::Answered(entry) => entry,
+            _ => unreachable!("every key of the call is answered"),
+        };
         Ok(match self.is_batch {
-            true => Step::Hits(entries.collect()),
-            false => Step::Hit(entries.next().expect("a call for one key has one answer")),
+            true => Step::Hits(self.seekers.iter_mut().map(answer).collect()),
+            false => Step::Hit(answer(&mut self.seekers[0])),
         })
     }
 

@@ -129,7 +129,7 @@ impl Claim {
     }
 
     /// Gives the error to the flight's waiters too. False if no caller received it.
-    pub fn fail(mut self: Box<Self>, error: &Error) -> bool {
+    pub fn fail(mut self, error: &Error) -> bool {
         self.settled = true;
         let mut shard = self.engine.table.lock(self.id.shard);
         let flight = self.engine.end_fetch(&mut shard, &self.id, Setback::Failed);
@@ -138,7 +138,7 @@ impl Claim {
     }
 
     /// Ends the fetch with nothing for the waiters. False if no caller received the notice.
-    pub fn end(mut self: Box<Self>, setback: Setback, notice: Notice) -> bool {
+    pub fn end(mut self, setback: Setback, notice: Notice) -> bool {
         (self.settled, self.slot) = (true, None);
         self.engine.hand_over(&self.id, setback);
         self.tell_owner(notice)

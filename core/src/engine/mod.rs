@@ -19,7 +19,7 @@ mod table;
 mod watch;
 mod writes;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 pub(crate) use claim::{Claim, Fetched, Setback};
 pub(crate) use flight::Lane;
@@ -44,6 +44,8 @@ pub(crate) struct Engine {
     pub services: Arc<Services>,
     pub tiers: Tiers,
     table: Table,
+    /// May be locked under a lock of the table.
+    young: Mutex<watch::Young>,
     /// `None` without `max_fetches`.
     slots: Option<Slots>,
     /// Each write to Redis holds this for reading, so that `flush` can wait for those under way.
@@ -59,6 +61,7 @@ impl Engine {
             services,
             tiers,
             table: Table::new(),
+            young: Mutex::default(),
             slots: setup.max_fetches.map(|count| Slots::new(count, setup.queue_timeout)),
             writing: Default::default(),
             turnstile: Default::default(),

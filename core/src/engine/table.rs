@@ -103,12 +103,9 @@ impl Shard {
 
     /// The detached fetches that a new one has to wait for; none while there is room.
     pub fn in_the_way(&self, key: &str, lane: Lane) -> Vec<u64> {
-        let running = self
-            .of_key(key)
-            .filter(|(_, flight)| flight.lane == lane && flight.detached && flight.fetching().is_some());
-        Some(running.map(|(number, _)| number).collect::<Vec<_>>())
-            .filter(|running| running.len() >= FETCHES_AT_ONCE)
-            .unwrap_or_default()
+        let is_running = |flight: &Flight| flight.lane == lane && flight.detached && flight.fetching().is_some();
+        let running = || self.of_key(key).filter(|(_, flight)| is_running(flight)).map(|(number, _)| number);
+        if running().count() < FETCHES_AT_ONCE { Vec::new() } else { running().collect() }
     }
 
     pub fn invalidate(&mut self, key: &str) {

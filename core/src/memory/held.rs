@@ -6,6 +6,7 @@ use papaya::Guard;
 
 use super::Ticket;
 use crate::entry::Entry;
+use crate::host::this_thread;
 
 /// Retired values are freed in batches, and a batch of values larger than this would dwarf `max_memory`.
 const LARGE_VALUE: usize = 1 << 16;
@@ -29,14 +30,16 @@ impl HeldTickets {
     /// What holding an entry takes besides its key, in a table that may be half empty.
     pub const BYTES: usize = size_of::<Held>() + 96;
 
+    /// With the calling thread's number, since each thread-local costs a shared library a call.
     #[inline]
-    pub fn hit(&self, key: &str, rules: u64, honours: impl FnOnce(&Ticket) -> bool) -> Option<Entry> {
-        let table = self.readable()?.pin();
+    pub fn hit(&self, key: &str, rules: u64, honours: impl FnOnce(&Ticket) -> bool) -> Option<(Entry, usize)> {
+        let (table, thread) = (self.0.get()?, living_thread()?);
+        let table = table.pin();
         let held = table.get(key).filter(|held| held.rules == rules && honours(&held.ticket))?;
         if let Some(hits) = &held.hits {
             hits.fetch_add(1, Relaxed);
         }
-        Some(held.entry.clone())
+        Some((held.entry.clone(), thread))
     }
 
     pub fn take_hits(&self, key: &str) -> u32 {
@@ -59,18 +62,22 @@ impl HeldTickets {
         }
     }
 
-    /// `None` too in an exit handler, where papaya's thread-local is gone and pinning would panic.
-    #[inline]
     fn readable(&self) -> Option<&Table> {
-        struct Witness;
-        impl Drop for Witness {
-            fn drop(&mut self) {}
-        }
-        // Made after papaya's, so destroyed before it.
-        thread_local!(static WITNESS: Witness = {
-            drop(Table::default().guard());
-            Witness
-        });
-        self.0.get().filter(|_| WITNESS.try_with(|_| ()).is_ok())
+        self.0.get().filter(|_| living_thread().is_some())
     }
+}
+
+/// This thread's number. `None` in an exit handler, where papaya's thread-local is gone and pinning would panic.
+#[inline]
+fn living_thread() -> Option<usize> {
+    struct Witness(usize);
+    impl Drop for Witness {
+        fn drop(&mut self) {}
+    }
+    // Made after papaya's, so destroyed before it.
+    thread_local!(static WITNESS: Witness = {
+        drop(Table::default().guard());
+        Witness(this_thread())
+    });
+    WITNESS.try_with(|witness| witness.0).ok()
 }

@@ -77,6 +77,13 @@ impl Memory {
         resident_of(self.read().get(key).inspect(|place| place.note_use())?, variant)
     }
 
+    /// As `get`, if the entry may have a ticket. Most keys that enter a full tier are never read
+    /// again, and a ticket would hide which are.
+    pub fn get_for_loan(&self, key: &str, variant: u64) -> Option<Resident> {
+        let shelf = self.read();
+        resident_of(shelf.get(key).filter(|place| place.is_used() || !shelf.is_crowded())?, variant)
+    }
+
     pub fn variants(&self, key: &str) -> Option<Variants> {
         self.read().get(key).map(|place| place.variants.clone())
     }
@@ -113,25 +120,27 @@ impl Memory {
         self.words.note_change(key);
     }
 
-    /// Notes a ticket for the entry, and counts its decoded copy. False if no ticket is to be issued.
+    /// Notes a ticket for the entry, and counts its decoded copy. False if it is gone, or there is no room.
     pub fn lend(&self, key: &str, id: u64, loan: Loan, now: Time) -> bool {
         self.write(|shelf| {
-            let (index, place) = shelf.find(key)?;
-            let position = place.variants.iter().position(|resident| resident.entry.id() == id)?;
-            let growth = loan.decoded_bytes.saturating_sub(place.variants[position].loan.decoded_bytes);
+            let Some((index, place)) = shelf.find(key) else { return false };
+            let Some(variant) = place.variants.iter().position(|resident| resident.entry.id() == id) else {
+                return false;
+            };
+            let lent = place.variants[variant].loan;
+            let growth = loan.decoded_bytes.saturating_sub(lent.decoded_bytes);
             // Better to decode on every hit than to push the bytes themselves out.
-            let fits = place.weight(key) + 2 * u64::from(growth) <= self.capacity;
-            // Most keys that enter a full tier are never read again, and a ticket would hide which are.
-            (fits && (place.is_used() || !shelf.is_crowded())).then_some(())?;
+            if place.weight(key) + 2 * u64::from(growth) > self.capacity {
+                return false;
+            }
+            let loan =
+                Loan { decoded_bytes: lent.decoded_bytes + growth, is_drawing: lent.is_drawing || loan.is_drawing };
             shelf.change(index, now, |place| {
                 place.note_ticket();
-                let lent = &mut place.variants[position].loan;
-                (lent.decoded_bytes, lent.is_drawing) =
-                    (lent.decoded_bytes + growth, lent.is_drawing || loan.is_drawing);
+                place.variants[variant].loan = loan;
             });
-            Some(())
+            true
         })
-        .is_some()
     }
 
     pub fn clear(&self) {

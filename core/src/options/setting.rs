@@ -8,6 +8,20 @@ use crate::time::FOREVER;
 /// Any longer duration counts as endless.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
+/// What other caching libraries call an option, in lower case and without underscores, and our name for it.
+const SYNONYMS: &[(&str, &str)] = &[
+    ("expire", "ttl"),
+    ("expires", "ttl"),
+    ("expiresin", "ttl"),
+    ("expirationtime", "ttl"),
+    ("maxage", "ttl"),
+    ("prefix", "namespace"),
+    ("keyprefix", "namespace"),
+    ("url", "redis"),
+    ("grace", "stale_if_error"),
+    ("stalewhilerevalidate", "stale"),
+];
+
 /// The host that gives an option, which fixes the unit of bare numbers and the spelling of names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -46,9 +60,13 @@ impl Dialect {
         let known: Vec<String> = names().chain(others.iter().copied()).map(|name| self.spell(name)).collect();
         let likeness =
             |name: &String| strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &given.to_lowercase());
-        let advice = match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-            Some(nearest) if likeness(nearest) > 0.6 => format!("did you mean `{nearest}`?"),
-            _ => format!("the options are {}", known.join(", ")),
+        let plain = given.to_lowercase().replace('_', "");
+        let synonym = SYNONYMS.iter().find(|(theirs, _)| *theirs == plain).map(|(_, ours)| self.spell(ours));
+        let nearest =
+            || known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|name| likeness(name) > 0.6);
+        let advice = match synonym.as_ref().filter(|ours| known.contains(ours)).or_else(nearest) {
+            Some(nearest) => format!("did you mean `{nearest}`?"),
+            None => format!("the options are {}", known.join(", ")),
         };
         Err(Error::option(format!("unknown option {}; {advice}", quoted(given))))
     }
@@ -73,6 +91,13 @@ pub enum Setting {
     List(Vec<Setting>),
     /// A value of no use to any option, by the name of its type.
     Other(String),
+}
+
+impl Setting {
+    /// Reads a duration as the core's options do, for a binding's own option of this `name`.
+    pub fn into_duration(self, name: &'static str, dialect: Dialect) -> Result<Duration> {
+        Given { name, value: self, dialect }.duration()
+    }
 }
 
 /// One option being read.

@@ -126,11 +126,10 @@ fn only_a_ttl_given_per_call_limits_the_age_accepted() {
 #[test]
 fn a_ticket_lasts_a_minute_at_most_and_never_past_a_decision() {
     let (entry, rules) = (entry(10 * SECOND, Duration::from_millis(800)), rules(Options::new()));
-    assert_eq!(ticket_deadline(&entry, &rules, at(0.0)), at(5.0));
-    assert_eq!(ticket_deadline(&self::entry(1000 * SECOND, SECOND), &rules, at(1.0)), at(61.0));
-    assert_eq!(ticket_deadline(&entry, &rules, at(4.5)), at(5.0));
-    assert_eq!(ticket_deadline(&entry, &rules, at(6.0)), at(6.1));
-    assert_eq!(ticket_deadline(&entry, &rules, at(9.95)), at(10.0));
+    for (now, deadline, is_drawing) in [(0.0, 5.0, false), (4.5, 5.0, false), (6.0, 6.1, true), (9.95, 10.0, true)] {
+        assert_eq!(ticket_terms(&entry, &rules, at(now)), Terms { deadline: at(deadline), is_drawing });
+    }
+    assert_eq!(ticket_terms(&self::entry(1000 * SECOND, SECOND), &rules, at(1.0)).deadline, at(61.0));
 }
 
 #[test]
