@@ -1,8 +1,7 @@
 //! The calls that wait, and the permits and rides that are out, for one JavaScript environment.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 
 use foldhash::HashMap;
 use herdgate::{Cache, Entry, Fetch, Pending, Permit, Result, Ride, Step, WakeQueue};
@@ -30,8 +29,6 @@ pub struct Calls {
     pub report: Report,
     pub thrown: Arc<ThrownValues>,
     queue: Arc<WakeQueue>,
-    /// Whether the loop watches the queue's descriptor.
-    reads_sockets: bool,
     waiting: HashMap<u32, Waiting>,
     permits: HashMap<u32, (Cache, Permit)>,
     rides: HashMap<u32, Riding>,
@@ -53,12 +50,11 @@ struct Riding {
 }
 
 impl Calls {
-    pub fn new(queue: Arc<WakeQueue>, reads_sockets: bool, report: Report) -> Self {
+    pub fn new(queue: Arc<WakeQueue>, report: Report) -> Self {
         let thrown = ThrownValues::new(queue.waker(NOBODY.into()));
         Self {
             report,
             queue,
-            reads_sockets,
             waiting: HashMap::default(),
             permits: HashMap::default(),
             rides: HashMap::default(),
@@ -151,11 +147,7 @@ impl Calls {
     }
 
     fn poll(&mut self, call: u32, mut waiting: Waiting) {
-        let polled = match self.reads_sockets {
-            true => self.queue.poll(&mut waiting.pending, &waiting.waker),
-            false => Pin::new(&mut waiting.pending).poll(&mut Context::from_waker(&waiting.waker)),
-        };
-        match polled {
+        match self.queue.poll(&mut waiting.pending, &waiting.waker) {
             Poll::Ready(outcome) => self.deliver(call, &waiting.cache, outcome),
             Poll::Pending => drop(self.waiting.insert(call, waiting)),
         }

@@ -8,18 +8,10 @@ pub mod http;
 mod port;
 mod report;
 mod settings;
-#[cfg(unix)]
-mod sockets;
-/// On Windows the core's thread reads the sockets.
-#[cfg(not(unix))]
-mod sockets {
-    pub fn watch(_: &napi::Env, _: &std::sync::Arc<herdgate::WakeQueue>) -> Option<()> {
-        None
-    }
-}
 mod status;
 mod thrown;
 mod view;
+mod waking;
 mod words;
 
 use herdgate::{Error, limits};

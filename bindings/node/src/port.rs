@@ -3,9 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use herdgate::{Permit, Value, WakeQueue};
+use herdgate::{Permit, Value};
 use napi::bindgen_prelude::{Buffer, BufferSlice, Float64Array, Function};
-use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi::{Env, Result};
 use napi_derive::napi;
 
@@ -13,7 +12,7 @@ use crate::calls::Calls;
 use crate::http::Page;
 use crate::report::Report;
 use crate::settings::{self, Given};
-use crate::sockets;
+use crate::waking;
 
 /// Each method that returns a `u32` has written a report of that length.
 #[napi]
@@ -27,13 +26,8 @@ impl Port {
     /// `has_libuv` is false in the runtimes that only imitate Node.
     #[napi(constructor)]
     pub fn new(env: &Env, on_wake: Function<(), ()>, numbers: Buffer, bytes: Buffer, has_libuv: bool) -> Result<Self> {
-        let on_wake = on_wake.build_threadsafe_function().weak::<true>().build()?;
-        let queue = WakeQueue::with_signal(move || {
-            // This fails only once the environment is gone, and then nobody waits.
-            on_wake.call((), ThreadsafeFunctionCallMode::NonBlocking);
-        })?;
-        let reads_sockets = has_libuv && sockets::watch(env, &queue).is_some();
-        Ok(Self { calls: Rc::new(RefCell::new(Calls::new(queue, reads_sockets, Report::new(numbers, bytes)))) })
+        let queue = waking::queue(env, &on_wake, has_libuv)?;
+        Ok(Self { calls: Rc::new(RefCell::new(Calls::new(queue, Report::new(numbers, bytes)))) })
     }
 
     /// Reports on every call that has moved on.

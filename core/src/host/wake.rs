@@ -42,9 +42,8 @@ impl WakeQueue {
         Self::open(None)
     }
 
-    /// For a host that can be entered only in a way of its own. `signal` asks for a drain, on any
-    /// thread and perhaps under one of the cache's locks. The descriptor then asks only for
-    /// [`carry`](Self::carry); a host that cannot watch it polls without this queue's help.
+    /// For a host that cannot watch a descriptor, and so reads no sockets. `signal` asks for a drain,
+    /// on any thread and perhaps under one of the cache's locks.
     pub fn with_signal(signal: impl Fn() + Send + Sync + 'static) -> io::Result<Arc<Self>> {
         Self::open(Some(Box::new(signal)))
     }
@@ -67,7 +66,7 @@ impl WakeQueue {
     /// Polls a call, and lets this loop read Redis's answers to it.
     pub fn poll<F: Future + Unpin>(self: &Arc<Self>, call: &mut F, waker: &Waker) -> Poll<F::Output> {
         let (polled, unsent) = gathered(|| Pin::new(call).poll(&mut Context::from_waker(waker)));
-        if cfg!(unix) && polled.is_pending() && self.forks == forks() {
+        if cfg!(unix) && polled.is_pending() && self.signal.is_none() && self.forks == forks() {
             unsent.lend(self, true);
         }
         polled
@@ -80,15 +79,10 @@ impl WakeQueue {
             return Vec::new();
         }
         lock(&self.state).is_signalled = true;
-        self.take_turns(self.signal.is_none());
+        self.take_turns();
         let mut state = lock(&self.state);
         state.is_signalled = false;
         std::mem::take(&mut state.woken)
-    }
-
-    /// Does the I/O of the connections that this loop has borrowed. Part of `drain`, unless the queue has a signal.
-    pub fn carry(self: &Arc<Self>) {
-        self.take_turns(true);
     }
 
     pub(crate) fn borrow(&self, connection: Weak<dyn Lendable>, socket: &TcpStream) -> io::Result<()> {
@@ -111,10 +105,9 @@ impl WakeQueue {
         Ok(Arc::new(Self { state: Mutex::default(), doorbell: Doorbell::new()?, signal, forks: forks() }))
     }
 
-    fn take_turns(self: &Arc<Self>, was_rung: bool) {
-        if was_rung {
-            self.doorbell.answer(|name| lock(&self.state).mark_due(name));
-        }
+    /// Does the I/O of the connections that this loop has borrowed.
+    fn take_turns(self: &Arc<Self>) {
+        self.doorbell.answer(|name| lock(&self.state).mark_due(name));
         let if_due = |loan: &mut Loan| std::mem::take(&mut loan.is_due).then(|| loan.connection.upgrade())?;
         let due: Vec<_> = lock(&self.state).borrowed.iter_mut().filter_map(if_due).collect();
         carried(|| due.iter().for_each(|connection| connection.take_turn(self))).1.lend(self, false);
