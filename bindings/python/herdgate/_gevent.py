@@ -1,4 +1,4 @@
-"""Waiting under gevent: one socket wakes all the greenlets of a hub."""
+"""Waiting under gevent: one descriptor wakes all the greenlets of a hub."""
 
 from __future__ import annotations
 

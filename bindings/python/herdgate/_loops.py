@@ -1,8 +1,9 @@
-"""Waiting and fetching on an asyncio loop: one socket wakes all of its tasks."""
+"""Waiting and fetching on an asyncio loop: one descriptor wakes all of its tasks."""
 
 from __future__ import annotations
 
 import asyncio
+import socket
 import sys
 from collections.abc import Callable
 from contextvars import Context
@@ -23,7 +24,7 @@ def current_host() -> LoopHost:
     if host is None:
         host = _hosts[loop] = LoopHost()
         # An empty context, or the loop would keep its first caller's variables for good.
-        Context().run(loop.add_reader, host.wakeups.fileno(), _Reader(host))
+        Context().run(_listen, loop, host)
     return host
 
 
@@ -112,8 +113,26 @@ class LoopHost:
         lead.cancel()
 
 
+def _listen(loop: asyncio.AbstractEventLoop, host: LoopHost) -> None:
+    reader = _Reader(host)
+    try:
+        loop.add_reader(host.wakeups.fileno(), reader)
+    except NotImplementedError:
+        # Windows' default loop watches no descriptors. There ours is a socket, which it can read.
+        task = loop.create_task(_receive(socket.dup(host.wakeups.fileno()), reader))
+        task.add_done_callback(lambda _: _hosts.pop(loop, None))
+        task._log_destroy_pending = False  # type: ignore[attr-defined]
+
+
+async def _receive(descriptor: int, reader: _Reader) -> None:
+    with socket.socket(fileno=descriptor) as doorbell:
+        doorbell.setblocking(False)
+        while await asyncio.get_running_loop().sock_recv(doorbell, 1):
+            reader()
+
+
 class _Reader:
-    """The socket's callback. Only the loop holds it, and lets go on closing."""
+    """The descriptor's callback. Only the loop holds it, and lets go on closing."""
 
     def __init__(self, host: LoopHost) -> None:
         self._host = host
