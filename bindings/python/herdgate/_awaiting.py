@@ -23,7 +23,15 @@ async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
     try:
         while True:
             if type(step) is Wait:
-                step = await current_host().wait_for(step)
+                wait, host = step, current_host()
+                step = wait.poll(host.wakeups, id(wait))
+                while step is wait:
+                    # In this coroutine, since another for each waiter makes a herd slower.
+                    try:
+                        await host.watch(wait)
+                    finally:
+                        host.waits.pop(id(wait), None)
+                    step = wait.poll(host.wakeups, id(wait))
             elif type(step) is not Lead:
                 return step  # type: ignore[no-any-return]
             elif step.background:
@@ -37,7 +45,8 @@ async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
             step.cancel()
         raise
     finally:
-        forward_logs(engine)
+        if engine.has_logs():
+            forward_logs(engine)
 
 
 @cache

@@ -50,7 +50,8 @@ def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
             step.cancel()
         raise
     finally:
-        forward_logs(engine)
+        if engine.has_logs():
+            forward_logs(engine)
 
 
 def _fetch(lead: Lead, fetcher: Callable[..., object]) -> Any:

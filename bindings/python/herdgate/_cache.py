@@ -60,23 +60,25 @@ class Cache:
 
         Each caller gets its own copy, unless it passes `share=True`.
         """
-        private = private_when and is_private()
-        value: T = ... if private else self._engine.hit(key, options)  # type: ignore[assignment]
-        if value is ...:
-            step = self._lookup(key, fetcher, options, blocks_thread(), bool(private))
-            value = run(self._engine, step, fetcher)
-        return value
+        if private_when and is_private():
+            step = self._lookup(key, fetcher, options, blocks_thread(), True)
+        elif (value := self._engine.hit(key, options)) is ...:
+            step = self._lookup(key, fetcher, options, blocks_thread(), False)
+        else:
+            return value  # type: ignore[no-any-return]
+        return run(self._engine, step, fetcher)
 
     async def aget_or_fetch(
         self, key: str, fetcher: Callable[[], Awaitable[T]], **options: Unpack[Options]
     ) -> T:
         """Like `get_or_fetch`, and it shares fetches with it. `fetcher` runs in this task."""
-        private = private_when and is_private()
-        value: T = ... if private else self._engine.hit(key, options)  # type: ignore[assignment]
-        if value is ...:
-            step = self._lookup(key, fetcher, options, False, bool(private))
-            value = await arun(self._engine, step, fetcher)
-        return value
+        if private_when and is_private():
+            step = self._lookup(key, fetcher, options, False, True)
+        elif (value := self._engine.hit(key, options)) is ...:
+            step = self._lookup(key, fetcher, options, False, False)
+        else:
+            return value  # type: ignore[no-any-return]
+        return await arun(self._engine, step, fetcher)
 
     def get_or_fetch_many(
         self,
@@ -285,7 +287,7 @@ class Cache:
         return f"<herdgate.Cache namespace={self._engine.namespace!r}>"
 
     def _lookup(
-        self, key: str, fetcher: object, options: Any, blocking: bool, private: bool
+        self, key: str, fetcher: Callable[[], object], options: Any, blocking: bool, private: bool
     ) -> Any:
         _require_callable(fetcher)
         return self._engine.view(options).lookup(key, options.get("tags"), blocking, private)

@@ -12,25 +12,27 @@ from ._awaiting import arun
 from ._blocking import blocks_thread, run
 from ._classes import listed, reachable, resolve
 from ._errors import InvalidOption
-from ._fetch import is_private, private_when
+from ._fetch import private_when
 from ._keys import FunctionKeys
 from ._native import Site
-from ._signatures import PREFIX, compile_function, forwarding
+from ._signatures import PREFIX, collecting, compile_function, forwarding
 
 if TYPE_CHECKING:
     from ._cache import Cache
     from ._native import Step
 
-# Each `$` stands for `PREFIX`.
+# Each `$` stands for `PREFIX`. The loop is that of `is_private`, whose call would cost as much as a hit.
 _BODY = """\
-if $private_when and $is_private({arguments}):
-    $value = $lookup({fields}, {tags}, {blocking}, True)
-else:
-    $value = $hit({each_field})
-    if $value is not ...:
-        return $value
-    $value = $lookup({fields}, {tags}, {blocking}, False)
-return {run}($engine, $value, $partial($fetcher, {arguments}))
+if $private_when:
+    for $check in $private_when:
+        if $check({collected}):
+            $step = $lookup({fields}, {tags}, {blocking}, True)
+            return {run}($engine, $step, $partial($fetcher, {arguments}))
+$step = $hit({each_field})
+if $step is not ...:
+    return $step
+$step = $lookup({fields}, {tags}, {blocking}, False)
+return {run}($engine, $step, $partial($fetcher, {arguments}))
 """.replace("$", PREFIX)
 _ANY_ARGUMENTS = Signature(
     [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
@@ -54,7 +56,6 @@ class Decorated:
             "fields": self._keys.fields,
             "tags": self._keys.tags,
             "private_when": private_when,
-            "is_private": is_private,
             "blocks_thread": blocks_thread,
             "partial": partial,
             "run": run,
@@ -75,6 +76,7 @@ class Decorated:
         arguments = forwarding(signature)
         body = _BODY.format(
             arguments=arguments,
+            collected=collecting(signature),
             fields=fields,
             each_field=each_field,
             tags=f"{PREFIX}tags({arguments})" if self._options.get("tags") else None,

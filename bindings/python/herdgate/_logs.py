@@ -21,6 +21,5 @@ def logger() -> logging.Logger:
 
 def forward_logs(engine: Engine) -> None:
     """Hand a cache's queued lines to `logging`."""
-    if engine.has_logs():
-        for level, message in engine.take_logs():
-            logger().log(_LEVELS[level], "%s", message)
+    for level, message in engine.take_logs():
+        logger().log(_LEVELS[level], "%s", message)

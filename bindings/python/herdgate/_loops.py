@@ -8,9 +8,8 @@ import sys
 from collections.abc import Callable
 from contextvars import Context
 from inspect import isawaitable
-from itertools import count
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from ._fetch import in_background
 from ._forks import register_at_fork
@@ -22,7 +21,7 @@ def current_host() -> LoopHost:
     loop = asyncio.get_running_loop()
     host = _hosts.get(loop)
     if host is None:
-        host = _hosts[loop] = LoopHost()
+        host = _hosts[loop] = LoopHost(loop)
         # An empty context, or the loop would keep its first caller's variables for good.
         Context().run(_listen, loop, host)
     return host
@@ -31,31 +30,25 @@ def current_host() -> LoopHost:
 class LoopHost:
     """The calls under way on one loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.wakeups = Wakeups()
-        self._ids = count()
-        self._futures: dict[int, asyncio.Future[None]] = {}
-        self._steps: set[Wait | Lead] = set()
+        #: By the wait's `id`, which is what `wakeups` gives.
+        self.waits: dict[int, tuple[Wait, asyncio.Future[None]]] = {}
+        self._loop = ref(loop)
+        self._leads: set[Lead] = set()
         self._tasks: dict[asyncio.Task[None], Lead] = {}
 
-    async def wait_for(self, wait: Wait) -> Any:
-        """Wait until `wait` ends, and return the next step."""
-        number = next(self._ids)
-        self._steps.add(wait)
-        try:
-            while (step := wait.poll(self.wakeups, number)) is wait:
-                future = self._futures[number] = asyncio.get_running_loop().create_future()
-                await future
-            return step
-        finally:
-            self._futures.pop(number, None)
-            self._steps.discard(wait)
+    def watch(self, wait: Wait) -> asyncio.Future[None]:
+        """Return a future that is done when `wait` may have ended."""
+        future: asyncio.Future[None] = asyncio.Future(loop=self._loop())
+        self.waits[id(wait)] = wait, future
+        return future
 
     async def fetch(self, lead: Lead, fetcher: Callable[..., object]) -> Any:
         """Run the fetcher in this task, and return the next step."""
         fetch = lead.fetch
         deadline = _Deadline(fetch.remaining)
-        self._steps.add(lead)
+        self._leads.add(lead)
         outer = CURRENT_FETCH.get()
         CURRENT_FETCH.set(fetch)
         try:
@@ -73,7 +66,7 @@ class LoopHost:
                 return lead.complete(result)
         finally:
             deadline.disarm()
-            self._steps.discard(lead)
+            self._leads.discard(lead)
             # The collector may close an abandoned coroutine in any other context.
             if CURRENT_FETCH.get() is fetch:
                 CURRENT_FETCH.set(outer)
@@ -81,7 +74,7 @@ class LoopHost:
 
     def start_in_background(self, lead: Lead, fetcher: Callable[..., object]) -> None:
         """Run the fetcher in a task of its own, with a copy of the caller's context."""
-        self._steps.add(lead)
+        self._leads.add(lead)
         task = asyncio.create_task(self._fetch_in_background(lead, fetcher), name="herdgate-fetch")
         # A loop may end mid-refresh, and that is no fault of the user's.
         task._log_destroy_pending = False  # type: ignore[attr-defined]
@@ -91,15 +84,15 @@ class LoopHost:
     def wake(self) -> None:
         """Resume the tasks whose waits may have ended."""
         for number in self.wakeups.drain():
-            future = self._futures.get(number)
-            if future is not None and not future.done():
-                future.set_result(None)
+            if (watched := self.waits.get(number)) and not watched[1].done():
+                watched[1].set_result(None)
 
     def abandon(self) -> None:
         """Leave every flight, so that callers on other loops and threads take over."""
-        while self._steps:
-            self._steps.pop().cancel()
-        self._futures.clear()
+        while self.waits:
+            self.waits.popitem()[1][0].cancel()
+        while self._leads:
+            self._leads.pop().cancel()
         self._tasks.clear()
 
     async def _fetch_in_background(self, lead: Lead, fetcher: Callable[..., object]) -> None:
@@ -109,7 +102,7 @@ class LoopHost:
     def _forget(self, task: asyncio.Task[None]) -> None:
         # A task that is cancelled before it starts runs none of its own clean-up.
         lead = self._tasks.pop(task)
-        self._steps.discard(lead)
+        self._leads.discard(lead)
         lead.cancel()
 
 

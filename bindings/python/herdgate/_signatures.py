@@ -5,12 +5,18 @@ CPython then binds positional, keyword and default spellings itself, at the cost
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
 #: Starts every name in compiled code that is not a parameter's.
 PREFIX = "_herdgate_"
+
+_POSITIONAL = {
+    Parameter.POSITIONAL_ONLY: "{0}, ",
+    Parameter.POSITIONAL_OR_KEYWORD: "{0}, ",
+    Parameter.VAR_POSITIONAL: "*{0}, ",
+}
 
 
 def compile_function(
@@ -36,14 +42,18 @@ def compile_function(
 
 def forwarding(signature: Signature) -> str:
     """Return the source of the arguments that pass a call on."""
-    spellings = {
-        Parameter.POSITIONAL_ONLY: "{0}",
-        Parameter.POSITIONAL_OR_KEYWORD: "{0}",
-        Parameter.VAR_POSITIONAL: "*{0}",
-        Parameter.KEYWORD_ONLY: "{0}={0}",
-        Parameter.VAR_KEYWORD: "**{0}",
-    }
-    return ", ".join(spellings[p.kind].format(p.name) for p in signature.parameters.values())
+    named = {Parameter.KEYWORD_ONLY: "{0}={0}, ", Parameter.VAR_KEYWORD: "**{0}, "}
+    return _spell(signature, _POSITIONAL | named)
+
+
+def collecting(signature: Signature) -> str:
+    """Return the source of the tuple and the dict that `*args, **kwargs` would make of `forwarding`."""
+    named = {Parameter.KEYWORD_ONLY: "'{0}': {0}, ", Parameter.VAR_KEYWORD: "**{0}, "}
+    return f"({_spell(signature, _POSITIONAL)}), {{{_spell(signature, named)}}}"
+
+
+def _spell(signature: Signature, spellings: Mapping[Any, str]) -> str:
+    return "".join(spellings.get(p.kind, "").format(p.name) for p in signature.parameters.values())
 
 
 class _Source(str):

@@ -16,7 +16,7 @@ use crate::host::Object;
 pub trait Fastcall: PyClass<Frozen = True> + Sync {
     const NAME: &'static CStr;
 
-    /// PyO3 does not know here that the thread is attached, so it puts off the drop of any `Py`.
+    /// Whatever may drop a `Py` or a `PyErr` belongs in [`declared`].
     fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> PyResult<Object<'py>>;
 }
 
@@ -33,6 +33,13 @@ pub fn install<T: Fastcall>(py: Python<'_>) -> PyResult<()> {
     // reference, or null with an exception set.
     let method = unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyDescr_NewMethod(class.as_type_ptr(), definition)) };
     class.setattr(name, method?)
+}
+
+/// Tells PyO3 that the thread is attached. Otherwise it queues each drop until its next own call,
+/// which a process that only hits never makes.
+pub fn declared<T>(_attached: Python<'_>, work: impl FnOnce() -> T) -> T {
+    // SAFETY: the token shows that the interpreter is running, and that this thread is attached to it.
+    unsafe { Python::attach_unchecked(|_| work()) }
 }
 
 unsafe extern "C" fn enter<T: Fastcall>(

@@ -12,6 +12,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::buffer::Buffer;
 use crate::errors::{InvalidKey, LimitExceeded, class_name};
+use crate::fastcall::declared;
 use crate::host::{self, Object, exactly};
 
 /// Fixed text around a number of fields.
@@ -215,7 +216,10 @@ impl Writer<'_> {
             Parts::Function(parts) => self.value(&host::call(parts.bind(py), (value,))?, true, depth, key)?,
             Parts::Attributes(names) => {
                 for name in names {
-                    let attribute = host::attribute(value, name).or_else(|_| value.getattr(name))?;
+                    let attribute = host::attribute(value, name).or_else(|missing| {
+                        declared(py, || drop(missing));
+                        value.getattr(name)
+                    })?;
                     self.value(&attribute, true, depth, key)?;
                     key.put(b",");
                 }

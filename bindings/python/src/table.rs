@@ -39,14 +39,17 @@ pub struct Place<'a> {
 pub struct Pass {
     pub options: u64,
     pub ticket: Ticket,
-    /// What these calls get, unless it is a copy. The decoded value has it too, but is a trip to memory away.
+    /// What these calls get, unless it is a copy or "not found". The decoded value has it too, but is
+    /// a trip to memory away.
     pub ready: Option<Py<PyAny>>,
 }
 
 /// What a hit finds.
 pub enum Served<'py> {
     Ready(Object<'py>),
-    ToCopy(Bound<'py, Decoded>),
+    Decoded(Bound<'py, Decoded>),
+    /// The ticket no longer holds, but the core may renew it.
+    Lapsed(Bound<'py, Decoded>),
 }
 
 struct Held {
@@ -80,30 +83,22 @@ struct State {
 }
 
 impl Table {
-    /// Counts a hit, if a ticket is good. `read` runs under the lock.
+    /// Counts a hit, if a ticket is good.
     #[inline(always)]
-    pub fn hit<'py, T>(
-        &self,
-        py: Python<'py>,
-        cache: &Cache,
-        place: Place<'_>,
-        options: u64,
-        read: impl FnOnce(&Entry) -> T,
-    ) -> Option<(Served<'py>, T)> {
+    pub fn hit<'py>(&self, py: Python<'py>, cache: &Cache, place: Place<'_>, options: u64) -> Option<Served<'py>> {
         let hash = self.hash(place);
         let state = &mut *self.state.lock(py);
         let held = state.held.find_mut(hash, |held| held.is_at(place))?;
         let pass = held.passes.iter().find(|pass| pass.options == options)?;
         if !cache.honours(&pass.ticket) {
-            return None;
+            return Some(Served::Lapsed(held.decoded.bind(py).clone()));
         }
         held.hits = held.hits.saturating_add(1);
         state.hits += 1;
-        let served = match &pass.ready {
+        Some(match &pass.ready {
             Some(value) => Served::Ready(value.bind(py).clone()),
-            None => Served::ToCopy(held.decoded.bind(py).clone()),
-        };
-        Some((served, read(&held.decoded.get().entry)))
+            None => Served::Decoded(held.decoded.bind(py).clone()),
+        })
     }
 
     /// The hits that a key's tickets have served since this was last asked.

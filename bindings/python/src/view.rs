@@ -1,11 +1,12 @@
 //! The cache under one set of options: the hit path, and how an entry becomes a caller's value.
 
-use herdgate::{Cache, Entry};
+use herdgate::{Cache, Entry, Ticket};
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::codec::{Codec, Fresh, is_omitted};
 use crate::decoded::Decoded;
+use crate::fastcall::declared;
 use crate::fetch;
 use crate::host::Object;
 use crate::lookup::{Answer, Item, Lookup};
@@ -160,20 +161,19 @@ impl View {
     /// cached `...` is found too.
     #[inline(always)]
     pub fn hit<'py>(&self, py: Python<'py>, key: &[u8]) -> PyResult<Object<'py>> {
-        let miss = || Ok(py.Ellipsis().into_bound(py));
-        if fetch::parent(py)?.is_some() {
-            return miss();
-        }
-        match self.table.get().hit(py, &self.cache, self.place(key), self.options, |_| ()) {
-            Some((served, ())) => self.value(served),
-            None => miss(),
-        }
+        let found = if fetch::parent(py)?.is_some() { None } else { self.ticketed(py, key)? };
+        Ok(found.map_or_else(|| py.Ellipsis(), |found| found.value).into_bound(py))
     }
 
-    /// As `hit`, for a key of a batch.
+    /// The key's value, if a ticket serves it. The caller must not be inside a fetcher.
+    #[inline(always)]
     pub fn ticketed(&self, py: Python<'_>, key: &[u8]) -> PyResult<Option<Found>> {
-        let hit = self.table.get().hit(py, &self.cache, self.place(key), self.options, is_omitted);
-        hit.map(|(served, is_omitted)| Ok(Found { value: self.value(served)?.unbind(), is_omitted })).transpose()
+        match self.table.get().hit(py, &self.cache, self.place(key), self.options) {
+            Some(Served::Ready(value)) => Ok(Some(Found { value: value.unbind(), is_omitted: false })),
+            Some(Served::Decoded(decoded)) => declared(py, || self.found(&decoded).map(Some)),
+            Some(Served::Lapsed(decoded)) => declared(py, || self.renew(key, decoded)),
+            None => Ok(None),
+        }
     }
 
     /// Makes a caller's value of what the core answered, and keeps what later callers can use.
@@ -199,10 +199,8 @@ impl View {
         };
         let decoded = held.map_or_else(|| Py::new(py, Decoded::new(self.codec.clone_ref(py), entry.clone())), Ok)?;
         let value = decoded.get().value(py, self.share, fresh)?.unbind();
-        let ticket = self.cache.ticket(key, &entry, HELD_BYTES + key.len() + decoded.get().bytes());
-        let ready = || decoded.get().ready(self.share).map(|ready| ready.clone_ref(py));
-        let pass = ticket.map(|ticket| Pass { options: self.options, ticket, ready: ready() });
-        table.hold(py, &self.cache, place, decoded, pass);
+        let ticket = self.cache.ticket(key, &entry, weight(key, decoded.get()));
+        self.hold(py, key, decoded, ticket);
         Ok(value)
     }
 
@@ -212,11 +210,29 @@ impl View {
         Place { variant, key }
     }
 
-    #[inline]
-    fn value<'py>(&self, served: Served<'py>) -> PyResult<Object<'py>> {
-        match served {
-            Served::Ready(value) => Ok(value),
-            Served::ToCopy(decoded) => decoded.get().value(decoded.py(), self.share, None),
-        }
+    fn found(&self, decoded: &Bound<'_, Decoded>) -> PyResult<Found> {
+        let value = decoded.get().value(decoded.py(), self.share, None)?.unbind();
+        Ok(Found { value, is_omitted: is_omitted(&decoded.get().entry) })
     }
+
+    fn renew(&self, key: &[u8], decoded: Bound<'_, Decoded>) -> PyResult<Option<Found>> {
+        // Only a full lookup forwards the core's logs.
+        let Some(key) = str::from_utf8(key).ok().filter(|_| !self.cache.has_logs()) else { return Ok(None) };
+        let Some(ticket) = self.cache.renew(key, decoded.get().entry.id(), weight(key, decoded.get())) else {
+            return Ok(None);
+        };
+        self.hold(decoded.py(), key, decoded.clone().unbind(), Some(ticket));
+        self.found(&decoded).map(Some)
+    }
+
+    fn hold(&self, py: Python<'_>, key: &str, decoded: Py<Decoded>, ticket: Option<Ticket>) {
+        let ready = decoded.get().ready(self.share).filter(|_| !is_omitted(&decoded.get().entry));
+        let pass = ticket.map(|ticket| Pass { options: self.options, ticket, ready: ready.map(|r| r.clone_ref(py)) });
+        self.table.get().hold(py, &self.cache, self.place(key.as_bytes()), decoded, pass);
+    }
+}
+
+/// What the table takes to hold a value, which counts in `max_memory`.
+fn weight(key: &str, decoded: &Decoded) -> usize {
+    HELD_BYTES + key.len() + decoded.bytes()
 }

@@ -27,7 +27,10 @@ from herdgate._unsigned import Rules
 MEMORY_BYTES = 1 << 30
 HANG_SECONDS = 60
 LISTED = [cls for cls, _ in reachable(TYPES)]
-STANDARD_MODULES = {type(leaf).__module__ for leaf in LEAVES} - {"models"} | {"collections"}
+STANDARD_MODULES = {type(leaf).__module__ for leaf in LEAVES} - {"models"} | {
+    "collections",
+    "zoneinfo",
+}
 CONTAINERS = (list, tuple, dict, set, frozenset, bytearray)
 
 

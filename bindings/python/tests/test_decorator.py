@@ -13,6 +13,7 @@ import pytest
 from models import Colour, Line, Order, Point
 
 from herdgate import Cache, InvalidKey, InvalidOption
+from herdgate._fetch import private_when
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -117,6 +118,18 @@ def test_an_inner_decorator_gets_the_arguments_as_they_were_spelled(cache):
     def load(id, page=1): ...
 
     assert load(id=1) == load(1, 1) == ((), {"id": 1})
+
+
+def test_a_hook_is_shown_every_argument(cache, request):
+    seen = []
+    private_when.append(lambda *collected: seen.append(collected))
+    request.addfinalizer(private_when.clear)
+
+    @cache.cached
+    def load(a, /, b=2, *rest, c=4, **named): ...
+
+    load(1), load(1, 2, 3, d=5)
+    assert seen == [((1, 2), {"c": 4}), ((1, 2, 3), {"c": 4, "d": 5})]
 
 
 def test_a_function_may_call_itself(cache):

@@ -240,6 +240,32 @@ def test_a_codec_that_keeps_what_it_decodes_cannot_change_the_entry():
     assert cache.get("k") == [[1]]
 
 
+def test_a_lapsed_ticket_is_renewed_without_decoding_again():
+    decoded = []
+    cache = Cache(
+        ttl="1h", codec=(json.dumps, lambda data: decoded.append(data) or json.loads(data))
+    )
+    cache.set("k", [1])
+    for _ in range(3):
+        assert cache.get_or_fetch("k", never) == [1]
+        assert cache.get_or_fetch_many(["k"], never) == {"k": [1]}
+        cache._engine.advance_clock("5m")
+    assert (len(decoded), cache.stats().memory_hits) == (2, 6)
+    cache._engine.advance_clock("1h")
+    assert cache.get_or_fetch("k", lambda: [2]) == [2]
+
+
+def test_hits_that_decode_anew_keep_nothing():
+    def decode(_payload):
+        made.append(weakref.ref(twice := Plain(1)))
+        return [twice, twice]
+
+    made, cache = [], Cache(codec=(lambda _value: b"twice", decode))
+    for _ in range(10):
+        cache.get_or_fetch("k", list)
+    assert len(made) >= 10 and not any(reference() for reference in made)
+
+
 def test_decoded_values_leave_with_their_entries():
     cache = Cache(max_memory="200KB", share=True)
     held = [weakref.ref(cache.get_or_fetch(str(n), lambda: Plain("x" * 1000))) for n in range(3000)]
