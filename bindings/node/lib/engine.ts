@@ -88,8 +88,8 @@ export class Engine implements Owner {
       const tags = checkTags(options?.tags)
       const signal = checkSignal(options?.signal)
       const read = new ReadOne(this, view, signal, this.#mode(mode), key, tags, fetcher, present)
-      const joined = mode?.private || !this.#maySkipCore() ? undefined : this.rides.join(read)
-      if (joined) return joined
+      const boarded = mode?.private || !this.#maySkipCore() ? undefined : this.rides.board(read)
+      if (boarded) return boarded
       read.history = this.tickets.find(key, options, tags)?.takeHistory()
       return read.run()
     } catch (error) {
@@ -169,6 +169,7 @@ export class Engine implements Owner {
     const view = this.views.of(options)
     const tags = checkTags(options?.tags)
     const step = ask((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))
+    this.tickets.sweep()
     return present(expect(RecordKind.Number, step instanceof Promise ? await step : step).value)
   }
 

@@ -8,14 +8,14 @@ import type { History, Length, Tags } from './native.js'
 import { port } from './port.js'
 import { ReadThrough, rejecting, type Mode, type Owner } from './read-through.js'
 import type { Report } from './report.js'
-import type { Passenger } from './rides.js'
+import type { Rider } from './rides.js'
 import type { Lead } from './steps.js'
 import type { View } from './views.js'
 
 /** Makes a call's result from a caller's value and the entry that it came from. */
 export type Present<T> = (value: unknown, held: Held) => T
 
-export class ReadOne<T> extends ReadThrough<T> implements Passenger<T> {
+export class ReadOne<T> extends ReadThrough<T> implements Rider<T> {
   history: History | undefined = undefined
   /** What this call's fetcher returned, which need not be decoded when it comes back. */
   #fetched: Encoded | undefined = undefined

@@ -1,5 +1,5 @@
-// A ride is one wait in the core that callers of a key share, so that joining it takes no native call.
-// The core offers it, says by a ticket who may still join, and decides what comes of it.
+// A ride is one wait in the core that callers of a key share, so that boarding it takes no native call.
+// The core offers it, says by a ticket who may still board, and decides what comes of it.
 
 import { AsyncResource } from 'node:async_hooks'
 import { unwatch, watch, type Abortable } from './abort.js'
@@ -14,7 +14,7 @@ import { now } from './time.js'
 import { sameTags, type View } from './views.js'
 
 /** A read-through call of one key, as a ride sees it. */
-export interface Passenger<T = unknown> extends Receiver {
+export interface Rider<T = unknown> extends Receiver {
   readonly key: string
   readonly view: View
   readonly tags: Tags
@@ -23,7 +23,7 @@ export interface Passenger<T = unknown> extends Receiver {
   run(begun?: Call): Promise<T>
 }
 
-/** A cache's rides that callers may still join. */
+/** A cache's rides that callers may still board. */
 export class Rides {
   readonly #byKey = new Map<string, Ride>()
   readonly #words: Int32Array
@@ -33,22 +33,22 @@ export class Rides {
   }
 
   /** Takes up the ride that the core has offered to `first`, and resolves to that call's result. */
-  open<T>(id: number, first: Passenger<T>): Promise<T> {
+  open<T>(id: number, first: Rider<T>): Promise<T> {
     const ride = new Ride(id, first)
     this.#byKey.get(first.key)?.count()
     this.#byKey.set(first.key, ride)
-    const result = ride.seat(first)
+    const result = ride.add(first)
     void ride.run(() => this.#byKey.get(first.key) === ride && this.#byKey.delete(first.key))
     return result
   }
 
   /** The result of a call that is neither private nor inside a fetcher, if there is a ride for it. */
-  join<T>(passenger: Passenger<T>): Promise<T> | undefined {
-    const ride = this.#byKey.get(passenger.key)
-    return ride?.admits(passenger, this.#words) ? ride.join(passenger) : undefined
+  board<T>(rider: Rider<T>): Promise<T> | undefined {
+    const ride = this.#byKey.get(rider.key)
+    return ride?.admits(rider, this.#words) ? ride.board(rider) : undefined
   }
 
-  /** Tells the core of the callers who have joined, for its counters. */
+  /** Tells the core of the callers who have boarded, for its counters. */
   count(): void {
     for (const ride of this.#byKey.values()) ride.count()
   }
@@ -56,39 +56,39 @@ export class Rides {
 
 class Ride {
   readonly #id: number
-  readonly #first: Passenger
+  readonly #first: Rider
   readonly #ticket = new Ticket()
   /** By order of arrival, with those who have left. */
-  readonly #seats: Seat[] = []
+  readonly #members: Member[] = []
   #waiting = 0
   #uncounted = 0
   #call: Call
 
-  constructor(id: number, first: Passenger) {
+  constructor(id: number, first: Rider) {
     this.#id = id
     this.#first = first
     this.#ticket.accept(now(), port.rideTicket(id))
     this.#call = this.#follow()
   }
 
-  admits({ view, tags }: Passenger, words: Int32Array): boolean {
+  admits({ view, tags }: Rider, words: Int32Array): boolean {
     const isAlike = view === this.#first.view && sameTags(tags, this.#first.tags)
     return isAlike && !this.#call.next && this.#ticket.holds(words, now())
   }
 
-  join<T>(passenger: Passenger<T>): Promise<T> {
+  board<T>(rider: Rider<T>): Promise<T> {
     this.#uncounted++
-    return this.seat(passenger)
+    return this.add(rider)
   }
 
-  seat<T>(passenger: Passenger<T>): Promise<T> {
+  add<T>(rider: Rider<T>): Promise<T> {
     this.#waiting++
     return new Promise((resolve, reject) => {
-      this.#seats.push(new Seat(this, passenger, resolve as (result: unknown) => void, reject))
+      this.#members.push(new Member(this, rider, resolve as (result: unknown) => void, reject))
     })
   }
 
-  /** Told by a seat whose caller was cancelled. */
+  /** Told by a member whose caller was cancelled. */
   abandon(reason: unknown): void {
     if (--this.#waiting === 0) this.#call.abort(reason)
   }
@@ -99,9 +99,9 @@ class Ride {
   }
 
   /** Waits until every caller has been answered, has taken over a fetch, or has left. */
-  async run(stopJoining: () => void): Promise<void> {
+  async run(stopBoarding: () => void): Promise<void> {
     if (!this.#call.next) await this.#call.wait()
-    stopJoining()
+    stopBoarding()
     this.count()
     while (isLead(this.#call.next!)) {
       const [call, newest] = [this.#call, this.#takeNewest()]
@@ -114,7 +114,7 @@ class Ride {
     const step = this.#call.take()
     this.#call.end()
     port.endRide(this.#id)
-    for (const seat of this.#seats) if (seat.leave()) seat.answer(step)
+    for (const member of this.#members) if (member.leave()) member.answer(step)
   }
 
   #follow(): Call {
@@ -123,33 +123,33 @@ class Ride {
     return call
   }
 
-  #takeNewest(): Seat {
+  #takeNewest(): Member {
     this.#waiting--
     for (;;) {
-      const seat = this.#seats.pop()!
-      if (seat.leave()) return seat
+      const member = this.#members.pop()!
+      if (member.leave()) return member
     }
   }
 }
 
 /** One caller's place on a ride. It keeps the caller's `AsyncLocalStorage` context, for its fetcher. */
-class Seat extends AsyncResource implements Abortable {
+class Member extends AsyncResource implements Abortable {
   #hasLeft = false
 
   constructor(
     private readonly ride: Ride,
-    private readonly passenger: Passenger,
+    private readonly rider: Rider,
     private readonly resolve: (result: unknown) => void,
     private readonly reject: (reason: unknown) => void,
   ) {
     super('herdgate')
-    if (passenger.signal) watch(passenger.signal, this)
+    if (rider.signal) watch(rider.signal, this)
   }
 
   /** False if it has left before. */
   leave(): boolean {
     if (this.#hasLeft) return false
-    if (this.passenger.signal) unwatch(this.passenger.signal, this)
+    if (this.rider.signal) unwatch(this.rider.signal, this)
     return (this.#hasLeft = true)
   }
 
@@ -162,7 +162,7 @@ class Seat extends AsyncResource implements Abortable {
   answer(step: Step): void {
     if (step.kind === RecordKind.Failed) return this.reject(step.error)
     try {
-      const result = this.passenger.take(expect(RecordKind.Entries, step).entries as readonly Held[])
+      const result = this.rider.take(expect(RecordKind.Entries, step).entries as readonly Held[])
       if (result === UNDECODABLE) this.goOn()
       else this.resolve(result)
     } catch (error) {
@@ -172,6 +172,6 @@ class Seat extends AsyncResource implements Abortable {
 
   /** Goes on as a call of its own. */
   goOn(begun?: Call): void {
-    this.resolve(this.runInAsyncScope(() => this.passenger.run(begun)))
+    this.resolve(this.runInAsyncScope(() => this.rider.run(begun)))
   }
 }

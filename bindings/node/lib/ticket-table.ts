@@ -13,7 +13,7 @@ export class TicketTable {
 
   readonly #byKey = new Map<string, Held>()
   #hits = 0
-  #sweep: MapIterator<Held> | undefined
+  #unswept: MapIterator<Held> | undefined
 
   constructor(native: NativeView) {
     this.words = new Int32Array(native.ticketWords())
@@ -61,12 +61,22 @@ export class TicketTable {
 
     held.weight = HELD_BYTES + key.length + copies * held.decoded.weight
     if (held.accept(time, view.native.ticket(key, report.index, held.weight))) this.#hold(held, first)
+    else this.sweep()
     return held
+  }
+
+  /** Looks at one more key. Whatever may evict an entry calls this, so that evicted ones do not pile up here. */
+  sweep(): void {
+    if (this.#byKey.size === 0) return
+    const held = (this.#unswept ??= this.#byKey.values()).next().value
+    if (held === undefined) this.#unswept = undefined
+    // All that is held for a key watches one word.
+    else if (held.isRevoked(this.words)) this.#byKey.delete(held.key)
   }
 
   clear(): void {
     this.#byKey.clear()
-    this.#sweep = undefined
+    this.#unswept = undefined
   }
 
   #renew(held: Held, time: number): boolean {
@@ -85,17 +95,7 @@ export class TicketTable {
     }
     tail.next = undefined
     this.#byKey.set(held.key, held)
-    this.#dropRevoked()
-  }
-
-  /** Looks at a few keys for each one added, so that evicted entries do not pile up here. */
-  #dropRevoked(): void {
-    for (let i = 0; i < SWEPT_PER_INSERT; i++) {
-      const held = (this.#sweep ??= this.#byKey.values()).next().value
-      if (held === undefined) return void (this.#sweep = undefined)
-      // All that is held for a key watches one word.
-      if (held.isRevoked(this.words)) this.#byKey.delete(held.key)
-    }
+    for (let i = 0; i < SWEPT_PER_INSERT; i++) this.sweep()
   }
 }
 

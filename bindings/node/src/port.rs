@@ -113,7 +113,7 @@ impl Port {
         }
     }
 
-    /// Issues the ticket under which callers may join a ride, and returns its life.
+    /// Issues the ticket under which callers may board a ride, and returns its life.
     #[napi(catch_unwind)]
     pub fn ride_ticket(&self, ride: u32) -> f64 {
         let mut calls = self.calls.borrow_mut();
@@ -129,7 +129,7 @@ impl Port {
         self.calls.borrow_mut().follow(call, ride)
     }
 
-    /// That many more callers have joined a ride.
+    /// That many more callers have boarded a ride.
     #[napi(catch_unwind)]
     pub fn count_riders(&self, ride: u32, riders: u32) {
         if let Some((_, ride)) = self.calls.borrow().ride(ride) {

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 import { chooseCodec } from '../dist/codec/choose.js'
+import { timed } from '../dist/engine.js'
 import {
   engineOf,
   manualOrigin,
@@ -8,6 +9,7 @@ import {
   openCache,
   runScript,
   startRedis,
+  times,
   until,
   watchAddon,
 } from './support.mjs'
@@ -95,6 +97,35 @@ test("a flight's waiters share one decoding, even with no memory tier", async (t
     assert.equal(new Set(await Promise.all(calls)).size, 500)
   }
   assert.ok(decode.mock.callCount() <= 1)
+})
+
+test('evicted values are let go of, even if no new one is held', async (t) => {
+  const cache = openCache(t)
+  const keys = times(20, String)
+  for (const key of keys) await cache.getOrFetch(key, () => ({}))
+  const held = () => keys.filter((key) => engineOf(cache).tickets.find(key)).length
+  assert.equal(held(), 20)
+  await cache.deleteMany(keys)
+  for (let i = 0; i < 40; i++) await cache.set('other', i)
+  assert.equal(held(), 0)
+})
+
+test("a renewal does not hide an entry's new life", async (t) => {
+  for (const options of [{}, redis.options()]) {
+    const cache = openCache(t, { ...options, ttl: '1h', jitter: 0 })
+    const engine = engineOf(cache)
+    const hoursLeft = async () => {
+      const held = engine.hit('key', undefined)
+      const { remaining } = held ? timed(1, held) : await engine.get('key', undefined, timed)
+      return Math.round(remaining / 3_600_000)
+    }
+    await cache.set('key', 1)
+    await until(async () => (await hoursLeft()) === 1 && engine.hit('key', undefined))
+    await cache.touch('key', { ttl: '2h' })
+    assert.equal(await hoursLeft(), 2)
+    await cache.set('key', 1, { ttl: '3h' })
+    assert.equal(await hoursLeft(), 3)
+  }
 })
 
 test('decoded values count against maxMemory', async (t) => {
