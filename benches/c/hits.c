@@ -33,11 +33,9 @@ static void never_fetch(void *user_data, const herdgate_fetch *fetch) {
     require(false, "a hit fetched");
 }
 
-static herdgate_entry hit(herdgate_slice key) {
-    herdgate_entry entry;
-    herdgate_fetcher fetcher = {never_fetch, NULL, NULL};
-    require(!herdgate_get_or_fetch(cache, key, NULL, fetcher, &entry, NULL), "a hit failed");
-    return entry;
+static void hit(herdgate_slice key, herdgate_entry *entry) {
+    static const herdgate_fetcher fetcher = {never_fetch, NULL, NULL};
+    require(!herdgate_get_or_fetch(cache, key, NULL, fetcher, entry, NULL), "a hit failed");
 }
 
 static long long now(void) {
@@ -51,7 +49,8 @@ static void *read_keys(void *argument) {
     pthread_barrier_wait(&start);
     long long began = now();
     for (size_t call = 0, key = self->first_key; call < calls; call++) {
-        herdgate_entry entry = hit(keys[key]);
+        herdgate_entry entry;
+        hit(keys[key], &entry);
         herdgate_entry_free(&entry);
         if (++key == key_count) key = 0;
     }
@@ -67,7 +66,8 @@ static void fill(const char *text) {
         require(snprintf(value, VALUE_SIZE, "%s%s", names[number], text) < VALUE_SIZE, "the value is too large");
         keys[number] = herdgate_str(names[number]);
         require(!herdgate_set(cache, keys[number], herdgate_str(value), NULL, NULL, NULL), "a set failed");
-        herdgate_entry entry = hit(keys[number]);
+        herdgate_entry entry;
+        hit(keys[number], &entry);
         require(entry.len == strlen(value) && !memcmp(entry.data, value, entry.len), "a wrong value");
         herdgate_entry_free(&entry);
     }

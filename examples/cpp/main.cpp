@@ -61,8 +61,7 @@ static void report(const Request &, Response &response, std::exception_ptr throw
 int main() {
     int workers = std::stoi(setting("WORKERS"));
     return run_workers(workers, [&] {
-        auto log = [](herdgate_log_level, std::string_view line) { std::cerr << line << '\n'; };
-        herdgate::Cache cache(herdgate::Config().redis(setting("REDIS_URL")).namespace_("catalogue").logger(log),
+        herdgate::Cache cache(herdgate::Config().redis(setting("REDIS_URL")).namespace_("catalogue"),
                               herdgate::Options().set("ttl", setting("TTL")).codec("json"));
         Database database(setting("DATABASE_URL"), std::max(20 / workers, 1));
 

@@ -99,6 +99,8 @@ typedef struct {
 typedef struct {
     // Set by `herdgate_config_init`.
     size_t size;
+    // Set by `herdgate_config_init`.
+    size_t stamp;
     // The URL of Redis. Left unset, the cache is memory only.
     const char *redis;
     // Keeps applications apart on one Redis. Required with `redis`.
@@ -118,7 +120,7 @@ typedef struct {
     double queue_timeout_ms;
     // How long Redis may make no progress before the cache goes on without it.
     double redis_timeout_ms;
-    // `herdgate_cache_new` takes it over, even if it fails. Without one, nothing is logged.
+    // `herdgate_cache_new` takes it over, even if it fails. Without one, warnings and errors go to stderr.
     herdgate_logger logger;
     // Options of either struct by name, applied after the fields.
     const herdgate_setting *settings;
@@ -137,6 +139,8 @@ typedef struct {
 typedef struct {
     // Set by `herdgate_options_init`.
     size_t size;
+    // Set by `herdgate_options_init`.
+    size_t stamp;
     // How long a value is fresh. INFINITY is allowed; 0 only coalesces.
     double ttl_ms;
     // Each stored life is shortened by up to this fraction.

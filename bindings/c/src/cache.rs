@@ -31,15 +31,14 @@ pub unsafe extern "C" fn herdgate_cache_new(
     report(error, || {
         // SAFETY: the header's contract.
         let (config, logger) = unsafe { config::read(config, defaults) }?;
-        let place = required(cache, "cache")?;
+        let place = required(cache, "&cache")?;
         let jobs = Arc::new(PerProcess::new());
-        let wants_logs = logger.log.is_some();
         let logs = Logs::new(logger);
-        let notifier = wants_logs.then(|| logs.notifier(jobs.clone()));
-        let environment = Environment { on_log: notifier.clone(), ..Environment::default() };
+        let notify = logs.notifier(jobs.clone());
+        let environment = Environment { on_log: Some(notify.clone()), ..Environment::default() };
         let core = Cache::with_environment(config, environment)?;
         logs.cache.get_or_init(|| core.clone());
-        if let Some(notify) = notifier.filter(|_| core.has_logs()) {
+        if core.has_logs() {
             notify();
         }
         let owner = Arc::new(Owner { core: core.clone(), jobs, logs });
@@ -64,7 +63,7 @@ pub unsafe extern "C" fn herdgate_cache_with(
             view: unsafe { view_of(cache, options) }?.into_owned(),
             owner: required(cache, "cache")?.owner.clone(),
         };
-        output(Some(required(view, "view")?), Box::new(made));
+        output(Some(required(view, "&view")?), Box::new(made));
         Ok(())
     })
 }

@@ -96,7 +96,7 @@ impl Call {
     async fn fetch(&self, permit: Permit) -> Result<Step> {
         // What the fetcher uses may have gone with the cache while the call waited for its loop.
         if self.core.health().closed {
-            return Err(Error::new(ErrorKind::Closed, "the cache has been closed"));
+            return Err(Error::new(ErrorKind::Closed, "the cache is closed; make a new one"));
         }
         let keys = match self.is_batch {
             true => (permit.wanted().iter().map(|&at| self.keys[at].clone())).collect(),
@@ -129,7 +129,8 @@ impl Call {
         let Err(error) = self.fetch(permit).await else {
             return;
         };
-        if !matches!(error.kind(), ErrorKind::Closed | ErrorKind::Cancelled) {
+        // A fetcher that sees `is_cancelled` at closing gives up, which is no news.
+        if error.kind() != ErrorKind::Cancelled && !self.core.health().closed {
             let line = format!("a background fetch failed: {:?}", message_of(&error));
             self.core.log(Level::Warn, line);
         }

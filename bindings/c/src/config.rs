@@ -19,6 +19,8 @@ use crate::versioned;
 pub struct herdgate_config {
     /// Set by `herdgate_config_init`.
     size: usize,
+    /// Set by `herdgate_config_init`.
+    stamp: usize,
     /// The URL of Redis. Left unset, the cache is memory only.
     redis: *const c_char,
     /// Keeps applications apart on one Redis. Required with `redis`.
@@ -38,7 +40,7 @@ pub struct herdgate_config {
     queue_timeout_ms: f64,
     /// How long Redis may make no progress before the cache goes on without it.
     redis_timeout_ms: f64,
-    /// `herdgate_cache_new` takes it over, even if it fails. Without one, nothing is logged.
+    /// `herdgate_cache_new` takes it over, even if it fails. Without one, warnings and errors go to stderr.
     logger: herdgate_logger,
     /// Options of either struct by name, applied after the fields.
     settings: *const herdgate_setting,
@@ -96,6 +98,7 @@ impl herdgate_config {
     fn unset() -> Self {
         Self {
             size: size_of::<Self>(),
+            stamp: versioned::STAMP,
             redis: unset_text(),
             namespace_: unset_text(),
             secret: unset_text(),

@@ -172,14 +172,22 @@ impl herdgate_error {
 
     #[cold]
     pub(crate) fn null(name: &str) -> Self {
-        Self::new(HERDGATE_NULL_ARGUMENT, &format!("`{name}` is NULL"))
+        let advice = match name {
+            "cache" => "pass a cache from a herdgate_cache_new that succeeded, and in C++ one that was not moved from",
+            "loop" => "pass a loop from a herdgate_loop_new that succeeded",
+            "fetcher.fetch" => "set it to the function that asks the origin",
+            "value" => "if the origin has no such thing, give herdgate_not_found(), or std::nullopt in C++",
+            _ if name.starts_with('&') => "pass the address of your variable",
+            _ => "this call needs it, so check what was to set it",
+        };
+        Self::new(HERDGATE_NULL_ARGUMENT, &format!("`{name}` is NULL: {advice}"))
     }
 
     #[cold]
     pub(crate) fn panic(panic: Box<dyn Any + Send>) -> Self {
         let formatted = panic.downcast_ref::<String>().map(String::as_str);
         let text = formatted.or(panic.downcast_ref::<&str>().copied());
-        let message = format!("a bug in herdgate: {}", text.unwrap_or("no message"));
+        let message = format!("please report this bug in herdgate: {}", text.unwrap_or("no message"));
         Self::new(HERDGATE_PANIC, &message)
     }
 
@@ -248,6 +256,6 @@ mod tests {
         assert!(matches!(status, HERDGATE_PANIC));
         // SAFETY: `report` writes the error when it fails.
         let error = unsafe { error.assume_init() };
-        assert_eq!(error.message, c"a bug in herdgate: index 7 is\\0out of range");
+        assert_eq!(error.message, c"please report this bug in herdgate: index 7 is\\0out of range");
     }
 }

@@ -32,7 +32,7 @@ pub extern "C" fn herdgate_loop_new(
     error: Option<&mut MaybeUninit<Box<herdgate_error>>>,
 ) -> herdgate_status {
     report(error, || {
-        let place = required(loop_, "loop")?;
+        let place = required(loop_, "&loop")?;
         let made = herdgate_loop(PerProcess::new());
         tasks_of(Some(&made))?;
         place.write(Box::new(made));

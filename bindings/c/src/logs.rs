@@ -53,7 +53,7 @@ impl Logs {
     }
 
     pub(crate) fn deliver(&self) {
-        let (Some(log), Some(cache)) = (self.logger.log, self.cache.get()) else {
+        let Some(cache) = self.cache.get() else {
             return;
         };
         for line in cache.take_logs() {
@@ -63,8 +63,11 @@ impl Logs {
                 Level::Info => HERDGATE_LOG_INFO,
                 Level::Debug | Level::Trace => HERDGATE_LOG_DEBUG,
             };
-            let message = c_string(&line.message);
-            log(self.logger.user_data, level, message.as_ptr());
+            match (self.logger.log, level) {
+                (Some(log), level) => log(self.logger.user_data, level, c_string(&line.message).as_ptr()),
+                (None, HERDGATE_LOG_ERROR | HERDGATE_LOG_WARN) => write_to_stderr(&line.message),
+                (None, _) => {}
+            }
         }
     }
 
@@ -78,6 +81,13 @@ impl Logs {
             }
         }
     }
+}
+
+/// Not through `std::io::stderr`, whose lock a forked child could inherit while it is held.
+fn write_to_stderr(message: &str) {
+    let line = format!("herdgate: {message}\n");
+    // SAFETY: the pointer and the length are those of `line`.
+    unsafe { libc::write(2, line.as_ptr().cast(), line.len() as _) };
 }
 
 const LOGGER_PATIENCE: Duration = Duration::from_secs(10);

@@ -23,6 +23,8 @@ pub struct herdgate_setting {
 pub struct herdgate_options {
     /// Set by `herdgate_options_init`.
     size: usize,
+    /// Set by `herdgate_options_init`.
+    stamp: usize,
     /// How long a value is fresh. INFINITY is allowed; 0 only coalesces.
     ttl_ms: f64,
     /// Each stored life is shortened by up to this fraction.
@@ -60,6 +62,7 @@ pub struct herdgate_options {
 pub unsafe extern "C" fn herdgate_options_init(options: *mut herdgate_options, size: usize) -> herdgate_status {
     let unset = herdgate_options {
         size,
+        stamp: versioned::STAMP,
         ttl_ms: UNSET_NUMBER,
         jitter: UNSET_NUMBER,
         beta: UNSET_NUMBER,
@@ -203,7 +206,7 @@ pub(crate) fn text_setting(name: &str, text: Option<&CStr>) -> Result<Setting> {
         None => Ok(Setting::Null),
         Some(Ok(text)) => Ok(Setting::Text(text.to_owned())),
         Some(Err(_)) => {
-            let message = format!("the option `{name}` is not UTF-8");
+            let message = format!("the option `{name}` is not UTF-8: write binary data as hex");
             Err(Error::new(ErrorKind::InvalidOption, message).into())
         }
     }

@@ -149,7 +149,8 @@ impl herdgate_fetch {
         let Some(extra) = values.keys().next() else {
             return Ok(ordered);
         };
-        let message = format!("the fetcher gave a value for {extra:?}, which was not asked for");
+        let message =
+            format!("the fetcher gave a value for {extra:?}, which was not asked for: answer only its fetch's keys");
         Err(Error::new(ErrorKind::InvalidValue, message))
     }
 }
@@ -180,6 +181,6 @@ impl Drop for Watch {
 }
 
 fn given_up(_: oneshot::Canceled) -> Result<Step> {
-    let message = "the fetch's permit was freed without being completed";
+    let message = "the fetch's permit was freed without being completed: end it with herdgate_permit_complete";
     Err(Error::new(ErrorKind::Cancelled, message))
 }

@@ -35,21 +35,15 @@ pub unsafe extern "C" fn herdgate_get_or_fetch(
     entry: Option<&mut MaybeUninit<herdgate_entry>>,
     error: Option<&mut MaybeUninit<Box<herdgate_error>>>,
 ) -> herdgate_status {
-    report(error, || {
-        // SAFETY: the header's contract.
-        let view = unsafe { view_of(cache, options) }?;
-        let key = key.text("key")?;
-        required(fetcher.fetch, "fetcher.fetch")?;
-        let found = match view.ticket_hit(key) {
-            None => {
-                let host = Host::Thread(required(cache, "cache")?.jobs());
-                pollster::block_on(call::one(&view, host, key, fetcher)?)?.pop()
-            }
-            hit => hit,
-        };
-        output(entry, found.into());
-        Ok(())
-    })
+    if options.is_null()
+        && fetcher.fetch.is_some()
+        && let Some(hit) = ticket_hit(cache, key)
+    {
+        write_hit(entry, hit);
+        return herdgate_status::HERDGATE_OK;
+    }
+    // SAFETY: the header's contract.
+    report(error, || unsafe { read_through(cache, key, options, fetcher, entry) })
 }
 
 /// `herdgate_get_or_fetch`, without blocking. The fetcher runs on the loop, with `background` too,
@@ -83,8 +77,7 @@ pub extern "C" fn herdgate_try_hit(
     key: herdgate_slice,
     entry: Option<&mut MaybeUninit<herdgate_entry>>,
 ) -> bool {
-    let hit: Option<Entry> = or_default(|| cache?.view.ticket_hit(key.text("key").ok()?));
-    hit.map(|hit| output(entry, Some(hit).into())).is_some()
+    ticket_hit(cache, key).map(|hit| write_hit(entry, hit)).is_some()
 }
 
 /// `herdgate_get_or_fetch` for `count` keys, into as many `entries`, in order. Free each.
@@ -130,6 +123,46 @@ pub unsafe extern "C" fn herdgate_get_or_fetch_many_async(
         let host = Host::Loop(tasks.clone());
         Ok(call::many(&view, host, wanted, fetcher)?)
     })
+}
+
+/// Bad arguments are a miss here, so that a hit has no error to carry.
+#[inline]
+fn ticket_hit(cache: Option<&herdgate_cache>, key: herdgate_slice) -> Option<Entry> {
+    or_default(|| cache?.view.ticket_hit(key.as_text()?))
+}
+
+#[inline]
+fn write_hit(place: Option<&mut MaybeUninit<herdgate_entry>>, hit: Entry) {
+    if let Some(place) = place {
+        place.write(Some(hit).into());
+    }
+}
+
+/// Out of line, so that a hit does not set up its stack frame.
+///
+/// # Safety
+/// The arguments follow the header's contract.
+#[inline(never)]
+unsafe fn read_through(
+    cache: Option<&herdgate_cache>,
+    key: herdgate_slice,
+    options: *const herdgate_options,
+    fetcher: herdgate_fetcher,
+    entry: Option<&mut MaybeUninit<herdgate_entry>>,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    let view = unsafe { view_of(cache, options) }?;
+    let key = key.text("key")?;
+    required(fetcher.fetch, "fetcher.fetch")?;
+    let found = match view.ticket_hit(key) {
+        None => {
+            let host = Host::Thread(required(cache, "cache")?.jobs());
+            pollster::block_on(call::one(&view, host, key, fetcher)?)?.pop()
+        }
+        hit => hit,
+    };
+    output(entry, found.into());
+    Ok(())
 }
 
 /// # Safety

@@ -24,7 +24,12 @@ pub unsafe extern "C" fn herdgate_get(
     report(error, || {
         // SAFETY: the header's contract.
         let view = unsafe { view_of(cache, options) }?;
-        output(entry, get(&view, key)?.wait()?.into());
+        let key = key.text("key")?;
+        let found = match view.ticket_hit(key) {
+            None => get(&view, key).wait()?.inspect(|found| view.core.hold(key, found)),
+            hit => hit,
+        };
+        output(entry, found.into());
         Ok(())
     })
 }
@@ -41,7 +46,7 @@ pub unsafe extern "C" fn herdgate_get_async(
     begin(loop_, completion, |_| {
         // SAFETY: the header's contract.
         let view = unsafe { view_of(cache, options) }?;
-        get(&view, key)
+        Ok(get(&view, key.text("key")?))
     })
 }
 
@@ -80,8 +85,8 @@ pub unsafe extern "C" fn herdgate_get_many_async(
     begin(loop_, completion, |_| unsafe { get_many(cache, keys, count, options) })
 }
 
-fn get(view: &View, key: herdgate_slice) -> Result<Pending<Option<Entry>>> {
-    Ok(view.core.get(key.text("key")?, view.parent().as_ref()))
+fn get(view: &View, key: &str) -> Pending<Option<Entry>> {
+    view.core.get(key, view.parent().as_ref())
 }
 
 /// # Safety

@@ -44,17 +44,21 @@ impl herdgate_slice {
     }
 
     /// A key or a tag.
-    #[inline]
     pub(crate) fn text(&self, name: &str) -> Result<&str> {
-        let bytes = self.bytes(name)?;
-        if bytes.is_ascii() {
-            // SAFETY: ASCII is UTF-8. On short keys this check is much quicker than the full one.
-            return Ok(unsafe { str::from_utf8_unchecked(bytes) });
-        }
-        str::from_utf8(bytes).map_err(|cause| {
+        str::from_utf8(self.bytes(name)?).map_err(|cause| {
             let message = format!("`{name}` is not UTF-8 ({cause}): write binary data as hex");
             Error::new(ErrorKind::InvalidKey, message).into()
         })
+    }
+
+    /// As `text`, for the hit path, which needs no reason.
+    #[inline]
+    pub(crate) fn as_text(&self) -> Option<&str> {
+        match self.bytes("key").ok()? {
+            // SAFETY: ASCII is UTF-8. On short keys this check is much quicker than the full one.
+            bytes if bytes.is_ascii() => Some(unsafe { str::from_utf8_unchecked(bytes) }),
+            bytes => str::from_utf8(bytes).ok(),
+        }
     }
 
     pub(crate) fn value(&self) -> Result<Value> {
@@ -82,8 +86,7 @@ pub(crate) unsafe fn array<'a, T>(items: *const T, len: usize, name: &str) -> Re
         return Err(herdgate_error::null(name));
     }
     if len > isize::MAX as usize / size_of::<T>() {
-        let message = format!("the length of `{name}` is {len}: was a negative number passed?");
-        return Err(Error::new(ErrorKind::LimitExceeded, message).into());
+        return Err(too_long(name, len));
     }
     // SAFETY: not NULL, so the caller vouches for it.
     Ok(unsafe { slice::from_raw_parts(items, len) })
@@ -104,4 +107,10 @@ pub(crate) unsafe fn texts<'a>(items: *const herdgate_slice, len: usize, name: &
 pub(crate) unsafe fn c_str<'a>(text: *const c_char) -> Option<&'a CStr> {
     // SAFETY: not NULL, so the caller vouches for it.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+}
+
+#[cold]
+fn too_long(name: &str, len: usize) -> herdgate_error {
+    let message = format!("the length of `{name}` is {len}, as if it were negative: check how it was computed");
+    Error::new(ErrorKind::LimitExceeded, message).into()
 }

@@ -1,10 +1,13 @@
-//! Structs that begin with their own size, so that a release can add fields at the end.
+//! Structs that come with their own size, so that a release can add fields at the end.
 
-use std::{ptr, slice};
+use std::slice;
 
 use crate::error::herdgate_status::{self, *};
-use crate::error::{Result, herdgate_error, report, required};
+use crate::error::{Result, herdgate_error};
 
+/// Follows the size in a struct that its `_init` function has filled. A size alone could come from an
+/// initialiser list, whose zeroes would all be taken for settings.
+pub(crate) const STAMP: usize = 0x4845_5244;
 /// No release will come near this: a larger size is an uninitialised field.
 const LARGEST_SIZE: usize = 4096;
 
@@ -13,26 +16,33 @@ const LARGEST_SIZE: usize = 4096;
 /// # Safety
 /// `place` is NULL, or aligned and valid for `size` bytes.
 pub(crate) unsafe fn write<T>(place: *mut T, size: usize, value: T) -> herdgate_status {
-    report(None, || {
-        let place = required(ptr::NonNull::new(place), "the struct")?;
-        check_size::<T>(size, "the struct")?;
-        // SAFETY: the caller's promise, and `size` is at least that of `T`.
-        unsafe {
-            place.cast::<u8>().write_bytes(0, size);
-            place.write(value);
-        }
-        Ok(())
-    })
+    if place.is_null() {
+        return HERDGATE_NULL_ARGUMENT;
+    }
+    if !is_size_of::<T>(size) {
+        return HERDGATE_INVALID_OPTION;
+    }
+    // SAFETY: the caller's promise, and `size` is at least that of `T`.
+    unsafe {
+        place.cast::<u8>().write_bytes(0, size);
+        place.write(value);
+    }
+    HERDGATE_OK
 }
 
 /// Copies the caller's struct. One from a newer header passes while its further fields are unset.
 ///
 /// # Safety
-/// `source` is aligned, begins with its size as a `usize`, and is valid for that many bytes.
+/// `source` is aligned, and begins with two `usize`s. If the second is [`STAMP`], the first is its size.
 pub(crate) unsafe fn read<T>(source: *const T, name: &str) -> Result<T> {
     // SAFETY: the caller's promise.
-    let size = unsafe { source.cast::<usize>().read() };
-    check_size::<T>(size, name)?;
+    let [size, stamp] = unsafe { source.cast::<[usize; 2]>().read() };
+    if stamp != STAMP || !is_size_of::<T>(size) {
+        let message = format!(
+            "`{name}` is not initialised: call herdgate_{name}_init(&{name}, sizeof {name}), then assign its fields"
+        );
+        return Err(herdgate_error::new(HERDGATE_INVALID_OPTION, &message));
+    }
     // SAFETY: the caller's promise, and `size` is at least that of `T`.
     let (known, newer) = unsafe {
         let newer = slice::from_raw_parts(source.add(1).cast::<u8>(), size - size_of::<T>());
@@ -46,10 +56,6 @@ pub(crate) unsafe fn read<T>(source: *const T, name: &str) -> Result<T> {
     Ok(known)
 }
 
-fn check_size<T>(size: usize, name: &str) -> Result<()> {
-    if (size_of::<T>()..=LARGEST_SIZE).contains(&size) {
-        return Ok(());
-    }
-    let message = format!("`{name}` has a size of {size}: begin with herdgate_{name}_init(&x, sizeof x)");
-    Err(herdgate_error::new(HERDGATE_INVALID_OPTION, &message))
+fn is_size_of<T>(size: usize) -> bool {
+    (size_of::<T>()..=LARGEST_SIZE).contains(&size)
 }

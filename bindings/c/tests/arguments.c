@@ -29,7 +29,7 @@ CASE(a_null_cache_is_refused_by_every_call) {
     REFUSED(herdgate_flush(NULL, &error), NULL_ARGUMENT, "`cache`");
     REFUSED(herdgate_close(NULL, &error), NULL_ARGUMENT, "`cache`");
     REFUSED(herdgate_cache_with(NULL, NULL, &view, &error), NULL_ARGUMENT, "`cache`");
-    REFUSED(herdgate_cache_new(NULL, NULL, NULL, &error), NULL_ARGUMENT, "`cache`");
+    REFUSED(herdgate_cache_new(NULL, NULL, NULL, &error), NULL_ARGUMENT, "address of your variable");
     CHECK(herdgate_cache_health(NULL, &health, sizeof health) == NULL_ARGUMENT);
     CHECK(herdgate_cache_stats(NULL, NULL, 0) == 0 && !herdgate_try_hit(NULL, key, &entry));
 }
@@ -64,9 +64,23 @@ CASE(bad_arguments_are_named_and_leave_outputs_alone) {
     REFUSED(herdgate_get_or_fetch(cache, key, NULL, (herdgate_fetcher){0}, &entry, &error), NULL_ARGUMENT, "fetcher");
     REFUSED(herdgate_get_many(cache, NULL, 1, NULL, &entry, &error), NULL_ARGUMENT, "`keys`");
     REFUSED(herdgate_get_many(cache, &key, 1, NULL, NULL, &error), NULL_ARGUMENT, "`entries`");
-    REFUSED(herdgate_set(cache, key, STR(NULL), NULL, NULL, &error), NULL_ARGUMENT, "`value`");
+    REFUSED(herdgate_set(cache, key, STR(NULL), NULL, NULL, &error), NULL_ARGUMENT, "herdgate_not_found()");
     CHECK(entry.len == 7);
     CHECK(reads(cache, "k\xc3\xa9y", "usable", "usable"));
+    herdgate_cache_free(cache);
+}
+
+CASE(a_plain_read_leaves_a_ticket_that_ends_with_its_entry) {
+    herdgate_cache *cache = new_cache(NULL);
+    herdgate_slice key = STR("k\xc3\xa9y");
+    herdgate_entry entry;
+    CHECK(herdgate_set(cache, key, STR("old"), NULL, NULL, NULL) == HERDGATE_OK);
+    EVENTUALLY(herdgate_get(cache, key, NULL, NULL, NULL) == HERDGATE_OK && herdgate_try_hit(cache, key, NULL));
+    REFUSED(herdgate_get_or_fetch(cache, key, NULL, (herdgate_fetcher){0}, NULL, &error), NULL_ARGUMENT, "fetcher");
+    CHECK(herdgate_set(cache, key, STR("new"), NULL, NULL, NULL) == HERDGATE_OK);
+    CHECK(herdgate_get(cache, key, NULL, &entry, NULL) == HERDGATE_OK && holds(&entry, "new"));
+    herdgate_cache_advance_clock(cache, 61 * 1000);
+    CHECK(herdgate_get(cache, key, NULL, &entry, NULL) == HERDGATE_OK && !entry.present);
     herdgate_cache_free(cache);
 }
 
@@ -92,12 +106,17 @@ CASE(values_are_any_bytes_and_outlive_their_cache) {
     CHECK(!got[3].present && holds(&got[3], NULL));
 }
 
-CASE(a_struct_of_a_wrong_size_is_refused) {
+CASE(a_struct_that_its_init_function_did_not_fill_is_refused) {
     herdgate_cache *cache;
     herdgate_options options = {0};
     herdgate_config config = {0};
     REFUSED(herdgate_cache_new(NULL, &options, &cache, &error), INVALID_OPTION, "herdgate_options_init");
     REFUSED(herdgate_cache_new(&config, NULL, &cache, &error), INVALID_OPTION, "herdgate_config_init");
+    options = (herdgate_options){.size = sizeof options, .ttl_ms = 5000};
+    config.size = sizeof config;
+    REFUSED(herdgate_cache_new(NULL, &options, &cache, &error), INVALID_OPTION, "herdgate_options_init");
+    REFUSED(herdgate_cache_new(&config, NULL, &cache, &error), INVALID_OPTION, "herdgate_config_init");
+    options = no_options();
     options.size = SIZE_MAX;
     REFUSED(herdgate_cache_new(NULL, &options, &cache, &error), INVALID_OPTION, "herdgate_options_init");
     CHECK(herdgate_options_init(&options, sizeof &options) == INVALID_OPTION);

@@ -25,14 +25,17 @@ def server():
 
 
 @contextmanager
-def running(case, url):
-    """Run a case to its end. The function yielded holds it at a point where it calls `reach`."""
+def running(case, url, logs=""):
+    """Run a case to its end. The function yielded holds it at a point where it calls `reach`.
+
+    `logs` is a pattern for all that it writes to stderr.
+    """
     process = subprocess.Popen(
         [Path(os.environ["C_STAGE"], CASES[case]), case],
         env=os.environ | {"REDIS_URL": url},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+        stderr=subprocess.PIPE,
         text=True,
     )
 
@@ -45,10 +48,11 @@ def running(case, url):
     with process:
         try:
             yield stopped_at
-            output, _ = process.communicate(timeout=2 * PATIENCE)
+            output, errors = process.communicate(timeout=2 * PATIENCE)
         finally:
             process.kill()
-    assert (process.returncode, output) == (0, ""), output
+    assert (process.returncode, output) == (0, ""), errors
+    assert re.fullmatch(logs, errors), errors
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("driven_")])
@@ -76,8 +80,32 @@ def test_a_cancelled_lease_request_leaves_no_lease():
 def test_a_host_with_default_signals_survives_losing_redis(transport):
     with Server() as server:
         url = server.url if transport == "tcp" else f"unix://{server.socket_path}"
-        with running("driven_loss_of_redis_in_mid_write", url) as stopped_at:
+        # It has no logger.
+        logs = r"(herdgate: .*\n)*herdgate: .* never reached Redis .*\n(herdgate: .*\n)*"
+        with running("driven_loss_of_redis_in_mid_write", url, logs) as stopped_at:
             with stopped_at("connected"):
                 server.pause()
             with stopped_at("writing"):
                 server.kill()
+
+
+@pytest.mark.parametrize(
+    ("standard", "statement", "advice"),
+    [
+        (14, "", "needs C++17"),
+        (17, 'cache.get_or_fetch("a", [] { return 42; });', "serialise the result"),
+        (17, 'cache.get_or_fetch("a", [](int) { return ""; });', "capture the rest"),
+        (17, 'cache.get("a").view();', "Keep the entry in a variable"),
+    ],
+)
+def test_a_mistake_in_cpp_does_not_compile_and_names_its_fix(standard, statement, advice):
+    compiler = [os.environ.get("CXX", "g++"), f"-std=c++{standard}", "-fsyntax-only", "-xc++", "-"]
+    result = subprocess.run(
+        [*compiler, "-I", Path(os.environ["C_STAGE"], "include")],
+        input=f"#include <herdgate.hpp>\nvoid use(herdgate::Cache &cache) {{ {statement} }}",
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode != 0
+    assert advice in result.stderr

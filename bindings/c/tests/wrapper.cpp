@@ -36,14 +36,14 @@ void drain(Loop &loop) {
 
 CASE(fetchers_of_every_shape_give_their_value) {
     Cache cache;
-    CHECK(cache.get_or_fetch("literal", [] { return "a"; }).view() == "a");
+    CHECK(cache.get_or_fetch("literal", [] { return "a"; }).str() == "a");
     CHECK(cache.get_or_fetch("string", [] { return std::string(100, '\0'); }).str() == std::string(100, '\0'));
-    CHECK(cache.get_or_fetch("key", [](Fetch &fetch) { return fetch.key(); }).view() == "key");
-    CHECK(cache.get_or_fetch("set", [](Fetch &fetch) { fetch.set_value("b"); }).view() == "b");
-    CHECK(cache.get_or_fetch("owns", [owned = std::make_unique<std::string>("c")] { return *owned; }).view() == "c");
-    CHECK(cache.get_or_fetch("entry", [&] { return cache.get("literal"); }).view() == "a");
-    CHECK(cache.get_or_fetch("some", [] { return std::optional<std::string>("d"); }).view() == "d");
-    CHECK(cache.get_or_fetch("function", +[] { return "e"; }).view() == "e");
+    CHECK(cache.get_or_fetch("key", [](Fetch &fetch) { return fetch.key(); }).str() == "key");
+    CHECK(cache.get_or_fetch("set", [](Fetch &fetch) { fetch.set_value("b"); }).str() == "b");
+    CHECK(cache.get_or_fetch("owns", [owned = std::make_unique<std::string>("c")] { return *owned; }).str() == "c");
+    CHECK(cache.get_or_fetch("entry", [&] { return cache.get("literal"); }).str() == "a");
+    CHECK(cache.get_or_fetch("some", [] { return std::optional<std::string>("d"); }).str() == "d");
+    CHECK(cache.get_or_fetch("function", +[] { return "e"; }).str() == "e");
     CHECK(!cache.get_or_fetch("none", [] { return std::nullopt; }));
     CHECK(!cache.get_or_fetch("none", [] { return "stored as not found"; }) && cache.get("none").present());
 
@@ -81,16 +81,16 @@ CASE(a_fetcher_shapes_its_entry) {
         fetch.add_tag("tag");
         return fetch.previous().str() + "x";
     };
-    CHECK(cache.get_or_fetch("key", renew).view() == "x");
-    herdgate_cache_advance_clock(cache.handle(), 101 * 1000);
-    CHECK(cache.get_or_fetch("key", renew).view() == "xx");
+    CHECK(cache.get_or_fetch("key", renew).str() == "x");
+    cache.advance_clock(101s);
+    CHECK(cache.get_or_fetch("key", renew).str() == "xx");
     cache.invalidate_tags({"tag"});
-    CHECK(cache.get_or_fetch("key", renew).view() == "x");
+    CHECK(cache.get_or_fetch("key", renew).str() == "x");
     auto secretive = [](Fetch &fetch) {
         fetch.make_private();
         return "mine";
     };
-    CHECK(cache.get_or_fetch("private", secretive).view() == "mine" && !cache.get("private").present());
+    CHECK(cache.get_or_fetch("private", secretive).str() == "mine" && !cache.get("private").present());
 }
 
 CASE(a_fetchers_exception_reaches_every_caller_as_itself) {
@@ -109,7 +109,7 @@ CASE(a_fetchers_exception_reaches_every_caller_as_itself) {
     for (auto &caller : callers) caller.join();
     CHECK(cache.stats()["fetches"] == 1);
     CHECK(thrown_by<NotAnException>([&] { cache.get_or_fetch("key", [] { throw NotAnException{7}; }); }).code == 7);
-    CHECK(cache.get_or_fetch("key", [] { return "usable"; }).view() == "usable");
+    CHECK(cache.get_or_fetch("key", [] { return "usable"; }).str() == "usable");
 }
 
 CASE(herdgates_own_errors_are_thrown_with_status_and_message) {
@@ -129,7 +129,7 @@ CASE(a_loop_runs_every_operation_in_order) {
     Loop loop;
     std::string seen;
     auto flag = [&](const Outcome<bool> &outcome) { seen += outcome.get() ? "+" : "-"; };
-    auto entry = [&](const Outcome<Entry> &outcome) { seen += outcome.get().view(); };
+    auto entry = [&](const Outcome<Entry> &outcome) { seen += outcome.get().str(); };
     auto entries = [&](const auto &outcome) {
         for (const Entry &each : outcome.get()) seen += each ? each.view() : "_";
     };
@@ -166,7 +166,7 @@ CASE(a_permit_carries_a_value_or_an_exception_from_another_thread) {
         });
     };
     int ended = 0;
-    loop.get_or_fetch(cache, "value", deferring, [&](auto &outcome) { ended += outcome.get().view() == "worked"; });
+    loop.get_or_fetch(cache, "value", deferring, [&](auto &outcome) { ended += outcome.get().str() == "worked"; });
     loop.get_or_fetch(cache, "dropped", deferring,
                       [&](auto &outcome) { ended += outcome.status() == HERDGATE_CANCELLED; });
     loop.get_or_fetch(cache, "exception", deferring, [](auto &outcome) { outcome.get(); });

@@ -27,9 +27,12 @@ public:
     /// `fetcher` takes a `Fetch &` or nothing, and returns a string, an optional one or `std::nullopt`.
     template <class F> Entry get_or_fetch(std::string_view key, F &&fetcher) const {
         // Tried first, so that a hit does not copy the fetcher to the heap.
-        if (Entry hit = try_hit(key); hit.present()) return hit;
-        auto owned = detail::fetcher(std::forward<F>(fetcher));
-        return Entry(call<herdgate_entry>(herdgate_get_or_fetch, detail::slice(key), nullptr, owned));
+        Entry entry = try_hit(key);
+        if (!entry.present()) {
+            auto owned = detail::fetcher(std::forward<F>(fetcher));
+            call<void>(herdgate_get_or_fetch, detail::slice(key), nullptr, owned, &entry.entry_);
+        }
+        return entry;
     }
 
     /// `fetcher` returns a map of the keys in `Fetch::keys` that it found, or sets each on its `Fetch`.
@@ -43,9 +46,9 @@ public:
 
     /// Never blocks. Unless the entry is `present`, call `get_or_fetch`.
     Entry try_hit(std::string_view key) const noexcept {
-        herdgate_entry entry{};
-        herdgate_try_hit(handle(), detail::slice(key), &entry);
-        return Entry(entry);
+        Entry hit;
+        herdgate_try_hit(handle(), detail::slice(key), &hit.entry_);
+        return hit;
     }
 
     Entry get(std::string_view key) const {
@@ -95,6 +98,11 @@ public:
         herdgate_health now{};
         herdgate_cache_health(handle(), &now, sizeof now);
         return now;
+    }
+
+    /// For tests: ages the memory tier. Redis keeps its own time.
+    void advance_clock(std::chrono::milliseconds by) const noexcept {
+        if (by.count() > 0) herdgate_cache_advance_clock(handle(), static_cast<uint64_t>(by.count()));
     }
 
     const herdgate_cache *handle() const noexcept { return cache_.get(); }

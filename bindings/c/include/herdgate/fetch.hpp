@@ -3,7 +3,9 @@
 #define HERDGATE_FETCH_HPP
 
 #include <chrono>
+#include <iterator>
 #include <new>
+#include <tuple>
 
 #include "values.hpp"
 
@@ -109,11 +111,17 @@ template <class F> Permit Fetch::defer(F &&on_cancel) {
 
 namespace detail {
 
+template <class T, class = void> inline constexpr bool is_batch = false;
+template <class T>
+inline constexpr bool is_batch<T, std::void_t<decltype(std::get<1>(*std::begin(std::declval<T &>())))>> = true;
+
 template <class F> decltype(auto) ask_origin(F &function, [[maybe_unused]] Fetch &fetch) {
     if constexpr (std::is_invocable_v<F &, Fetch &>) {
         return function(fetch);
-    } else {
+    } else if constexpr (std::is_invocable_v<F &>) {
         return function();
+    } else {
+        static_assert(std::is_invocable_v<F &>, "a fetcher takes a herdgate::Fetch & or nothing: capture the rest");
     }
 }
 
@@ -129,8 +137,11 @@ template <class F> herdgate_fetcher fetcher(F &&given) {
                 ask_origin(function, fetch);
             } else if constexpr (std::is_convertible_v<Returned, Value>) {
                 fetch.set_value(ask_origin(function, fetch));
-            } else {
+            } else if constexpr (is_batch<Returned>) {
                 for (const auto &[key, value] : ask_origin(function, fetch)) fetch.set_value(key, value);
+            } else {
+                static_assert(is_batch<Returned>, "herdgate stores bytes: serialise the result, and return a "
+                                                  "std::string, an optional one, or for a batch a map of them");
             }
         } catch (...) {
             fetch.fail(std::current_exception());

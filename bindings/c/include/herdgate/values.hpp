@@ -61,12 +61,16 @@ public:
     /// There is a value or a stored "not found".
     bool present() const noexcept { return entry_.present; }
     /// Valid while this entry or a copy lives. Empty if there is no value.
-    std::string_view view() const noexcept { return {entry_.data, entry_.len}; }
+    std::string_view view() const & noexcept { return {entry_.data, entry_.len}; }
+    // A temporary's view would dangle, unnoticed until the cache drops the value.
+    std::string_view view() const && = delete; // Keep the entry in a variable, or call str().
     std::string str() const { return std::string(view()); }
     /// Lets a fetcher return the previous entry, or one that it read.
     operator Value() const noexcept { return entry_.found ? Value(view()) : Value(std::nullopt); }
 
 private:
+    friend class Cache;
+
     herdgate_entry entry_{};
 };
 
@@ -86,8 +90,8 @@ namespace detail {
 /// The code of a cause whose data is a `std::exception_ptr`.
 constexpr int exception_code = INT_MIN;
 
-template <auto free> struct Freer {
-    template <class T> void operator()(T *handle) const noexcept { free(handle); }
+template <auto release> struct Freer {
+    template <class T> void operator()(T *handle) const noexcept { release(handle); }
 };
 
 template <class T> void destroy(void *data) noexcept { delete static_cast<T *>(data); }
