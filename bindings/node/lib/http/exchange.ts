@@ -6,6 +6,7 @@ import type { Context } from '../fetch-context.js'
 import { addon, type Address, type HeaderOf, type NativeExchange } from '../native.js'
 import type { CallOptions } from '../options.js'
 import type { View } from '../views.js'
+import { pageKeyOf } from './page-keys.js'
 import type { Answered, Page } from './page.js'
 import { readResponse, responseForError, type Response } from './response.js'
 
@@ -48,7 +49,7 @@ export class Exchange {
     this.#address = address
     this.#call = call
     this.#headers = headers
-    this.#key = addon.pageKey(...address)
+    this.#key = pageKeyOf(address)
   }
 
   get bypasses(): boolean {
@@ -122,17 +123,26 @@ export class Exchange {
       latest?.method === method &&
       latest.age === seconds.age &&
       latest.remaining === seconds.remaining &&
-      latest.asked.every(([name, given]) => this.#header(name) === given)
+      this.#hasHeaders(latest.asked)
     ) {
       return latest.response
     }
-    const asked: Answered['asked'] = []
-    const response = this.#answer(page, (name) => {
-      asked.push([name, this.#header(name)])
-      return asked.at(-1)![1]
-    })
-    if (response) page!.latest = { response, method, asked, ...seconds }
+    const asked = new Map<string, string | undefined>()
+    const response = this.#answer(page, (name) => asked.set(name, this.#header(name)).get(name))
+    if (response)
+      page!.latest = {
+        response,
+        method,
+        asked: Object.fromEntries(asked),
+        age: seconds.age,
+        remaining: seconds.remaining,
+      }
     return response
+  }
+
+  #hasHeaders(asked: Answered['asked']): boolean {
+    for (const name in asked) if (this.#header(name) !== asked[name]) return false
+    return true
   }
 
   #answer(page: Page | null | undefined, headerOf: HeaderOf): Response | undefined {

@@ -4,7 +4,7 @@
 // in the old generation, from where it keeps its whole request alive until a full collection.
 
 import type { OutgoingHttpHeader, ServerResponse } from 'node:http'
-import { NO_BODY, type Response } from './response.js'
+import type { Body, Response } from './response.js'
 
 export type Headers = Record<string, OutgoingHttpHeader | undefined>
 
@@ -40,7 +40,7 @@ export class ExpressOutlet implements Outlet {
     const guardedEnd = (...args: unknown[]) => {
       response.end = end
       const send = (replacement: Replacement) =>
-        replacement ? end.call(response, replace(this, reply, replacement)) : end.apply(response, args)
+        replacement ? end.call(response, replace(this, reply, replacement), 'latin1') : end.apply(response, args)
       const decided = gate(response.headersSent ? undefined : bodyOfEnd(args))
       if (!(decided instanceof Promise)) return send(decided)
       decided.then(send).catch((error: Error) => response.destroy(error))
@@ -50,7 +50,7 @@ export class ExpressOutlet implements Outlet {
   }
 
   send(reply: Reply, response: Response): unknown {
-    return (reply as unknown as ServerResponse).end(replace(this, reply, response))
+    return (reply as unknown as ServerResponse).end(replace(this, reply, response), 'latin1')
   }
 
   /** Express's own `header` would change a content type. */
@@ -114,12 +114,13 @@ const OF_THE_BODY = ['content-type', 'content-length', 'content-encoding', 'etag
 const MERGED = new Set(['cache-control', 'vary'])
 
 /** Puts a response's status and headers on the reply, and returns its body. */
-function replace(outlet: Outlet, reply: Reply, { status, headers, body }: Response): Buffer {
+function replace(outlet: Outlet, reply: Reply, { status, headers, body }: Response): Body {
   reply.statusCode = status
   for (const name of OF_THE_BODY) {
-    if (!headers.has(name) && reply.getHeader(name) !== undefined) reply.removeHeader(name)
+    if (headers[name] === undefined && reply.getHeader(name) !== undefined) reply.removeHeader(name)
   }
-  for (const [name, value] of headers) {
+  for (const name in headers) {
+    const value = headers[name]
     if (MERGED.has(name)) outlet.setHeader(reply, name, union(reply.getHeader(name), value))
     // Node appends to a list in place, and this one is other callers' too.
     else outlet.setHeader(reply, name, typeof value === 'string' ? value : [...value])
@@ -134,7 +135,7 @@ function union(present: OutgoingHttpHeader | undefined, stored: string | readonl
 }
 
 function bodyOf(payload: unknown): string | Uint8Array | undefined {
-  if (payload === undefined || payload === null) return NO_BODY
+  if (payload === undefined || payload === null) return ''
   return typeof payload === 'string' || ArrayBuffer.isView(payload) ? (payload as string | Uint8Array) : undefined
 }
 

@@ -1,15 +1,16 @@
 // Stored responses as values of the ticket table. The core encodes and decodes them.
 
+import { isAscii } from 'node:buffer'
 import { Codec, Decoded, type Encoded } from '../codec/codec.js'
 import { Plan } from '../codec/tree.js'
 import { addon, type NativePage, type NativePort } from '../native.js'
-import type { Response, Stored } from './response.js'
+import type { Body, Response, Stored } from './response.js'
 
 /** A response, with the method, the request headers and the whole seconds that went into it. */
 export interface Answered {
   readonly response: Response
   readonly method: string
-  readonly asked: [name: string, value: string | undefined][]
+  readonly asked: Readonly<Record<string, string | undefined>>
   readonly age: number
   readonly remaining: number
 }
@@ -17,14 +18,16 @@ export interface Answered {
 /** One for all callers of an entry. */
 export class Page implements Stored {
   latest: Answered | undefined = undefined
-  #body: Buffer | undefined
+  #body: Body | undefined
   #note: string | null | undefined
 
   constructor(readonly native: NativePage) {}
 
   /** Copied out of the core on first use. */
-  get body(): Buffer {
-    return (this.#body ??= this.native.body())
+  get body(): Body {
+    if (this.#body !== undefined) return this.#body
+    const bytes = this.native.body()
+    return (this.#body = bytes.length <= LONGEST_TEXT && isAscii(bytes) ? bytes.toString('latin1') : bytes)
   }
 
   /** What the framework's layer stored beside the response. No client gets it. */
@@ -53,6 +56,8 @@ class PageCodec extends Codec {
 
 export const PAGE_CODEC: Codec = new PageCodec()
 
+/** Node sends text in one piece with the head, which for a short body is quicker than a buffer. */
+const LONGEST_TEXT = 4096
 const THE_PAGE = new Plan((node) => node[1])
 const UNOPENED = new Decoded(null, 0)
 /** The native page, and the latest answer that was made from it. */

@@ -3,9 +3,12 @@
 import { HerdgateError } from '../errors.js'
 import { addon } from '../native.js'
 
+/** Text is ASCII. */
+export type Body = Buffer | string
+
 /** What was stored, whatever part of it a caller is sent. */
 export interface Stored {
-  readonly body: Buffer
+  readonly body: Body
   readonly note: string | null
 }
 
@@ -13,27 +16,30 @@ export interface Stored {
 export interface Response {
   readonly status: number
   /** By name, in lower case. */
-  readonly headers: ReadonlyMap<string, string | readonly string[]>
-  readonly body: Buffer
+  readonly headers: Readonly<Record<string, string | readonly string[]>>
+  readonly body: Body
   /** What it was made from, unless it reports a failure. */
   readonly stored: Stored | undefined
 }
 
-export const NO_BODY = Buffer.alloc(0)
-
 /** `head` has lines of the status, the body's length, and each header's name and value. */
-export function readResponse(head: string, body: () => Buffer, stored?: Stored): Response {
+export function readResponse(head: string, body: () => Body, stored?: Stored): Response {
   const lines = head.split('\n')
   const headers = new Map<string, string | string[]>()
   for (let i = 2; i < lines.length; i += 2) {
     const earlier = headers.get(lines[i])
     headers.set(lines[i], earlier === undefined ? lines[i + 1] : [earlier, lines[i + 1]].flat())
   }
-  return { status: Number(lines[0]), headers, body: lines[1] === '0' ? NO_BODY : body(), stored }
+  return {
+    status: Number(lines[0]),
+    headers: Object.fromEntries(headers),
+    body: lines[1] === '0' ? '' : body(),
+    stored,
+  }
 }
 
 /** The response for one of the cache's own failures, if it has one. */
 export function responseForError(error: unknown): Response | undefined {
   const made = error instanceof HerdgateError ? addon.responseForError(error.name) : null
-  return made === null ? undefined : readResponse(made[0], () => Buffer.from(made[1]))
+  return made === null ? undefined : readResponse(made[0], () => made[1])
 }
