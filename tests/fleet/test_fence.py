@@ -43,10 +43,10 @@ def test_a_redis_read_that_another_process_overtook_is_not_kept(fleet, kind, pee
     cache = fleet.connect(kind, proxy.url)
     cache.fetch("loads the scripts", 1)
     for name, invalidate in INVALIDATIONS.items():
-        peer.set(name, "old", tags=["t"])
+        assert peer.set(name, "old", tags=["t"]) is True
         cache.fetch("marker", 1)
         entries = cache.stats()["entries"]
-        proxy.hold("replies")
+        proxy.hold("replies", beginning_at='"old"')
         call = cache.start_fetch(name, origin=answering("new"))
         proxy.wait_until_holding('"old"')
         invalidate(peer, name)

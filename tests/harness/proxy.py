@@ -36,9 +36,17 @@ class Proxy(AbstractContextManager):
         self._thread.join()
         self._loop.close()
 
-    def hold(self, direction):
-        """Hold the "requests" or the "replies" of commands until `heal`. The bus still flows."""
-        self._set_rules(holds=lambda link, way: way == direction and not link.subscribes)
+    def hold(self, direction, beginning_at=""):
+        """Hold the "requests" or the "replies" of commands until `heal`. The bus still flows.
+
+        What comes before `beginning_at` passes, such as a load of the ledger that a call waits for.
+        """
+
+        def holds(link, way):
+            has_begun = beginning_at.encode() in link.held[way]
+            return way == direction and has_begun and not link.subscribes
+
+        self._set_rules(holds=holds)
 
     def black_hole(self):
         """Drop all traffic without closing anything. A connection that lost bytes stays dead."""
@@ -65,10 +73,12 @@ class Proxy(AbstractContextManager):
     def wait_until_holding(self, text):
         """Return once bytes that contain `text` are being held."""
 
-        async def is_held():
-            return any(text.encode() in held for link in self._links for held in link.held.values())
+        async def check():
+            held = [bytes(held) for link in self._links for held in link.held.values()]
+            assert any(text.encode() in some for some in held), held
+            return True
 
-        eventually(lambda: self._run(is_held()))
+        eventually(lambda: self._run(check()), ignoring=AssertionError)
 
     def wait_until_subscribers_lose_bytes(self):
         async def have_all_lost():
