@@ -1,5 +1,5 @@
 //! An entry's decoded forms: the one object for `share` callers, and the plan for the others' copies.
-//! Each is made when a caller first needs it, and from a decoding of its own.
+//! Each is made when a caller first needs it, and shares nothing mutable with the other.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;

@@ -55,7 +55,7 @@ pub enum Served<'py> {
 struct Held {
     variant: u64,
     /// In place unless it is long, which spares a hit one trip to memory.
-    key: SmallVec<[u8; 40]>,
+    key: SmallVec<[u8; 48]>,
     decoded: Py<Decoded>,
     /// The newest last.
     passes: SmallVec<[Pass; 1]>,

@@ -189,14 +189,10 @@ impl View {
         let (table, place) = (self.table.get(), self.place(key.as_bytes()));
         let held = table.decoded(py, place, &entry).filter(|held| held.get().codec.is(&self.codec));
         let is_alone = held.is_none() && table.waiters(py, place) == usize::from(is_waiter);
-        let fresh = match fresh {
-            // Many entries are never read again, so copies are planned at the first hit.
-            Some(fresh) if is_alone && !self.share => return Ok(fresh.value),
-            None if is_alone && self.cache.ticket(key, &entry, 0).is_none() => {
-                return Ok(self.codec.get().open(py, &entry)?.unbind());
-            }
-            fresh => fresh,
-        };
+        if is_alone && self.cache.ticket(key, &entry, 0).is_none() {
+            // Nobody else will use it, so there is nothing to plan or weigh.
+            return fresh.map_or_else(|| self.codec.get().open(py, &entry).map(Bound::unbind), |fresh| Ok(fresh.value));
+        }
         let decoded = held.map_or_else(|| Py::new(py, Decoded::new(self.codec.clone_ref(py), entry.clone())), Ok)?;
         let value = decoded.get().value(py, self.share, fresh)?.unbind();
         let ticket = self.cache.ticket(key, &entry, weight(key, decoded.get()));

@@ -13,6 +13,7 @@ import pickletools
 import random
 import re
 import resource
+import signal
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -113,8 +114,23 @@ def check_classes(value):
             continue
         assert cls in LISTED or cls.__module__ in STANDARD_MODULES, f"it built a {cls}"
         assert part is not eval and cls not in (type, object), f"it found {part}"
-        if part is not cls and (cls in CONTAINERS or cls.__module__ in ("models", "collections")):
-            parts += [] if cls is Colour else gc.get_referents(part)
+        parts += parts_of(part)
+
+
+def parts_of(value):
+    cls = type(value)
+    has_parts = cls in CONTAINERS or cls.__module__ in ("models", "collections")
+    return gc.get_referents(value) if has_parts and cls is not Colour else []
+
+
+def is_small(value):
+    """Whether `describe` ends soon, as it does not on a cycle or on deeply nested sets."""
+    level = [value]
+    for _ in range(12):
+        level = [part for parent in level for part in parts_of(parent)]
+        if len(level) > 500:
+            break
+    return not level
 
 
 def describe(value):
@@ -130,11 +146,13 @@ def check(payload):
     except Exception:
         return False
     check_classes(value)
+    if not is_small(value):
+        return True
     try:
         expected = describe(Reference(io.BytesIO(payload)).load())
         found = describe(value)
     except Exception:
-        # Half-made objects have no shape, and neither has a cycle.
+        # Half-made objects have no shape.
         return True
     assert found == expected, "pickle loads another value"
     return True
@@ -165,6 +183,8 @@ def main():
     print(f"Fuzzing from --seed {options.seed}; a failure leaves its payload in {options.last}")
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     faulthandler.enable()
+    # By processor time, so that a busy machine is no hang. The signal then ends the process.
+    faulthandler.register(signal.SIGVTALRM, chain=True)
     end, seed, rounds, accepted = time.monotonic() + options.seconds, options.seed, 2000, 0
     with options.last.open("wb", buffering=0) as last:
 
@@ -173,7 +193,7 @@ def main():
             last.truncate(last.write(payload))
 
         while seed == options.seed or time.monotonic() < end:
-            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+            signal.setitimer(signal.ITIMER_VIRTUAL, HANG_SECONDS)
             accepted += fuzz(seed, rounds, note)
             seed += 1
     options.last.unlink()
