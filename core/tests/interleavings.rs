@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
 
-use herdgate::{Cache, Caller, Config, Entry, Environment, Options, Request, Step};
+use herdgate::{Cache, Caller, Clock, Config, Entry, Environment, Options, Request, Step};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Runner, thread};
 
@@ -14,6 +15,17 @@ const SCHEDULES: usize = 400;
 struct Origin {
     version: AtomicU32,
     queries: AtomicU32,
+    /// The latest version whose invalidation has returned.
+    announced: AtomicU32,
+}
+
+/// So that no ticket lapses, however slow the machine is.
+struct StoppedClock;
+
+impl Clock for StoppedClock {
+    fn now(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 #[derive(Clone)]
@@ -25,12 +37,20 @@ struct Service {
 impl Service {
     /// What a binding does: the ticket, or else the steps.
     fn read(&self) -> u32 {
-        let entry = self.cache.ticket_hit("k").unwrap_or_else(|| self.look_up());
-        std::str::from_utf8(entry.bytes()).unwrap().parse().unwrap()
+        let look_up = || self.follow(self.cache.lookup_held("k", Caller::default()).unwrap());
+        version_of(&self.cache.ticket_hit("k").unwrap_or_else(look_up))
     }
 
-    fn look_up(&self) -> Entry {
-        let mut step = self.cache.lookup_held("k", Caller::default()).unwrap();
+    /// A caller, and a later one that shares its answer if the ride's ticket holds.
+    fn read_with_rider(&self) {
+        let (step, ride) = self.cache.lookup_with_ride(Request::new("k")).unwrap();
+        thread::sleep(Duration::ZERO);
+        let announced = self.origin.announced.load(SeqCst);
+        let has_boarded = ride.is_some_and(|ride| self.cache.honours(&ride.ticket()));
+        assert!(version_of(&self.follow(step)) >= announced || !has_boarded);
+    }
+
+    fn follow(&self, mut step: Step) -> Entry {
         loop {
             step = match step {
                 Step::Hit(entry) => {
@@ -53,11 +73,19 @@ impl Service {
     }
 }
 
+fn version_of(entry: &Entry) -> u32 {
+    std::str::from_utf8(entry.bytes()).unwrap().parse().unwrap()
+}
+
 fn explore(scenario: fn(&Service) -> Vec<thread::JoinHandle<()>>, queries: std::ops::RangeInclusive<u32>) {
     let run = move || {
         // Never driven, so no deadline can hide a lost wake-up.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let environment = Environment { runtime: Some(runtime.handle().clone()), ..Environment::default() };
+        let environment = Environment {
+            runtime: Some(runtime.handle().clone()),
+            clock: Some(Arc::new(StoppedClock)),
+            ..Environment::default()
+        };
         let cache = Cache::with_environment(Config::new().defaults(Options::new().tags(["t"])), environment).unwrap();
         assert!(cache.health().is_ok());
         let service = Service { cache, origin: Arc::default() };
@@ -81,12 +109,13 @@ fn invalidating(service: &Service, invalidate: fn(&Cache)) -> Vec<thread::JoinHa
     let threads = readers(service, 2);
     let writer = service.beside(move |service| {
         // A step at which the scheduler may let the readers go first.
-        thread::sleep(std::time::Duration::ZERO);
+        thread::sleep(Duration::ZERO);
         service.origin.version.store(1, SeqCst);
         invalidate(&service.cache);
+        service.origin.announced.store(1, SeqCst);
         assert_eq!(service.read(), 1);
     });
-    threads.into_iter().chain([writer]).collect()
+    threads.into_iter().chain([writer, service.beside(Service::read_with_rider)]).collect()
 }
 
 #[test]
@@ -106,16 +135,16 @@ fn a_cancelled_caller_leaves_the_key_to_the_others() {
 }
 
 #[test]
-fn no_ticket_or_flight_outlives_a_delete() {
+fn no_ticket_ride_or_flight_outlives_a_delete() {
     explore(|service| invalidating(service, |cache| assert!(cache.delete("k").wait().unwrap().confirmed)), 1..=2);
 }
 
 #[test]
-fn no_ticket_or_flight_outlives_a_set() {
+fn no_ticket_ride_or_flight_outlives_a_set() {
     explore(|service| invalidating(service, |cache| assert!(cache.set("k", "1").wait().unwrap())), 0..=2);
 }
 
 #[test]
-fn no_ticket_or_flight_outlives_a_tags_invalidation() {
+fn no_ticket_ride_or_flight_outlives_a_tags_invalidation() {
     explore(|service| invalidating(service, |cache| assert!(cache.invalidate_tags(&["t"]).wait().unwrap())), 1..=2);
 }
