@@ -49,7 +49,7 @@ impl Cache {
         !words.is_revoked(ticket) && !words.is_doubted(ticket) && self.shared.clock.is_before(ticket.deadline)
     }
 
-    /// Whether the ticket's entry may have left the memory tier, so that its decoded value should go too.
+    /// Whether the ticket's entry may have left the memory tier, or soon will, so that its decoded value should go too.
     #[inline]
     pub fn is_revoked(&self, ticket: &Ticket) -> bool {
         self.shared.words.is_revoked(ticket)

@@ -6,7 +6,8 @@ use std::time::Duration;
 use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
-use super::seeker::{Seeker, Sight};
+use super::seeker::Seeker;
+use super::sight::Sight;
 use super::{Call, Caller, Step};
 use crate::engine::Engine;
 use crate::error::Result;

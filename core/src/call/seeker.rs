@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use log::Level;
 
+use super::sight::Sight;
 use super::{Call, Request};
-use crate::engine::{Engine, Joined, Lane, Notice, Place, Recipient, Seat, Wish};
+use crate::engine::{Joined, Lane, Notice, Place, Recipient, Seat, Wish};
 use crate::entry::{Entry, Record};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::memory::Mark;
@@ -13,7 +14,6 @@ use crate::options::Rules;
 use crate::policy::{self, Verdict};
 use crate::stats::Figure;
 use crate::tags::Tags;
-use crate::tiers::{Recalled, Tiers};
 use crate::time::Time;
 
 pub(super) struct Seeker {
@@ -40,31 +40,6 @@ pub(super) enum Stage {
     /// This call has the claim, or is committing its result.
     Leading,
     Answered(Entry),
-}
-
-/// What the memory tier has for a reader.
-pub(super) struct Sight {
-    pub entry: Option<(Entry, Verdict)>,
-    pub now: Time,
-    mark: Mark,
-    suspect: bool,
-}
-
-impl Sight {
-    /// A caller's first look brings its ticket's `hits`, and counts as a use of the key.
-    pub fn of(engine: &Engine, key: &str, rules: &Rules, hits: Option<u32>) -> Self {
-        let Engine { tiers, services, .. } = engine;
-        let (mark, now) = (tiers.memory.words.mark(key), services.clock.now());
-        let recall = if hits.is_some() { Tiers::recall } else { Tiers::recall_again };
-        match recall(tiers, key, rules.variant, now) {
-            Recalled::Trusted(resident, _) if !rules.ttl.is_zero() => {
-                let hits = hits.filter(|_| resident.loan.is_drawing).unwrap_or(0);
-                let verdict = policy::judge(&resident.entry.0, rules, now, hits, || services.random.draw());
-                Self { entry: Some((resident.entry, verdict)), now, mark, suspect: false }
-            }
-            recalled => Self { entry: None, now, mark, suspect: matches!(recalled, Recalled::Suspect(_)) },
-        }
-    }
 }
 
 /// An entry that Redis had, and the mark that tells whether it is still current.
