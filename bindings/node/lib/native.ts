@@ -123,7 +123,6 @@ interface Addon {
   HTTP_CODEC: string
   NOT_STORED: string
   checkAudience(isPublic: boolean, hasUserKey: boolean): void
-  pageKey(...address: Address): string | null
   responseForError(name: string): [head: string, body: string] | null
   beginExchange(...address: Address): NativeExchange | null
 }

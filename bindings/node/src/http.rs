@@ -84,20 +84,6 @@ pub fn begin_exchange(
     http::Exchange::begin(&request).map(Exchange)
 }
 
-/// The key with which that exchange would begin.
-#[napi(catch_unwind)]
-pub fn page_key(
-    method: String,
-    scheme: String,
-    host: String,
-    target: String,
-    is_public: bool,
-    user: Option<String>,
-    handler: String,
-) -> Option<String> {
-    Some(begin_exchange(method, scheme, host, target, is_public, user, handler)?.key().to_owned())
-}
-
 /// The head and the body of the response for the error class of this name, if it has one.
 #[napi(catch_unwind)]
 pub fn response_for_error(name: String) -> Option<(String, String)> {

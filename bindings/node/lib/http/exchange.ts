@@ -41,7 +41,7 @@ export class Exchange {
   readonly #headers: IncomingHttpHeaders
   /** The key to look up, or `null` if the request bypasses the cache. */
   #key: string | null
-  #made: NativeExchange | undefined
+  #made: NativeExchange | null = null
   #hasHandled = false
 
   constructor(engine: Engine, address: Address, call: PageCall, headers: IncomingHttpHeaders) {
@@ -49,7 +49,7 @@ export class Exchange {
     this.#address = address
     this.#call = call
     this.#headers = headers
-    this.#key = pageKeyOf(address)
+    this.#key = pageKeyOf(address, () => this.#begin()?.key() ?? null)
   }
 
   get bypasses(): boolean {
@@ -93,9 +93,14 @@ export class Exchange {
     }
   }
 
-  /** Made on first use, since a native object costs more than the rest of a hit. */
+  /** Only on first need, since a native object costs more than the rest of a hit. */
+  #begin(): NativeExchange | null {
+    return (this.#made ??= addon.beginExchange(...this.#address))
+  }
+
+  /** For a request that has a key. */
   get #native(): NativeExchange {
-    return (this.#made ??= addon.beginExchange(...this.#address)!)
+    return this.#begin()!
   }
 
   async #fetch(handler: Handler, context: Context): Promise<unknown> {

@@ -1,15 +1,15 @@
 // The keys of recent addresses, so that a hit needs no native call and no hashing.
 
-import { addon, type Address } from '../native.js'
+import type { Address } from '../native.js'
 
-/** `null` if the request bypasses the cache. */
-export function pageKeyOf(address: Address): string | null {
+/** What `derive` gave for an equal address lately, or else gives now. */
+export function pageKeyOf(address: Address, derive: () => string | null): string | null {
   const [, , host, target, , user] = address
   const name = user === undefined ? target : `${user} ${target}`
   const known = recent.get(name)
   if (known?.address.every((part, i) => part === address[i])) return known.key
 
-  const key = addon.pageKey(...address)
+  const key = derive()
   bytes += OVERHEAD_BYTES + 2 * (host.length + name.length)
   if (bytes > MOST_BYTES) {
     recent.clear()

@@ -70,8 +70,8 @@ export class HerdgateInterceptor implements Common.NestInterceptor, Common.OnMod
   #routes(): Routes {
     if (this.herdgateRoutes !== undefined) return this.herdgateRoutes
     throw new InvalidOption(
-      'cached responses have no cache: import HerdgateModule.forRoot() in the root module or the testing module, ' +
-        'and bind HerdgateInterceptor as a class or an APP_INTERCEPTOR, without `new`',
+      'HerdgateInterceptor has no cache: import HerdgateModule.forRoot() in the root module or the testing module, ' +
+        'and bind the interceptor as a class or an APP_INTERCEPTOR, without `new`',
     )
   }
 
