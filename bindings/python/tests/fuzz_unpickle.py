@@ -25,7 +25,8 @@ from herdgate._classes import reachable
 from herdgate._native import unpickle
 from herdgate._unsigned import Rules
 
-MEMORY_BYTES = 1 << 30
+# Of address space, of which a free-threaded Python reserves a gigabyte at its start.
+MEMORY_BYTES = 2 << 30
 HANG_SECONDS = 60
 LISTED = [cls for cls, _ in reachable(TYPES)]
 STANDARD_MODULES = {type(leaf).__module__ for leaf in LEAVES} - {"models"} | {
