@@ -9,7 +9,7 @@ from platforms import Platform
 from project import run
 
 NOTICES = "LICENSE-THIRD-PARTY"
-LICENCE_FILE = re.compile(r"licen[cs]e|copying|copyright|notice", re.IGNORECASE)
+LICENCE_FILE = re.compile(r"(licen[cs]e|copying|copyright|notice)(?!.*\.rs$)", re.IGNORECASE)
 
 
 def write_notices(crate: str, platform: Platform, folder: Path) -> None:
@@ -27,7 +27,8 @@ def write_notices(crate: str, platform: Platform, folder: Path) -> None:
             continue
         facts = [package["license"], *package["authors"], package["repository"]]
         listing.append(f"{name}: {', '.join(filter(None, facts))}")
-        for path in sorted(Path(package["manifest_path"]).parent.iterdir()):
+        # Subfolders too, for the C code that a crate brings along.
+        for path in sorted(Path(package["manifest_path"]).parent.rglob("*")):
             if LICENCE_FILE.match(path.name) and path.is_file():
                 users_of_text[path.read_text("utf-8", "replace").strip()].append(name)
 
