@@ -2,6 +2,7 @@
 
 import { types } from 'node:util'
 import { checkBatch, checkName, checkTags } from './arguments.js'
+import { OMITTED } from './codec/codec.js'
 import { InvalidKey, InvalidOption, InvalidValue, typeName } from './errors.js'
 import type { Context } from './fetch-context.js'
 import type { History, Tags } from './native.js'
@@ -30,13 +31,13 @@ export function itemsOf(ids: Iterable<unknown>, { key, tags }: BatchOptions<unkn
   }))
 }
 
-/** What a batch's fetcher returned for each of the `ids` that it was given, with `null` for one that it omitted. */
+/** What a batch's fetcher returned for each of the `ids` that it was given, or else `OMITTED`. */
 export function answersIn(result: unknown, ids: readonly unknown[]): unknown[] {
   if (!types.isMap(result) && !['Object', 'object'].includes(typeName(result))) {
     throw new InvalidValue(`a batch's fetcher must return a Map or an object from id to value, not ${typeName(result)}`)
   }
   const names = ids.map(nameOf)
-  const answers = new Map<unknown, unknown>(names.map((name) => [name, null]))
+  const answers = new Map<unknown, unknown>(names.map((name) => [name, OMITTED]))
   for (const [id, value] of types.isMap(result) ? result : Object.entries(result as object)) {
     const name = nameOf(id)
     if (!answers.has(name)) {

@@ -44,16 +44,16 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   }
 
   /**
-   * The values of `ids`, in order. Those that are "not found" are left out. `fetcher` is given only
+   * The values of `ids`, in order. Those that the fetcher omitted are left out. It is given only
    * the ids that nobody has or is fetching, and may run more than once.
    */
   getOrFetchMany<Id, T>(
     ids: Iterable<Id>,
     fetcher: BatchFetcher<Id, T>,
     options?: BatchOptions<Id>,
-  ): Promise<Map<Id, NonNullable<T>>> {
+  ): Promise<Map<Id, T>> {
     const values = this.#engine.getOrFetchMany(ids, fetcher as ManyFetcher, options as BatchOptions<unknown>)
-    return values as Promise<Map<Id, NonNullable<T>>>
+    return values as Promise<Map<Id, T>>
   }
 
   /** The key's fresh value, or `undefined`. It never fetches, or waits for a fetch. */

@@ -4,6 +4,7 @@ import type { EventEmitter } from 'node:events'
 import { checkFetcher, checkKeys, checkName, checkOptions, checkSignal, checkTags } from './arguments.js'
 import { itemsOf, type Item, type ManyFetcher } from './batch.js'
 import { ask } from './call.js'
+import { OMITTED } from './codec/codec.js'
 import { InvalidOption } from './errors.js'
 import type { Context } from './fetch-context.js'
 import { UNDECODABLE, type Held } from './held.js'
@@ -114,7 +115,7 @@ export class Engine implements Owner {
     for (const item of items) {
       if (values.has(item.key)) continue
       const held = this.tickets.find(item.key, options, item.tags)
-      const value = this.#served(held) ? held!.take() : UNDECODABLE
+      const value = this.#served(held) ? held!.takeForBatch() : UNDECODABLE
       values.set(item.key, value)
       if (value !== UNDECODABLE) continue
       item.history = held?.takeHistory()
@@ -128,7 +129,7 @@ export class Engine implements Owner {
     const result = new Map<unknown, unknown>()
     for (const { id, key } of items) {
       const value = values.get(key)
-      if (value !== null && value !== undefined) result.set(id, value)
+      if (value !== OMITTED) result.set(id, value)
     }
     return result
   }

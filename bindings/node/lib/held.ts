@@ -1,7 +1,7 @@
 // An entry as JavaScript holds it: decoded, and ready to give each caller its value.
 
 import { AsyncResource } from 'node:async_hooks'
-import type { Decoded } from './codec/codec.js'
+import { OMITTED, type Decoded } from './codec/codec.js'
 import type { History, Tags } from './native.js'
 import { Ticket } from './ticket.js'
 import type { View } from './views.js'
@@ -49,6 +49,11 @@ export class Held extends Ticket {
     } catch {
       return UNDECODABLE
     }
+  }
+
+  /** As `take`, or `OMITTED` for an entry that a batch leaves out. */
+  takeForBatch(): unknown {
+    return this.decoded === OMITTED.decoded ? OMITTED : this.take()
   }
 
   /** As `take`, as a promise, or `undefined` in place of `UNDECODABLE`. */

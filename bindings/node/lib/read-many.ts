@@ -2,7 +2,7 @@
 
 import { answersIn, type Item, type ManyFetcher } from './batch.js'
 import type { Call } from './call.js'
-import type { Encoded } from './codec/codec.js'
+import { OMITTED, type Encoded } from './codec/codec.js'
 import type { Context } from './fetch-context.js'
 import { UNDECODABLE, type Held } from './held.js'
 import type { Length } from './native.js'
@@ -12,7 +12,7 @@ import type { Report } from './report.js'
 import type { Lead } from './steps.js'
 import type { View } from './views.js'
 
-/** Resolves to a value for each of `items`, whose keys are distinct. */
+/** Resolves to a value, or `OMITTED`, for each of `items`, whose keys are distinct. */
 export class ReadMany extends ReadThrough<unknown[]> {
   /** What this call's fetcher returned, by position, which need not be decoded when it comes back. */
   readonly #fetched: (Encoded | undefined)[] = []
@@ -29,7 +29,7 @@ export class ReadMany extends ReadThrough<unknown[]> {
   }
 
   take(entries: readonly Held[]): unknown[] | typeof UNDECODABLE {
-    const values = entries.map((held) => held.take())
+    const values = entries.map((held) => held.takeForBatch())
     if (!values.includes(UNDECODABLE)) return values
     this.items.forEach((item, i) => {
       item.history = values[i] === UNDECODABLE ? rejecting(entries[i], this.#fetched[i]?.decoded) : undefined
@@ -47,7 +47,8 @@ export class ReadMany extends ReadThrough<unknown[]> {
   }
 
   complete(call: Call, lead: Lead, result: unknown): Length {
-    const values = answersIn(result, this.#idsOf(lead)).map((answer) => this.view.codec.encode(answer))
+    const answers = answersIn(result, this.#idsOf(lead))
+    const values = answers.map((answer) => (answer === OMITTED ? OMITTED : this.view.codec.encode(answer)))
     lead.wanted.forEach((position, i) => (this.#fetched[position] = values[i]))
     const bytes = values.map((value) => value.bytes)
     const found = values.map((value) => value.found)

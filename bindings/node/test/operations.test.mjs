@@ -66,13 +66,14 @@ for (const [tier, options] of Object.entries({ memory: () => ({}), Redis: redis.
       assert.deepEqual(asked, [[2, 3], [1], [2]])
     })
 
-    test('a batch leaves out what is not found, and nothing else', async (t) => {
+    test('a batch leaves out the ids that its fetcher omitted, and nothing else', async (t) => {
       const cache = openCache(t, options())
       const rows = { null: null, undefined: undefined, zero: 0, empty: '', false: false }
       for (const fetcher of [() => rows, neverFetched]) {
         const found = await cache.getOrFetchMany(['omitted', ...Object.keys(rows)], fetcher)
-        assert.deepEqual(Object.fromEntries(found), { zero: 0, empty: '', false: false })
+        assert.deepEqual(Object.fromEntries(found), rows)
       }
+      assert.equal(await cache.getOrFetch('omitted', neverFetched), null)
     })
 
     test('a batch joins the flights of single keys', async (t) => {

@@ -43,8 +43,11 @@ export abstract class Codec {
   /** Selects the variant: codecs of different names never read each other's entries. */
   abstract readonly name: string
 
+  /** A codec that has no form for `null` stores it as a batch's omitted id. */
+  protected readonly storedNull: Encoded = OMITTED
+
   encode(value: unknown): Encoded {
-    if (value === null) return NULL
+    if (value === null) return this.storedNull
     return value === undefined ? UNDEFINED : this.encodeFound(value)
   }
 
@@ -54,6 +57,7 @@ export abstract class Codec {
    */
   decode(found: boolean, source: Buffer, start: number, end: number): Decoded {
     if (found) return this.decodeFound(source, start, end)
+    if (start === end) return OMITTED.decoded
     return (source.compare(UNDEFINED.bytes, 0, UNDEFINED.bytes.length, start, end) === 0 ? UNDEFINED : NULL).decoded
   }
 
@@ -64,6 +68,8 @@ export abstract class Codec {
   protected abstract decodeFound(source: Buffer, start: number, end: number): Decoded
 }
 
-const NULL: Encoded = { bytes: Buffer.alloc(0), found: false, decoded: new Decoded(null, 0) }
+/** What is stored for an id that a batch's fetcher omitted. Batches leave it out, and other reads give `null`. */
+export const OMITTED: Encoded = { bytes: Buffer.alloc(0), found: false, decoded: new Decoded(null, 0) }
+export const NULL: Encoded = { bytes: Buffer.from('null'), found: false, decoded: new Decoded(null, 0) }
 /** Still null to a JSON reader in another language, which has no `undefined`. */
 const UNDEFINED: Encoded = { bytes: Buffer.from('null '), found: false, decoded: new Decoded(undefined, 0) }

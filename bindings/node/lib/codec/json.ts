@@ -2,13 +2,14 @@
 
 import { isUtf8 } from 'node:buffer'
 import { Classes } from './classes.js'
-import { Codec, Decoded, type Encoded } from './codec.js'
+import { Codec, Decoded, NULL, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
 import { Shapes } from './shapes.js'
 import { build, buildShared, link, Plan, type Linked } from './tree.js'
 
 export class JsonCodec extends Codec {
   readonly name = 'json'
+  protected override readonly storedNull = NULL
 
   protected encodeFound(value: unknown): Encoded {
     const { root, weight } = treeOf(value, true)

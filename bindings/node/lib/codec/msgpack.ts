@@ -2,11 +2,12 @@
 
 import type * as msgpackr from 'msgpackr'
 import type { Classes } from './classes.js'
-import { Codec, Decoded, type Encoded } from './codec.js'
+import { Codec, Decoded, NULL, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
 import { Shapes, type Shape } from './shapes.js'
 
 export class MessagePackCodec extends Codec {
+  protected override readonly storedNull = NULL
   readonly #classes: Classes
   readonly #shapes: Shapes
 
