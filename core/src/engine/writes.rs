@@ -48,8 +48,9 @@ impl FleetWriter {
         for (key, (mark, written, entry)) in keys.iter().zip(sent) {
             let written = written.await;
             let mut shard = engine.table.lock_key(key);
-            // If anything else happened to the key meanwhile, only Redis knows which came last.
-            if written.is_err() || words.is_unchanged(mark) {
+            // If anything else happened to the key meanwhile, only Redis knows which came last. Failures
+            // are not heard of in order either.
+            if words.is_unchanged(mark) {
                 let provenance = Provenance { generation, shared: written.is_ok() };
                 engine.replace(&mut shard, key, rules.variant, &entry, provenance);
             } else {
@@ -84,8 +85,8 @@ impl FleetWriter {
 
     pub async fn add(self, key: Arc<str>, value: Value) -> Result<bool> {
         let Self { engine, fleet, rules } = &self;
-        let (_writing, _) = self.begin(std::slice::from_ref(&key)).await;
-        let added = fleet.add(&key, rules.variant, &engine.new_entry(value, rules, true)).await;
+        let (_writing, turn) = self.begin(std::slice::from_ref(&key)).await;
+        let added = in_turn(turn, fleet.add(&key, rules.variant, &engine.new_entry(value, rules, true))).await;
         if added != Ok(false) {
             engine.invalidate(&key);
         }
@@ -94,17 +95,17 @@ impl FleetWriter {
 
     pub async fn incr(self, key: Arc<str>, delta: i64, create: bool) -> Result<Counted> {
         let Self { engine, fleet, rules } = &self;
-        let (_writing, _) = self.begin(std::slice::from_ref(&key)).await;
+        let (_writing, turn) = self.begin(std::slice::from_ref(&key)).await;
         let first = engine.new_entry(delta.to_string().into(), rules, true);
-        let counted = fleet.incr(&key, rules.variant, &first, create).await;
+        let counted = in_turn(turn, fleet.incr(&key, rules.variant, &first, create)).await;
         engine.invalidate(&key);
         counted.map_err(|error| unconfirmed(fleet, "incr", &error))
     }
 
     pub async fn touch(self, key: Arc<str>) -> Result<bool> {
         let Self { engine, fleet, rules } = &self;
-        let (_writing, _) = self.begin(std::slice::from_ref(&key)).await;
-        let touched = fleet.touch(&key, rules.variant, rules.ttl, rules.direct).await;
+        let (_writing, turn) = self.begin(std::slice::from_ref(&key)).await;
+        let touched = in_turn(turn, fleet.touch(&key, rules.variant, rules.ttl, rules.direct)).await;
         if touched != Ok(false) {
             engine.invalidate(&key);
         }
@@ -114,12 +115,13 @@ impl FleetWriter {
     /// Waits for the write's turn, and first delivers the queued invalidations that bear on `keys`.
     async fn begin(&self, keys: &[Arc<str>]) -> (RwLockReadGuard<'_, ()>, MutexGuard<'_, ()>) {
         let Self { engine, fleet, .. } = self;
-        let guards = (engine.writing.read().await, engine.turnstile.lock().await);
+        let turn = engine.turnstile.lock().await;
+        let writing = engine.writing.read().await;
         fleet.prepare().await;
         if keys.iter().any(|key| fleet.outbox.affects(key) && fleet.is_reachable(key)) {
             fleet.deliver(Some(keys)).await;
         }
-        guards
+        (writing, turn)
     }
 
     /// Whether a write was confirmed. With `direct` nothing was queued, so a failure is an error.
@@ -129,6 +131,11 @@ impl FleetWriter {
             outcome => Ok(outcome.is_ok()),
         }
     }
+}
+
+/// Ends the turn once `write` has queued its first command, which its first poll does.
+async fn in_turn<T>(turn: MutexGuard<'_, ()>, write: impl Future<Output = T>) -> T {
+    tokio::join!(biased; write, async { drop(turn) }).0
 }
 
 pub(super) fn unconfirmed(fleet: &Fleet, operation: &str, error: &StoreError) -> Error {

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::WakeQueue;
 use super::tasks::run_woken_here;
@@ -19,8 +19,8 @@ thread_local! {
 
 /// A connection that callers can borrow. It takes itself back from one that neglects it.
 pub(crate) trait Lendable: Send + Sync {
-    /// Sends what is queued, and blocks until some answer is read. False if the thread was not
-    /// needed, or `patience` ran out: somebody else reads then.
+    /// Sends what is queued, blocks briefly, and reads what has come. False if the thread was not
+    /// needed, or nothing came: somebody else reads then.
     fn read_blocking(&self, patience: Duration) -> bool;
 
     /// Lets the loop read the answers. If it `can_wait`, commands behind others leave together, in its next turn.
@@ -79,11 +79,12 @@ impl Unsent {
         self.0.drain(..).for_each(|connection| connection.lend(to, can_wait));
     }
 
-    /// Reads answers on this thread until it `is_done`, or has none to wait for.
+    /// Reads answers on this thread until it `is_done`, has none to wait for, or is out of `patience`.
     pub fn read_blocking(mut self, patience: Duration, is_done: impl Fn() -> bool) {
+        let began = Instant::now();
         // A thread blocks on one connection only.
         while let [connection] = self.0.as_slice()
-            && !is_done()
+            && let Some(patience) = patience.checked_sub(began.elapsed()).filter(|_| !is_done())
         {
             let (has_read, mut more) = carried(|| connection.read_blocking(patience));
             if !has_read {

@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -16,7 +17,7 @@ thread_local! {
     static WOKEN: Cell<Option<ManuallyDrop<VecDeque<Runnable>>>> = const { Cell::new(None) };
 }
 
-/// A task's result, or `None` if its runtime stopped. Dropping this lets the task go on.
+/// A task's result, or `None` if it panicked or its runtime stopped. Dropping this lets the task go on.
 pub(crate) struct Started<T>(Option<FallibleTask<T>>);
 
 impl Runtime {
@@ -50,7 +51,8 @@ pub(super) fn run_woken_here<T>(work: impl FnOnce() -> T) -> T {
     let _outer = Outer(WOKEN.replace(Some(ManuallyDrop::default())));
     let result = work();
     while let Some(runnable) = next_woken() {
-        runnable.run();
+        // A panic ends its own task, not the connection's or a stranger's call.
+        let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
     }
     result
 }

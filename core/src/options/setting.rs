@@ -93,13 +93,6 @@ pub enum Setting {
     Other(String),
 }
 
-impl Setting {
-    /// Reads a duration as the core's options do, for a binding's own option of this `name`.
-    pub fn into_duration(self, name: &'static str, dialect: Dialect) -> Result<Duration> {
-        Given { name, value: self, dialect }.duration()
-    }
-}
-
 /// One option being read.
 pub(crate) struct Given {
     pub name: &'static str,

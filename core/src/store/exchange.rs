@@ -12,6 +12,8 @@ use super::{Command, Reply, Script, StoreError, without_arguments};
 
 /// Keeps each script short, since Redis serves nobody else meanwhile.
 pub(super) const KEYS_PER_CALL: usize = 128;
+/// With more under way, commands wait in the queue, where they are known not to have run.
+const MOST_JOBS_UNDER_WAY: usize = 4096;
 const MOST_REDIRECTS: u8 = 5;
 
 /// A command on its way.
@@ -52,6 +54,8 @@ pub(super) struct Exchange {
     calls: VecDeque<usize>,
     /// The replies so far to the oldest call.
     replies: Vec<Value>,
+    /// Jobs whose script the server had lost. They wait to learn whether those behind them ran.
+    unrun: Vec<Job>,
     /// Kept for its buffers.
     words: Cmd,
 }
@@ -66,12 +70,18 @@ impl Exchange {
             under_way: VecDeque::new(),
             calls: VecDeque::new(),
             replies: Vec::new(),
+            unrun: Vec::new(),
             words: Cmd::new(),
         }
     }
 
-    pub fn jobs_under_way(&self) -> usize {
-        self.under_way.len()
+    /// Whether every command that was sent has been answered.
+    pub fn is_idle(&self) -> bool {
+        self.under_way.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.under_way.len() < MOST_JOBS_UNDER_WAY && self.unrun.is_empty()
     }
 
     /// Writes one call, for the first job and its like behind it: a script for all their keys, or
@@ -133,6 +143,9 @@ impl Exchange {
         }
         earlier.clear();
         self.replies = earlier;
+        if self.is_idle() {
+            requests.again.append(&mut self.unrun);
+        }
         true
     }
 
@@ -146,13 +159,16 @@ impl Exchange {
     fn answer(&mut self, reply: Value, requests: &mut Requests) {
         let Some(job) = self.under_way.pop_front() else { return };
         let words = match reply {
-            Value::Array(_) => return drop(job.answer.send(Ok(reply))),
+            Value::Array(_) => {
+                self.refuse_overtaken(&job.command);
+                return drop(job.answer.send(Ok(reply)));
+            }
             // A script reports one key's failure as text, so that the other keys go on.
             Value::BulkString(words) => String::from_utf8_lossy(&words).into_owned(),
             Value::ServerError(error) => match (error.code(), error.details().unwrap_or_default()) {
                 ("NOSCRIPT", _) => {
                     self.introduced.clear();
-                    return requests.again.push(job);
+                    return self.unrun.push(job);
                 }
                 (code @ ("MOVED" | "ASK"), target) if self.is_cluster => match self.target(target) {
                     Some(address) if job.redirects < MOST_REDIRECTS => {
@@ -168,6 +184,13 @@ impl Exchange {
         };
         requests.read_only |= words.contains("READONLY");
         job.fail(StoreError::Refused(without_arguments(&words)));
+    }
+
+    /// Sent again, such a job would undo the later one: a `set` would outlive a `delete`.
+    fn refuse_overtaken(&mut self, ran: &Command) {
+        for job in self.unrun.extract_if(.., |job| ran.script.is_some() && job.command.key == ran.key) {
+            job.fail(StoreError::Refused("NOSCRIPT, and a later command for the key has run".to_owned()));
+        }
     }
 
     /// A redirect says "<slot> <host>:<port>".

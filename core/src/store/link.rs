@@ -12,8 +12,6 @@ use super::stream::Stream;
 const READ_BYTES: usize = 64 << 10;
 /// Redis can begin on so much while the rest is being encoded.
 const WRITE_BYTES: usize = 16 << 10;
-/// With more under way, commands wait in the queue, where they are known not to have run.
-const MOST_JOBS_UNDER_WAY: usize = 4096;
 
 /// Why a connection is given up.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,9 +58,8 @@ impl Link {
         self.input.get_mut()
     }
 
-    /// Whether every command that was sent has been answered.
     pub fn is_idle(&self) -> bool {
-        self.exchange.jobs_under_way() == 0
+        self.exchange.is_idle()
     }
 
     /// Changes whenever the server shows life. A write into the kernel's buffer proves nothing, but
@@ -107,7 +104,7 @@ impl Link {
             while !queue.is_empty()
                 && self.ending.is_none()
                 && self.output.len() < WRITE_BYTES
-                && self.exchange.jobs_under_way() < MOST_JOBS_UNDER_WAY
+                && self.exchange.has_room()
             {
                 self.exchange.write(queue, &mut self.output);
             }

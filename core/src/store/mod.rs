@@ -30,7 +30,7 @@ pub type StoreFactory = Arc<dyn Fn(StoreContext) -> Arc<dyn Store> + Send + Sync
 
 /// What a cache needs of Redis. Inject another to simulate a fleet.
 pub trait Store: Send + Sync {
-    /// Starts `command`, after those that came before it. It is not sent twice. If no answer will
+    /// Starts `command`, after those that came before it. It never runs twice. If no answer will
     /// come, the store drops `answer`, and the command may or may not have run.
     fn run(&self, command: Command, answer: oneshot::Sender<Result<Reply, StoreError>>);
 

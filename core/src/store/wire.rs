@@ -33,7 +33,6 @@ struct State {
     /// Commands that have not been sent. They outlast a connection.
     queue: VecDeque<Job>,
     link: Option<Link>,
-    /// `Runtime` while there is no link.
     reader: Reader,
     /// Whether the borrower has done anything since the last tick.
     is_attended: bool,
@@ -147,6 +146,11 @@ impl Wire {
         let mut state = lock(&self.state);
         if !std::mem::take(&mut state.is_attended) {
             self.leave_to_runtime(&mut state);
+            // The thread has overslept, and its silence is not the server's.
+            if state.reader.is_blocked() {
+                self.receive(state);
+                state = lock(&self.state);
+            }
         }
         let State { link: Some(link), queue, reader, is_ticking, .. } = &mut *state else { return None };
         if link.is_idle() && queue.is_empty() && matches!(reader, Reader::Runtime) {
@@ -210,7 +214,7 @@ impl Wire {
         {
             host.give_back(self, socket);
         }
-        let is_blocked = matches!(state.reader, Reader::Thread { is_blocked: true, .. });
+        let is_blocked = state.reader.is_blocked();
         if !is_blocked {
             state.reader = Reader::Runtime;
         }
@@ -232,11 +236,16 @@ impl Wire {
 
     /// With other commands under way, the runtime sends what has queued up by the time that it wakes.
     fn do_without_borrower(&self, state: &mut State) {
-        let is_blocked = matches!(state.reader, Reader::Thread { is_blocked: true, .. });
-        if is_blocked || state.link.as_ref().is_some_and(Link::is_idle) {
+        if state.reader.is_blocked() || state.link.as_ref().is_some_and(Link::is_idle) {
             self.flush(state);
         }
         self.leave_to_runtime(state);
+    }
+}
+
+impl Reader {
+    fn is_blocked(&self) -> bool {
+        matches!(self, Self::Thread { is_blocked: true, .. })
     }
 }
 

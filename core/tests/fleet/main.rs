@@ -1,6 +1,7 @@
 //! The scripts on a real Redis, with races laid out step by step.
 
 mod lending;
+mod ordering;
 mod server;
 
 use std::time::Duration;
