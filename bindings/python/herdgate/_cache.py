@@ -61,7 +61,7 @@ class Cache:
         Each caller gets its own copy, unless it passes `share=True`.
         """
         if private_when and is_private():
-            step = self._lookup(key, fetcher, options, blocks_thread(), True)
+            step: Step[T] = self._lookup(key, fetcher, options, blocks_thread(), True)
         elif (value := self._engine.hit(key, options)) is ...:
             step = self._lookup(key, fetcher, options, blocks_thread(), False)
         else:
@@ -73,7 +73,7 @@ class Cache:
     ) -> T:
         """Like `get_or_fetch`, and it shares fetches with it. `fetcher` runs in this task."""
         if private_when and is_private():
-            step = self._lookup(key, fetcher, options, False, True)
+            step: Step[T] = self._lookup(key, fetcher, options, False, True)
         elif (value := self._engine.hit(key, options)) is ...:
             step = self._lookup(key, fetcher, options, False, False)
         else:
