@@ -1,6 +1,6 @@
 // A batch's ids: from ids to keys, and from the fetcher's answer to values.
 
-import { types } from 'node:util'
+import { isDeepStrictEqual, types } from 'node:util'
 import { checkBatch, checkName, checkTags } from './arguments.js'
 import { OMITTED } from './codec/codec.js'
 import { InvalidKey, InvalidOption, InvalidValue, typeName } from './errors.js'
@@ -29,6 +29,18 @@ export function itemsOf(ids: Iterable<unknown>, { key, tags }: BatchOptions<unkn
     key: checkName('key', typeof key === 'function' ? key(id) : fill(key ?? ID, id)),
     tags: typeof tags === 'function' ? checkTags(tags(id)) : templates?.map((tag) => checkName('tag', fill(tag, id))),
   }))
+}
+
+/** Refuses different ids that have one key, since all would get the first one's value. */
+export function checkRepeats(items: readonly Item[]): void {
+  const ids = new Map<string, unknown>()
+  for (const { id, key } of items) {
+    if (!ids.has(key)) ids.set(key, id)
+    else if (!isSameId(ids.get(key), id)) {
+      const shown = JSON.stringify(key.slice(0, 80))
+      throw new InvalidKey(`two different ids have the key ${shown}; \`key\` must use all that tells ids apart`)
+    }
+  }
 }
 
 /** What a batch's fetcher returned for each of the `ids` that it was given, or else `OMITTED`. */
@@ -60,6 +72,12 @@ function fill(template: string, id: unknown): string {
     )
   }
   return template === ID ? name : template.split(ID).join(name)
+}
+
+function isSameId(a: unknown, b: unknown): boolean {
+  if (nameOf(a) === nameOf(b)) return true
+  // Objects whose fields are all private would compare equal whatever they hold.
+  return isDeepStrictEqual(a, b) && (types.isDate(a) || Reflect.ownKeys(Object(a)).length > 0)
 }
 
 /** An object's keys are strings, and drivers return numeric ids as either, so 1 and '1' are one id. */

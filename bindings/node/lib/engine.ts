@@ -2,7 +2,7 @@
 
 import type { EventEmitter } from 'node:events'
 import { checkFetcher, checkKeys, checkName, checkOptions, checkSignal, checkTags } from './arguments.js'
-import { itemsOf, type Item, type ManyFetcher } from './batch.js'
+import { checkRepeats, itemsOf, type Item, type ManyFetcher } from './batch.js'
 import { ask } from './call.js'
 import { OMITTED } from './codec/codec.js'
 import { InvalidOption } from './errors.js'
@@ -121,6 +121,7 @@ export class Engine implements Owner {
       item.history = held?.takeHistory()
       missing.push(item)
     }
+    if (values.size < items.length) checkRepeats(items)
     // An empty batch still goes to the core, which knows whether the cache is closed.
     if (missing.length > 0 || items.length === 0) {
       const fetched = await new ReadMany(this, view, signal, this.#mode(undefined), missing, fetcher).run()

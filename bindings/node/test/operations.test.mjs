@@ -108,6 +108,27 @@ test('ids may be anything when key is a function', async (t) => {
   await assert.rejects(cache.getOrFetchMany([1], load, { key: 'product' }), InvalidOption)
 })
 
+test('different ids with one key are refused, and equal ones are not', async (t) => {
+  const cache = openCache(t)
+  class Hidden {
+    #id
+    constructor(id) {
+      this.#id = id
+    }
+    get id() {
+      return this.#id
+    }
+  }
+  const load = (ids) => new Map(ids.map((id) => [id, 'found']))
+  const read = (...ids) => cache.getOrFetchMany(ids, load, { key: (id) => `u:${id}`.toLowerCase() })
+  const refusal = { name: 'InvalidKey', message: /two different ids have the key "u:/ }
+  await assert.rejects(read({ id: 1 }, { id: 2 }), refusal)
+  await assert.rejects(read(new Hidden(1), new Hidden(2)), refusal)
+  await read('a')
+  await assert.rejects(read('a', 'A'), refusal)
+  assert.deepEqual([...(await read(1, '1', 1n, [2], [2])).values()], Array(5).fill('found'))
+})
+
 test('a wrong answer to a batch stores nothing', async (t) => {
   const cache = openCache(t)
   await assert.rejects(

@@ -56,7 +56,8 @@ export class ArgumentKeys {
     if (Array.isArray(value)) return `[${Array.from(value, text)}]`
     if (types.isDate(value)) return `Date(${value.getTime()})`
     if (types.isSet(value)) return `Set(${Array.from(value, text).sort()})`
-    if (types.isMap(value)) return `Map(${Array.from(value, text).sort()})`
+    // Maps and objects keep their order, which in `{ price: 'ASC', name: 'ASC' }` is part of the query.
+    if (types.isMap(value)) return `Map(${Array.from(value, text)})`
     if (types.isUint8Array(value)) return `Bytes(${Buffer.from(value).toString('base64')})`
 
     // Parsed query strings inherit from an empty object that has no prototype.
@@ -67,7 +68,7 @@ export class ArgumentKeys {
     }
     if (Object.getOwnPropertySymbols(value).length > 0) throw new Unkeyable('an object with symbols as keys')
     const fields = Object.entries(value).map(([name, item]) => `${JSON.stringify(name)}:${text(item)}`)
-    return `${registered ? JSON.stringify(registered.name) : ''}{${fields.sort()}}`
+    return `${registered ? JSON.stringify(registered.name) : ''}{${fields}}`
   }
 }
 

@@ -154,8 +154,12 @@ test('a session is refused by position; once ignored, every process derives the 
 test('equal arguments share a key, and different ones never do', async (t) => {
   const { instance } = await provide(t, service())
   const same = async (one, other) => assert.equal(await instance.load(...one), await instance.load(...other))
-  await same([{ a: 1, b: new Set([1, 2]) }], [{ b: new Set([2, 1]), a: 1 }, undefined])
-  await same([new Map().set(1, 2).set(3, 4), 'é'.repeat(9000)], [new Map().set(3, 4).set(1, 2), 'é'.repeat(9000)])
+  await same([{ a: 1, b: new Set([1, 2]) }], [{ a: 1, b: new Set([2, 1]) }, undefined])
+  await same([new Map().set(1, 2).set(3, 4), 'é'.repeat(9000)], [new Map().set(1, 2).set(3, 4), 'é'.repeat(9000)])
+  const order = Object.entries({ price: 'ASC', name: 'ASC' })
+  for (const make of [Object.fromEntries, (entries) => new Map(entries)]) {
+    assert.notEqual(await instance.load(make(order)), await instance.load(make([...order].reverse())))
+  }
 
   const random = seeded(21)
   const leaves = [1, '1', 1n, true, 'true', null, 'null', 0, -0, NaN, '', '_', '1,1', '","', '\ud800', '\ufffd']
