@@ -13,6 +13,7 @@ from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from ._cache import Cache
+from ._forks import register_at_fork
 from ._metrics import Exported, Metric
 
 __all__ = ["register_metrics"]
@@ -64,7 +65,7 @@ class _Writer:
         self._start()
         atexit.register(self._write, is_last=True)
         # A fork in mid-write would leave the child with one of the client's locks held for good.
-        os.register_at_fork(
+        register_at_fork(
             before=lambda: self._lock.acquire(),
             after_in_parent=lambda: self._lock.release(),
             after_in_child=self._start,
