@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from inspect import Parameter, Signature
@@ -11,13 +13,16 @@ from typing import TYPE_CHECKING, Any
 from ._awaiting import arun
 from ._blocking import blocks_thread, run
 from ._classes import listed, reachable, resolve
-from ._errors import InvalidOption
+from ._errors import InvalidKey, InvalidOption
 from ._fetch import private_when
 from ._keys import FunctionKeys
 from ._native import Site
 from ._signatures import PREFIX, collecting, compile_function, forwarding
+from ._wrappers import wrapped_alike
 
 if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
     from ._cache import Cache
     from ._native import Step
 
@@ -51,6 +56,10 @@ class Decorated:
         self._function = function
         self._options = options
         self._keys = FunctionKeys(function, key, ignore, options.get("tags"))
+        #: What a derived key's name stands for. A function that is defined anew has other code.
+        self._code = inspect.unwrap(function).__code__ if key is None else None
+        self._module = _decorating_module()
+        self._require_own_name()
         names = {
             "fetcher": function,
             "fields": self._keys.fields,
@@ -95,6 +104,29 @@ class Decorated:
         """Find the cache's engine anew on the next call."""
         self._scope |= {f"{PREFIX}hit": _miss, f"{PREFIX}lookup": self._bind_and_look_up}
 
+    def _require_own_name(self) -> None:
+        """Wrappers take the name of what they wrap, whatever they do to its result."""
+        if self._code is None or not any(map(self._clashes_with, list(self._cache._decorated))):
+            return
+        # A function that nobody holds any more lingers in a cycle.
+        gc.collect()
+        if any(map(self._clashes_with, list(self._cache._decorated))):
+            raise InvalidKey(
+                f"{self._keys.name} is already in this cache under other decorators, or other "
+                "settings of them, and the two would share results: give each its own `key=`"
+            )
+
+    def _clashes_with(self, earlier: Decorated) -> bool:
+        if earlier._code is not self._code or earlier._keys.name != self._keys.name:
+            return False
+        old, new = earlier._module, self._module
+        is_reload = old and new and old is not new and old.name == new.name
+        return (
+            not is_reload
+            and earlier._options.get("version") == self._options.get("version")
+            and not wrapped_alike(earlier._function, self._function)
+        )
+
     def _invalidate(self, /, *args: object, **kwargs: object) -> bool:
         """Delete the entry for the arguments that are part of the key. See `Cache.delete`."""
         return self._cache.delete(self._keys.key_from_parts(*args, **kwargs))
@@ -117,6 +149,14 @@ class Decorated:
             f"{PREFIX}lookup": site.lookup,
         }
         return site.lookup(*call)
+
+
+def _decorating_module() -> ModuleSpec | None:
+    """The spec of the module that applies `@cached`, which a reload replaces."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return frame.f_globals.get("__spec__")
 
 
 def _miss(*_fields: object) -> object:

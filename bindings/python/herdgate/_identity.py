@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable
-from datetime import date, datetime, time
+from collections.abc import Callable, Collection
+from datetime import date, datetime, time, timezone
 from enum import Enum, Flag
+from functools import cached_property
 from operator import attrgetter
-from types import WrapperDescriptorType
+from types import MemberDescriptorType, WrapperDescriptorType
 from typing import Any
 from uuid import UUID
 
@@ -61,24 +62,28 @@ def _identity_of(cls: Any) -> Identity | None:
         return Identity(name, _moment, _isoformat)
     if issubclass(cls, date):
         return Identity(name, _isoformat, _isoformat)
+    if cls is timezone:
+        # Its `str` is only its name, and "CST" names several.
+        return Identity(name, repr, lambda zone: str(timezone(zone.utcoffset(None))))
     if is_standard_class(cls):
         # Not by full name: paths moved to another module in Python 3.13.
         return Identity(cls.__name__, str, str)
     if hasattr(cls, "__pydantic_fields_set__"):
-        hidden = "__pydantic_extra__", "__pydantic_private__"
+        # Which fields were set matters to `exclude_unset`.
+        hidden = "__pydantic_extra__", "__pydantic_private__", "__pydantic_fields_set__"
         return Identity(name, _fields(cls, [*cls.model_fields, *hidden]))
     if cls.__eq__ is object.__eq__:
         return None
     if hasattr(cls, "__dataclass_fields__"):
         from dataclasses import fields
 
-        return Identity(name, _fields(cls, [field.name for field in fields(cls)]))
+        return Identity(name, _record(cls, [field.name for field in fields(cls)]))
     if hasattr(cls, "__attrs_attrs__"):
-        return Identity(name, _fields(cls, [field.name for field in cls.__attrs_attrs__]))
+        return Identity(name, _record(cls, [field.name for field in cls.__attrs_attrs__]))
     for base, read in _BUILT_IN.items():
         if issubclass(cls, base):
             text = read if base in (str, int, float) else None
-            return Identity(name, _with_attributes(read), text)
+            return Identity(name, _with_attributes(cls, read), text)
     return None
 
 
@@ -89,9 +94,41 @@ def _fields(cls: type, names: list[str]) -> list[str] | Read:
     return lambda value: [getattr(value, name) for name in names]
 
 
-def _with_attributes(read: Read) -> Read:
-    """A subclass of a built-in type may hold more than its base does."""
-    return lambda value: (read(value), dict(getattr(value, "__dict__", ())))
+def _record(cls: Any, names: list[str]) -> list[str] | Read:
+    """A dataclass or an attrs class holds only its fields, unless its own code sets it up."""
+    is_decorated = "__dataclass_fields__" in vars(cls) or "__attrs_attrs__" in vars(cls)
+    code = getattr(cls.__init__, "__code__", None)
+    is_generated = code is not None and code.co_filename.startswith(("<string>", "<attrs "))
+    hooks = "__post_init__", "__attrs_pre_init__", "__attrs_post_init__"
+    if is_decorated and is_generated and not any(hasattr(cls, hook) for hook in hooks):
+        return _fields(cls, names)
+    return _with_attributes(cls, lambda value: [getattr(value, name) for name in names], names)
+
+
+def _with_attributes(cls: type, read: Read, covered: Collection[str] = ()) -> Read:
+    """Add the attributes that `read` has not `covered`, except those that are only memos."""
+    members = {name: member for base in cls.__mro__[::-1] for name, member in vars(base).items()}
+    memos = [name for name, member in members.items() if isinstance(member, cached_property)]
+    skipped = {*covered, *memos, "__orig_class__", "_attrs_cached_hash"}
+    slots = [
+        name
+        for name, member in members.items()
+        if isinstance(member, MemberDescriptorType)
+        and "__slots__" in vars(member.__objclass__)
+        # The slots that attrs adds beside its fields are for memos.
+        and "__attrs_attrs__" not in vars(member.__objclass__)
+        and name not in skipped
+    ]
+
+    def parts(value: object) -> object:
+        attributes = getattr(value, "__dict__", None)
+        held = {n: item for n, item in attributes.items() if n not in skipped} if attributes else {}
+        for name in slots:
+            if hasattr(value, name):
+                held[name] = getattr(value, name)
+        return read(value), held
+
+    return parts
 
 
 def _isoformat(value: date | time) -> str:
@@ -99,4 +136,6 @@ def _isoformat(value: date | time) -> str:
 
 
 def _moment(value: datetime | time) -> object:
-    return value.isoformat(), value.fold, getattr(value.tzinfo, "key", None)
+    # zoneinfo calls a zone's name `key`, and pytz `zone`.
+    zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
+    return value.isoformat(), value.fold, zone or value.tzname()

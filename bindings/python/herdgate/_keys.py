@@ -12,6 +12,7 @@ from ._errors import InvalidKey, InvalidOption
 from ._native import Template
 from ._signatures import PREFIX, compile_function, forwarding
 from ._templates import Pattern, parse, parse_tags
+from ._wrappers import Positions, positions_under
 
 _ADVICE = (
     "Leave it out with `ignore=`, or spell the key with `key=`. "
@@ -39,8 +40,10 @@ class FunctionKeys:
         self.pattern = self._key_pattern(function, key, self._ignored(ignore))
         #: Takes the function's arguments, and gives what `pattern.template.render` takes.
         self.fields = self._compile(self.signature, self.pattern.source)
+        tag_patterns = parse_tags(tags, self.signature.parameters)
+        self._guard_fields(positions_under(function), callable(key), tag_patterns)
         #: Takes the function's arguments.
-        self.tags = self._tagger(parse_tags(tags, self.signature.parameters))
+        self.tags = self._tagger(tag_patterns)
         self._keyed_fields = key if callable(key) else self._compile_keyed()
 
     def key_from_parts(self, /, *args: object, **kwargs: object) -> str:
@@ -80,7 +83,7 @@ class FunctionKeys:
             return pattern
         if callable(key):
             self.scope[f"{PREFIX}key"] = key
-            template = Template(["", ""], ["key"], False, "Return a str from `key`")
+            template = Template(["", ""], ["key(...)"], False, "Return a str from `key`")
             source = f"{PREFIX}key({forwarding(self.signature)})"
             return Pattern(template, [source], frozenset(self.signature.parameters))
         if key is not None:
@@ -90,6 +93,39 @@ class FunctionKeys:
         literals.append(")")
         literals[0] = f"{self.name}({literals[0]}"
         return Pattern(Template(literals, names, True, _ADVICE), names, frozenset(names))
+
+    def _guard_fields(self, positions: Positions, has_function: bool, tags: list[Pattern]) -> None:
+        """Refuse the calls whose arguments a wrapper may pass to other parameters than they seem."""
+        if positions is Positions.KEPT:
+            return
+        parameters = self.signature.parameters
+        names = [n for n, p in parameters.items() if p.kind in _POSITIONAL]
+        rest = [n for n, p in parameters.items() if p.kind is p.VAR_POSITIONAL]
+        optional = {n for n, p in parameters.items() if p.default is not p.empty}
+        tagged = {name for tag in tags for name in tag.names} & optional
+        moved, keyed, fields = positions is Positions.MOVED, self.pattern.names, self.fields
+
+        # The first argument that, if it belonged further on, would be missed by the key or a tag.
+        for position, name in enumerate(names):
+            later = {*names[position + 1 :], *rest}
+            is_missed = later & tagged or (later & keyed and (has_function or name not in keyed))
+            if name not in _RECEIVERS and (moved or is_missed):
+                break
+        else:
+            return
+
+        def guarded(*args: object, **kwargs: object) -> Any:
+            count = len(args)
+            has_room = names[count] not in kwargs if count < len(names) else bool(rest)
+            if count > position and (moved or has_room):
+                raise InvalidKey(
+                    f"a decorator under @cached may add or remove an argument of {self.name}, so "
+                    f"this call's may not be `{name}`. If it does, put @cached below it, next to "
+                    f"the `def`; if not, pass `{name}` and what follows by keyword"
+                )
+            return fields(*args, **kwargs)
+
+        self.fields = guarded
 
     def _tagger(self, patterns: list[Pattern]) -> Callable[..., Any]:
         calls = []

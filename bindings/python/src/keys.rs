@@ -46,7 +46,7 @@ impl Template {
     /// As `render`, but never hashed to fit: a tag is invalidated by its text.
     fn render_tag(&self, values: &Object<'_>) -> PyResult<String> {
         let mut tag = Buffer::default();
-        self.write_in_full(&self.unpack(values)?, &mut tag)?;
+        self.write_in_full(&self.unpack(values)?, true, &mut tag)?;
         Ok(text_of(&tag))
     }
 }
@@ -54,7 +54,7 @@ impl Template {
 impl Template {
     #[inline(always)]
     pub fn write(&self, values: &[Object<'_>], key: &mut Buffer) -> PyResult<()> {
-        self.write_in_full(values, key)?;
+        self.write_in_full(values, false, key)?;
         if key.len() > KEY_BYTES {
             *key = hashed_to_fit(key);
         }
@@ -62,13 +62,13 @@ impl Template {
     }
 
     #[inline(always)]
-    fn write_in_full(&self, values: &[Object<'_>], key: &mut Buffer) -> PyResult<()> {
+    fn write_in_full(&self, values: &[Object<'_>], is_tag: bool, key: &mut Buffer) -> PyResult<()> {
         if values.len() != self.fields.len() {
             return Err(PyTypeError::new_err("a template takes one value for each field"));
         }
         key.put(self.literals[0].as_bytes());
         for (field, (value, literal)) in values.iter().zip(&self.literals[1..]).enumerate() {
-            Writer { template: self, field }.value(value, self.typed, 0, key)?;
+            Writer { template: self, field, is_tag }.value(value, self.typed, 0, key)?;
             key.put(literal.as_bytes());
         }
         Ok(())
@@ -118,6 +118,8 @@ pub fn spelled<'a>(key: &'a Object<'_>) -> PyResult<&'a str> {
 struct Writer<'a> {
     template: &'a Template,
     field: usize,
+    /// Different values may share a tag, which at worst invalidates too much.
+    is_tag: bool,
 }
 
 impl Writer<'_> {
@@ -134,6 +136,9 @@ impl Writer<'_> {
                 false => key.put(utf8(text)?.as_bytes()),
             }
         } else if value.is_none() {
+            if !typed && !self.is_tag {
+                return Err(self.ambiguous_none());
+            }
             key.put(b"None");
         } else if let Some(flag) = exactly::<PyBool>(value) {
             key.put(if flag.is_true() { b"True" } else { b"False" });
@@ -141,6 +146,15 @@ impl Writer<'_> {
             return self.other(value, typed, depth + 1, key);
         }
         Ok(())
+    }
+
+    #[cold]
+    fn ambiguous_none(&self) -> PyErr {
+        InvalidKey::new_err(format!(
+            "`{}` is None, which would share an entry with the text \"None\": \
+             make `key=` a function that returns a str for every call",
+            self.template.fields[self.field]
+        ))
     }
 
     fn other(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Buffer) -> PyResult<()> {

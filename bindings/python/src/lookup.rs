@@ -210,7 +210,8 @@ impl Lookup {
 
     fn finish(mut self, py: Python<'_>) -> PyResult<Object<'_>> {
         if let Answer::One(default) = self.answer {
-            return Ok(self.items[0].found.take().map_or(default, |found| found.value).into_bound(py));
+            let found = self.items[0].found.take().filter(|found| !found.is_omitted);
+            return Ok(found.map_or(default, |found| found.value).into_bound(py));
         }
         let values = PyDict::new(py);
         for item in self.items {

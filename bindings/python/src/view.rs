@@ -27,7 +27,7 @@ pub struct View {
 /// One caller's value of an entry.
 pub struct Found {
     pub value: Py<PyAny>,
-    /// Whether a batch leaves it out.
+    /// Whether a batch left it out, which makes it missing to a plain read.
     pub is_omitted: bool,
 }
 
@@ -62,9 +62,10 @@ impl View {
     fn get<'py>(view: Bound<'py, Self>, key: &Object<'py>, default: Py<PyAny>) -> PyResult<Object<'py>> {
         let py = view.py();
         let key = keys::spelled(key)?;
-        let value = view.get().hit(py, key.as_bytes())?;
-        if !value.is(py.Ellipsis()) {
-            return Ok(value);
+        if fetch::parent(py)?.is_none()
+            && let Some(found) = view.get().ticketed(py, key.as_bytes())?
+        {
+            return Ok(if found.is_omitted { default } else { found.value }.into_bound(py));
         }
         let item = Item::new(key, Vec::new(), None);
         Lookup::new(&view, [item].into(), Answer::One(default)).read(py)

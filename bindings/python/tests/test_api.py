@@ -195,7 +195,7 @@ def test_a_hook_can_make_calls_private(cache, request):
     load = cache.cached(key="k", ignore="db")(lambda db: db)
     load("committed"), load("committed")
     _fetch.private_when.append(lambda args, kwargs: args != ("clean",))
-    request.addfinalizer(_fetch.private_when.clear)
+    request.addfinalizer(_fetch.private_when.pop)
     assert load("dirty") == cache.get_or_fetch("k", lambda: "dirty") == "dirty"
     assert cache.get_or_fetch_many(["k"], lambda _: {"k": "dirty"}) == {"k": "dirty"}
     assert load("clean") == "committed"

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import inspect
+import logging
 import pickle
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, TypedDict
@@ -120,10 +122,140 @@ def test_an_inner_decorator_gets_the_arguments_as_they_were_spelled(cache):
     assert load(id=1) == load(1, 1) == ((), {"id": 1})
 
 
+def with_session(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function("session", *args, **kwargs)
+
+    return wrapper
+
+
+def with_session_if_missing(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        if args[0] != "session":
+            args = ("session", *args)
+        return function(*args)
+
+    return wrapper
+
+
+def with_session_by_name(function):
+    return functools.wraps(function)(lambda id=0: function("session", id))
+
+
+def with_session_as_partial(function):
+    return functools.update_wrapper(functools.partial(function, "session"), function)
+
+
+def retry(function):
+    def attempt(call, *args, **kwargs):
+        return call(*args, **kwargs)
+
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        logging.getLogger(function.__module__).debug("first attempt")
+        return attempt(function, *args, **kwargs)
+
+    return wrapper
+
+
+@contextlib.contextmanager
+def atomic():
+    yield
+
+
+def scoped(tenant):
+    return lambda function: functools.wraps(function)(lambda *args: (tenant, function(*args)))
+
+
+def row(db, id=0):
+    return id
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"ignore": ["db"]}, {"key": "p:{id}"}, {"key": lambda db, id: f"p:{id}"}, {"tags": "p:{id}"}],
+)
+@pytest.mark.parametrize(
+    "supply", [with_session, with_session_if_missing, with_session_by_name, with_session_as_partial]
+)
+def test_a_decorator_that_supplies_an_argument_must_go_above(cache, supply, options):
+    with pytest.raises(InvalidKey, match="may not be `db`.*put @cached below it"):
+        cache.cached(**options)(retry(supply(row)))(1)
+    above = supply(Cache().cached(**options)(row))
+    assert [above(1), above(2)] == [1, 2]
+
+
+def test_arguments_that_a_decorator_moves_are_refused_whatever_the_key(cache):
+    def rows(first, second=5, third=7): ...
+
+    def for_tenant(function):
+        return functools.wraps(function)(lambda tenant, *args: (tenant, function(*args)))
+
+    for cached in cache.cached(with_session(rows)), cache.cached(key="{first}")(for_tenant(rows)):
+        with pytest.raises(InvalidKey, match="may not be `first`"):
+            cached(1, 5)
+
+
+@pytest.mark.parametrize("options", [{"ignore": ["db"]}, {"key": "p:{id}"}])
+@pytest.mark.parametrize("decorator", [retry, atomic()])
+def test_a_decorator_that_passes_arguments_on_takes_every_spelling(cache, decorator, options):
+    cached = cache.cached(**options)(decorator(row))
+    assert [cached(object()), cached(object(), 0), cached(object(), 1)] == [0, 0, 1]
+    assert cache.stats().fetches == 2
+
+
+def test_a_decorator_that_cannot_be_read_takes_calls_with_one_meaning(cache):
+    cached = cache.cached(ignore=["db"])(functools.lru_cache(row))
+    assert [cached("db", 1), cached("db", id=2), cached(db="db")] == [1, 2, 0]
+    assert Cache().cached(functools.lru_cache(row))("db") == 0
+
+
+def test_one_function_under_different_decorators_needs_keys(cache):
+    first = cache.cached(scoped("A")(row))
+    for other in scoped("B")(row), retry(row), row:
+        with pytest.raises(InvalidKey, match="row is already in this cache.*`key=`"):
+            cache.cached(other)
+    same = cache.cached(scoped("A")(row))
+    keyed = cache.cached(key="B:{db}")(scoped("B")(row))
+    assert [first(1), same(1), keyed(1)] == [("A", 0), ("A", 0), ("B", 0)]
+    del first, same
+    cache.cached(retry(row))
+
+
+def test_a_factory_of_decorated_functions_needs_keys(cache):
+    def loader(tenant):
+        @cache.cached
+        @scoped(tenant)
+        def load(): ...
+
+        return load
+
+    with pytest.raises(InvalidKey, match="load is already in this cache"):
+        loader("A"), loader("B")
+
+
+def test_a_module_may_be_reloaded(script, tmp_path):
+    (tmp_path / "base.py").write_text(
+        "import herdgate\ncache = herdgate.Cache()\ndef one(): return 1"
+    )
+    (tmp_path / "shop.py").write_text(
+        "from base import *\nimport functools\none = cache.cached(functools.cache(one))\nfirst = one"
+    )
+    program = f"""
+        import importlib, sys
+        sys.path.append({str(tmp_path)!r})
+        import shop
+        print(importlib.reload(shop).one())
+    """
+    assert script(program).strip() == "1"
+
+
 def test_a_hook_is_shown_every_argument(cache, request):
     seen = []
     private_when.append(lambda *collected: seen.append(collected))
-    request.addfinalizer(private_when.clear)
+    request.addfinalizer(private_when.pop)
 
     @cache.cached
     def load(a, /, b=2, *rest, c=4, **named): ...

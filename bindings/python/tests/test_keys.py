@@ -2,12 +2,14 @@
 
 import copy
 import random
-from dataclasses import dataclass
-from functools import partial
+from collections import OrderedDict
+from dataclasses import InitVar, dataclass
+from datetime import datetime, timedelta, timezone
+from functools import cached_property, partial
 from uuid import UUID
 
 import pytest
-from models import Colour, Line, Order, Plain, Product, random_value
+from models import Colour, Crate, Line, Order, Plain, Product, random_value
 
 from herdgate import Cache, InvalidKey, InvalidOption, LimitExceeded
 
@@ -40,7 +42,74 @@ def test_types_and_boundaries_are_part_of_the_key():
 
 def test_equal_containers_have_equal_keys():
     assert key_of({"a": 1, "b": {2, 10, 18}}) == key_of({"b": frozenset({18, 10, 2}), "a": 1})
-    assert key_of(Product(id=1)) == key_of(Product(id=1, prices=[]))
+    assert key_of(Product(id=1, prices=[])) == key_of(Product(prices=[], id=1))
+
+
+class TenantLine(Line):
+    def __init__(self, tenant):
+        super().__init__(Colour.RED)
+        self.tenant = tenant
+
+    @cached_property
+    def connection(self):
+        return object()
+
+
+class TenantCrate(Crate):
+    __slots__ = ("tenant",)
+
+    def __init__(self, tenant):
+        super().__init__(None)
+        self.tenant = tenant
+
+
+class TenantList(list):
+    __slots__ = ("tenant",)
+
+    def __init__(self, tenant):
+        self.tenant = tenant
+
+
+@dataclass
+class SetUpLater:
+    name: InitVar[str]
+
+    def __post_init__(self, name):
+        self.tenant = name
+
+
+@dataclass
+class SetUpByHand:
+    def __init__(self, tenant):
+        self.tenant = tenant
+
+
+@pytest.mark.parametrize("cls", [TenantLine, TenantCrate, TenantList, SetUpLater, SetUpByHand])
+def test_attributes_that_are_not_fields_are_part_of_the_key(cls):
+    assert key_of(cls("a")) == key_of(cls("a")) != key_of(cls("b"))
+    with pytest.raises(InvalidKey, match="no stable identity"):
+        key_of(cls(object()))
+
+
+def test_a_cached_property_does_not_change_the_key():
+    line = TenantLine("a")
+    assert line.connection
+    assert key_of(line) == key_of(TenantLine("a"))
+
+
+def test_what_looks_alike_but_acts_differently_has_its_own_key(cache):
+    china, chicago = (timezone(timedelta(hours=hours), "CST") for hours in (8, -6))
+    perth = timezone(timedelta(hours=8), "AWST")
+    values = [china, chicago, perth, *(datetime(2024, 1, 1, tzinfo=z) for z in (china, perth))]
+    values += [
+        Product(id=1),
+        Product(id=1, seen=None),
+        OrderedDict(a=1, b=1),
+        OrderedDict(b=1, a=1),
+    ]
+    assert len(set(map(key_of, values))) == len(values)
+    spelled = cache.cached(key="{value}")(identity).key
+    assert [spelled(china), spelled(chicago)] == ["UTC+08:00", "UTC-06:00"]
 
 
 def test_every_spelling_of_a_call_is_one_entry(cache):
@@ -152,7 +221,7 @@ def test_a_function_that_its_name_does_not_identify_needs_a_key(cache):
         ("p:{value}", Colour.GREEN, "p:green"),
         ("p:{value}", ["a", 1], 'p:["a",1]'),
         ("{{p}}:{value}", 7, "{p}:7"),
-        ("{value.contents[a][0]}:{value.contents[b]}", Plain({"a": [1], "b": None}), "1:None"),
+        ("{value.contents[a][0]}:{value.contents[b]}", Plain({"a": [1], "b": True}), "1:True"),
         (lambda value: f"f:{value}", 1, "f:1"),
     ],
 )
@@ -183,6 +252,32 @@ def test_a_template_gives_a_key_that_can_be_typed_out(cache, template, value, ke
 def test_a_wrong_decorator_fails_where_it_is_written(cache, options, message):
     with pytest.raises(InvalidOption, match=message):
         cache.cached(**options)(identity)
+
+
+@pytest.mark.parametrize("key", ["u:{value}", lambda value: value])
+def test_none_is_refused_where_it_would_pass_for_text(cache, key):
+    cached = cache.cached(key=key)(identity)
+    assert cached("None") == cached("None") == "None"
+    for call in cached, cached.key, cached.invalidate:
+        with pytest.raises(InvalidKey, match="is None.*returns a str"):
+            call(None)
+    with pytest.raises(InvalidKey, match="None"):
+        cache.get_or_fetch_many([None], dict.fromkeys, key=key if callable(key) else "u:{id}")
+
+
+def test_none_may_be_part_of_a_tag(cache):
+    cached = cache.cached(tags=["category:{value}"])(identity)
+    assert [cached(None), cached("None")] == [None, "None"]
+    cache.invalidate_tags("category:None")
+    assert cache.get(cached.key(None), "miss") == "miss"
+
+
+def test_an_id_that_a_batch_omitted_is_missing_to_every_plain_read(cache):
+    cache.get_or_fetch_many(["omitted", "none"], lambda ids: {"none": None})
+    for _ in range(3):
+        assert [cache.get("omitted", 5), cache.get("none", 5)] == [5, None]
+        assert cache.get_many(["omitted", "none"]) == {"none": None}
+        assert cache.get_or_fetch("omitted", lambda: "fetched") is None
 
 
 def test_a_template_refuses_an_object_that_has_only_a_description(cache):
