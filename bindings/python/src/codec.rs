@@ -89,6 +89,10 @@ impl Codec {
         if self.is_for_pages() {
             return Ok(Bound::new(py, Page::open(entry)?)?.into_any());
         }
+        if !entry.is_found() && self.exact.is_none() {
+            // Another language may have stored its own word for nothing, which this codec never wrote.
+            return Ok(py.None().into_bound(py));
+        }
         let value = host::call(self.decode.bind(py), (PyBytes::new(py, entry.bytes()),))?;
         match self.exact {
             Some(_) => Ok(value),
