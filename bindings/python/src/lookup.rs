@@ -32,8 +32,10 @@ pub struct Lookup {
 pub enum Answer {
     /// The one item's value, or this default.
     One(Py<PyAny>),
-    /// A dict by the items' ids.
+    /// A dict by the items' keys, in which "not found" is `None`.
     Many,
+    /// A dict by the items' ids, without those that their fetcher omitted.
+    Batch,
 }
 
 pub struct Item {
@@ -71,7 +73,7 @@ impl Lookup {
     }
 
     pub fn is_batch(&self) -> bool {
-        matches!(self.answer, Answer::Many)
+        !matches!(self.answer, Answer::One(_))
     }
 
     /// The item at a position in the core's last request.
@@ -152,7 +154,7 @@ impl Lookup {
         let mut requests: SmallVec<[Request<'_>; 1]> = requests.collect();
         let step = match self.answer {
             Answer::One(_) => view.cache.lookup(requests.remove(0), self.caller.clone()),
-            Answer::Many => view.cache.lookup_many(&requests, self.caller.clone()),
+            Answer::Many | Answer::Batch => view.cache.lookup_many(&requests, self.caller.clone()),
         };
         drop(requests);
         self.follow(py, step.or_raise(py)?)
@@ -210,12 +212,13 @@ impl Lookup {
 
     fn finish(mut self, py: Python<'_>) -> PyResult<Object<'_>> {
         if let Answer::One(default) = self.answer {
-            let found = self.items[0].found.take().filter(|found| !found.is_omitted);
-            return Ok(found.map_or(default, |found| found.value).into_bound(py));
+            return Ok(self.items[0].found.take().map_or(default, |found| found.value).into_bound(py));
         }
         let values = PyDict::new(py);
         for item in self.items {
-            if let Some(Found { value, is_omitted: false }) = item.found {
+            if let Some(Found { value, is_omitted }) = item.found
+                && !(is_omitted && matches!(self.answer, Answer::Batch))
+            {
                 values.set_item(item.id, value)?;
             }
         }

@@ -27,7 +27,7 @@ pub struct View {
 /// One caller's value of an entry.
 pub struct Found {
     pub value: Py<PyAny>,
-    /// Whether a batch left it out, which makes it missing to a plain read.
+    /// Whether a batch leaves it out.
     pub is_omitted: bool,
 }
 
@@ -55,17 +55,16 @@ impl View {
             let tags = settings::tags(&tags)?;
             Ok(Item::new(keys::spelled(&key)?, tags, Some(id)))
         });
-        let lookup = Lookup::new(&view, items.collect::<PyResult<_>>()?, Answer::Many);
+        let lookup = Lookup::new(&view, items.collect::<PyResult<_>>()?, Answer::Batch);
         lookup.read_through(view.py(), blocking, private)
     }
 
     fn get<'py>(view: Bound<'py, Self>, key: &Object<'py>, default: Py<PyAny>) -> PyResult<Object<'py>> {
         let py = view.py();
         let key = keys::spelled(key)?;
-        if fetch::parent(py)?.is_none()
-            && let Some(found) = view.get().ticketed(py, key.as_bytes())?
-        {
-            return Ok(if found.is_omitted { default } else { found.value }.into_bound(py));
+        let value = view.get().hit(py, key.as_bytes())?;
+        if !value.is(py.Ellipsis()) {
+            return Ok(value);
         }
         let item = Item::new(key, Vec::new(), None);
         Lookup::new(&view, [item].into(), Answer::One(default)).read(py)

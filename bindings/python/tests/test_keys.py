@@ -272,11 +272,11 @@ def test_none_may_be_part_of_a_tag(cache):
     assert cache.get(cached.key(None), "miss") == "miss"
 
 
-def test_an_id_that_a_batch_omitted_is_missing_to_every_plain_read(cache):
+def test_an_id_that_a_batch_omitted_is_none_to_every_plain_read(cache):
     cache.get_or_fetch_many(["omitted", "none"], lambda ids: {"none": None})
     for _ in range(3):
-        assert [cache.get("omitted", 5), cache.get("none", 5)] == [5, None]
-        assert cache.get_many(["omitted", "none"]) == {"none": None}
+        assert [cache.get("omitted", 5), cache.get("none", 5)] == [None, None]
+        assert cache.get_many(["omitted", "none"]) == {"omitted": None, "none": None}
         assert cache.get_or_fetch("omitted", lambda: "fetched") is None
 
 
