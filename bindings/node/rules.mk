@@ -7,6 +7,7 @@ NODE_BIN := node_modules/.bin
 NODE_MODULES := node_modules/.package-lock.json
 NEST11 := $(BUILD)/nest11
 JEST := $(BUILD)/jest
+WITH_JEST := NODE_PATH=$(abspath $(JEST))/node_modules
 NODE_COMPILED := bindings/node/dist/index.js
 
 # Without scripts, or npm would run `prepare`, which is a release build.
@@ -39,6 +40,5 @@ node-nest11: node-build $(NEST11)/$(NODE_MODULES)
 	cp -R bindings/node/dist bindings/node/test $(NEST11)/herdgate/bindings/node
 
 node-test: node-build node-nest11 $(JEST)/$(NODE_MODULES)
-	NODE_PATH=$(abspath $(JEST))/node_modules \
-		node --test --test-concurrency=3 --test-reporter=spec bindings/node/test/*.test.*js \
+	$(WITH_JEST) node --test --test-concurrency=3 --test-reporter=spec bindings/node/test/*.test.*js \
 		bindings/node/test/nestjs/*.test.mjs $(NEST11)/herdgate/bindings/node/test/nestjs/*.test.mjs

@@ -52,8 +52,8 @@ test-python-freethreading@%: $(HOSTS)/python-freethreading@%/conda-meta redis-se
 test-python-freethreading@%: export PYTHONWARNINGS := \
 	ignore:The global interpreter lock (GIL) has been enabled to load module 'gevent
 
-test-nodejs@%: $(HOSTS)/nodejs@%/conda-meta redis-server node-build
-	$(<D)/bin/node --test --test-reporter=spec bindings/node/test/*.test.*js
+test-nodejs@%: $(HOSTS)/nodejs@%/conda-meta redis-server node-build $(JEST)/$(NODE_MODULES)
+	$(WITH_JEST) $(<D)/bin/node --test --test-reporter=spec bindings/node/test/*.test.*js
 
 SHIPPED_CRATES := core bindings/python bindings/node bindings/c
 CARGO_DENY := $(HOSTS)/cargo-deny@0.19
