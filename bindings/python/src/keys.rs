@@ -1,6 +1,7 @@
 //! Keys and tags from arguments. Built-in types are written without running Python code.
 
 use std::io::Write;
+use std::ops::Range;
 
 use herdgate::limits::{KEY_BYTES, NESTING};
 use pyo3::exceptions::PyTypeError;
@@ -172,16 +173,13 @@ impl Writer<'_> {
         } else if let Some(list) = exactly::<PyList>(value) {
             self.sequence(b"[]", list.iter(), depth, key)
         } else if let Some(dict) = exactly::<PyDict>(value) {
-            let items = dict.copy()?.into_iter().map(|(name, item)| {
-                let mut text = self.alone(&name, depth)?;
+            unordered(b"{", dict.copy()?.iter(), key, |(name, item), text| {
+                self.value(&name, true, depth, text)?;
                 text.put(b":");
-                self.value(&item, true, depth, &mut text)?;
-                Ok(text)
-            });
-            unordered(b"{", items, key)
+                self.value(&item, true, depth, text)
+            })
         } else if value.is_exact_instance_of::<PySet>() || value.is_exact_instance_of::<PyFrozenSet>() {
-            let items = value.try_iter()?.map(|item| self.alone(&item?, depth));
-            unordered(b"set{", items, key)
+            unordered(b"set{", value.try_iter()?, key, |item, text| self.value(&item?, true, depth, text))
         } else {
             self.instance(value, typed, depth, key)
         }
@@ -203,12 +201,6 @@ impl Writer<'_> {
         }
         key.put(&brackets[1..]);
         Ok(())
-    }
-
-    fn alone(&self, value: &Object<'_>, depth: usize) -> PyResult<Buffer> {
-        let mut text = Buffer::default();
-        self.value(value, true, depth, &mut text)?;
-        Ok(text)
     }
 
     fn instance(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Buffer) -> PyResult<()> {
@@ -255,12 +247,27 @@ fn identity_of<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
     }
 }
 
-fn unordered(opening: &[u8], items: impl Iterator<Item = PyResult<Buffer>>, key: &mut Buffer) -> PyResult<()> {
-    let items = items.collect::<PyResult<Vec<_>>>()?;
-    let mut items: Vec<&[u8]> = items.iter().map(|item| &**item).collect();
-    items.sort_unstable();
+/// Writes the items in the order of their texts.
+fn unordered<T>(
+    opening: &[u8],
+    items: impl Iterator<Item = T>,
+    key: &mut Buffer,
+    write: impl Fn(T, &mut Buffer) -> PyResult<()>,
+) -> PyResult<()> {
+    let (mut texts, mut spans) = (Buffer::default(), SmallVec::<[Range<usize>; 8]>::new());
+    for item in items {
+        let start = texts.len();
+        write(item, &mut texts)?;
+        spans.push(start..texts.len());
+    }
+    spans.sort_unstable_by_key(|span| &texts[span.clone()]);
     key.put(opening);
-    key.put(&items.join(&b','));
+    for (position, span) in spans.into_iter().enumerate() {
+        if position > 0 {
+            key.put(b",");
+        }
+        key.put(&texts[span]);
+    }
     key.put(b"}");
     Ok(())
 }
