@@ -37,8 +37,8 @@ ACTIONLINT := $(BUILD)/actionlint
 OLDEST_RUST := $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 CROSS_RUST := $(BUILD)/rust-$(OLDEST_RUST)
 CHECKED_TARGETS := x86_64-pc-windows-msvc aarch64-apple-darwin aarch64-unknown-linux-gnu
-# These libraries' build scripts want the target's C compiler. Cargo skips a script when given its output.
-C_LIBRARIES = mimalloc ring_core_$(subst .,_,$(lastword $(subst @, ,$(shell cargo pkgid ring))))_
+# ring's build script wants the target's C compiler. Cargo skips a script when given its output.
+RING = ring_core_$(subst .,_,$(lastword $(subst @, ,$(shell cargo pkgid ring))))_
 
 $(ACTIONLINT):
 	micromamba create --quiet --yes --prefix $@ --channel conda-forge actionlint shellcheck
@@ -55,7 +55,7 @@ cross_check = PATH="$(CROSS_RUST)/bin:$$PATH" RUSTFLAGS="-Dwarnings $2" \
 	PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1 \
 	cargo check --locked --keep-going --target-dir $(CROSS_RUST)/target \
 	$(addprefix -p ,herdgate herdgate-c herdgate-node herdgate-python) \
-	$(foreach target,$1,--target $(target) $(C_LIBRARIES:%=--config 'target.$(target).%.rustc-link-lib=[]'))
+	$(foreach target,$1,--target $(target) --config 'target.$(target).$(RING).rustc-link-lib=[]')
 
 # Type-checks what we ship for other systems, with the oldest Rust that we claim.
 # conda-forge has no standard library for musl, so that one is checked from its source.

@@ -20,11 +20,6 @@ use napi_derive::napi;
 pub use port::Port;
 pub use view::View;
 
-/// A call makes many small allocations, which other threads free. glibc's allocator is slow at that.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// The core's limits that JavaScript enforces.
 #[napi(object)]
 pub struct Limits {
