@@ -22,7 +22,9 @@ def main() -> None:
     parser.add_argument("name")
     parser.add_argument("--port", type=int, help="a free one by default")
     arguments = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A shell starts background jobs with SIGINT ignored.
+    for stop in signal.SIGINT, signal.SIGTERM:
+        signal.signal(stop, signal.default_int_handler)
     try:
         with running(EXAMPLES / arguments.name / "serve", {}, port=arguments.port) as service:
             places = {"url": f"http://{HOST}:{service.port}", "database": service.database.url}
