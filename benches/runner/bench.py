@@ -83,7 +83,7 @@ def _outcome(result):
     if result["floor"]:
         over_floor = amount(result["over_floor"], "×")
         text += f"; or {over_floor} the floor's time, target {timing.NEAR_FLOOR}×"
-    return f"{text}: {verdict(result['met'])}"
+    return f"{text}: {verdict(result['met'])} (allows {duration(result['allowed_ns'])})"
 
 
 def _summarise(timed, figures):

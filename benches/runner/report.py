@@ -104,12 +104,11 @@ def _case_row(case):
     def times(names):
         return ", ".join(f"{name} {duration(subjects[name]['ns'])}" for name in names)
 
-    peers = [name for name in subjects if name not in ["herdgate", *floor, *case["beside"]]]
     target = f"{case['times']}× {case['against']}{', or near the floor' if floor else ''}"
     return [
         f"{case['language'].title()}: {case['name']}",
         duration(subjects["herdgate"]["ns"]),
-        times(peers),
+        times(case["peers"]),
         times(floor),
         times(case["beside"]),
         amount(case["ratio"], "×"),

@@ -40,9 +40,8 @@ def measure(case, server, quick):
                 samples[name].append(_run(children[name], counts[name]) / counts[name])
     for name, subject in subjects.items():
         subject |= {"ns": statistics.median(samples[name]), "samples": samples[name]}
-    return {"subjects": subjects, "floor": case.floor, "beside": case.beside} | _judge(
-        case, subjects
-    )
+    roles = {"peers": case.peers, "floor": case.floor, "bound": case.bound, "beside": case.beside}
+    return {"subjects": subjects} | roles | _judge(case, subjects)
 
 
 def _start(stack, case, work, server):
@@ -118,6 +117,7 @@ def _judge(case, subjects):
         "times": case.times,
         "over_floor": over_floor,
         "gap": gap,
+        "allowed_ns": ours / gap,
         "met": gap <= 1,
     }
 
