@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::format::Header;
-use super::scripts::{self, Fields, entry_words, malformed, micros, words};
+use super::scripts::{self, entry_words, micros, words};
 use super::{Answered, Fleet, Target};
 use crate::entry::{Record, Stamp};
-use crate::store::{Script, StoreError};
+use crate::store::{Reply, Script, StoreError, malformed};
 use crate::tags::Tags;
 
 /// The reply with which a script asks whether an entry's tags have been invalidated.
@@ -31,12 +29,12 @@ impl Fleet {
         let (name, serial) = (self.names.of(key), self.outbox.next_serial());
         let sent = self.is_in_step(key).then(|| {
             let (header, value) = self.seals[0].write(&name, variant, entry);
-            self.run(&scripts::SET, name, vec![entry_words(self.field(variant), entry, Some(serial)), header, value])
+            self.run(&scripts::SET, &[&name, &entry_words(self.field(variant), entry, Some(serial)), &header, &value])
         });
         let (target, direct) = (Target::Key(key.clone()), entry.direct);
         async move {
             let time = match sent {
-                Some(sent) => sent.await.and_then(|mut reply| reply.number()),
+                Some(sent) => sent.await.and_then(|reply| reply.items().number()),
                 None => Err(StoreError::Unreachable),
             };
             if !direct {
@@ -62,17 +60,21 @@ impl Fleet {
     pub async fn add(self: &Arc<Self>, key: &str, variant: u64, entry: &Record) -> Answered<bool> {
         let (header, value) = self.seals[0].write(&self.names.of(key), variant, entry);
         let request = entry_words(self.field(variant), entry, Some(self.ledger.last_for(&Tags::None)));
-        Ok(self.run_on_live(&scripts::ADD, key, request, &[header, value]).await?.0 == 1)
+        Ok(self.run_on_live(&scripts::ADD, key, &request, &[&header, &value]).await?.0 == 1)
     }
 
     /// `first` is the entry of a counter that holds just the delta; with `create`, a missing key gets it.
     pub async fn incr(self: &Arc<Self>, key: &str, variant: u64, first: &Record, create: bool) -> Answered<Counted> {
         let (header, delta) = self.seals[0].write(&self.names.of(key), variant, first);
         let request = entry_words(self.field(variant), first, Some(self.ledger.last_for(&Tags::None)));
-        let rest = [if create { header } else { Bytes::new() }, delta, self.fields(variant).into()];
-        Ok(match self.run_on_live(&scripts::INCR, key, request, &rest).await? {
+        let rest = [if create { &header[..] } else { &[] }, &delta, &self.fields(variant)];
+        Ok(match self.run_on_live(&scripts::INCR, key, &request, &rest).await? {
             (0, _) => Counted::Missing,
-            (1, mut reply) => Counted::To(reply.text()?.parse().map_err(|_| malformed())?),
+            (1, reply) => {
+                let mut reply = reply.items();
+                reply.next();
+                Counted::To(reply.text()?.parse().map_err(|_| malformed())?)
+            }
             _ => Counted::Uncountable,
         })
     }
@@ -81,7 +83,7 @@ impl Fleet {
     pub async fn touch(self: &Arc<Self>, key: &Arc<str>, variant: u64, life: Duration, direct: bool) -> Answered<bool> {
         let request =
             words([self.services.random.id(), micros(life), direct.into(), self.ledger.last_for(&Tags::None)]);
-        let touched = self.run_on_live(&scripts::TOUCH, key, request, &[self.fields(variant).into()]).await;
+        let touched = self.run_on_live(&scripts::TOUCH, key, &request, &[&self.fields(variant)]).await;
         if touched.is_err() && !direct {
             self.queue(Target::Key(key.clone()), 0);
         }
@@ -97,9 +99,10 @@ impl Fleet {
         direct: bool,
     ) -> impl Future<Output = Answered<(u64, bool)>> + use<'_> {
         let request = words([original, fence, direct.into(), self.ledger.last_for(&Tags::None)]);
-        let sent = self.run(&scripts::DELETE, self.names.of(key), vec![request]);
+        let sent = self.run(&scripts::DELETE, &[&self.names.of(key), &request]);
         async {
-            let mut reply = sent.await?;
+            let reply = sent.await?;
+            let mut reply = reply.items();
             Ok((reply.number()?, reply.number()? == 1))
         }
     }
@@ -110,21 +113,22 @@ impl Fleet {
         self: &Arc<Self>,
         script: &'static Script,
         key: &str,
-        request: Bytes,
-        rest: &[Bytes],
-    ) -> Answered<(u64, Fields)> {
+        request: &[u8],
+        rest: &[&[u8]],
+    ) -> Answered<(u64, Reply)> {
         let mut verdicts = String::new();
         for _ in 0..MOST_QUESTIONS {
             if !self.is_in_step(key) {
                 return Err(StoreError::Unreachable);
             }
-            let arguments = [&[request.clone(), verdicts.clone().into()], rest].concat();
-            let mut reply = self.run(script, self.names.of(key), arguments).await?;
-            let answer = reply.number()?;
+            let reply =
+                self.run(script, &[&[&self.names.of(key), request, verdicts.as_bytes()], rest].concat()).await?;
+            let mut items = reply.items();
+            let answer = items.number()?;
             if answer != QUESTION {
                 return Ok((answer, reply));
             }
-            let (since, header) = (reply.number()?, Header::read(&mut reply.bytes()?.as_slice()));
+            let (since, header) = (items.number()?, Header::read(&mut items.bytes().ok_or_else(malformed)?));
             let version = self.ledger.version();
             if header.as_ref().is_some_and(|header| header.stamp.epoch != self.ledger.stamp().epoch) {
                 self.catch_up().await;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::scripts::{self, entry_words, malformed, words};
+use super::scripts::{self, entry_words, words};
 use super::{Answered, Fleet, Stored};
 use crate::entry::{Entry, Record};
-use crate::store::StoreError;
+use crate::store::{StoreError, malformed};
 use crate::tags::Tags;
 
 /// As in the scripts.
@@ -67,14 +67,17 @@ impl Fleet {
         }
         loop {
             let question = self.question(key, variant);
-            let (cleared, void_before) = (self.ledger.last_for(&Tags::None), self.ledger.last_for(&bid.tags));
-            let request =
-                words([skip.unwrap_or(0), cleared, bid.token, bid.may_lead.into(), question.known.count, void_before]);
-            let (key, arguments) = (question.name.clone(), vec![self.fields(variant).into(), request]);
-            let mut reply = match self.run(&scripts::ACQUIRE, key, arguments).await {
+            let sent = {
+                let (cleared, void_before) = (self.ledger.last_for(&Tags::None), self.ledger.last_for(&bid.tags));
+                let request =
+                    [skip.unwrap_or(0), cleared, bid.token, bid.may_lead.into(), question.known.count, void_before];
+                self.run(&scripts::ACQUIRE, &[&question.name, &self.fields(variant), &words(request)])
+            };
+            let reply = match sent.await {
                 Err(StoreError::Refused(words)) if words.starts_with("no lease") => return Ok(Answer::Unwritable),
                 reply => reply?,
             };
+            let mut reply = reply.items();
             let (answer, detail) = (reply.number()?, reply.number()?);
             if answer != 1 {
                 self.hits_in_a_row.store(0, Relaxed);
@@ -87,7 +90,7 @@ impl Fleet {
                 });
             }
             let seal = self.seals.get(detail as usize..).and_then(|seals| seals.get(..1)).ok_or_else(malformed)?;
-            match self.open(&question, seal, reply).await? {
+            match self.open(&question, seal, reply.number()?, reply.list()?).await {
                 Stored::Sound(entry) => {
                     self.hits_in_a_row.fetch_add(1, Relaxed);
                     return Ok(Answer::Found(entry));
@@ -101,7 +104,7 @@ impl Fleet {
 
     /// False once the lease can no longer commit.
     pub async fn renew(&self, key: &str, token: u64) -> Answered<bool> {
-        Ok(self.run(&scripts::RENEW, self.names.of(key), vec![words([token])]).await?.signed()? == 1)
+        Ok(self.run(&scripts::RENEW, &[&self.names.of(key), &words([token])]).await?.items().signed()? == 1)
     }
 
     /// Needs no awaiting. If it is lost, the lease lapses.
@@ -113,19 +116,21 @@ impl Fleet {
             Release::Unstored => "u",
         };
         let released =
-            self.run(&scripts::RELEASE, self.names.of(key), vec![words([self.field(variant), token]), how.into()]);
+            self.run(&scripts::RELEASE, &[&self.names.of(key), &words([self.field(variant), token]), how.as_bytes()]);
         async { drop(released.await) }
     }
 
     /// The entry's id is the lease's token. False if the lease was void or taken over.
     pub async fn commit(&self, key: &str, variant: u64, entry: &Record) -> Answered<bool> {
-        let name = self.names.of(key);
-        let (header, value) = self.seals[0].write(&name, variant, entry);
-        let committed =
-            self.run(&scripts::COMMIT, name, vec![entry_words(self.field(variant), entry, None), header, value]).await;
+        let sent = {
+            let name = self.names.of(key);
+            let (header, value) = self.seals[0].write(&name, variant, entry);
+            self.run(&scripts::COMMIT, &[&name, &entry_words(self.field(variant), entry, None), &header, &value])
+        };
+        let committed = sent.await;
         if let Err(StoreError::Refused(_)) = committed {
             drop(self.release(key, variant, entry.id, Release::Unstored));
         }
-        Ok(committed?.number()? == 1)
+        Ok(committed?.items().number()? == 1)
     }
 }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use bytes::Bytes;
-
-use super::scripts::{self, Fields, malformed, words};
+use super::scripts::{self, Text, words};
 use super::{Answered, Fleet, Target};
 use crate::ledger::{EXACT_RECORDS, Scope, Update};
+use crate::store::{Items, malformed};
 use crate::tags::Tags;
 
 /// Loading in chunks keeps each script to a few milliseconds.
@@ -41,7 +40,7 @@ impl Fleet {
         self.services.runtime.spawn(async move {
             let mut synced = fleet.synced.lock().await;
             if *synced <= begun {
-                let _ = fleet.load(&mut synced, Bytes::new()).await;
+                let _ = fleet.load(&mut synced, String::new()).await;
             }
         })
     }
@@ -50,7 +49,7 @@ impl Fleet {
     pub async fn sync(&self, beat: bool) -> Answered<()> {
         let mut synced = self.synced.lock().await;
         self.outbox.forget_old();
-        self.load(&mut synced, if beat { self.services.clock.now().0.to_string().into() } else { Bytes::new() }).await
+        self.load(&mut synced, if beat { self.services.clock.now().0.to_string() } else { String::new() }).await
     }
 
     /// The invalidation's place in Redis's order, once the mirror has it.
@@ -62,10 +61,10 @@ impl Fleet {
         let tags: Vec<u64> =
             scopes.iter().filter_map(|scope| if let Scope::Tag(tag) = scope { Some(*tag) } else { None }).collect();
         let listed = tags.iter().map(|tag| format!("{tag:x}")).collect::<Vec<_>>().join(" ");
-        let arguments = vec![self.known(), words([original, EXACT_RECORDS as u64]), listed.into()];
-        let sent = self.run(&scripts::INVALIDATE, self.names.ledger.clone(), arguments);
+        let request = words([original, EXACT_RECORDS as u64]);
+        let sent = self.run(&scripts::INVALIDATE, &[&self.names.ledger, &self.known(), &request, listed.as_bytes()]);
         async move {
-            let Some(mut update) = read_update(&mut sent.await?)? else { return Ok(original) };
+            let Some(mut update) = read_update(&mut sent.await?.items())? else { return Ok(original) };
             update.records = tags.iter().map(|tag| (*tag, update.count)).collect();
             if !self.ledger.apply(&update) {
                 self.catch_up().await;
@@ -75,21 +74,22 @@ impl Fleet {
         }
     }
 
-    async fn load(&self, synced: &mut u64, mut beat: Bytes) -> Answered<()> {
+    async fn load(&self, synced: &mut u64, mut beat: String) -> Answered<()> {
         let number = self.syncs_begun.fetch_add(1, SeqCst) + 1;
         let stamp = self.ledger.stamp();
         let mut loaded = Update { epoch: stamp.epoch, since: stamp.count, ..Update::default() };
         loop {
             let cursor = loaded.records.last().map_or(loaded.since, |(_, count)| *count);
-            let arguments =
-                vec![self.known(), words([loaded.epoch, cursor, RECORDS_PER_LOAD as u64]), std::mem::take(&mut beat)];
-            let mut reply = self.run(&scripts::SYNC, self.names.ledger.clone(), arguments).await?;
+            let (request, beat) = (words([loaded.epoch, cursor, RECORDS_PER_LOAD as u64]), std::mem::take(&mut beat));
+            let reply =
+                self.run(&scripts::SYNC, &[&self.names.ledger, &self.known(), &request, beat.as_bytes()]).await?;
+            let mut reply = reply.items();
             let chunk = read_update(&mut reply)?.ok_or_else(malformed)?;
             let same_ledger = chunk.epoch == loaded.epoch;
             loaded = if same_ledger { Update { since: loaded.since, records: loaded.records, ..chunk } } else { chunk };
             let (mut records, before) = (reply.list()?, loaded.records.len());
-            while !records.is_empty() {
-                let (tag, count) = (u64::from_str_radix(&records.text()?, 16), records.text()?.parse::<f64>());
+            while records.len() > 0 {
+                let (tag, count) = (u64::from_str_radix(records.text()?, 16), records.text()?.parse::<f64>());
                 loaded.records.push((tag.unwrap_or(0), count.map_err(|_| malformed())? as u64));
             }
             if loaded.records.len() - before < RECORDS_PER_LOAD {
@@ -101,14 +101,14 @@ impl Fleet {
     }
 
     /// What we know of the ledger, by which the script notices that it was lost or went backwards.
-    fn known(&self) -> Bytes {
+    fn known(&self) -> Text {
         let stamp = self.ledger.stamp();
         words([stamp.epoch, stamp.count, self.ledger.last_for(&Tags::None), self.services.random.id()])
     }
 }
 
 /// `None` for a replay that was not needed.
-fn read_update(reply: &mut Fields) -> Answered<Option<Update>> {
+fn read_update(reply: &mut Items<'_>) -> Answered<Option<Update>> {
     let epoch = reply.number()?;
     if epoch == 0 {
         return Ok(None);

@@ -18,9 +18,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
 use log::Level;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
@@ -33,7 +32,7 @@ use names::Names;
 use outbox::Outbox;
 pub(crate) use outbox::Target;
 pub(crate) use reading::Stored;
-use scripts::Fields;
+use scripts::Text;
 pub(crate) use trust::PROOF;
 use trust::Trust;
 
@@ -42,7 +41,7 @@ use crate::ledger::Ledger;
 use crate::memory::TicketWords;
 use crate::options::Setup;
 use crate::services::Services;
-use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory, silence};
+use crate::store::{Command, RedisState, Reply, Script, Store, StoreContext, StoreError, StoreFactory, silence};
 
 /// A refused command is logged at most this often, and named by `health` for this long.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
@@ -185,27 +184,20 @@ impl Fleet {
     fn run(
         &self,
         script: &'static Script,
-        key: Bytes,
-        arguments: Vec<Bytes>,
-    ) -> impl Future<Output = Answered<Fields>> + use<'_> {
-        self.send(Command { script: Some(script), key, arguments })
+        key_and_arguments: &[&[u8]],
+    ) -> impl Future<Output = Answered<Reply>> + use<'_> {
+        self.send(Command::new(Some(script), key_and_arguments))
     }
 
-    fn send(&self, command: Command) -> impl Future<Output = Answered<Fields>> + use<'_> {
+    fn send(&self, command: Command) -> impl Future<Output = Answered<Reply>> + use<'_> {
         let (answer, answered) = oneshot::channel();
         self.store.run(command, answer);
-        async move {
-            answered
-                .await
-                .unwrap_or(Err(StoreError::Lost))
-                .and_then(Fields::of)
-                .inspect_err(|error| self.note_error(error))
-        }
+        answered.map(|answer| answer.unwrap_or(Err(StoreError::Lost)).inspect_err(|error| self.note_error(error)))
     }
 
     /// The fields that may hold the variant, the current secret's first.
-    fn fields(&self, variant: u64) -> String {
-        self.seals.iter().map(|seal| seal.field(variant).to_string()).collect::<Vec<_>>().join(",")
+    fn fields(&self, variant: u64) -> Text {
+        scripts::listed(self.seals.iter().map(|seal| seal.field(variant)), b',')
     }
 
     fn note_error(&self, error: &StoreError) {

@@ -1,4 +1,7 @@
 use bytes::Bytes;
+use smallvec::SmallVec;
+
+pub(super) type Name = SmallVec<[u8; 64]>;
 
 /// What a cache's keys and channels are called in Redis.
 ///
@@ -17,11 +20,13 @@ impl Names {
         Self { channel: format!("{ledger}:{database}"), prefix: format!("{ledger}:"), ledger: ledger.into() }
     }
 
-    pub fn of(&self, key: &str) -> Bytes {
-        match key.contains(['%', '{']) {
-            true => [&self.prefix, escaped(key).as_str()].concat().into(),
-            false => [&self.prefix, key].concat().into(),
+    pub fn of(&self, key: &str) -> Name {
+        let mut name = Name::from_slice(self.prefix.as_bytes());
+        match key.bytes().any(|byte| matches!(byte, b'%' | b'{')) {
+            true => name.extend_from_slice(escaped(key).as_bytes()),
+            false => name.extend_from_slice(key.as_bytes()),
         }
+        name
     }
 
     pub fn key_in(&self, name: &str) -> Option<String> {
@@ -50,6 +55,6 @@ mod tests {
     #[test]
     fn namespaces_never_overlap() {
         assert_ne!(Names::new("a", 0).of("b:c"), Names::new("a:b", 0).of("c"));
-        assert_ne!(Names::new("a", 0).of("b"), Names::new("a:b", 0).ledger);
+        assert_ne!(Names::new("a", 0).of("b")[..], Names::new("a:b", 0).ledger[..]);
     }
 }

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use atoi::FromRadix10Checked;
 use log::Level;
+use smallvec::{SmallVec, smallvec};
 
 use super::format::Seal;
-use super::scripts::{DIRECT, Fields, PINNED};
+use super::names::Name;
+use super::scripts::{DIRECT, PINNED, Text};
 use super::{Answered, Fleet, is_damage};
 use crate::entry::{Entry, Record, Stamp};
 use crate::error::quoted;
 use crate::options::endless_if_vast;
-use crate::store::Command;
+use crate::store::{Command, Items};
 use crate::time::Time;
 
 pub(crate) enum Stored {
@@ -25,7 +27,7 @@ pub(crate) enum Stored {
 /// One request for a key's entry.
 pub(super) struct Question<'a> {
     pub key: &'a str,
-    pub name: Bytes,
+    pub name: Name,
     pub variant: u64,
     /// An entry's times count from here, which can only make it older.
     pub asked: Time,
@@ -35,18 +37,24 @@ pub(super) struct Question<'a> {
 impl Fleet {
     pub async fn read(self: &Arc<Self>, key: &str, variant: u64) -> Answered<Stored> {
         let question = self.question(key, variant);
-        let mut arguments = Vec::with_capacity(3);
-        arguments.push(Bytes::from_static(b"~"));
-        for field in self.seals.iter().map(|seal| seal.field(variant)) {
-            let both = Bytes::from(format!("h{field}v{field}"));
-            arguments.extend([both.slice(..both.len() / 2), both.slice(both.len() / 2..)]);
-        }
-        let command = Command { script: None, key: question.name.clone(), arguments };
-        match self.send(command).await {
-            Ok(reply) => self.open(&question, &self.seals, reply).await,
+        match self.send(self.plain_read(&question)).await {
+            Ok(reply) => Ok(self.open(&question, &self.seals, reply.time, reply.items()).await),
             Err(error) if is_damage(&error) => Ok(Stored::Absent),
             Err(error) => Err(error),
         }
+    }
+
+    /// Asks for the control field, and for each seal's header and value.
+    fn plain_read(&self, question: &Question<'_>) -> Command {
+        let mut text = Text::new();
+        for seal in &self.seals {
+            let mut digits = itoa::Buffer::new();
+            let field = digits.format(seal.field(question.variant)).as_bytes();
+            [b"h", field, b" v", field, b" "].into_iter().for_each(|part| text.extend_from_slice(part));
+        }
+        let mut words: SmallVec<[&[u8]; 4]> = smallvec![&question.name[..], &b"~"[..]];
+        words.extend(text.split(|byte| *byte == b' ').take(2 * self.seals.len()));
+        Command::new(None, &words)
     }
 
     pub(super) fn question<'a>(&self, key: &'a str, variant: u64) -> Question<'a> {
@@ -59,26 +67,26 @@ impl Fleet {
         }
     }
 
-    /// `reply` is Redis's time, then a list: the control field, and a header and value for each seal.
+    /// `now` is Redis's time, and `fields` are the control field, and a header and value for each seal.
     pub(super) async fn open(
         self: &Arc<Self>,
         question: &Question<'_>,
         seals: &[Seal],
-        mut reply: Fields,
-    ) -> Answered<Stored> {
-        let (now, mut fields) = (reply.number()?, reply.list()?);
+        now: u64,
+        mut fields: Items<'_>,
+    ) -> Stored {
         let control = fields.bytes().unwrap_or_default();
         for seal in seals {
-            let line = Line::find(&control, seal.field(question.variant)).filter(|line| line.keep > now);
-            let (Some(line), Ok(header), Ok(value)) = (line, fields.bytes(), fields.bytes()) else { continue };
-            let Some((header, value)) = seal.read(&question.name, question.variant, &header, value) else {
+            let line = Line::find(control, seal.field(question.variant)).filter(|line| line.keep > now);
+            let (Some(line), Some(header), Some(value)) = (line, fields.bytes(), fields.bytes()) else { continue };
+            let Some((header, value)) = seal.read(&question.name, question.variant, header, value) else {
                 self.services.counters.damaged_entries.add(1);
                 let message = format!(
                     "the entry of {} in Redis is damaged or wrongly signed; it counts as a miss",
                     quoted(question.key)
                 );
                 self.services.logs.write(Level::Warn, message);
-                return Ok(Stored::Useless(line.id));
+                return Stored::Useless(line.id);
             };
             if header.stamp.epoch != question.known.epoch {
                 // Either the entry or our mirror is from an earlier ledger.
@@ -101,9 +109,9 @@ impl Fleet {
                 direct: line.flags & DIRECT != 0,
             };
             let is_valid = self.ledger.is_valid(&entry.tags, entry.stamp);
-            return Ok(if is_valid { Stored::Sound(entry.into()) } else { Stored::Useless(line.id) });
+            return if is_valid { Stored::Sound(entry.into()) } else { Stored::Useless(line.id) };
         }
-        Ok(Stored::Absent)
+        Stored::Absent
     }
 }
 
@@ -118,14 +126,24 @@ pub(super) struct Line {
 
 impl Line {
     pub fn find(control: &[u8], field: u64) -> Option<Self> {
-        let parse = |line: &[u8]| {
-            let mut words = std::str::from_utf8(line.strip_prefix(b"E ")?.strip_suffix(b"\n")?).ok()?.split(' ');
-            let mut next = || words.next()?.parse::<u64>().ok();
+        let parse = |mut line: &[u8]| {
+            line = line.strip_prefix(b"E")?;
+            let mut next = || {
+                let (number, length) = u64::from_radix_10_checked(line.strip_prefix(b" ")?);
+                line = &line[1 + length..];
+                number.filter(|_| length > 0)
+            };
             next().filter(|variant| *variant == field)?;
             let (id, _since, born, expires, _stamp) =
                 (next().filter(|id| id >> 53 == 0)?, next()?, next()?, next()?, next()?);
-            Some(Self { id, born, expires, flags: next()?, keep: next()? })
+            Some(Self { id, born, expires, flags: next()?, keep: next()? }).filter(|_| line.starts_with(b"\n"))
         };
-        control.split_inclusive(|byte| *byte == b'\n').find_map(parse)
+        let mut rest = control;
+        loop {
+            match parse(rest) {
+                None => rest = &rest[rest.iter().position(|byte| *byte == b'\n')? + 1..],
+                line => return line,
+            }
+        }
     }
 }

@@ -1,13 +1,12 @@
 //! The Lua scripts, and the plain text in which they take numbers.
 
-use std::fmt::Write;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use bytes::Bytes;
+use smallvec::SmallVec;
 
 use crate::entry::Record;
-use crate::store::{Reply, Script, StoreError};
+use crate::store::Script;
 use crate::tags::Tags;
 
 macro_rules! scripts {
@@ -48,12 +47,21 @@ pub(super) const PINNED: u64 = 1;
 pub(super) const DIRECT: u64 = 2;
 const TAGGED: u64 = 4;
 
-pub(super) fn words(numbers: impl IntoIterator<Item = u64>) -> Bytes {
-    let mut text = String::with_capacity(128);
+/// An argument that takes no allocation at its usual length.
+pub(super) type Text = SmallVec<[u8; 128]>;
+
+pub(super) fn words(numbers: impl IntoIterator<Item = u64>) -> Text {
+    listed(numbers, b' ')
+}
+
+/// Each number is followed by `separator`.
+pub(super) fn listed(numbers: impl IntoIterator<Item = u64>, separator: u8) -> Text {
+    let mut text = Text::new();
     for number in numbers {
-        let _ = write!(text, "{number} ");
+        text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        text.push(separator);
     }
-    text.into()
+    text
 }
 
 pub(super) fn micros(duration: Duration) -> u64 {
@@ -61,53 +69,10 @@ pub(super) fn micros(duration: Duration) -> u64 {
 }
 
 /// The request that describes a new entry, followed by `more`.
-pub(super) fn entry_words(field: u64, entry: &Record, more: Option<u64>) -> Bytes {
+pub(super) fn entry_words(field: u64, entry: &Record, more: Option<u64>) -> Text {
     let flags = u64::from(entry.pinned) * PINNED
         + u64::from(entry.direct) * DIRECT
         + u64::from(entry.tags != Tags::None) * TAGGED;
     let (life, window) = (micros(entry.expires.since(entry.born)), micros(entry.windows.longest()));
     words([field, entry.id, life, window, entry.stamp.count, flags].into_iter().chain(more))
-}
-
-/// A script's reply, read from the front. Redis is not trusted to keep to the shape.
-pub(super) struct Fields(std::vec::IntoIter<Reply>);
-
-impl Fields {
-    pub fn of(reply: Reply) -> Result<Self, StoreError> {
-        reply.into_sequence().map(|fields| Self(fields.into_iter())).map_err(|_| malformed())
-    }
-
-    pub fn signed(&mut self) -> Result<i64, StoreError> {
-        match self.0.next() {
-            Some(Reply::Int(number)) => Ok(number),
-            _ => Err(malformed()),
-        }
-    }
-
-    pub fn number(&mut self) -> Result<u64, StoreError> {
-        Ok(self.signed()?.max(0) as u64)
-    }
-
-    pub fn bytes(&mut self) -> Result<Vec<u8>, StoreError> {
-        match self.0.next() {
-            Some(Reply::BulkString(bytes)) => Ok(bytes),
-            _ => Err(malformed()),
-        }
-    }
-
-    pub fn text(&mut self) -> Result<String, StoreError> {
-        String::from_utf8(self.bytes()?).map_err(|_| malformed())
-    }
-
-    pub fn list(&mut self) -> Result<Self, StoreError> {
-        Self::of(self.0.next().ok_or_else(malformed)?)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.len() == 0
-    }
-}
-
-pub(super) fn malformed() -> StoreError {
-    StoreError::Refused("a script's reply was malformed".to_owned())
 }

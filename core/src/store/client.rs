@@ -56,7 +56,7 @@ impl RedisStore {
 impl Store for RedisStore {
     fn run(&self, command: Command, answer: oneshot::Sender<Result<Reply, StoreError>>) {
         let job = Job { command, answer, redirects: 0, asking: false };
-        let wire = self.0.routes().holder(&job.command.key).map(|node| node.wire.clone());
+        let wire = self.0.routes().holder(job.command.key()).map(|node| node.wire.clone());
         match wire {
             Some(wire) => wire.send(job),
             None => job.fail(StoreError::Unreachable),

@@ -6,6 +6,7 @@ mod discovery;
 mod exchange;
 mod link;
 mod node;
+mod resp;
 mod socket;
 mod stream;
 mod tls;
@@ -16,14 +17,30 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
+use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 pub(crate) use address::Location;
 pub(crate) use client::RedisStore;
+#[cfg(feature = "fuzzing")]
+pub use resp::check_replies;
+pub(crate) use resp::{Items, malformed};
 pub(crate) use socket::silence;
 
-/// A script's answer for one key.
-pub type Reply = redis::Value;
+/// The answer to a command.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    /// A list in RESP2: the script's answer for the key, or the values that were read.
+    pub list: Bytes,
+    /// After a read, the server's time in microseconds.
+    pub time: u64,
+}
+
+impl Reply {
+    pub(crate) fn items(&self) -> Items<'_> {
+        Items::of(&self.list)
+    }
+}
 
 /// Makes a cache's store; again in each forked child.
 pub type StoreFactory = Arc<dyn Fn(StoreContext) -> Arc<dyn Store> + Send + Sync>;
@@ -81,13 +98,29 @@ impl Script {
 
 /// A read, or one run of a script, for one key. A store may send several in one call.
 pub struct Command {
-    /// Without one, this reads the fields that `arguments` name from a hash. The reply to that is a
-    /// list of the server's time in microseconds and the list of their values.
+    /// Without one, this reads the fields that the arguments name from a hash.
     pub script: Option<&'static Script>,
+    /// The key and then its arguments, end to end.
+    words: Vec<u8>,
+    lengths: SmallVec<[u32; 6]>,
+}
+
+impl Command {
+    pub(crate) fn new(script: Option<&'static Script>, key_and_arguments: &[&[u8]]) -> Self {
+        let length = |word: &&[u8]| word.len().try_into().expect("values are limited to 64 MiB");
+        Self { script, words: key_and_arguments.concat(), lengths: key_and_arguments.iter().map(length).collect() }
+    }
+
     /// The only key that it touches.
-    pub key: Bytes,
+    pub fn key(&self) -> &[u8] {
+        &self.words[..self.lengths[0] as usize]
+    }
+
     /// The key's arguments.
-    pub arguments: Vec<Bytes>,
+    pub fn arguments(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        let mut rest = &self.words[self.key().len()..];
+        self.lengths[1..].iter().map(move |length| rest.split_off(..*length as usize).unwrap_or_default())
+    }
 }
 
 /// A server's words, fit for one line of a message. It repeats the arguments of a command that it

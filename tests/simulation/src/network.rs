@@ -11,7 +11,7 @@ use herdgate::{Bytes, RedisState};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::database::{Call, Data};
+use crate::database::{self, Call, Data};
 use crate::dice::Dice;
 use crate::scripting;
 
@@ -52,15 +52,16 @@ impl Server {
         let reply = match command.script {
             Some(script) => scripting::run(script, command, sender, &mut call),
             None => {
-                let name = Bytes::from("HMGET");
-                let words = [&name, &command.key].into_iter().chain(&command.arguments).map(|word| word.to_vec());
-                Reply::Array(vec![Reply::Int(now_micros as i64), call.command(&words.collect::<Vec<_>>()).unwrap()])
+                let words = [b"HMGET", command.key()].into_iter().chain(command.arguments());
+                call.command(&words.map(Vec::from).collect::<Vec<_>>()).unwrap()
             }
         };
         for (channel, message) in call.published {
             self.wires.iter().for_each(|wire| wire.publish(&channel, &message));
         }
-        let Reply::BulkString(words) = reply else { return Ok(reply) };
+        let database::Reply::BulkString(words) = reply else {
+            return Ok(Reply { list: reply.to_resp().into(), time: now_micros });
+        };
         let words = String::from_utf8(words).unwrap();
         assert!(words.contains("OOM"), "a script failed: {words}");
         Err(StoreError::Refused(words))

@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use herdgate::store::{Command, Reply, Script};
+use herdgate::store::{Command, Script};
 use mlua::{BString, Function, Lua, Value, Variadic};
 
-use crate::database::Call;
+use crate::database::{Call, Reply};
 
 const REDIS_LIBRARY: &str = "
     redis = {}
@@ -31,8 +31,8 @@ pub fn run(script: &'static Script, command: &Command, sender: &str, call: &mut 
         let compile = || lua.load(&script.source).into_function().unwrap();
         let script =
             COMPILED.with_borrow_mut(|compiled| compiled.entry(&script.digest).or_insert_with(compile).clone());
-        let arguments = [sender.as_bytes()].into_iter().chain(command.arguments.iter().map(|argument| &**argument));
-        lua.globals().set("KEYS", [BString::from(&*command.key)])?;
+        let arguments = [sender.as_bytes()].into_iter().chain(command.arguments());
+        lua.globals().set("KEYS", [BString::from(command.key())])?;
         lua.globals().set("ARGV", arguments.map(BString::from).collect::<Vec<_>>())?;
         lua.scope(|scope| {
             let pcall = scope.create_function_mut(|lua, words: Variadic<BString>| {
@@ -56,7 +56,7 @@ fn to_lua(lua: &Lua, reply: Reply) -> mlua::Result<Value> {
             let items: Vec<_> = items.into_iter().map(|item| to_lua(lua, item)).collect::<Result<_, _>>()?;
             Value::Table(lua.create_sequence_from(items)?)
         }
-        _ => Value::Boolean(false),
+        Reply::Nil => Value::Boolean(false),
     })
 }
 
