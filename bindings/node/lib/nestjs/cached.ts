@@ -9,6 +9,7 @@ import { HerdgateError, InvalidOption } from '../errors.js'
 import type { CallOptions, EntryOptions } from '../options.js'
 import { ArgumentKeys } from './argument-keys.js'
 import { checkCalled, metadata, methodsOf } from './nest.js'
+import { COMMON_OPTIONS, viewFor } from './options.js'
 import { compileTemplate } from './template.js'
 
 // oxlint-disable-next-line typescript/no-explicit-any -- a decorator's options cannot know its method's types
@@ -188,7 +189,7 @@ class Method {
     const classes = new Set([instance, this.declarer].map((one) => (typeof one === 'function' ? one : one.constructor)))
     const name = `${Array.from(classes, (type) => type.name).join(':')}${typeof instance === 'function' ? '::' : '.'}${this.name}`
     const application = applicationOf.get(instance) ?? findApplication(instance, name)
-    application.engine.views.of(this.#options)
+    viewFor(application.engine, this.#options, OPTION_NAMES)
     if (this.#key === undefined) application.claim(name, instance)
     const binding = { application, name }
     // Any other object may outlive its application, as a class does from test to test.
@@ -208,6 +209,16 @@ class Method {
   }
 }
 
+const OPTION_NAMES: (keyof CachedOptions)[] = [
+  'key',
+  'tags',
+  'ignore',
+  ...COMMON_OPTIONS,
+  'background',
+  'share',
+  'codec',
+  'types',
+]
 /** Metadata, which decorators that wrap the method again pass on. */
 const METHOD = 'herdgate:cached'
 const running = new Set<CachedMethods>()

@@ -1,7 +1,9 @@
-// The module's options, and what to say about those that are `CacheModule`'s.
+// The module's options, and what to say about those that are `CacheModule`'s or nobody's.
 
+import type { Engine } from '../engine.js'
 import { InvalidOption, typeName } from '../errors.js'
-import type { CacheOptions } from '../options.js'
+import type { CacheOptions, CallOptions } from '../options.js'
+import type { View } from '../views.js'
 import type { Common } from './nest.js'
 import type { ResponseOptions } from './routes.js'
 
@@ -45,6 +47,32 @@ export function cacheOptionsOf(options: HerdgateOptions): CacheOptions {
   if (stray === undefined) return cacheOptions
   throw new InvalidOption(`HerdgateModule has no option \`${stray}\`: ${ADVICE.get(stray)}`)
 }
+
+/** @internal The view for a decorator's options. Advice on an unknown one offers only the decorator's `names`. */
+export function viewFor(engine: Engine, options: CallOptions | undefined, names: readonly string[]): View {
+  try {
+    return engine.views.of(options)
+  } catch (error) {
+    const [, refusal, nearest] = (error instanceof InvalidOption && UNKNOWN_OPTION.exec(error.message)) || []
+    if (refusal === undefined || names.includes(nearest!)) throw error
+    throw new InvalidOption(`${refusal}; the options are ${names.join(', ')}`)
+  }
+}
+
+/** @internal The options of a call that both decorators take. */
+export const COMMON_OPTIONS = [
+  'ttl',
+  'stale',
+  'staleIfError',
+  'negativeTtl',
+  'timeout',
+  'wait',
+  'jitter',
+  'beta',
+  'version',
+] as const
+
+const UNKNOWN_OPTION = /^(unknown option .*); (?:did you mean `(\w+)`|the options are)/s
 
 const ADVICE = new Map(
   Object.entries({

@@ -9,6 +9,7 @@ import { addon } from '../native.js'
 import type { CallOptions, EntryOptions } from '../options.js'
 import type { View } from '../views.js'
 import { metadata, methodsOf, nest, type Common, type Core } from './nest.js'
+import { COMMON_OPTIONS, viewFor } from './options.js'
 import { Replies } from './replies.js'
 import { compileTemplate } from './template.js'
 
@@ -74,7 +75,7 @@ export class Routes {
   start(adapter: Core.AbstractHttpAdapter | undefined, controllers: Function[], globalInterceptors: unknown[]): void {
     naming("the module's `responses`", () => {
       checkOptions(this.#defaults)
-      this.engine.views.of(callOptionsOf(this.#defaults ?? {}))
+      viewFor(this.engine, callOptionsOf(this.#defaults ?? {}), OPTION_NAMES)
     })
     this.replies = new Replies(adapter)
     this.#globalInterceptors = globalInterceptors.map(classOf)
@@ -124,7 +125,7 @@ export class Routes {
       // The nearest layer that speaks of the audience decides it, even with an `undefined`.
       user: audienceOf(layers.findLast((layer) => 'public' in layer || 'user' in layer)),
       options,
-      view: this.engine.views.of(options),
+      view: viewFor(this.engine, options, OPTION_NAMES),
       tags: tagsOf(merged.tags, typeof key === 'string' ? [key] : []),
       key,
       ttl: typeof ttl === 'function' ? ttl : undefined,
@@ -160,6 +161,7 @@ export function checkIsNoController(provider: Function): void {
 const IS_NOT_CACHED =
   'has @CacheResponse(), but is not cached: only a GET route that returns its response can be. ' +
   'Give @Res() `{ passthrough: true }`, or use @Cached()'
+const OPTION_NAMES: (keyof ResponseOptions)[] = ['public', 'user', 'tags', ...COMMON_OPTIONS]
 const NOT_FOR_RESPONSES = ['background', 'share', 'codec', 'types', 'direct', 'signal']
 /** The argument kinds of `@Res()` and `@Next()`, with which a handler sends its own response. */
 const SENDS_ITSELF = /^[12]:/

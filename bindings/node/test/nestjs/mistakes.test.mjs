@@ -29,6 +29,29 @@ test("CacheModule's options, and options in the wrong place, are refused", async
   assert.throws(() => HerdgateModule.forRootAsync({ useFactory, isGlobal: true }), /leave it out/)
 })
 
+test("an unknown option is answered with the decorator's own options, and with no other", async (t) => {
+  const lives = { ttl: 9, stale: 9, staleIfError: 9, negativeTtl: 9, timeout: 9, wait: 9 }
+  const common = { tags: ['a'], ...lives, jitter: 0, beta: 0, version: 2 }
+  const ofRoutes = { public: true, user: undefined, ...common }
+  const ofMethods = { key: '{0}', ignore: [], ...common, background: true, share: true, codec: 'msgpack', types: [] }
+  const onRoute = (options) => ({ controllers: [products([Get(), CacheResponse(options)], Controller())] })
+  const places = [
+    [ofRoutes, 'shared', onRoute],
+    [ofRoutes, 'backgrounds', (responses) => ({ options: { responses } })],
+    [ofMethods, 'signals', (options) => ({ providers: [products([Cached(options)])] })],
+  ]
+  for (const [all, nearARefusedOne, moduleWith] of places) {
+    const refusal = (name) => start(t, undefined, moduleWith({ ...all, [name]: 1 })).then(assert.fail, String)
+    await start(t, undefined, moduleWith(all))
+    for (const name of ['zzz', nearARefusedOne]) {
+      const [, listed] = (await refusal(name)).split(`unknown option "${name}"; the options are `)
+      assert.deepEqual(listed?.split(', ').sort(), Object.keys(all).sort())
+    }
+    assert.match(await refusal('tll'), /InvalidOption: .*did you mean `ttl`/)
+    assert.match(await refusal('redis'), /belongs to the whole cache/)
+  }
+})
+
 test('a cached route without the module fails at start-up', async () => {
   const controllers = [products([Get(), CacheResponse({ public: true })], Controller())]
   const Root = decorate(class {}, {}, Module({ controllers }))
