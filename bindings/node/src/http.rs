@@ -15,6 +15,12 @@ pub const HTTP_CODEC: &str = http::CODEC;
 /// The `Cache-Status` of a response that was not stored.
 #[napi]
 pub const NOT_STORED: &str = http::NOT_STORED;
+/// The `Cache-Status` of a hit that never expires.
+#[napi]
+pub const HIT: &str = http::HIT;
+/// The `Cache-Status` of a hit that will expire, before its whole seconds of life.
+#[napi]
+pub const HIT_WITH_TTL: &str = http::HIT_WITH_TTL;
 
 /// The header in which a page keeps its note. It is never sent.
 const NOTE: &str = "herdgate-note";

@@ -28,6 +28,10 @@ use crate::error::{Error, ErrorKind, Result};
 pub const CODEC: &str = "http";
 /// The `Cache-Status` of a response that was not stored, or that bypassed the cache.
 pub const NOT_STORED: &str = "herdgate; fwd=bypass";
+/// The `Cache-Status` of a hit that never expires.
+pub const HIT: &str = "herdgate; hit";
+/// The `Cache-Status` of a hit that will expire, before its whole seconds of life.
+pub const HIT_WITH_TTL: &str = "herdgate; hit; ttl=";
 /// A handler that names more headers in `Vary` each time is given up on.
 const MOST_REGROUPS: u8 = 3;
 
@@ -188,7 +192,7 @@ impl Exchange {
         Outcome::Store(Value { bytes, found })
     }
 
-    /// This caller's response, if the page is meant for it.
+    /// This caller's response, if the page is meant for it. Only its `Age` and `Cache-Status` change with time.
     pub fn answer(&mut self, cache: &Cache, page: &Page, request: RequestHeaders<'_>) -> Answer {
         if fingerprint(&page.vary, request) != page.fingerprint {
             return self.regroup(page, request);
@@ -209,8 +213,8 @@ impl Exchange {
         }
         let status = match (self.stored.as_deref() == Some(page.entry.bytes()), cache.remaining(&page.entry)) {
             (true, _) => "herdgate; fwd=miss; stored".to_owned(),
-            (false, Some(left)) => format!("herdgate; hit; ttl={}", left.as_secs()),
-            (false, None) => "herdgate; hit".to_owned(),
+            (false, Some(left)) => format!("{HIT_WITH_TTL}{}", left.as_secs()),
+            (false, None) => HIT.to_owned(),
         };
         response
             .headers

@@ -8,7 +8,7 @@ import type { CallOptions } from '../options.js'
 import type { View } from '../views.js'
 import { pageKeyOf } from './page-keys.js'
 import type { Answered, Page } from './page.js'
-import { readResponse, responseForError, type Response } from './response.js'
+import { readResponse, repeated, responseForError, type Response } from './response.js'
 
 /** A handler's whole response. */
 export interface Offer {
@@ -118,36 +118,29 @@ export class Exchange {
     return outcome
   }
 
-  /** The page's latest answer, if all that the core made it from is the same for this request. */
+  /** One of the page's answers, if all that the core made it from is the same for this request, or else a new one. */
   #answerAgain({ value, age, remaining }: Timed): Response | undefined {
     const page = value as Page | null
-    const [method] = this.#address
-    const seconds = { age: Math.floor(age / 1000), remaining: Math.floor(remaining / 1000) }
-    const latest = page?.latest
-    if (
-      latest?.method === method &&
-      latest.age === seconds.age &&
-      latest.remaining === seconds.remaining &&
-      this.#hasHeaders(latest.asked)
-    ) {
-      return latest.response
-    }
-    const asked = new Map<string, string | undefined>()
-    const response = this.#answer(page, (name) => asked.set(name, this.#header(name)).get(name))
-    if (response)
-      page!.latest = {
-        response,
-        method,
-        asked: Object.fromEntries(asked),
-        age: seconds.age,
-        remaining: seconds.remaining,
-      }
-    return response
+    const known = this.#ifAlike(page?.latest) ?? this.#ifAlike(page?.earlier)
+    return known ? repeated(known, age, remaining) : this.#answerAndKeep(page)
   }
 
-  #hasHeaders(asked: Answered['asked']): boolean {
-    for (const name in asked) if (this.#header(name) !== asked[name]) return false
-    return true
+  #ifAlike(answered: Answered | undefined): Answered | undefined {
+    if (answered?.method !== this.#address[0]) return undefined
+    const { asked } = answered
+    for (const name in asked) if (this.#header(name) !== asked[name]) return undefined
+    return answered
+  }
+
+  #answerAndKeep(page: Page | null): Response | undefined {
+    const asked = new Map<string, string | undefined>()
+    const response = this.#answer(page, (name) => asked.set(name, this.#header(name)).get(name))
+    if (page && response) {
+      const { status, headers, body } = response
+      page.earlier = page.latest
+      page.latest = { method: this.#address[0], asked: Object.fromEntries(asked), status, headers, body, stored: page }
+    }
+    return response
   }
 
   #answer(page: Page | null | undefined, headerOf: HeaderOf): Response | undefined {

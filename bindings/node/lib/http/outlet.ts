@@ -114,7 +114,7 @@ const OF_THE_BODY = ['content-type', 'content-length', 'content-encoding', 'etag
 const MERGED = new Set(['cache-control', 'vary'])
 
 /** Puts a response's status and headers on the reply, and returns its body. */
-function replace(outlet: Outlet, reply: Reply, { status, headers, body }: Response): Body {
+function replace(outlet: Outlet, reply: Reply, { status, headers, age, cacheStatus, body }: Response): Body {
   reply.statusCode = status
   for (const name of OF_THE_BODY) {
     if (headers[name] === undefined && reply.getHeader(name) !== undefined) reply.removeHeader(name)
@@ -125,6 +125,8 @@ function replace(outlet: Outlet, reply: Reply, { status, headers, body }: Respon
     // Node appends to a list in place, and this one is other callers' too.
     else outlet.setHeader(reply, name, typeof value === 'string' ? value : [...value])
   }
+  if (age !== undefined) outlet.setHeader(reply, 'age', age)
+  if (cacheStatus !== undefined) outlet.setHeader(reply, 'cache-status', cacheStatus)
   return body
 }
 

@@ -4,10 +4,21 @@ import type { Address } from '../native.js'
 
 /** What `derive` gave for an equal address lately, or else gives now. */
 export function pageKeyOf(address: Address, derive: () => string | null): string | null {
-  const [, , host, target, , user] = address
+  const [method, scheme, host, target, isPublic, user, handler] = address
   const name = user === undefined ? target : `${user} ${target}`
   const known = recent.get(name)
-  if (known?.address.every((part, i) => part === address[i])) return known.key
+  // With equal names and equal users, the targets are equal too.
+  if (
+    known !== undefined &&
+    known.user === user &&
+    known.isPublic === isPublic &&
+    known.handler === handler &&
+    known.method === method &&
+    known.scheme === scheme &&
+    known.host === host
+  ) {
+    return known.key
+  }
 
   const key = derive()
   bytes += OVERHEAD_BYTES + 2 * (host.length + name.length)
@@ -15,13 +26,27 @@ export function pageKeyOf(address: Address, derive: () => string | null): string
     recent.clear()
     bytes = 0
   }
-  recent.set(name, { address, key })
+  if (host !== latestHost) latestHost = host
+  recent.set(name, { method, scheme, host: latestHost, isPublic, user, handler, key })
   return key
+}
+
+/** Flat, since a hit's time goes on fetching objects from memory. */
+interface Known {
+  readonly method: string
+  readonly scheme: string
+  readonly host: string
+  readonly isPublic: boolean
+  readonly user: string | undefined
+  readonly handler: string
+  readonly key: string | null
 }
 
 const OVERHEAD_BYTES = 300
 const MOST_BYTES = 4 * 1024 * 1024
 
 /** By user and target, which the other parts seldom tell apart. */
-const recent = new Map<string, { readonly address: Address; readonly key: string | null }>()
+const recent = new Map<string, Known>()
 let bytes = 0
+/** One copy for all addresses that have it, which therefore stays in the processor's cache. */
+let latestHost = ''

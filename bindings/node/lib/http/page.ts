@@ -4,20 +4,19 @@ import { isAscii } from 'node:buffer'
 import { Codec, Decoded, type Encoded } from '../codec/codec.js'
 import { Plan } from '../codec/tree.js'
 import { addon, type NativePage, type NativePort } from '../native.js'
-import type { Body, Response, Stored } from './response.js'
+import type { Body, Repeatable, Stored } from './response.js'
 
-/** A response, with the method, the request headers and the whole seconds that went into it. */
-export interface Answered {
-  readonly response: Response
+/** A response, with the method and the request headers that went into it. */
+export interface Answered extends Repeatable {
   readonly method: string
   readonly asked: Readonly<Record<string, string | undefined>>
-  readonly age: number
-  readonly remaining: number
 }
 
 /** One for all callers of an entry. */
 export class Page implements Stored {
+  /** Two, since callers who have the page already and callers who do not take turns. */
   latest: Answered | undefined = undefined
+  earlier: Answered | undefined = undefined
   #body: Body | undefined
   #note: string | null | undefined
 
@@ -60,5 +59,5 @@ export const PAGE_CODEC: Codec = new PageCodec()
 const LONGEST_TEXT = 4096
 const THE_PAGE = new Plan((node) => node[1])
 const UNOPENED = new Decoded(null, 0)
-/** The native page, and the latest answer that was made from it. */
+/** The native page, and the answers that are kept with it. */
 const OVERHEAD_BYTES = 2000

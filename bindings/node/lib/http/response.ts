@@ -12,14 +12,20 @@ export interface Stored {
   readonly note: string | null
 }
 
-/** A response to send. Several callers may get the same one. */
-export interface Response {
+/** The parts of a response that do not change with time. Several callers may get the same ones. */
+export interface Repeatable {
   readonly status: number
   /** By name, in lower case. */
   readonly headers: Readonly<Record<string, string | readonly string[]>>
   readonly body: Body
   /** What it was made from, unless it reports a failure. */
   readonly stored: Stored | undefined
+}
+
+/** A response to send. */
+export interface Response extends Repeatable {
+  readonly age: string | undefined
+  readonly cacheStatus: string | undefined
 }
 
 /** `head` has lines of the status, the body's length, and each header's name and value. */
@@ -30,12 +36,21 @@ export function readResponse(head: string, body: () => Body, stored?: Stored): R
     const earlier = headers.get(lines[i])
     headers.set(lines[i], earlier === undefined ? lines[i + 1] : [earlier, lines[i + 1]].flat())
   }
+  const { age, 'cache-status': cacheStatus, ...lasting } = Object.fromEntries(headers)
   return {
     status: Number(lines[0]),
-    headers: Object.fromEntries(headers),
+    headers: lasting,
+    age: age as string | undefined,
+    cacheStatus: cacheStatus as string | undefined,
     body: lines[1] === '0' ? '' : body(),
     stored,
   }
+}
+
+/** A hit's response once more, for an entry that now has this age and remaining life in milliseconds. */
+export function repeated({ status, headers, body, stored }: Repeatable, age: number, remaining: number): Response {
+  const cacheStatus = remaining === Infinity ? HIT : HIT_WITH_TTL + Math.floor(remaining / 1000)
+  return { status, headers, age: String(Math.floor(age / 1000)), cacheStatus, body, stored }
 }
 
 /** The response for one of the cache's own failures, if it has one. */
@@ -43,3 +58,5 @@ export function responseForError(error: unknown): Response | undefined {
   const made = error instanceof HerdgateError ? addon.responseForError(error.name) : null
   return made === null ? undefined : readResponse(made[0], () => made[1])
 }
+
+const { HIT, HIT_WITH_TTL } = addon as typeof addon & { HIT: string; HIT_WITH_TTL: string }

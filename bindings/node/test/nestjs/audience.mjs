@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import cookies from '@fastify/cookie'
+import { CacheKey } from '@nestjs/cache-manager'
 import { ClassSerializerInterceptor, ForbiddenException, Header, UseGuards, UseInterceptors } from '@nestjs/common'
 import { APP_INTERCEPTOR } from '@nestjs/core'
 import { Exclude } from 'class-transformer'
@@ -68,6 +69,23 @@ export function audienceTests(Adapter, redis) {
     assert.deepEqual(seen, ['1', '2', '3', '4', '5', '6', '6'])
     assert.equal((await get('/me')).headers['cache-status'], 'herdgate; fwd=bypass')
     for (const who of ['object', 'nan', 'yes']) assert.equal((await get('/me', { who })).status, 500)
+  })
+
+  test('a user and a key are never taken for another pair, nor one route for another', async (t) => {
+    const byHeaders = [
+      CacheResponse({ user: (request) => request.headers.who }),
+      CacheKey((context) => context.getArgByIndex(0).headers.key),
+    ]
+    const Other = route('other', byHeaders, () => 'other')
+    Object.defineProperty(Other, 'name', { value: 'Other' })
+    const controllers = [route('me', byHeaders, (_, __, run) => `${run}`), Other]
+    const { get } = await start(t, Adapter, { controllers })
+    const seen = []
+    const first = { who: 'a', key: 'b c' }
+    for (const headers of [first, { who: 'a b', key: 'c' }, first, { key: 'a b c' }, first]) {
+      seen.push((await get('/me', headers)).body)
+    }
+    assert.deepEqual([...seen, (await get('/other', first)).body], ['1', '2', '1', '3', '1', 'other'])
   })
 
   test('a route that names no audience, or two, fails at start-up', async (t) => {
