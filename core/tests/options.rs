@@ -80,6 +80,9 @@ fn a_senseless_option_is_refused_with_its_cause() {
 
 #[test]
 fn names_are_spelt_as_in_the_host() {
+    let offers_signal = |error: herdgate::Error| error.message().contains("signal");
+    assert!(offers_signal(Options::new().set("zzz", Setting::Null, Dialect::Node).unwrap_err()));
+    assert!(!offers_signal(cache_with("zzz", Setting::Null, Dialect::Node).unwrap_err()));
     assert!(cache_with("staleIfError", Setting::Number(1.0), Dialect::Node).is_ok());
     let error = cache_with("stale_if_error", Setting::Number(1.0), Dialect::Node).unwrap_err();
     assert!(error.message().contains("did you mean `staleIfError`"));

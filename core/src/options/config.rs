@@ -64,7 +64,9 @@ impl Config {
 
     /// Sets an option or a default by the name, and from the value, that a host gave.
     pub fn set(&mut self, name: &str, value: Setting, dialect: Dialect) -> Result<()> {
-        let name = dialect.find(name, &[CACHE_NAMES, CALL_NAMES], binding_names(dialect))?;
+        let of_calls = binding_names(dialect);
+        let of_binding = of_calls.strip_suffix(&["signal"]).unwrap_or(of_calls);
+        let name = dialect.find(name, &[CACHE_NAMES, CALL_NAMES], of_binding)?;
         let given = Given { name, value, dialect };
         match (name, &given.value) {
             ("redis" | "namespace" | "secret", Setting::Null) => return Err(missing(name)),

@@ -56,7 +56,7 @@ pub trait Store: Send + Sync {
         &self,
         key: Bytes,
         channels: Vec<String>,
-    ) -> BoxFuture<'static, Result<BoxStream<'static, Vec<u8>>, StoreError>>;
+    ) -> BoxFuture<'static, Result<BoxStream<'static, Bytes>, StoreError>>;
 
     /// False while the breaker for the key's server is open.
     fn is_reachable(&self, key: &[u8]) -> bool;

@@ -109,6 +109,12 @@ impl Replies {
         self.received.extend_from_slice(news);
     }
 
+    /// What has been received so far, to read more onto its end.
+    pub fn with_room(&mut self, room: usize) -> &mut BytesMut {
+        self.received.reserve(room);
+        &mut self.received
+    }
+
     pub fn pop(&mut self) -> Result<Bytes, Unreadable> {
         self.scan.finish(&self.received).map(|length| self.received.split_to(length).freeze())
     }

@@ -4,6 +4,7 @@ mod lending;
 mod ordering;
 mod server;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use herdgate::{Cache, Caller, Error, ErrorKind, Options, Pending, Permit, Request, Step};
@@ -55,6 +56,29 @@ fn a_waiter_in_another_process_gets_the_leaders_value() {
     assert_eq!(text(leader.complete("value").unwrap()), "value");
     assert_eq!(text(Step::Wait(waiter)), "value");
     assert_eq!(second.stats().fetches, 0);
+}
+
+#[test]
+fn few_waiting_processes_are_told_of_a_fill_alone_and_many_on_the_bus() {
+    for (count, on_the_bus) in [(2, false), (9, true)] {
+        let server = Server::start();
+        let caches: Vec<_> = (0..=count).map(|_| server.cache()).collect();
+        let leader = permit(begin(&caches[0], "k"));
+        let waiters: Vec<_> = (1..=count).map(|index| waiting(&server, &caches[index], "k", index)).collect();
+        let mut connection = server.connect().unwrap();
+        let mut listener = connection.as_pubsub();
+        listener.psubscribe("herdgate:shop:*").unwrap();
+        assert_eq!(text(leader.complete("value").unwrap()), "value");
+        server.query::<u64>(&["PUBLISH", "herdgate:shop:test", "end"]);
+
+        let heard = std::iter::repeat_with(|| listener.get_message().unwrap());
+        let fills = heard.take_while(|message| message.get_payload_bytes() != b"end");
+        let fills = fills.filter(|message| message.get_payload_bytes().starts_with(b"f "));
+        let channels: HashSet<_> = fills.map(|message| message.get_channel_name().to_owned()).collect();
+        assert_eq!(channels.contains("herdgate:shop:0"), on_the_bus);
+        assert_eq!(channels.len(), if on_the_bus { 1 } else { count });
+        assert!(waiters.into_iter().all(|waiter| text(Step::Wait(waiter)) == "value"));
+    }
 }
 
 #[test]

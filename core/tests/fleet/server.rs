@@ -39,7 +39,7 @@ impl Server {
         redis::cmd(words[0]).arg(&words[1..]).query(&mut self.connect().unwrap()).unwrap()
     }
 
-    fn connect(&self) -> redis::RedisResult<redis::Connection> {
+    pub fn connect(&self) -> redis::RedisResult<redis::Connection> {
         redis::Client::open(self.url())?.get_connection()
     }
 

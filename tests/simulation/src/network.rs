@@ -232,7 +232,7 @@ impl Store for Wire {
         &self,
         _: Bytes,
         channels: Vec<String>,
-    ) -> BoxFuture<'static, Result<BoxStream<'static, Vec<u8>>, StoreError>> {
+    ) -> BoxFuture<'static, Result<BoxStream<'static, Bytes>, StoreError>> {
         let wire = self.clone();
         async move {
             sleep(wire.dice.up_to(2 * wire.longest_delay)).await;
@@ -242,7 +242,7 @@ impl Store for Wire {
             }
             let (messages, mut received) = mpsc::unbounded_channel();
             state.subscription = Some(Subscription { channels, messages, is_silent: false });
-            Ok(futures_util::stream::poll_fn(move |context| received.poll_recv(context)).boxed())
+            Ok(futures_util::stream::poll_fn(move |context| received.poll_recv(context)).map(Bytes::from).boxed())
         }
         .boxed()
     }

@@ -17,7 +17,7 @@ local function lease_or_wait(lines, variant, token, may_lead, stamp, void_before
     if waiter then
       waiter.variant, waiter.keep = variant, keep
     else
-      lines[#lines + 1] = {kind = 'W', variant = variant, id = token, keep = keep}
+      lines[#lines + 1] = {kind = 'W', variant = variant, id = token, process = ARGV[1]:match('%d+'), keep = keep}
     end
   elseif may_lead then
     grant(lines, variant, token, stamp)

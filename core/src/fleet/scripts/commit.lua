@@ -10,13 +10,13 @@ local function run(key, request, header, value)
     return {0}
   end
   forget(lines, token)
-  local waited = drop_waiters(lines, variant)
+  local waiting = drop_waiters(lines, variant)
   for i = 1, #lines do
     if lines[i].kind == 'E' and lines[i].variant == variant then lines[i].kind = false end
   end
   entry.since, lines[#lines + 1] = lease.since, entry
   save(lines, false, 'h' .. variant, header, 'v' .. variant, value)
   -- Waiters who miss this ask again when the lease would have lapsed.
-  if waited then pcall(publish, 'f', variant .. ' 0 ' .. key) end
+  if waiting then pcall(tell, waiting, 'f', variant, key) end
   return {1}
 end

@@ -29,8 +29,8 @@ local function parse(key, text)
       line = keep and {kind = kind, variant = variant, id = id, since = since, stamp = stamp, lapses = lapses,
         valid = valid, keep = keep}
     elseif kind == 'W' then
-      local variant, id, keep = text:match('^W (%d+) (%d+) (%d+)\n', at)
-      line = keep and {kind = kind, variant = variant, id = id, keep = keep}
+      local variant, id, process, keep = text:match('^W (%d+) (%d+) (%d+) (%d+)\n', at)
+      line = keep and {kind = kind, variant = variant, id = id, process = process, keep = keep}
     elseif kind == 'F' then
       local process, serial, keep = text:match('^F (%d+) (%d+) (%d+)\n', at)
       line = keep and {kind = kind, process = process, serial = serial, keep = keep}
@@ -54,7 +54,7 @@ local function text_of(line)
     return 'L ' .. line.variant .. ' ' .. line.id .. ' ' .. line.since .. ' ' .. line.stamp .. ' ' .. line.lapses
       .. ' ' .. line.valid .. ' ' .. line.keep .. '\n'
   elseif line.kind == 'W' then
-    return 'W ' .. line.variant .. ' ' .. line.id .. ' ' .. line.keep .. '\n'
+    return 'W ' .. line.variant .. ' ' .. line.id .. ' ' .. line.process .. ' ' .. line.keep .. '\n'
   end
   return 'F ' .. line.process .. ' ' .. line.serial .. ' ' .. line.keep .. '\n'
 end
@@ -85,8 +85,9 @@ local function save(lines, even_if_full, ...)
   end
 end
 
--- `news` is the variant, the heir and the key.
-local function publish(kind, news)
+-- `news` is the variant, the heir and the key. It goes to one `process`, or else to all.
+local function publish(kind, news, process)
   local space = ARGV[1]:find(' ', 1, true)
-  redis.call('PUBLISH', ARGV[1]:sub(space + 1), kind .. ' ' .. ARGV[1]:sub(1, space) .. news)
+  local channel = ARGV[1]:sub(space + 1)
+  redis.call('PUBLISH', process and channel .. ':' .. process or channel, kind .. ' ' .. ARGV[1]:sub(1, space) .. news)
 end

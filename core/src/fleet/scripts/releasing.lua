@@ -1,12 +1,22 @@
 -- What `commit` and `release` share.
 
--- Tells whether there were any.
+-- Returns their processes, if there were any.
 local function drop_waiters(lines, variant)
-  local waited = false
+  local processes
   for i = 1, #lines do
-    if lines[i].kind == 'W' and lines[i].variant == variant then lines[i].kind, waited = false, true end
+    if lines[i].kind == 'W' and lines[i].variant == variant then
+      processes = processes or {}
+      lines[i].kind, processes[#processes + 1] = false, lines[i].process
+    end
   end
-  return waited
+  return processes
+end
+
+-- A large fleet is not woken for a few waiters, and many are not told one by one.
+local function tell(processes, kind, variant, key)
+  local FEW, news = 8, variant .. ' 0 ' .. key
+  if #processes > FEW then return publish(kind, news) end
+  for i = 1, #processes do publish(kind, news, processes[i]) end
 end
 
 -- Ends a lease without an entry. `how` is the message for those who wait: h (handed over), e (handed
@@ -16,9 +26,9 @@ local function release(lines, variant, token, how)
   if not forget(lines, token) then return end
   if how == 'p' or how == 'u' then
     if lease and lease.valid == '1' then
-      local waited = drop_waiters(lines, variant)
+      local waiting = drop_waiters(lines, variant)
       save(lines, true)
-      return waited and publish(how, variant .. ' 0 ' .. lines.key)
+      return waiting and tell(waiting, how, variant, lines.key)
     end
     how = 'h'
   end
