@@ -20,6 +20,11 @@ export function checkTags(tags: unknown): Tags {
   return Array.from(tags, (tag) => checkName('tag', tag))
 }
 
+/** Arguments that are tags or lists of them, as one list. */
+export function checkTagLists(lists: readonly unknown[]): string[] {
+  return (lists.some(Array.isArray) ? lists.flat() : lists).map((tag) => checkName('tag', tag))
+}
+
 /** A batch as a list. An endless iterable is refused too. */
 export function checkBatch<T>(what: string, items: Iterable<T>): T[] {
   if (!isIterable(items)) throw new InvalidKey(`the ${what} must be a list, not ${typeName(items)}`)

@@ -15,7 +15,8 @@ export interface Item {
   readonly id: unknown
   readonly key: string
   readonly tags: Tags
-  history?: History | undefined
+  history: History | undefined
+  value: unknown
 }
 
 /** Gives each id its key and tags. */
@@ -28,6 +29,8 @@ export function itemsOf(ids: Iterable<unknown>, { key, tags }: BatchOptions<unkn
     id,
     key: checkName('key', typeof key === 'function' ? key(id) : fill(key ?? ID, id)),
     tags: typeof tags === 'function' ? checkTags(tags(id)) : templates?.map((tag) => checkName('tag', fill(tag, id))),
+    history: undefined,
+    value: undefined,
   }))
 }
 
@@ -64,7 +67,7 @@ export function answersIn(result: unknown, ids: readonly unknown[]): unknown[] {
 const ID = '{id}'
 
 function fill(template: string, id: unknown): string {
-  if (!template.includes(ID)) return template
+  if (template !== ID && !template.includes(ID)) return template
   const name = nameOf(id)
   if (typeof name !== 'string') {
     throw new InvalidKey(

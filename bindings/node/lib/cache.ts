@@ -1,10 +1,11 @@
 import { EventEmitter } from 'node:events'
-import { checkBatch, checkKeys, checkName, checkTags, isIterable } from './arguments.js'
+import { checkBatch, checkKeys, checkName, checkTagLists, isIterable } from './arguments.js'
 import type { ManyFetcher } from './batch.js'
 import { bare, Engine, type Write } from './engine.js'
 import { InvalidKey, InvalidValue, LimitExceeded, typeName } from './errors.js'
 import type { BatchFetcher, Fetcher } from './fetcher.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
+import { orders } from './port.js'
 import type { Health, LogEvent, Stats } from './status.js'
 
 /** @internal How framework integrations reach a cache's workings. */
@@ -68,7 +69,9 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Stores a value. False means that Redis has not confirmed it: the key is invalidated there later. */
   set(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
-    return this.#store('set', key, value, options)
+    return this.#store(options, (view, call, tags) => {
+      return orders.set(call, view.id, tags, checkName('key', key), view.codec.encode(value))
+    })
   }
 
   /** Stores several values, given as a Map, a list of pairs or an object. Resolves as `set` does. */
@@ -76,19 +79,19 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     entries: Iterable<readonly [string, unknown]> | Readonly<Record<string, unknown>>,
     options?: CallOptions,
   ): Promise<boolean> {
-    return this.#confirm(options, ({ native, codec }, call, tags) => {
+    return this.#store(options, (view, call, tags) => {
       const pairs = pairsOf(entries)
       const keys = pairs.map(([key]) => checkName('key', key))
-      const values = pairs.map(([, value]) => codec.encode(value))
-      const bytes = values.map((value) => value.bytes)
-      const found = values.map((value) => value.found)
-      return native.setMany(call, keys, bytes, found, tags)
+      const values = pairs.map(([, value]) => view.codec.encode(value))
+      return orders.setMany(call, view.id, tags, keys, values)
     })
   }
 
   /** Stores a value unless the key has one, and says whether it did. Rejects with `Unconfirmed`. */
   add(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
-    return this.#store('add', key, value, options)
+    return this.#store(options, (view, call, tags) => {
+      return orders.add(call, view.id, tags, checkName('key', key), view.codec.encode(value))
+    })
   }
 
   /**
@@ -99,8 +102,9 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     if (!Number.isSafeInteger(delta)) {
       throw new InvalidValue(`the delta must be a safe integer, as in incr(key, 1, options); got ${typeName(delta)}`)
     }
-    const count = await this.#engine.write(options, Number, ({ native }, call, tags) =>
-      native.incr(call, checkName('key', key), delta, tags),
+    this.#engine.tickets.sweep(1)
+    const count = await this.#engine.write(options, Number, (view, call, tags) =>
+      orders.incr(call, view.id, tags, checkName('key', key), delta),
     )
     if (!Number.isSafeInteger(count)) throw new LimitExceeded('the counter is past 2^53; read it with get, as a BigInt')
     return count
@@ -108,7 +112,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Gives the key's entry a new life of `ttl`, and says whether there was one. */
   touch(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, ({ native }, call) => native.touch(call, checkName('key', key)))
+    return this.#confirm(options, (view, call) => orders.touch(call, view.id, checkName('key', key)))
   }
 
   /**
@@ -116,33 +120,33 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * has not confirmed it yet: it has taken effect here, and is delivered when Redis answers.
    */
   delete(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, ({ native }, call) => native.delete(call, checkName('key', key)))
+    return this.#confirm(options, (view, call) => orders.delete(call, view.id, checkName('key', key)))
   }
 
   /** Removes several keys. Resolves as `delete` does. */
   deleteMany(keys: Iterable<string>, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, ({ native }, call) => native.deleteMany(call, checkKeys(keys)))
+    return this.#confirm(options, (view, call) => orders.deleteMany(call, view.id, checkKeys(keys)))
   }
 
   /** Ends every entry that has one of the tags, however many there are. Resolves as `delete` does. */
   invalidateTags(...tags: (string | readonly string[])[]): Promise<boolean> {
-    return this.#confirm(undefined, ({ native }, call) => native.invalidateTags(call, checkTags(tags.flat())))
+    return this.#confirm(undefined, (view, call) => orders.invalidateTags(call, view.id, checkTagLists(tags)))
   }
 
   /** Ends every entry of the namespace. Resolves as `delete` does. */
   clear(): Promise<boolean> {
-    return this.#confirm(undefined, ({ native }, call) => native.clear(call))
+    return this.#confirm(undefined, (view, call) => orders.clear(call, view.id))
   }
 
   /** Delivers the invalidations that Redis has not confirmed, or rejects with `Unconfirmed`. */
   async flush(): Promise<void> {
-    await this.#confirm(undefined, ({ native }, call) => native.flush(call))
+    await this.#confirm(undefined, (view, call) => orders.flush(call, view.id))
   }
 
   /** Flushes, and lets go of memory and connections. Later calls reject with `Closed`. */
   async close(): Promise<void> {
     try {
-      await this.#confirm(undefined, ({ native }, call) => native.close(call))
+      await this.#confirm(undefined, (view, call) => orders.close(call, view.id))
     } finally {
       this.#engine.tickets.clear()
       this.#engine.logs.collect()
@@ -165,11 +169,10 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     return this.#engine.views.base.native.health()
   }
 
-  #store(operation: 'set' | 'add', key: string, value: unknown, options: CallOptions | undefined): Promise<boolean> {
-    return this.#confirm(options, ({ native, codec }, call, tags) => {
-      const { bytes, found } = codec.encode(value)
-      return native[operation](call, checkName('key', key), bytes, found, tags)
-    })
+  /** A write that may evict other entries. */
+  #store(options: CallOptions | undefined, write: Write): Promise<boolean> {
+    this.#engine.tickets.sweep(1)
+    return this.#confirm(options, write)
   }
 
   #confirm(options: CallOptions | undefined, write: Write): Promise<boolean> {

@@ -13,9 +13,12 @@ export class Call implements Recipient, Abortable {
   id = register(this)
   /** The call's latest fetch, which is told when the caller's signal aborts the call. */
   fetch: Abortable | undefined
+  /** The next step, if it has come. */
+  next: Step | undefined
 
   readonly #keepsAlive: boolean
-  readonly #steps: Step[] = []
+  /** The steps that have come after `next`, which few calls have. */
+  #later: Step[] | undefined
   /** Whether the core has nothing more to say to this call. */
   #isAnswered = false
   #signal: AbortSignal | undefined
@@ -30,11 +33,6 @@ export class Call implements Recipient, Abortable {
 
   get hasEnded(): boolean {
     return this.id === NOBODY
-  }
-
-  /** The next step, if it has come. */
-  get next(): Step | undefined {
-    return this.#steps[0]
   }
 
   /** Takes the report of the native call that began this one, or began it again. */
@@ -60,12 +58,15 @@ export class Call implements Recipient, Abortable {
 
   /** Removes the `next` step, which must have come. */
   take(): Step {
-    return this.#steps.shift()!
+    const step = this.next!
+    this.next = this.#later?.shift()
+    return step
   }
 
   push(step: Step): void {
     this.#isAnswered = !isLead(step)
-    this.#steps.push(step)
+    if (this.next === undefined) this.next = step
+    else (this.#later ??= []).push(step)
     const wake = this.#wake
     if (wake === undefined) return
     this.#wake = undefined
@@ -86,7 +87,10 @@ export class Call implements Recipient, Abortable {
     unregister(this.id)
     this.id = NOBODY
     if (this.#signal) unwatch(this.#signal, this)
-    for (let step = this.#steps.pop(); step; step = this.#steps.pop()) if (isLead(step)) port.release(step.permit)
+    while (this.next) {
+      const step = this.take()
+      if (isLead(step)) port.release(step.permit)
+    }
   }
 }
 

@@ -12,13 +12,13 @@ import { Logs } from './logs.js'
 import type { Length, NativeView, Tags } from './native.js'
 import { parentPermit } from './nesting.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
-import { nextId } from './port.js'
+import { nextId, orders } from './port.js'
 import { ReadMany } from './read-many.js'
 import { ReadOne, type Present } from './read-one.js'
 import type { Mode, Owner } from './read-through.js'
 import { RecordKind } from './report.js'
 import { Rides } from './rides.js'
-import { expect } from './steps.js'
+import { expect, type Step } from './steps.js'
 import { TicketTable } from './ticket-table.js'
 import { now } from './time.js'
 import { Views, type View } from './views.js'
@@ -110,36 +110,35 @@ export class Engine implements Owner {
     const items = itemsOf(ids, batchOptions)
     const signal = checkSignal(options.signal)
 
-    const values = new Map<string, unknown>()
+    const byKey = new Map<string, Item>()
     const missing: Item[] = []
     for (const item of items) {
-      if (values.has(item.key)) continue
+      if (byKey.has(item.key)) continue
+      byKey.set(item.key, item)
       const held = this.tickets.find(item.key, options, item.tags)
-      const value = this.#served(held) ? held!.takeForBatch() : UNDECODABLE
-      values.set(item.key, value)
-      if (value !== UNDECODABLE) continue
+      item.value = this.#served(held) ? held!.takeForBatch() : UNDECODABLE
+      if (item.value !== UNDECODABLE) continue
       item.history = held?.takeHistory()
       missing.push(item)
     }
-    if (values.size < items.length) checkRepeats(items)
+    const hasRepeats = byKey.size < items.length
+    if (hasRepeats) checkRepeats(items)
     // An empty batch still goes to the core, which knows whether the cache is closed.
     if (missing.length > 0 || items.length === 0) {
       const fetched = await new ReadMany(this, view, signal, this.#mode(undefined), missing, fetcher).run()
-      fetched.forEach((value, i) => values.set(missing[i].key, value))
+      fetched.forEach((value, i) => (missing[i].value = value))
     }
     const result = new Map<unknown, unknown>()
-    for (const { id, key } of items) {
-      const value = values.get(key)
-      if (value !== OMITTED) result.set(id, value)
+    for (const item of items) {
+      const { value } = hasRepeats ? byKey.get(item.key)! : item
+      if (value !== OMITTED) result.set(item.id, value)
     }
     return result
   }
 
   /** `get`, for a caller that has tried `hit`. A miss is `undefined`. */
   async get<T>(key: string, options: CallOptions | undefined, present: Present<T>): Promise<T | undefined> {
-    const [held] = await this.#read([checkName('key', key)], options, (view, call, parent, tags) =>
-      view.native.get(call, parent, key, tags),
-    )
+    const [held] = await this.#read([checkName('key', key)], options)
     const value = held ? held.take() : UNDECODABLE
     return value === UNDECODABLE ? undefined : present(value, held!)
   }
@@ -153,9 +152,7 @@ export class Engine implements Owner {
       else missing.push(key)
     }
     if (missing.length > 0 || entries.size === 0) {
-      const read = await this.#read(missing, options, (view, call, parent, tags) =>
-        view.native.getMany(call, parent, missing, tags),
-      )
+      const read = await this.#read(missing, options)
       read.forEach((held, i) => entries.set(missing[i], held))
     }
     const values = new Map<string, unknown>()
@@ -167,12 +164,16 @@ export class Engine implements Owner {
   }
 
   /** Makes a call that ends in a number, for `present`. A signal ends the wait for it, but not the write. */
-  async write<T>(options: CallOptions | undefined, present: (outcome: number) => T, begin: Write): Promise<T> {
-    const view = this.views.of(options)
-    const tags = checkTags(options?.tags)
-    const step = ask((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))
-    this.tickets.sweep()
-    return present(expect(RecordKind.Number, step instanceof Promise ? await step : step).value)
+  write<T>(options: CallOptions | undefined, present: (outcome: number) => T, begin: Write): Promise<T> {
+    try {
+      const view = this.views.of(options)
+      const tags = checkTags(options?.tags)
+      const step = ask((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))
+      const finish = (last: Step) => present(expect(RecordKind.Number, last).value)
+      return step instanceof Promise ? step.then(finish) : Promise.resolve(finish(step))
+    } catch (error) {
+      return Promise.reject(error)
+    }
   }
 
   /** The cache's own view, once the core has been told of the reads that it did not see. */
@@ -206,15 +207,11 @@ export class Engine implements Owner {
     return !this.passesThrough && parentPermit(this.id) === 0
   }
 
-  async #read(
-    keys: readonly string[],
-    options: CallOptions | undefined,
-    begin: (view: View, call: number, parent: number, tags: Tags) => Length,
-  ): Promise<readonly (Held | undefined)[]> {
+  async #read(keys: readonly string[], options: CallOptions | undefined): Promise<readonly (Held | undefined)[]> {
     const view = this.views.of(options)
     const tags = checkTags(options?.tags)
     const step = await ask(
-      (call) => begin(view, call, parentPermit(this.id), tags),
+      (call) => orders.get(call, view.id, tags, parentPermit(this.id), keys),
       { receive: (position, report) => this.tickets.receive(keys[position], view, tags, report) },
       checkSignal(options?.signal),
     )

@@ -1,10 +1,10 @@
 // The argument of a fetcher.
 
-import { checkTags, withSettings } from './arguments.js'
+import { checkTagLists, withSettings } from './arguments.js'
 import { ask } from './call.js'
 import type { FetchContext } from './fetcher.js'
 import { Held, UNDECODABLE } from './held.js'
-import { port } from './port.js'
+import { orders, port } from './port.js'
 import { RecordKind } from './report.js'
 import { expect, type Lead, type Step } from './steps.js'
 import { now } from './time.js'
@@ -58,7 +58,7 @@ export class Context implements FetchContext {
   }
 
   get addTags(): FetchContext['addTags'] {
-    return (...tags) => this.#adjust('tags', checkTags(tags.flat()))
+    return (...tags) => this.#adjust('tags', checkTagLists(tags))
   }
 
   get makePrivate(): FetchContext['makePrivate'] {
@@ -72,7 +72,7 @@ export class Context implements FetchContext {
   #readPrevious(): unknown {
     const view = this.#view
     // The core has the answer at hand, so this is never a promise.
-    const step = ask((call) => view.native.previous(call, this.#permit), {
+    const step = ask((call) => orders.previous(call, view.id, this.#permit), {
       receive: (_, report) => new Held('', view, undefined, report.id, report.decode('', view.codec, undefined)),
     }) as Step
     const value = expect(RecordKind.Entries, step).entries[0]?.take()

@@ -5,7 +5,7 @@ import { FetchTimeout } from './errors.js'
 import { Context } from './fetch-context.js'
 import type { Length } from './native.js'
 import { enter, leave, type Frame } from './nesting.js'
-import { dispatch, keepThrown, port } from './port.js'
+import { dispatch, keepThrown, orders, port } from './port.js'
 import type { Lead } from './steps.js'
 import { clearTimeout, LONGEST_DELAY, setTimeout } from './time.js'
 import type { View } from './views.js'
@@ -82,7 +82,7 @@ export class Fetch {
   #fail(thrown: unknown): void {
     // A cancelled fetcher's error is its caller's doing, and must not reach the others.
     if (this.#call.hasEnded) port.release(this.#lead.permit)
-    else dispatch(port.fail(this.#call.id, this.#lead.permit, keepThrown(thrown), this.#fetching.failsAlone))
+    else dispatch(orders.fail(this.#call.id, this.#lead.permit, keepThrown(thrown), this.#fetching.failsAlone))
   }
 
   #timedOut(): void {
@@ -91,7 +91,7 @@ export class Fetch {
       this.#context,
       new FetchTimeout('the fetch took longer than `timeout`; make it quicker, or raise that option'),
     )
-    dispatch(port.timeOut(this.#call.id, this.#lead.permit))
+    dispatch(orders.timeOut(this.#call.id, this.#lead.permit))
   }
 
   /** False if the fetch has ended before, by timing out. */

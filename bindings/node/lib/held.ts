@@ -15,7 +15,9 @@ export class Held extends Ticket {
   readonly tags: Tags
   /** How many hits the ticket has served. */
   hits = 0
-  /** Settled with the value, when every caller gets the same one. */
+  /** The value, once it is known that every caller gets the same one. */
+  #same: unknown = UNDECODABLE
+  /** Settled with it. Only a busy entry keeps one, since a new promise costs less than a miss in the CPU's cache. */
   #promise: Promise<unknown> | undefined = undefined
   /** `undefined` if the entry is damaged. */
   readonly decoded: Decoded | undefined
@@ -31,6 +33,8 @@ export class Held extends Ticket {
   isRenewable = true
   /** The same key, held for other options. */
   next: Held | undefined = undefined
+  /** Its place in the `Roll`, if it is the first that is held for its key. */
+  slot = 0
 
   constructor(key: string, view: View, tags: Tags, id: number, decoded: Decoded | undefined) {
     super()
@@ -59,10 +63,14 @@ export class Held extends Ticket {
   /** As `take`, as a promise, or `undefined` in place of `UNDECODABLE`. */
   promise(): Promise<unknown> | undefined {
     if (this.#promise !== undefined) return this.#promise
-    const value = this.take()
-    if (value === UNDECODABLE) return undefined
-    if (!this.view.share && typeof value === 'object' && value !== null) return Promise.resolve(value)
-    return (this.#promise = outsideRequests.runInAsyncScope(Promise.resolve, Promise, value))
+    if (this.#same === UNDECODABLE) {
+      const value = this.take()
+      if (value === UNDECODABLE) return undefined
+      if (!this.view.share && typeof value === 'object' && value !== null) return Promise.resolve(value)
+      this.#same = value
+    }
+    if (this.hits < BUSY_HITS) return Promise.resolve(this.#same)
+    return (this.#promise = outsideRequests.runInAsyncScope(Promise.resolve, Promise, this.#same))
   }
 
   /** Takes the hits of a lapsed ticket, for the core to draw an early refresh with. */
@@ -72,6 +80,8 @@ export class Held extends Ticket {
     return hits === 0 ? undefined : { hits }
   }
 }
+
+const BUSY_HITS = 100
 
 /** A promise keeps the `AsyncLocalStorage` stores in which it was made, and with them a whole request. */
 const outsideRequests = new AsyncResource('herdgate')

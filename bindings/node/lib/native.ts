@@ -1,8 +1,9 @@
-// The addon, as src/ exports it. Methods that return a `Length` have written a report (report.ts).
+// The addon, as src/ exports it.
 
 import { loadAddon } from './addon.js'
 import type { Health } from './status.js'
 
+/** The length of the report that an order has written (report.ts). */
 export type Length = number
 export type Tags = readonly string[] | undefined
 /** Options by name, as `settings` prepares them. */
@@ -57,54 +58,25 @@ export interface NativeExchange {
   answer(view: NativeView, page: NativePage, headerOf: HeaderOf): string
 }
 
+/** Carries out an order, whose operands are in the shared buffer unless they are given. */
+export type Execute = (order: number, operands?: Buffer) => number
+
 export interface NativePort {
-  drain(): Length
+  executor(shared: Buffer): Execute
   longReport(): Float64Array
   payload(index: number): Buffer
   page(index: number): NativePage | null
   error(index: number): string
   cancel(call: number): void
   release(permit: number): void
-  complete(call: number, permit: number, bytes: Uint8Array, found: boolean): Length
-  completeMany(call: number, permit: number, bytes: Uint8Array[], found: boolean[]): Length
-  fail(call: number, permit: number, thrown: number, alone: boolean): Length
-  timeOut(call: number, permit: number): Length
   adjust(permit: number, settings: Settings): void
   makePrivate(permit: number): void
-  rideTicket(ride: number): number
-  followRide(call: number, ride: number): Length
-  countRiders(ride: number, riders: number): void
-  endRide(ride: number): void
 }
 
 export interface NativeView {
   with(settings: Settings): NativeView
-  lookup(call: number, parent: number, isPrivate: boolean, key: string, tags: Tags, history?: History): Length
-  lookupMany(
-    call: number,
-    parent: number,
-    isPrivate: boolean,
-    keys: readonly string[],
-    tags: readonly Tags[],
-    histories: readonly (History | undefined)[],
-  ): Length
-  previous(call: number, permit: number): Length
-  ticket(key: string, index: number, decodedBytes: number): number
-  renew(key: string, id: number, decodedBytes: number): number
+  id(): number
   ticketWords(): ArrayBuffer
-  get(call: number, parent: number, key: string, tags: Tags): Length
-  getMany(call: number, parent: number, keys: readonly string[], tags: Tags): Length
-  set(call: number, key: string, bytes: Uint8Array, found: boolean, tags: Tags): Length
-  setMany(call: number, keys: string[], bytes: Uint8Array[], found: boolean[], tags: Tags): Length
-  add(call: number, key: string, bytes: Uint8Array, found: boolean, tags: Tags): Length
-  incr(call: number, key: string, delta: number, tags: Tags): Length
-  touch(call: number, key: string): Length
-  delete(call: number, key: string): Length
-  deleteMany(call: number, keys: string[]): Length
-  invalidateTags(call: number, tags: Tags): Length
-  clear(call: number): Length
-  flush(call: number): Length
-  close(call: number): Length
   countTicketHits(hits: number): void
   stats(): Record<string, number>
   metrics(): Metric[]
@@ -122,6 +94,8 @@ interface Addon {
   beforeExit(): void
   HTTP_CODEC: string
   NOT_STORED: string
+  HIT: string
+  HIT_WITH_TTL: string
   checkAudience(isPublic: boolean, hasUserKey: boolean): void
   responseForError(name: string): [head: string, body: string] | null
   beginExchange(...address: Address): NativeExchange | null

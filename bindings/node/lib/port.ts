@@ -1,6 +1,7 @@
 // This environment's one connection to the core: calls go out by id, and their steps come back.
 
 import { addon, type Length } from './native.js'
+import { Orders } from './orders.js'
 import { RecordKind, Report, reportBuffers } from './report.js'
 import { readStep, type Receiver, type Step } from './steps.js'
 
@@ -14,6 +15,7 @@ export interface Recipient {
 export const NOBODY = 0
 
 export const port = new addon.Port(drain, ...reportBuffers, !process.versions.bun && !process.versions.deno)
+export const orders = new Orders(port)
 
 /** Returns the id under which to make native calls for `recipient`. */
 export function register(recipient: Recipient): number {
@@ -59,7 +61,7 @@ export function nextId(): number {
   return (lastId = (lastId % 2 ** 30) + 1)
 }
 
-const report = new Report(port)
+const report = new Report(port, orders)
 /** By id. A Map's discarded tables would keep ended calls, and their values, until a full collection. */
 const recipients: (Recipient | undefined)[] = [undefined]
 const freeIds: number[] = []
@@ -70,7 +72,7 @@ let lastId = 0
 let logListener: ((cache: number) => void) | undefined
 
 function drain(): void {
-  dispatch(port.drain())
+  dispatch(orders.drain())
   for (const cache of cachesWithLogs) {
     cachesWithLogs.delete(cache)
     logListener?.(cache)

@@ -6,7 +6,7 @@ import { OMITTED, type Encoded } from './codec/codec.js'
 import type { Context } from './fetch-context.js'
 import { UNDECODABLE, type Held } from './held.js'
 import type { Length } from './native.js'
-import { port } from './port.js'
+import { orders } from './port.js'
 import { ReadThrough, rejecting, type Mode, type Owner } from './read-through.js'
 import type { Report } from './report.js'
 import type { Lead } from './steps.js'
@@ -50,17 +50,11 @@ export class ReadMany extends ReadThrough<unknown[]> {
     const answers = answersIn(result, this.#idsOf(lead))
     const values = answers.map((answer) => (answer === OMITTED ? OMITTED : this.view.codec.encode(answer)))
     lead.wanted.forEach((position, i) => (this.#fetched[position] = values[i]))
-    const bytes = values.map((value) => value.bytes)
-    const found = values.map((value) => value.found)
-    return port.completeMany(call.id, lead.permit, bytes, found)
+    return orders.completeMany(call.id, lead.permit, values)
   }
 
   protected lookup(call: Call, parent: number, isPrivate: boolean): Length {
-    const { items } = this
-    const keys = items.map((item) => item.key)
-    const tags = items.some((item) => item.tags) ? items.map((item) => item.tags) : []
-    const histories = items.some((item) => item.history) ? items.map((item) => item.history) : []
-    return this.view.native.lookupMany(call.id, parent, isPrivate, keys, tags, histories)
+    return orders.lookupMany(call.id, this.view.id, parent, isPrivate, this.items)
   }
 
   #idsOf(lead: Lead): unknown[] {

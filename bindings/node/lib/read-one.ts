@@ -5,7 +5,7 @@ import type { Decoded, Encoded } from './codec/codec.js'
 import type { Context } from './fetch-context.js'
 import { UNDECODABLE, type Held } from './held.js'
 import type { History, Length, Tags } from './native.js'
-import { port } from './port.js'
+import { orders } from './port.js'
 import { ReadThrough, rejecting, type Mode, type Owner } from './read-through.js'
 import type { Report } from './report.js'
 import type { Rider } from './rides.js'
@@ -56,12 +56,12 @@ export class ReadOne<T> extends ReadThrough<T> implements Rider<T> {
   }
 
   complete(call: Call, lead: Lead, result: unknown): Length {
-    const { bytes, found } = (this.#fetched = this.view.codec.encode(result))
-    return port.complete(call.id, lead.permit, bytes, found)
+    this.#fetched = this.view.codec.encode(result)
+    return orders.complete(call.id, lead.permit, this.#fetched)
   }
 
   protected lookup(call: Call, parent: number, isPrivate: boolean): Length {
-    return this.view.native.lookup(call.id, parent, isPrivate, this.key, this.tags, this.history)
+    return orders.lookup(call.id, this.view.id, parent, isPrivate, this)
   }
 
   protected override ride(id: number): Promise<T> {

@@ -2,8 +2,10 @@
 //
 // The next native call overwrites a report, so reading one must run no code of the user's.
 
-import type { Codec, Decoded, Encoded } from './codec/codec.js'
+import type { Bytes, Codec, Decoded, Encoded } from './codec/codec.js'
 import type { Length, NativePort } from './native.js'
+import type { Orders } from './orders.js'
+import { now } from './time.js'
 
 export const enum RecordKind {
   Entries = 0,
@@ -41,29 +43,39 @@ export class Report {
   index = 0
   age = 0
   remaining = 0
+  /** False if no entry of this call can have a ticket. */
+  givesTickets = false
 
   readonly #port: NativePort
+  readonly #orders: Orders
   #numbers: Float64Array = sharedNumbers
   #position = 0
   #end = 0
   #found = false
-  #offset = 0
   #length = 0
+  #time = NaN
   /** Lets a flight's waiters share one decoding even when the entry gets no ticket. */
   #last: { id: number; key: string; codec: Codec; decoded: Decoded | undefined } | undefined
 
-  constructor(port: NativePort) {
+  constructor(port: NativePort, orders: Orders) {
     this.#port = port
+    this.#orders = orders
   }
 
   begin(length: Length): void {
     this.#numbers = length > sharedNumbers.length ? this.#port.longReport() : sharedNumbers
     this.#position = TICKET_NUMBERS
     this.#end = length
+    this.#time = NaN
   }
 
   end(): void {
     this.#last = undefined
+  }
+
+  /** When the report was read, and no later than any ticket for its entries is issued. */
+  get time(): number {
+    return Number.isNaN(this.#time) ? (this.#time = now()) : this.#time
   }
 
   get hasMore(): boolean {
@@ -78,14 +90,6 @@ export class Report {
     return this.number() | 0
   }
 
-  /** Reads a count, and that many items. */
-  list<T>(read: (position: number) => T): T[] {
-    // oxlint-disable-next-line unicorn/no-new-array -- the one way to allocate it once
-    const items = new Array<T>(this.integer())
-    for (let i = 0; i < items.length; i++) items[i] = read(i)
-    return items
-  }
-
   /** Reads an entry's fields. False if the key has none. */
   entry(): boolean {
     const presence: Presence = this.integer()
@@ -93,7 +97,6 @@ export class Report {
     this.#found = presence === Presence.Found
     this.id = this.number()
     this.index = this.integer()
-    this.#offset = this.integer()
     this.#length = this.integer()
     this.age = this.number()
     this.remaining = this.number()
@@ -116,16 +119,25 @@ export class Report {
 
   #decode(codec: Codec, fetched: Encoded | undefined): Decoded | undefined {
     if (codec.open && this.#length > 0) return codec.open(this.#port, this.index, this.#length)
-    const source = this.#offset < 0 ? this.#port.payload(this.index) : sharedBytes
-    const start = Math.max(this.#offset, 0)
-    const end = start + this.#length
-    if (fetched?.found === this.#found && source.compare(fetched.bytes, 0, fetched.bytes.length, start, end) === 0) {
-      return fetched.decoded
-    }
+    const source = this.#payload()
+    if (fetched?.found === this.#found && isSame(fetched.bytes, source, this.#length)) return fetched.decoded
     try {
-      return codec.decode(this.#found, source, start, end)
+      return codec.decode(this.#found, source, 0, this.#length)
     } catch {
       return undefined
     }
   }
+
+  /** A buffer that begins with the entry's bytes. */
+  #payload(): Buffer {
+    if (this.#length > sharedBytes.length) return this.#port.payload(this.index)
+    this.#orders.sharePayload(this.index)
+    return sharedBytes
+  }
+}
+
+function isSame(bytes: Bytes, source: Buffer, length: number): boolean {
+  if (bytes.length !== length) return false
+  if (typeof bytes === 'string') return bytes === source.toString('latin1', 0, length)
+  return source.compare(bytes, 0, length, 0, length) === 0
 }

@@ -6,7 +6,7 @@ import { unwatch, watch, type Abortable } from './abort.js'
 import { Call } from './call.js'
 import { UNDECODABLE, type Held } from './held.js'
 import type { Tags } from './native.js'
-import { port } from './port.js'
+import { orders } from './port.js'
 import { RecordKind } from './report.js'
 import { expect, isLead, type Receiver, type Step } from './steps.js'
 import { Ticket } from './ticket.js'
@@ -67,7 +67,7 @@ class Ride {
   constructor(id: number, first: Rider) {
     this.#id = id
     this.#first = first
-    this.#ticket.accept(now(), port.rideTicket(id))
+    this.#ticket.accept(now(), orders.rideTicket(id))
     this.#call = this.#follow()
   }
 
@@ -94,7 +94,7 @@ class Ride {
   }
 
   count(): void {
-    if (this.#uncounted > 0) port.countRiders(this.#id, this.#uncounted)
+    if (this.#uncounted > 0) orders.countRiders(this.#id, this.#uncounted)
     this.#uncounted = 0
   }
 
@@ -108,18 +108,18 @@ class Ride {
       // The others wait again before the fetcher starts, since it may end at once.
       if (this.#waiting > 0) this.#call = this.#follow()
       newest.goOn(call)
-      if (this.#call === call) return port.endRide(this.#id)
+      if (this.#call === call) return orders.endRide(this.#id)
       if (!this.#call.next) await this.#call.wait()
     }
     const step = this.#call.take()
     this.#call.end()
-    port.endRide(this.#id)
+    orders.endRide(this.#id)
     for (const member of this.#members) if (member.leave()) member.answer(step)
   }
 
   #follow(): Call {
     const call = new Call(this.#first)
-    call.begin(port.followRide(call.id, this.#id))
+    call.begin(orders.followRide(call.id, this.#id))
     return call
   }
 

@@ -39,10 +39,10 @@ export function expect<Kind extends Step['kind']>(kind: Kind, step: Step): Extra
 export function readStep(kind: RecordKind, report: Report, receiver: Receiver | undefined): Step {
   switch (kind) {
     case RecordKind.Entries:
-      return { kind, entries: report.list((i) => (report.entry() ? receiver?.receive(i, report) : undefined)) }
+      return { kind, entries: readEntries(report, receiver) }
     case RecordKind.Lead:
     case RecordKind.Background:
-      return { kind, permit: report.integer(), remaining: report.number(), wanted: report.list(() => report.integer()) }
+      return { kind, permit: report.integer(), remaining: report.number(), wanted: readPositions(report) }
     case RecordKind.Number:
       return { kind, value: report.number() }
     case RecordKind.Ride:
@@ -50,4 +50,19 @@ export function readStep(kind: RecordKind, report: Report, receiver: Receiver | 
     default:
       return { kind: RecordKind.Failed, error: coreError(report.error()) }
   }
+}
+
+function readEntries(report: Report, receiver: Receiver | undefined): (Held | undefined)[] {
+  report.givesTickets = report.integer() !== 0
+  // oxlint-disable-next-line unicorn/no-new-array -- the one way to allocate it once
+  const entries = new Array<Held | undefined>(report.integer())
+  for (let i = 0; i < entries.length; i++) entries[i] = report.entry() ? receiver?.receive(i, report) : undefined
+  return entries
+}
+
+function readPositions(report: Report): number[] {
+  // oxlint-disable-next-line unicorn/no-new-array -- as above
+  const positions = new Array<number>(report.integer())
+  for (let i = 0; i < positions.length; i++) positions[i] = report.integer()
+  return positions
 }

@@ -3,7 +3,9 @@
 import type { Decoded, Encoded } from './codec/codec.js'
 import { Held } from './held.js'
 import type { NativeView, Tags } from './native.js'
+import { orders } from './port.js'
 import type { Report } from './report.js'
+import { Roll } from './roll.js'
 import { now } from './time.js'
 import { sameTags, type View } from './views.js'
 
@@ -12,16 +14,17 @@ export class TicketTable {
   readonly words: Int32Array
 
   readonly #byKey = new Map<string, Held>()
+  readonly #roll: Roll
   #hits = 0
-  #unswept: MapIterator<Held> | undefined
 
   constructor(native: NativeView) {
     this.words = new Int32Array(native.ticketWords())
+    this.#roll = new Roll(this.words)
   }
 
   /** What is held for a call with these options, whatever the state of its ticket. */
   find(key: string, options: object | undefined, tags: unknown): Held | undefined {
-    let held = this.#byKey.get(key)
+    let held = this.#first(key)
     while (held !== undefined && !(sameTags(tags, held.tags) && held.view.matches(options))) held = held.next
     return held
   }
@@ -44,8 +47,8 @@ export class TicketTable {
 
   /** Takes an entry from a report, decoding it only if it is new, and holds it if the core allows. */
   receive(key: string, view: View, tags: Tags, report: Report, fetched?: Encoded): Held {
-    const time = now()
-    const first = this.#byKey.get(key)
+    const { time } = report
+    const first = this.#first(key)
     let decoded: Decoded | undefined
     let copies = view.share ? 2 : 1
     for (let other = first; other; other = other.next) {
@@ -57,36 +60,43 @@ export class TicketTable {
     const held = new Held(key, view, tags, report.id, decoded ?? report.decode(key, view.codec, fetched))
     held.bornAt = time - report.age
     held.expiresAt = time + report.remaining
-    if (held.decoded === undefined) return held
+    const weight = report.givesTickets ? held.decoded?.weigh() : undefined
+    if (weight === undefined) return held
 
-    held.weight = HELD_BYTES + key.length + copies * held.decoded.weight
-    if (held.accept(time, view.native.ticket(key, report.index, held.weight))) this.#hold(held, first)
-    else this.sweep()
+    held.weight = HELD_BYTES + key.length + copies * weight
+    if (held.accept(time, orders.ticket(view.id, key, report.index, held.weight))) this.#hold(held, first)
+    else this.sweep(1)
     return held
   }
 
-  /** Looks at one more key. Whatever may evict an entry calls this, so that evicted ones do not pile up here. */
-  sweep(): void {
-    if (this.#byKey.size === 0) return
-    const held = (this.#unswept ??= this.#byKey.values()).next().value
-    if (held === undefined) this.#unswept = undefined
-    // All that is held for a key watches one word.
-    else if (held.isRevoked(this.words)) this.#byKey.delete(held.key)
+  /** Looks at the next few entries. Whatever may evict one calls this, so that evicted ones do not pile up here. */
+  sweep(count: number): void {
+    for (let i = 0; i < count; i++) {
+      const revoked = this.#roll.removeNextIfRevoked()
+      // All that is held for a key watches one word.
+      if (revoked !== undefined) this.#byKey.delete(revoked.key)
+    }
   }
 
   clear(): void {
     this.#byKey.clear()
-    this.#unswept = undefined
+    this.#roll.clear()
+  }
+
+  /** An empty table, as without a memory tier, spares the key's hash. */
+  #first(key: string): Held | undefined {
+    return this.#byKey.size === 0 ? undefined : this.#byKey.get(key)
   }
 
   #renew(held: Held, time: number): boolean {
-    held.isRenewable &&= held.accept(time, held.view.native.renew(held.key, held.id, held.weight))
+    held.isRenewable &&= held.accept(time, orders.renew(held.view.id, held.key, held.id, held.weight))
     if (held.isRenewable) held.hits = 0
     return held.isRenewable
   }
 
   /** Puts `held` before `other`, which is what the key has now. */
   #hold(held: Held, other: Held | undefined): void {
+    this.#roll.add(held, other)
     let tail = held
     for (let kept = 1; other && kept < VIEWS_OF_A_KEY; other = other.next) {
       if (other.isRevoked(this.words) || (other.view === held.view && sameTags(held.tags, other.tags))) continue
@@ -95,7 +105,7 @@ export class TicketTable {
     }
     tail.next = undefined
     this.#byKey.set(held.key, held)
-    for (let i = 0; i < SWEPT_PER_INSERT; i++) this.sweep()
+    this.sweep(SWEPT_PER_INSERT)
   }
 }
 

@@ -10,6 +10,11 @@ import { port } from './port.js'
 type Given = Readonly<Record<string, unknown>>
 
 export class View {
+  /** Names `native` in orders. */
+  readonly id: number
+  /** Whether this is the view of a call without options. */
+  readonly isBase: boolean
+
   constructor(
     readonly native: NativeView,
     readonly codec: Codec,
@@ -17,11 +22,14 @@ export class View {
     /** The call options that this view stands for, in their order, without `signal` and `tags`. */
     private readonly names: readonly string[] = [],
     private readonly values: readonly unknown[] = [],
-  ) {}
+  ) {
+    this.id = native.id()
+    this.isBase = names.length === 0
+  }
 
   /** Whether a call with these options belongs to this view. It allocates nothing. */
   matches(options: object | undefined): boolean {
-    if (options === undefined) return this.names.length === 0
+    if (options === undefined) return this.isBase
     let i = 0
     for (const name in options) {
       const value = (options as Given)[name]

@@ -21,6 +21,7 @@ pub enum Outcome {
     Number(f64),
     /// A wait that later callers may share.
     Ride(Box<Ride>, Pending<Step>),
+    Later(Pending<Outcome>),
 }
 
 /// Used only on the environment's own thread. Each method that returns a `u32` writes a new
@@ -29,17 +30,23 @@ pub struct Calls {
     pub report: Report,
     pub thrown: Arc<ThrownValues>,
     queue: Arc<WakeQueue>,
-    waiting: HashMap<u32, Waiting>,
+    /// By call. JavaScript uses its ids again, so they stay small.
+    seats: Vec<Seat>,
     permits: HashMap<u32, (Cache, Permit)>,
     rides: HashMap<u32, Riding>,
     /// The id of the latest permit or ride.
     last_id: u32,
 }
 
-struct Waiting {
-    cache: Cache,
-    pending: Pending<Outcome>,
+struct Seat {
     waker: Waker,
+    wait: Option<(Cache, Wait)>,
+}
+
+/// A step has a variant of its own, since converting a `Pending` allocates.
+enum Wait {
+    Step(Pending<Step>),
+    Outcome(Pending<Outcome>),
 }
 
 struct Riding {
@@ -55,7 +62,7 @@ impl Calls {
         Self {
             report,
             queue,
-            waiting: HashMap::default(),
+            seats: Vec::new(),
             permits: HashMap::default(),
             rides: HashMap::default(),
             last_id: 0,
@@ -63,14 +70,9 @@ impl Calls {
         }
     }
 
-    /// Reports an outcome, or waits for it if it is a `Step::Wait`.
+    /// Reports an outcome now if it is ready, and otherwise in a later `drain`.
     pub fn start(&mut self, call: u32, cache: &Cache, outcome: Result<Outcome>) -> u32 {
         self.reporting(|calls| calls.deliver(call, cache, outcome))
-    }
-
-    /// Reports an outcome now if it is ready, and otherwise in a later `drain`.
-    pub fn start_pending(&mut self, call: u32, cache: &Cache, pending: Pending<Outcome>) -> u32 {
-        self.reporting(|calls| calls.wait(call, cache, pending))
     }
 
     /// Ends a permit with `settle`, and goes on with the call from the step that it returns.
@@ -99,15 +101,15 @@ impl Calls {
                 let id = woken as u32;
                 if woken & LOGS != 0 {
                     calls.report.record(Record::Logs, id, &[]);
-                } else if let Some(waiting) = calls.waiting.remove(&id) {
-                    calls.poll(id, waiting);
+                } else if let Some((cache, wait)) = calls.take_wait(id) {
+                    calls.poll(id, cache, wait);
                 }
             }
         })
     }
 
     pub fn cancel(&mut self, call: u32) {
-        self.waiting.remove(&call);
+        self.take_wait(call);
     }
 
     pub fn release(&mut self, permit: u32) {
@@ -118,9 +120,13 @@ impl Calls {
         self.rides.remove(&ride);
     }
 
-    /// A ride that has not ended, and its cache.
-    pub fn ride(&self, ride: u32) -> Option<(&Cache, &Ride)> {
-        self.rides.get(&ride).map(|riding| (&riding.cache, &*riding.ride))
+    pub fn count_riders(&self, ride: u32, riders: u32) {
+        self.rides.get(&ride).inspect(|riding| riding.ride.count(riders.into()));
+    }
+
+    /// Passes back the ticket under which callers may board a ride, and returns its life.
+    pub fn ride_ticket(&mut self, ride: u32) -> f64 {
+        self.rides.get(&ride).map_or(0.0, |riding| self.report.ticket(&riding.cache, Some(riding.ride.ticket())))
     }
 
     /// The fetch of a permit that is still out.
@@ -142,14 +148,21 @@ impl Calls {
         self.report.end()
     }
 
-    fn wait(&mut self, call: u32, cache: &Cache, pending: Pending<Outcome>) {
-        self.poll(call, Waiting { cache: cache.clone(), pending, waker: self.queue.waker(call.into()) });
+    fn take_wait(&mut self, call: u32) -> Option<(Cache, Wait)> {
+        self.seats.get_mut(call as usize)?.wait.take()
     }
 
-    fn poll(&mut self, call: u32, mut waiting: Waiting) {
-        match self.queue.poll(&mut waiting.pending, &waiting.waker) {
-            Poll::Ready(outcome) => self.deliver(call, &waiting.cache, outcome),
-            Poll::Pending => drop(self.waiting.insert(call, waiting)),
+    fn poll(&mut self, call: u32, cache: Cache, mut wait: Wait) {
+        let new_seats = self.seats.len() as u64..=call.into();
+        self.seats.extend(new_seats.map(|id| Seat { waker: self.queue.waker(id), wait: None }));
+        let seat = &mut self.seats[call as usize];
+        let polled = match &mut wait {
+            Wait::Step(step) => self.queue.poll(step, &seat.waker).map_ok(Outcome::Step),
+            Wait::Outcome(outcome) => self.queue.poll(outcome, &seat.waker),
+        };
+        match polled {
+            Poll::Ready(outcome) => self.deliver(call, &cache, outcome),
+            Poll::Pending => seat.wait = Some((cache, wait)),
         }
     }
 
@@ -164,6 +177,7 @@ impl Calls {
                 self.report.record(Record::Ride, call, &[id.into()]);
                 self.rides.insert(id, Riding { cache: cache.clone(), ride, first_wait: Some(wait) });
             }
+            Ok(Outcome::Later(outcome)) => self.poll(call, cache.clone(), Wait::Outcome(outcome)),
             Err(error) => match thrown::id_of(&error) {
                 Some(id) => self.report.record(Record::Thrown, call, &[id.into()]),
                 None => self.report.error(call, &error),
@@ -180,7 +194,7 @@ impl Calls {
                 self.lend(Record::Background, call, cache, permit);
                 self.step(call, cache, *next);
             }
-            Step::Wait(pending) => self.wait(call, cache, pending.map(Outcome::Step)),
+            Step::Wait(step) => self.poll(call, cache.clone(), Wait::Step(step)),
         }
     }
 

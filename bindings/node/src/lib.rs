@@ -1,10 +1,12 @@
 //! The native half of the Node package. `lib/native.ts` declares what is exported here.
 //!
-//! Promises, fetchers and values stay in JavaScript. It starts calls on a [`View`], under ids of
+//! Promises, fetchers and values stay in JavaScript. It orders calls on a [`View`], under ids of
 //! its own choice, and reads what became of them from the reports of its [`Port`].
 
 mod calls;
 pub mod http;
+mod operands;
+mod orders;
 mod port;
 mod report;
 mod settings;

@@ -13,8 +13,8 @@ use crate::describe;
 /// What follows the id is in each comment.
 #[derive(Clone, Copy)]
 pub enum Record {
-    /// A count; then for each entry its presence and, unless it is missing, its id, index, offset,
-    /// length, age and remaining life.
+    /// Whether the view gives tickets, and a count; then for each entry its presence and, unless it is
+    /// missing, its id, index, length, age and remaining life.
     Entries = 0,
     /// The permit, the time left, a count and the wanted positions.
     Lead = 1,
@@ -36,14 +36,11 @@ pub enum Record {
 
 /// The first numbers are not part of a report: they pass a ticket back.
 const TICKET_NUMBERS: usize = 3;
-/// A larger payload is copied only if JavaScript asks, as it may hold the value already.
-const LARGEST_INLINE: usize = 32 << 10;
 
 /// The latest report. It stays readable until the next one begins.
 pub struct Report {
     shared_numbers: Buffer,
     shared_bytes: Buffer,
-    used_bytes: usize,
     /// Kept here as well, in case there are too many to share.
     pub numbers: Vec<f64>,
     pub entries: Vec<Entry>,
@@ -52,11 +49,10 @@ pub struct Report {
 
 impl Report {
     pub fn new(shared_numbers: Buffer, shared_bytes: Buffer) -> Self {
-        Self { shared_numbers, shared_bytes, used_bytes: 0, numbers: vec![], entries: vec![], errors: vec![] }
+        Self { shared_numbers, shared_bytes, numbers: vec![], entries: vec![], errors: vec![] }
     }
 
     pub fn begin(&mut self) {
-        self.used_bytes = 0;
         self.numbers.clear();
         self.numbers.extend([0.0; TICKET_NUMBERS]);
         self.entries.clear();
@@ -75,7 +71,7 @@ impl Report {
     }
 
     pub fn entries(&mut self, call: u32, cache: &Cache, entries: impl ExactSizeIterator<Item = Option<Entry>>) {
-        self.record(Record::Entries, call, &[entries.len() as f64]);
+        self.record(Record::Entries, call, &[cache.gives_tickets().into(), entries.len() as f64]);
         for entry in entries {
             match entry {
                 Some(entry) => self.entry(cache, entry),
@@ -103,25 +99,22 @@ impl Report {
         millis(cache.ticket_life(&ticket))
     }
 
+    /// Bytes are copied only when JavaScript asks, as it may hold the value already. They must fit.
+    pub fn share_payload(&mut self, index: usize) {
+        let payload = self.entries[index].bytes();
+        self.shared_bytes[..payload.len()].copy_from_slice(payload);
+    }
+
     fn entry(&mut self, cache: &Cache, entry: Entry) {
-        let offset = self.inline(entry.bytes()).map_or(-1.0, |offset| offset as f64);
         self.numbers.extend([
             if entry.is_found() { 1.0 } else { 2.0 },
             entry.id() as f64,
             self.entries.len() as f64,
-            offset,
             entry.bytes().len() as f64,
             millis(cache.age(&entry)),
             cache.remaining(&entry).map_or(f64::INFINITY, millis),
         ]);
         self.entries.push(entry);
-    }
-
-    fn inline(&mut self, payload: &[u8]) -> Option<usize> {
-        let (start, end) = (self.used_bytes, self.used_bytes + payload.len());
-        self.shared_bytes.get_mut(start..end).filter(|_| payload.len() <= LARGEST_INLINE)?.copy_from_slice(payload);
-        self.used_bytes = end;
-        Some(start)
     }
 }
 

@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { pack } from 'msgpackr'
+import { pack, Packr } from 'msgpackr'
 import { chooseCodec } from '../dist/codec/choose.js'
 import { seeded } from './support.mjs'
 
@@ -65,8 +65,10 @@ function generate(random, json, depth = 0) {
   return pick(random(4) >= depth + (depth > 0 ? 1 : random(2)) ? containers : leaves)()
 }
 
+const bufferOf = (bytes) => Buffer.from(bytes, 'latin1')
+
 const decode = (codec, bytes, found = true) => {
-  const framed = Buffer.concat([Buffer.from('before'), bytes, Buffer.from('after')])
+  const framed = Buffer.concat([Buffer.from('before'), bufferOf(bytes), Buffer.from('after')])
   return codec.decode(found, framed, 'before'.length, framed.length - 'after'.length)
 }
 
@@ -79,10 +81,72 @@ for (const name of ['msgpack', 'json']) {
       const read = decode(reader, bytes, found)
       for (const copy of [decoded.copy(), read.copy(), read.copy(), read.copy()])
         assert.deepEqual(copy, value, `seed ${seed}`)
-      assert.deepEqual(Buffer.from(writer.encode(read.copy()).bytes), Buffer.from(bytes), `order, seed ${seed}`)
+      assert.deepEqual(bufferOf(writer.encode(read.copy()).bytes), bufferOf(bytes), `order, seed ${seed}`)
     }
   })
 }
+
+/** Sizes on both sides of each point where a head gets wider, or a payload or text is read another way. */
+const SIZES = [0, 1, 15, 16, 31, 32, 127, 128, 255, 256, 512, 513, 4080, 4090, 4096, 4097, 65_535, 65_536]
+const EDGES = SIZES.flatMap((size) => [
+  ...['a', 'é', '€'].map((unit) => [unit.repeat(size), `${'a'.repeat(size)}${unit}`, 'after']),
+  [size, -size - 1, -size, 2n ** BigInt(size) - 1n, -(2n ** BigInt(size)), Buffer.alloc(size, 200)],
+  Array.from({ length: size }, (_, i) => `text number ${i}`),
+  Array.from({ length: size % 1000 }, (_, i) => ({ [`key ${i}`]: i })),
+])
+
+test('another MessagePack library reads what is written, and its own bytes are read as the same value', () => {
+  const other = new Packr({ useRecords: false, useBigIntExtension: true })
+  const codec = chooseCodec('msgpack', types)
+  const values = [...EDGES, ...Array.from({ length: 600 }, (_, seed) => [generate(seeded(seed * 7919), false)])]
+  values.forEach((value, i) => {
+    const bytes = bufferOf(codec.encode(value).bytes)
+    assert.deepEqual(decode(codec, bytes).copy(), value, `value ${i}`)
+    assert.deepEqual(decode(codec, other.pack(other.unpack(bytes))).copy(), value, `value ${i}`)
+  })
+})
+
+test('values whose shapes take as many bytes are not mistaken for each other', () => {
+  const codec = chooseCodec()
+  for (const padding of ['', 'x'.repeat(5000)]) {
+    for (const value of [{ a: padding }, { b: padding }, { a: padding }])
+      assert.deepEqual(decode(codec, codec.encode(value).bytes).copy(), value)
+  }
+})
+
+test('a getter may encode another value, fail, or change what is being encoded', () => {
+  const codec = chooseCodec()
+  const roundTrip = (value) => decode(codec, codec.encode(value).bytes).copy()
+  const withGetter = (get) => Object.defineProperty({ before: 'text' }, 'got', { get, enumerable: true })
+  assert.deepEqual(roundTrip(withGetter(() => roundTrip({ inner: [1] }))), { before: 'text', got: { inner: [1] } })
+  assert.throws(() => roundTrip(withGetter(() => assert.fail('thrown'))), /thrown/)
+  const [list, map] = [[], new Map()]
+  list.push(withGetter(() => list.push(0)))
+  map.set(1, withGetter(() => map.set(2, 2).size))
+  assert.deepEqual(roundTrip([list, map]), [[{ before: 'text', got: 2 }], new Map([[1, { before: 'text', got: 2 }]])])
+})
+
+test('a damaged payload gives a value or an error, and claims no more items than it has bytes', () => {
+  const codec = chooseCodec('msgpack', types)
+  const intact = { list: [1, 'two', { three: 3.5 }] }
+  const intactBytes = codec.encode(intact).bytes
+  let refused = 0
+  for (let seed = 1; seed <= 2000; seed++) {
+    const random = seeded(seed * 7919)
+    const bytes = bufferOf(codec.encode([generate(random, false)]).bytes)
+    bytes[random(bytes.length)] = random(256)
+    try {
+      decode(codec, bytes).copy()
+    } catch {
+      refused++
+    }
+    assert.deepEqual(decode(codec, intactBytes).copy(), intact, `seed ${seed}`)
+  }
+  assert.ok(refused > 500)
+  const greedy = Buffer.from(`91${'dd01ffffff00'.repeat(250)}`, 'hex')
+  assert.throws(() => decode(codec, greedy).copy(), /not a value/)
+  assert.throws(() => decode(codec, Buffer.from(`91${'9200'.repeat(100_000)}00`, 'hex')).copy(), /not a value/)
+})
 
 test('a compiled plan treats every key as text', () => {
   const value = Object.fromEntries(KEYS.map((key) => [key, { key }]))
@@ -93,7 +157,7 @@ test('a compiled plan treats every key as text', () => {
 })
 
 test('only a whole number is stored as a counter', () => {
-  const text = (value) => Buffer.from(chooseCodec().encode(value).bytes).toString('latin1')
+  const text = (value) => bufferOf(chooseCodec().encode(value).bytes).toString('latin1')
   assert.deepEqual([0, -12, 2 ** 53 - 1].map(text), ['0', '-12', '9007199254740991'])
   for (const value of ['12', 12n, -0, 1.5, true, 2 ** 53, Buffer.from('12')])
     assert.doesNotMatch(text(value), /^-?\d+$/)
@@ -105,7 +169,7 @@ test('a truncated payload never decodes', () => {
   for (let seed = 1; seed <= 300; seed++) {
     const random = seeded(seed * 7919)
     const { bytes } = codec.encode([generate(random, false)])
-    assert.throws(() => decode(codec, bytes.subarray(0, random(bytes.length))), Error, `seed ${seed}`)
+    assert.throws(() => decode(codec, bytes.slice(0, random(bytes.length))).copy(), Error, `seed ${seed}`)
   }
 })
 

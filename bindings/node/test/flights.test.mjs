@@ -205,6 +205,28 @@ test('promises are not tracked once no fetcher runs', async () => {
   assert.equal(stdout, 'false\n')
 })
 
+test('nor in a turn of the loop that goes on with hits', async () => {
+  const { stdout } = await runScript(async () => {
+    const { executionAsyncId } = require('node:async_hooks')
+    const cache = new Cache()
+    for (let i = 0; i < 100; i++) await cache.getOrFetch('key', async () => 1)
+    await Promise.resolve()
+    console.log((await Promise.resolve().then(executionAsyncId)) !== executionAsyncId())
+  })
+  assert.equal(stdout, 'false\n')
+})
+
+test('a fetcher that follows another is tracked to its end', async (t) => {
+  const cache = openCache(t)
+  await cache.getOrFetch('part', () => 'part', { tags: ['parts'] })
+  await cache.getOrFetch('page', async () => {
+    for (let i = 0; i < 40; i++) await setImmediate().then(() => cache.get('other'))
+    return cache.getOrFetch('part', neverFetched, { tags: ['parts'] })
+  })
+  await cache.invalidateTags('parts')
+  assert.equal(await cache.get('page'), undefined)
+})
+
 test('whatever a fetcher throws reaches every caller as itself', async (t) => {
   const cache = openCache(t)
   class NotFound extends Error {}

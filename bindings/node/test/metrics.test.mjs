@@ -75,9 +75,7 @@ test('OpenTelemetry gets the same series', async (t) => {
 test('the base package loads no framework and no exporter', async () => {
   const script = () => {
     require('herdgate/testing')
-    console.log(
-      Object.keys(require.cache).filter((path) => /node_modules.(?!@?msgpackr|node-gyp-build|detect-libc)/.test(path)),
-    )
+    console.log(Object.keys(require.cache).filter((path) => path.includes('node_modules')))
   }
   assert.equal((await runScript(script)).stdout, '[]\n')
 })

@@ -8,6 +8,7 @@ import { setTimeout } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { Cache } from 'herdgate'
 import { addon } from '../dist/native.js'
+import { Operands } from '../dist/operands.js'
 
 export { engineOf } from '../dist/cache.js'
 
@@ -57,6 +58,7 @@ export function watchAddon(t) {
       .filter((name) => name !== 'constructor')
       .map((name) => t.mock.method(prototype, name)),
   )
+  spies.push(t.mock.method(Operands.prototype, 'send'))
   return () => spies.reduce((sum, spy) => sum + spy.mock.callCount(), 0)
 }
 

@@ -110,6 +110,21 @@ test('evicted values are let go of, even if no new one is held', async (t) => {
   assert.equal(held(), 0)
 })
 
+test('entries that were replaced or held twice are let go of too, and no others', async (t) => {
+  const cache = openCache(t)
+  const keys = times(30, String)
+  const held = () => keys.filter((key) => engineOf(cache).tickets.find(key))
+  for (const key of keys) await cache.getOrFetch(key, () => 'first')
+  for (const key of keys.slice(0, 10)) await cache.delete(key).then(() => cache.getOrFetch(key, () => 'second'))
+  for (const key of keys.slice(5, 15)) await cache.getOrFetch(key, neverFetched, { share: true })
+  await cache.deleteMany(keys.filter((key) => key % 2))
+  for (let i = 0; i < 90; i++) await cache.set('other', i)
+  assert.deepEqual(
+    held(),
+    keys.filter((key) => key % 2 === 0),
+  )
+})
+
 test("a renewal does not hide an entry's new life", async (t) => {
   for (const options of [{}, redis.options()]) {
     const cache = openCache(t, { ...options, ttl: '1h', jitter: 0 })
@@ -140,10 +155,13 @@ test("a held entry does not keep a caller's AsyncLocalStorage store alive", asyn
     const cache = new Cache({ share: true })
     const read = () => cache.getOrFetch('key', () => ({}))
     const request = new WeakRef({})
-    await new Promise((done) => storage.run(request.deref(), () => read().then(read).then(done)))
+    const readOften = async () => {
+      for (let i = 0; i < 1000; i++) await read()
+    }
+    await new Promise((done) => storage.run(request.deref(), () => readOften().then(done)))
     await require('node:timers/promises').setImmediate()
     globalThis.gc()
     console.log(request.deref() === undefined, cache.stats().memoryHits)
   }
-  assert.equal((await runScript(script, { flags: ['--expose-gc'] })).stdout, 'true 1\n')
+  assert.equal((await runScript(script, { flags: ['--expose-gc'] })).stdout, 'true 999\n')
 })

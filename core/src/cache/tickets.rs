@@ -36,6 +36,11 @@ impl Cache {
         })
     }
 
+    /// False if no call through this view can have a ticket, so that a binding need not weigh what it decodes.
+    pub fn gives_tickets(&self) -> bool {
+        self.ticketing_engine().is_some()
+    }
+
     /// A ticket serves only views for which this is the same.
     #[inline]
     pub fn options_id(&self) -> u64 {

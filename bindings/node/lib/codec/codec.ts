@@ -1,39 +1,45 @@
 // What every codec has in common: "not found", and the decoded value that copies are made from.
 
 import type { NativePort } from '../native.js'
-import { build, buildShared, link, type Planned } from './tree.js'
+import { build, buildShared } from './tree.js'
 
 /** A value in its private form. Callers get copies of it, never the form itself. */
 export class Decoded {
   #shared: unknown
 
   constructor(
-    /** A linked tree. */
-    readonly root: unknown,
+    /** A tree, as tree.ts describes it. */
+    protected root: unknown,
     /** An estimate of the tree's size on the heap, in bytes. */
-    readonly weight: number,
+    protected weight: number,
   ) {}
 
-  /** Links a tree in place, and throws if it is not one. Its encoding takes `bytes`, as its strings do. */
-  static linking(tree: unknown, shapes: readonly Planned[], bytes: number): Decoded {
-    const { root, weight } = link(tree, shapes)
-    return new Decoded(root, weight + bytes)
+  /** The weight, or `undefined` if the value turns out to be damaged. Runs no code of the user's. */
+  weigh(): number | undefined {
+    return this.weight
   }
 
-  /** A value of the caller's own. Throws if a user's decoder does. */
+  /** A value of the caller's own. Throws if it is damaged, or a user's decoder throws. */
   copy(): unknown {
-    return build(this.root)
+    return build(this.tree())
   }
 
   /** The one frozen value of all callers that asked for `share`. */
   shared(): unknown {
-    return (this.#shared ??= buildShared(this.root))
+    return (this.#shared ??= buildShared(this.tree()))
+  }
+
+  protected tree(): unknown {
+    return this.root
   }
 }
 
+/** A few bytes are best kept as Latin-1 text, which costs V8 far less to make and collect than a buffer. */
+export type Bytes = Uint8Array | string
+
 /** A value ready to store, with its private form so that its writer need not decode it. */
 export interface Encoded {
-  readonly bytes: Uint8Array
+  readonly bytes: Bytes
   /** False for `null` and `undefined`. */
   readonly found: boolean
   readonly decoded: Decoded
@@ -52,13 +58,13 @@ export abstract class Codec {
   }
 
   /**
-   * Reads `source[start..end]` and keeps no reference to it. Throws if the bytes are damaged. Runs
-   * no code of the user's: that waits for the first copy.
+   * Reads `source[start..end]` and keeps no reference to it. If the bytes are damaged, this throws or
+   * else every copy does. Runs no code of the user's: that waits for the first copy.
    */
   decode(found: boolean, source: Buffer, start: number, end: number): Decoded {
     if (found) return this.decodeFound(source, start, end)
     if (start === end) return OMITTED.decoded
-    return (source.compare(UNDEFINED.bytes, 0, UNDEFINED.bytes.length, start, end) === 0 ? UNDEFINED : NULL).decoded
+    return (source.toString('latin1', start, end) === UNDEFINED.bytes ? UNDEFINED : NULL).decoded
   }
 
   /** Takes the place of `decode` where the core does the decoding. `undefined` if the entry is damaged. */
@@ -69,7 +75,7 @@ export abstract class Codec {
 }
 
 /** What is stored for an id that a batch's fetcher omitted. Batches leave it out, and other reads give `null`. */
-export const OMITTED: Encoded = { bytes: Buffer.alloc(0), found: false, decoded: new Decoded(null, 0) }
-export const NULL: Encoded = { bytes: Buffer.from('null'), found: false, decoded: new Decoded(null, 0) }
+export const OMITTED: Encoded = { bytes: '', found: false, decoded: new Decoded(null, 0) }
+export const NULL: Encoded = { bytes: 'null', found: false, decoded: new Decoded(null, 0) }
 /** Still null to a JSON reader in another language, which has no `undefined`. */
-const UNDEFINED: Encoded = { bytes: Buffer.from('null '), found: false, decoded: new Decoded(undefined, 0) }
+const UNDEFINED: Encoded = { bytes: 'null ', found: false, decoded: new Decoded(undefined, 0) }

@@ -1,15 +1,17 @@
 // The default codec. A payload is a counter's decimal text, or the MessagePack array [tree, ...shapes].
 
-import type * as msgpackr from 'msgpackr'
 import type { Classes } from './classes.js'
-import { Codec, Decoded, NULL, type Encoded } from './codec.js'
+import { Codec, Decoded, NULL, type Bytes, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
-import { Shapes, type Shape } from './shapes.js'
+import { Marker, SHORT_PAYLOAD } from './packer.js'
+import { Shapes } from './shapes.js'
+import { Unpacker } from './unpacker.js'
 
 export class MessagePackCodec extends Codec {
   protected override readonly storedNull = NULL
   readonly #classes: Classes
   readonly #shapes: Shapes
+  readonly #unpacker: Unpacker
 
   constructor(
     readonly name: string,
@@ -18,56 +20,83 @@ export class MessagePackCodec extends Codec {
     super()
     this.#classes = classes
     this.#shapes = new Shapes(classes)
+    this.#unpacker = new Unpacker(this.#shapes)
   }
 
   protected encodeFound(value: unknown): Encoded {
     if (Number.isSafeInteger(value) && !Object.is(value, -0)) {
-      return { bytes: Buffer.from(String(value)), found: true, decoded: new Decoded(value, 0) }
+      return { bytes: String(value), found: true, decoded: new Decoded(value, 0) }
     }
     const flattener = new Flattener(this.#classes, this.#shapes, false)
-    const tree = flattener.flatten(value)
-    const bytes = packr.pack([tree, ...flattener.used.map((shape) => shape.text)])
-    if (bytes.length > LARGE_PAYLOAD) packr.useBuffer(Buffer.allocUnsafeSlow(SMALL_BUFFER))
-    const packed = new Packed(bytes, tree, flattener.used)
+    const packed = new Packed(flattener.pack(value), this.#unpacker)
     if (flattener.hasHooks) packed.decoded.copy() // What cannot be built must not be stored.
     return packed
   }
 
   protected decodeFound(source: Buffer, start: number, end: number): Decoded {
-    if (start === end || source[start] < FIRST_CONTAINER_BYTE) return counter(source.toString('latin1', start, end))
-    const payload: unknown = packr.unpack(source, { start, end })
-    if (!Array.isArray(payload) || payload.length === 0) throw new Error('the payload is not a list')
-    const shapes: Shape[] = []
-    for (let i = 1; i < payload.length; i++) shapes.push(this.#shapes.parse(payload[i]))
-    return Decoded.linking(payload[0], shapes, end - start)
+    if (start === end || source[start] < Marker.FixMap) return counter(source.toString('latin1', start, end))
+    const bytes = end - start > SHORT_PAYLOAD ? source.subarray(start, end) : source.toString('latin1', start, end)
+    return decodedFrom(bytes, this.#unpacker)
   }
 }
 
-/** Its tree is linked only if a caller gets the value, which after `set` none does. */
+/** It is decoded only if a caller gets the value, which after `set` none does. */
 class Packed implements Encoded {
   readonly found = true
   #decoded: Decoded | undefined
 
   constructor(
-    readonly bytes: Uint8Array,
-    private readonly tree: unknown,
-    private readonly shapes: readonly Shape[],
+    readonly bytes: Bytes,
+    private readonly unpacker: Unpacker,
   ) {}
 
   get decoded(): Decoded {
-    return (this.#decoded ??= Decoded.linking(this.tree, this.shapes, this.bytes.length))
+    return (this.#decoded ??= decodedFrom(this.bytes, this.unpacker))
   }
 }
 
-const FIRST_CONTAINER_BYTE = 0x80
-/** The packer keeps the buffer that it grew, which is too much to keep after a payload of this size. */
-const LARGE_PAYLOAD = 1 << 20
-const SMALL_BUFFER = 8192
+/** Keeps a tree only from its second use. Many entries are read once, and keeping one costs more than reading it. */
+class Short extends Decoded {
+  #wasUsed = false
 
-// This build generates no code and starts no thread, and extensions that the application adds to
-// the main one do not reach it. It ships without types of its own.
-const { Packr }: typeof msgpackr = require('msgpackr/index-no-eval')
-const packr = new Packr({ useRecords: false, structuredClone: false, copyBuffers: true, useBigIntExtension: true })
+  constructor(
+    private readonly payload: string,
+    private readonly unpacker: Unpacker,
+  ) {
+    super(UNREAD, 0)
+  }
+
+  override weigh(): number | undefined {
+    try {
+      if (this.weight === 0) this.#read()
+      return this.weight
+    } catch {
+      return undefined
+    }
+  }
+
+  protected override tree(): unknown {
+    if (this.root === UNREAD) this.#read()
+    const { root } = this
+    if (!this.#wasUsed) this.root = UNREAD
+    this.#wasUsed = true
+    return root
+  }
+
+  #read(): void {
+    const { root, weight } = this.unpacker.unpack(this.payload)
+    this.root = root
+    this.weight = weight
+  }
+}
+
+const UNREAD = Symbol('unread')
+
+function decodedFrom(bytes: Bytes, unpacker: Unpacker): Decoded {
+  if (typeof bytes === 'string') return new Short(bytes, unpacker)
+  const { root, weight } = unpacker.unpack(bytes)
+  return new Decoded(root, weight)
+}
 
 function counter(text: string): Decoded {
   if (!/^(0|-?[1-9]\d{0,18})$/.test(text)) throw new Error('the payload is not a counter')

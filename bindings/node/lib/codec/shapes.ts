@@ -17,6 +17,8 @@ export interface Shape {
   /** The stored form: a JSON array of the owner and the keys. */
   readonly text: string
   readonly plan: Plan
+  /** The text in UTF-8, once a value has been packed with it. */
+  bytes: Uint8Array | undefined
 }
 
 /** The shapes that one codec has met lately. */
@@ -33,7 +35,7 @@ export class Shapes {
   /** The shape of an object that is being encoded. */
   of(owner: Owner, keys: readonly string[]): Shape {
     const last = keys.at(-1)
-    const similar = this.#byLastKey.get(last) ?? []
+    const similar = this.#byLastKey.get(last) ?? NONE
     for (const shape of similar) if (shape.owner === owner && sameKeys(shape.keys, keys)) return shape
 
     const text = JSON.stringify([owner, ...keys])
@@ -53,7 +55,7 @@ export class Shapes {
   }
 
   #add(owner: Owner, keys: readonly string[], text: string): Shape {
-    const shape = { owner, keys, text, plan: this.#plan(owner, keys) }
+    const shape = { owner, keys, text, plan: this.#plan(owner, keys), bytes: undefined }
     if (text.length > MAX_KEPT_TEXT) return shape
     if (this.#byText.size >= MAX_KEPT_SHAPES) {
       this.#byText.clear()
@@ -75,6 +77,7 @@ export class Shapes {
 /** Which of a plan's builders is meant. */
 type Use = 'build' | 'buildShared'
 
+const NONE: readonly Shape[] = []
 const MAX_KEPT_SHAPES = 1024
 const MAX_KEPT_TEXT = 4096
 const SIMILAR_SHAPES = 7

@@ -59,4 +59,4 @@ export function responseForError(error: unknown): Response | undefined {
   return made === null ? undefined : readResponse(made[0], () => made[1])
 }
 
-const { HIT, HIT_WITH_TTL } = addon as typeof addon & { HIT: string; HIT_WITH_TTL: string }
+const { HIT, HIT_WITH_TTL } = addon

@@ -1,0 +1,180 @@
+// What a call asks of the core. src/orders.rs carries the orders out, and says what each does.
+//
+// A `call`, `view`, `permit` or `ride` is an id, and `parent` the permit of the fetcher that calls, or 0.
+
+import type { Encoded } from './codec/codec.js'
+import type { History, Length, NativePort, Tags } from './native.js'
+import { Operands } from './operands.js'
+
+/** One key of a lookup. */
+export interface Request {
+  readonly key: string
+  readonly tags: Tags
+  readonly history: History | undefined
+}
+
+/** The milliseconds that the ticket in `issuedTicket` lasts, or 0 if there is none. */
+type Life = number
+
+export class Orders {
+  readonly #operands: Operands
+
+  constructor(port: NativePort) {
+    this.#operands = new Operands(port)
+  }
+
+  lookup(call: number, view: number, parent: number, isPrivate: boolean, request: Request): Length {
+    const operands = this.#operands.begin(call, view).integer(parent).flag(isPrivate)
+    writeRequest(operands, request)
+    return operands.send(Order.Lookup)
+  }
+
+  lookupMany(call: number, view: number, parent: number, isPrivate: boolean, requests: readonly Request[]): Length {
+    const operands = this.#operands.begin(call, view).integer(parent).flag(isPrivate).integer(requests.length)
+    for (const request of requests) writeRequest(operands, request)
+    return operands.send(Order.LookupMany)
+  }
+
+  previous(call: number, view: number, permit: number): Length {
+    return this.#operands.begin(call, view).integer(permit).send(Order.Previous)
+  }
+
+  get(call: number, view: number, tags: Tags, parent: number, keys: readonly string[]): Length {
+    return this.#operands.begin(call, view).tags(tags).integer(parent).texts(keys).send(Order.Get)
+  }
+
+  set(call: number, view: number, tags: Tags, key: string, value: Encoded): Length {
+    return this.#operands.begin(call, view).tags(tags).text(key).value(value).send(Order.Set)
+  }
+
+  setMany(call: number, view: number, tags: Tags, keys: readonly string[], values: readonly Encoded[]): Length {
+    const operands = this.#operands.begin(call, view).tags(tags).integer(keys.length)
+    keys.forEach((key, i) => operands.text(key).value(values[i]))
+    return operands.send(Order.SetMany)
+  }
+
+  add(call: number, view: number, tags: Tags, key: string, value: Encoded): Length {
+    return this.#operands.begin(call, view).tags(tags).text(key).value(value).send(Order.Add)
+  }
+
+  incr(call: number, view: number, tags: Tags, key: string, delta: number): Length {
+    return this.#operands.begin(call, view).tags(tags).text(key).number(delta).send(Order.Incr)
+  }
+
+  touch(call: number, view: number, key: string): Length {
+    return this.#operands.begin(call, view).text(key).send(Order.Touch)
+  }
+
+  delete(call: number, view: number, key: string): Length {
+    return this.#operands.begin(call, view).text(key).send(Order.Delete)
+  }
+
+  deleteMany(call: number, view: number, keys: readonly string[]): Length {
+    return this.#operands.begin(call, view).texts(keys).send(Order.DeleteMany)
+  }
+
+  invalidateTags(call: number, view: number, tags: readonly string[]): Length {
+    return this.#operands.begin(call, view).texts(tags).send(Order.InvalidateTags)
+  }
+
+  clear(call: number, view: number): Length {
+    return this.#operands.begin(call, view).send(Order.Clear)
+  }
+
+  flush(call: number, view: number): Length {
+    return this.#operands.begin(call, view).send(Order.Flush)
+  }
+
+  close(call: number, view: number): Length {
+    return this.#operands.begin(call, view).send(Order.Close)
+  }
+
+  ticket(view: number, key: string, index: number, weight: number): Life {
+    return this.#operands.begin(NONE, view).text(key).number(index).number(weight).send(Order.Ticket)
+  }
+
+  renew(view: number, key: string, id: number, weight: number): Life {
+    return this.#operands.begin(NONE, view).text(key).number(id).number(weight).send(Order.Renew)
+  }
+
+  complete(call: number, permit: number, value: Encoded): Length {
+    return this.#operands.begin(call, permit).value(value).send(Order.Complete)
+  }
+
+  completeMany(call: number, permit: number, values: readonly Encoded[]): Length {
+    const operands = this.#operands.begin(call, permit).integer(values.length)
+    for (const value of values) operands.value(value)
+    return operands.send(Order.CompleteMany)
+  }
+
+  fail(call: number, permit: number, thrown: number, isAlone: boolean): Length {
+    return this.#operands.begin(call, permit).integer(thrown).flag(isAlone).send(Order.Fail)
+  }
+
+  timeOut(call: number, permit: number): Length {
+    return this.#operands.begin(call, permit).send(Order.TimeOut)
+  }
+
+  rideTicket(ride: number): Life {
+    return this.#operands.begin(NONE, ride).send(Order.RideTicket)
+  }
+
+  followRide(call: number, ride: number): Length {
+    return this.#operands.begin(call, ride).send(Order.FollowRide)
+  }
+
+  countRiders(ride: number, riders: number): void {
+    this.#operands.begin(NONE, ride).integer(riders).send(Order.CountRiders)
+  }
+
+  endRide(ride: number): void {
+    this.#operands.begin(NONE, ride).send(Order.EndRide)
+  }
+
+  sharePayload(index: number): void {
+    this.#operands.begin(NONE, index).send(Order.SharePayload)
+  }
+
+  drain(): Length {
+    return this.#operands.begin(NONE, NONE).send(Order.Drain)
+  }
+}
+
+/** In the order of the addon's enum. */
+const enum Order {
+  Lookup,
+  LookupMany,
+  Previous,
+  Get,
+  Set,
+  SetMany,
+  Add,
+  Incr,
+  Touch,
+  Delete,
+  DeleteMany,
+  InvalidateTags,
+  Clear,
+  Flush,
+  Close,
+  Ticket,
+  Renew,
+  Complete,
+  CompleteMany,
+  Fail,
+  TimeOut,
+  RideTicket,
+  FollowRide,
+  CountRiders,
+  EndRide,
+  SharePayload,
+  Drain,
+}
+
+const NONE = 0
+
+function writeRequest(operands: Operands, { key, tags, history }: Request): void {
+  operands.text(key).tags(tags)
+  operands.integer(history?.hits ?? 0).flag(history?.rejected !== undefined)
+  if (history?.rejected !== undefined) operands.number(history.rejected)
+}
