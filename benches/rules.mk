@@ -6,7 +6,7 @@ LINTS += bench-lint
 BENCH_RESULTS := $(BUILD)/bench-$(PROFILE)
 BENCH_MODULES := benches/node/node_modules
 BENCH_DOCS ?= docs
-bench_run = PYTHONPATH=benches:tests BENCH_RESULTS=$(BENCH_RESULTS) BENCH_C=$(C_STAGE)/bench_hits \
+bench_run = PYTHONPATH=benches:tests BENCH_RESULTS=$(BENCH_RESULTS) BENCH_C=$(C_STAGE)/bench_ \
 	BENCH_RUST=$(CARGO_OUT)/herdgate-bench $(PY) -m runner.$1
 BENCH_SCALE = $(if $(QUICK),--quick)
 BENCH_FLAGS = $(if $(ONLY),--only "$(ONLY)") $(BENCH_SCALE)
@@ -45,7 +45,7 @@ bench-run-fleet: bench-hosts
 bench-run-report: bench-tools
 	@$(call bench_run,report) $(BENCH_RESULTS) $(BENCH_DOCS)
 
-bench-programs: bench-hosts $(C_STAGE)/bench_hits
+bench-programs: bench-hosts $(C_STAGE)/bench_c $(C_STAGE)/bench_c++
 	cargo build --locked -p herdgate-bench $(CARGO_PROFILE)
 
 # The Node package is copied, not linked: a build of the other profile replaces the addon in place.
@@ -64,9 +64,16 @@ $(VENV)/.bench-tools: benches/requirements.txt | $(PY)
 $(BENCH_MODULES)/.package-lock.json: benches/node/package-lock.json
 	cd benches/node && npm ci --ignore-scripts --loglevel=error
 
-$(C_STAGE)/bench_hits: benches/c/hits.c $(C_HEADERS) | c-build
-	$(CC) -std=c11 -O2 $(C_WARNINGS) $< $(C_LINK) -o $@
+$(C_STAGE)/bench_turns.o: benches/c/turns.c benches/c/subject.h $(C_HEADERS) | c-build
+	$(CC) -std=c11 -O2 $(C_WARNINGS) -I$(C_STAGE)/include -c $< -o $@
+
+$(C_STAGE)/bench_c: benches/c/hits.c $(C_STAGE)/bench_turns.o
+	$(CC) -std=c11 -O2 $(C_WARNINGS) $^ $(C_LINK) -o $@
+
+$(C_STAGE)/bench_c++: benches/c/hits.cpp $(C_STAGE)/bench_turns.o | c-tools
+	$(CXX) -std=c++17 -O2 $(C_WARNINGS) $^ $(C_LINK) -o $@
 
 bench-lint: c-tools
-	$(CC) -std=c11 $(C_WARNINGS) -I$(C_DIR)/include -fsyntax-only benches/c/hits.c
-	$(VENV)/bin/clang-format --style=file:$(C_DIR)/.clang-format --dry-run --Werror benches/c/hits.c
+	$(CC) -std=c11 $(C_WARNINGS) -I$(C_DIR)/include -fsyntax-only benches/c/*.c
+	$(CXX) -std=c++17 $(C_WARNINGS) -I$(C_DIR)/include -fsyntax-only benches/c/hits.cpp
+	$(VENV)/bin/clang-format --style=file:$(C_DIR)/.clang-format --dry-run --Werror benches/c/*

@@ -1,32 +1,8 @@
-// Times memory hits, as runner/timing.py asks. Usage: hits THREADS KEYS VALUE
-
-#define _POSIX_C_SOURCE 200809L
-
-#include <herdgate.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-enum { MAX_THREADS = 64, MAX_KEYS = 100000, KEY_SIZE = 32, VALUE_SIZE = 4096 };
-
-typedef struct {
-    pthread_t thread;
-    size_t first_key;
-    long long nanoseconds;
-} reader;
+#include "subject.h"
 
 static herdgate_cache *cache;
-static herdgate_slice keys[MAX_KEYS];
-static size_t key_count, calls;
-static pthread_barrier_t start;
-
-static void require(bool holds, const char *problem) {
-    if (holds) return;
-    fprintf(stderr, "%s\n", problem);
-    exit(1);
-}
 
 static void never_fetch(void *user_data, const herdgate_fetch *fetch) {
     (void)user_data, (void)fetch;
@@ -38,72 +14,27 @@ static void hit(herdgate_slice key, herdgate_entry *entry) {
     require(!herdgate_get_or_fetch(cache, key, NULL, fetcher, entry, NULL), "a hit failed");
 }
 
-static long long now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000LL + time.tv_nsec;
+const char *open_cache(void) {
+    herdgate_options defaults;
+    herdgate_options_init(&defaults, sizeof defaults);
+    defaults.ttl_ms = 3600000;
+    require(!herdgate_cache_new(NULL, &defaults, &cache, NULL), "no cache");
+    return "`herdgate_get_or_fetch` and `herdgate_entry_free`, in the shared library";
 }
 
-static void *read_keys(void *argument) {
-    reader *self = argument;
-    pthread_barrier_wait(&start);
-    long long began = now();
-    for (size_t call = 0, key = self->first_key; call < calls; call++) {
+void store(herdgate_slice key, herdgate_slice value) {
+    require(!herdgate_set(cache, key, value, NULL, NULL, NULL), "a set failed");
+    herdgate_entry entry;
+    hit(key, &entry);
+    require(entry.len == value.len && !memcmp(entry.data, value.data, entry.len), "a wrong value");
+    herdgate_entry_free(&entry);
+}
+
+void hit_keys(const herdgate_slice *keys, size_t key_count, size_t first, size_t calls) {
+    for (size_t call = 0, key = first; call < calls; call++) {
         herdgate_entry entry;
         hit(keys[key], &entry);
         herdgate_entry_free(&entry);
         if (++key == key_count) key = 0;
     }
-    self->nanoseconds = now() - began;
-    return NULL;
-}
-
-static void fill(const char *text) {
-    static char names[MAX_KEYS][KEY_SIZE];
-    for (size_t number = 0; number < key_count; number++) {
-        char value[VALUE_SIZE];
-        snprintf(names[number], KEY_SIZE, "product:%zu", number);
-        require(snprintf(value, VALUE_SIZE, "%s%s", names[number], text) < VALUE_SIZE, "the value is too large");
-        keys[number] = herdgate_str(names[number]);
-        require(!herdgate_set(cache, keys[number], herdgate_str(value), NULL, NULL, NULL), "a set failed");
-        herdgate_entry entry;
-        hit(keys[number], &entry);
-        require(entry.len == strlen(value) && !memcmp(entry.data, value, entry.len), "a wrong value");
-        herdgate_entry_free(&entry);
-    }
-}
-
-int main(int argc, char **argv) {
-    require(argc == 4, "usage: hits THREADS KEYS VALUE");
-    unsigned threads = (unsigned)atoi(argv[1]);
-    key_count = (size_t)atol(argv[2]);
-    require(threads <= MAX_THREADS && key_count <= MAX_KEYS, "too many threads or keys");
-
-    herdgate_options defaults;
-    herdgate_options_init(&defaults, sizeof defaults);
-    defaults.ttl_ms = 3600000;
-    require(!herdgate_cache_new(NULL, &defaults, &cache, NULL), "no cache");
-    fill(argv[3]);
-    pthread_barrier_init(&start, NULL, threads);
-    setvbuf(stdout, NULL, _IOLBF, 0);
-    puts("{\"settings\": \"`herdgate_get_or_fetch` and `herdgate_entry_free`, in the shared library\", "
-         "\"copies\": false}");
-
-    // Every thread makes that many hits, and the slowest one counts.
-    while (scanf("%zu", &calls) == 1) {
-        reader readers[MAX_THREADS] = {0};
-        for (unsigned n = 1; n < threads; n++) {
-            readers[n].first_key = n * key_count / threads;
-            require(!pthread_create(&readers[n].thread, NULL, read_keys, &readers[n]), "no thread");
-        }
-        read_keys(&readers[0]);
-        long long slowest = readers[0].nanoseconds;
-        for (unsigned n = 1; n < threads; n++) {
-            pthread_join(readers[n].thread, NULL);
-            if (readers[n].nanoseconds > slowest) slowest = readers[n].nanoseconds;
-        }
-        printf("%lld\n", slowest);
-    }
-    herdgate_cache_free(cache);
-    return 0;
 }

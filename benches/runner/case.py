@@ -24,7 +24,7 @@ class Work:
     keys: int = 1000
     #: uniform, Zipf or scan.
     traffic: str = "uniform"
-    #: Concurrent tasks; threads in Rust and C.
+    #: Concurrent tasks; threads in Rust, C and C++.
     callers: int = 1
     batch: int = 1
     #: herdgate's memory tier. A peer gets room for `keys`, or under traffic for as many entries.

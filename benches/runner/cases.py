@@ -25,7 +25,7 @@ def hits():
     yield python("own copy", ["django"], times=4, beside=["cachebox"])
     yield node_shared("shared", times=1)
     yield node_copy("own copy", times=5, against="bentocache", beside=["lru-cache"])
-    for language in "rust", "c":
+    for language in "rust", "c", "c++":
         yield Case(language, "1 thread", ["moka"], times=3)
         yield Case(language, "2 threads", ["moka"], times=3, callers=2)
     yield python_redis("Redis, blocking", beside=["redis-py"])

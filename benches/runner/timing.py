@@ -70,8 +70,8 @@ def _command(language, subject, work):
     if language in ("python", "node"):
         return script(language, "calls")
     arguments = [str(work.callers), str(work.keys), inputs.text(work.value)]
-    if (language, subject) == ("c", "herdgate"):
-        return [os.environ["BENCH_C"], *arguments]
+    if language != "rust" and subject == "herdgate":
+        return [os.environ["BENCH_C"] + language, *arguments]
     return [os.environ["BENCH_RUST"], subject, *arguments]
 
 
