@@ -23,15 +23,13 @@ async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
     try:
         while True:
             if type(step) is Wait:
-                wait, host = step, current_host()
-                step = wait.poll(host.wakeups, id(wait))
-                while step is wait:
-                    # In this coroutine, since another for each waiter makes a herd slower.
+                wait, number, host = step, id(step), current_host()
+                # In this coroutine, since another for each waiter makes a herd slower.
+                while (step := wait.poll(host.wakeups, number)) is wait:
                     try:
-                        await host.watch(wait)
+                        await host.watch(wait, number)
                     finally:
-                        host.waits.pop(id(wait), None)
-                    step = wait.poll(host.wakeups, id(wait))
+                        host.waits.pop(number, None)
             elif type(step) is not Lead:
                 return step  # type: ignore[no-any-return]
             elif step.background:

@@ -60,24 +60,20 @@ class Cache:
 
         Each caller gets its own copy, unless it passes `share=True`.
         """
-        if private_when and is_private():
-            step: Step[T] = self._lookup(key, fetcher, options, blocks_thread(), True)
-        elif (value := self._engine.hit(key, options)) is ...:
-            step = self._lookup(key, fetcher, options, blocks_thread(), False)
-        else:
-            return value  # type: ignore[no-any-return]
+        value: T = self._engine.hit(key, options)
+        if value is not ...:
+            return value
+        step: Step[T] = self._lookup(key, fetcher, options, blocks_thread())
         return run(self._engine, step, fetcher)
 
     async def aget_or_fetch(
         self, key: str, fetcher: Callable[[], Awaitable[T]], **options: Unpack[Options]
     ) -> T:
         """Like `get_or_fetch`, and it shares fetches with it. `fetcher` runs in this task."""
-        if private_when and is_private():
-            step: Step[T] = self._lookup(key, fetcher, options, False, True)
-        elif (value := self._engine.hit(key, options)) is ...:
-            step = self._lookup(key, fetcher, options, False, False)
-        else:
-            return value  # type: ignore[no-any-return]
+        value: T = self._engine.hit(key, options)
+        if value is not ...:
+            return value
+        step: Step[T] = self._lookup(key, fetcher, options, False)
         return await arun(self._engine, step, fetcher)
 
     def get_or_fetch_many(
@@ -286,10 +282,9 @@ class Cache:
     def __repr__(self) -> str:
         return f"<herdgate.Cache namespace={self._engine.namespace!r}>"
 
-    def _lookup(
-        self, key: str, fetcher: Callable[[], object], options: Any, blocking: bool, private: bool
-    ) -> Any:
+    def _lookup(self, key: str, fetcher: Callable[[], object], options: Any, blocking: bool) -> Any:
         _require_callable(fetcher)
+        private = is_private() if private_when else False
         return self._engine.view(options).lookup(key, options.get("tags"), blocking, private)
 
     def _lookup_many(

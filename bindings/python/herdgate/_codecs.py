@@ -56,31 +56,24 @@ class Codecs:
 
 @lru_cache(maxsize=1024)
 def _pickle_codec(layouts: Layouts, *, trusted: bool) -> Codec:
-    load = pickle.loads if trusted else partial(unpickle, Rules(cls for cls, _ in layouts))
-    decode = partial(_load_pickle, load)
+    decode: Decode = (
+        pickle.loads if trusted else partial(unpickle, Rules(cls for cls, _ in layouts))
+    )
     name = f"pickle:{fingerprint(layouts)}" if layouts else "pickle"
     return Codec(name, _dump_pickle, decode, partial(_verify, decode, _PLAIN_DATA))
 
 
 def _dump_pickle(value: object) -> bytes:
-    # As text, which `incr` can count on from.
-    if type(value) is int and -(1 << 63) <= value < 1 << 63:
-        return b"%d" % value
+    """Native code has taken counters and most plain data, here and in decoding."""
     try:
         return pickle.dumps(value, 5)
     except Exception as error:
         raise _refusal(value, error, _PLAIN_DATA) from error
 
 
-def _load_pickle(load: Decode, payload: bytes) -> Any:
-    return load(payload) if payload[:1] == pickle.PROTO else int(payload)
-
-
-_load_trusted = partial(_load_pickle, pickle.loads)
-
 #: Keeps whatever pickle does, even if that comes back as another type. Only for a cache that has a
 #: secret or no Redis.
-LENIENT_PICKLE = Codec("pickle", _dump_pickle, _load_trusted, lambda _, data: _load_trusted(data))
+LENIENT_PICKLE = Codec("pickle", _dump_pickle, pickle.loads, lambda _, data: pickle.loads(data))
 
 
 @lru_cache(maxsize=1)

@@ -72,6 +72,8 @@ def recipe(value: Any) -> Recipe | bool | None:
     if isinstance(reduced, str):
         return True
     make, arguments, state, items, pairs, setter = reduced
+    if _is_django_model(cls):
+        return object.__new__, (cls,), {"__dict__": state}, None
     if make is _NEW_OBJECT:
         make = arguments[0].__new__
     if items or pairs or setter:
@@ -114,6 +116,18 @@ def sets_attributes(cls: Any) -> bool:
         pydantic is not None
         and hasattr(cls, "__pydantic_fields_set__")
         and cls.__setstate__ is pydantic.BaseModel.__setstate__
+    )
+
+
+def _is_django_model(cls: Any) -> bool:
+    """Whether unpickling only finds the class by its label, and gives an instance its `__dict__`."""
+    django = sys.modules.get("django.db.models.base")
+    hooks = "__new__", "__reduce__", "__reduce_ex__", "__setstate__"
+    return (
+        django is not None
+        and issubclass(cls, django.Model)
+        and cls not in copyreg.dispatch_table
+        and all(getattr(cls, hook) is getattr(django.Model, hook) for hook in hooks)
     )
 
 

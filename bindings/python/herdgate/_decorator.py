@@ -17,7 +17,7 @@ from ._errors import InvalidKey, InvalidOption
 from ._fetch import private_when
 from ._keys import FunctionKeys
 from ._native import Site
-from ._signatures import PREFIX, collecting, compile_function, forwarding
+from ._signatures import PREFIX, by_keyword, by_position, collecting, compile_function, forwarding
 from ._wrappers import wrapped_alike
 
 if TYPE_CHECKING:
@@ -31,13 +31,13 @@ _BODY = """\
 if $private_when:
     for $check in $private_when:
         if $check({collected}):
-            $step = $lookup({fields}, {tags}, {blocking}, True)
-            return {run}($engine, $step, $partial($fetcher, {arguments}))
+            $step = $lookup({fields}, {tags}, {blocking}, True, ({positional}))
+            return {run}($engine, $step, {fetcher})
 $step = $hit({each_field})
 if $step is not ...:
     return $step
-$step = $lookup({fields}, {tags}, {blocking}, False)
-return {run}($engine, $step, $partial($fetcher, {arguments}))
+$step = $lookup({fields}, {tags}, {blocking}, False, ({positional}))
+return {run}($engine, $step, {fetcher})
 """.replace("$", PREFIX)
 _ANY_ARGUMENTS = Signature(
     [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
@@ -83,8 +83,10 @@ class Decorated:
             signature, fields = _ANY_ARGUMENTS, f"{PREFIX}fields(*args, **kwargs)"
             each_field = fields if len(pattern.expressions) == 1 else f"*{fields}"
         arguments = forwarding(signature)
+        fetcher, keywords = f"{PREFIX}fetcher", by_keyword(signature)
         body = _BODY.format(
-            arguments=arguments,
+            fetcher=f"{PREFIX}partial({fetcher}, {keywords})" if keywords else fetcher,
+            positional=by_position(signature),
             collected=collecting(signature),
             fields=fields,
             each_field=each_field,

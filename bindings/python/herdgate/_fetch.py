@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from ._logs import logger
-from ._native import CURRENT_FETCH, Fetch, Lead
+from ._native import CURRENT_FETCH, PRIVATE_WHEN, Fetch, Lead
 
 #: Each gives a context manager to enter around every background fetcher, where that fetcher runs.
 #: A framework closes its thread's database connections here.
@@ -14,12 +14,12 @@ background_hooks: list[Callable[[], AbstractContextManager[object]]] = []
 
 #: Each is given a decorated call's positional and keyword arguments (none for a method), and says
 #: whether the call must neither read nor share, as inside a transaction that has written.
-private_when: list[Callable[[tuple[object, ...], dict[str, object]], bool]] = []
+private_when = PRIVATE_WHEN
 
 
 def is_private(*args: object, **kwargs: object) -> bool:
     """Whether a read-through call with these arguments must fetch for itself alone."""
-    # A plain loop, since this is on the path of every hit.
+    # A plain loop, since this is on the path of every cached page.
     for check in private_when:  # noqa: SIM110
         if check(args, kwargs):
             return True

@@ -38,10 +38,10 @@ class LoopHost:
         self._leads: set[Lead] = set()
         self._tasks: dict[asyncio.Task[None], Lead] = {}
 
-    def watch(self, wait: Wait) -> asyncio.Future[None]:
-        """Return a future that is done when `wait` may have ended."""
+    def watch(self, wait: Wait, number: int) -> asyncio.Future[None]:
+        """Return a future of the running loop that is done when `wait` may have ended."""
         future: asyncio.Future[None] = asyncio.Future(loop=self._loop())
-        self.waits[id(wait)] = wait, future
+        self.waits[number] = wait, future
         return future
 
     async def fetch(self, lead: Lead, fetcher: Callable[..., object]) -> Any:

@@ -11,6 +11,7 @@ VERSION: str
 NOT_STORED: str
 PAGE_CODEC: Codec
 CURRENT_FETCH: ContextVar[Fetch | None]
+PRIVATE_WHEN: list[Callable[[tuple[object, ...], dict[str, object]], bool]]
 
 @type_check_only
 class Step(Generic[_T_co]):
@@ -35,6 +36,7 @@ class Engine:
 
 @final
 class View:
+    def hit(self, key: str, /) -> Any: ...
     def lookup(self, key: str, tags: object, blocking: bool, private: bool) -> Step[Any]: ...
     def lookup_many(
         self, batch: Sequence[tuple[Any, str, object]], blocking: bool, private: bool
@@ -57,7 +59,14 @@ class View:
 class Site:
     def __new__(cls, view: View, key: Template) -> Site: ...
     def hit(self, *fields: object) -> Any: ...
-    def lookup(self, fields: object, tags: object, blocking: bool, private: bool) -> Step[Any]: ...
+    def lookup(
+        self,
+        fields: object,
+        tags: object,
+        blocking: bool,
+        private: bool,
+        arguments: tuple[object, ...],
+    ) -> Step[Any]: ...
 
 @final
 class Template:

@@ -42,14 +42,25 @@ def compile_function(
 
 def forwarding(signature: Signature) -> str:
     """Return the source of the arguments that pass a call on."""
-    named = {Parameter.KEYWORD_ONLY: "{0}={0}, ", Parameter.VAR_KEYWORD: "**{0}, "}
-    return _spell(signature, _POSITIONAL | named)
+    return by_position(signature) + by_keyword(signature)
+
+
+def by_position(signature: Signature) -> str:
+    """Return the first part of `forwarding`."""
+    return _spell(signature, _POSITIONAL)
+
+
+def by_keyword(signature: Signature) -> str:
+    """Return the rest of `forwarding`."""
+    return _spell(
+        signature, {Parameter.KEYWORD_ONLY: "{0}={0}, ", Parameter.VAR_KEYWORD: "**{0}, "}
+    )
 
 
 def collecting(signature: Signature) -> str:
     """Return the source of the tuple and the dict that `*args, **kwargs` would make of `forwarding`."""
     named = {Parameter.KEYWORD_ONLY: "'{0}': {0}, ", Parameter.VAR_KEYWORD: "**{0}, "}
-    return f"({_spell(signature, _POSITIONAL)}), {{{_spell(signature, named)}}}"
+    return f"({by_position(signature)}), {{{_spell(signature, named)}}}"
 
 
 def _spell(signature: Signature, spellings: Mapping[Any, str]) -> str:

@@ -8,6 +8,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use crate::host::{self, Object};
 use crate::http::Page;
 use crate::planner::{self, Planned, Scope};
+use crate::{pickle, unpickle};
 
 /// The functions of one codec. See `_codecs.py`.
 #[pyclass(frozen, module = "herdgate._native")]
@@ -24,11 +25,10 @@ pub struct Codec {
     exact: Option<Scope>,
 }
 
-/// A value as its entry decodes, in an object that nobody else has.
+/// A value as its entry decodes, in one or both of two forms that nobody else has.
 pub struct Fresh {
-    pub value: Py<PyAny>,
-    /// Roughly the memory that it takes.
-    pub bytes: usize,
+    pub planned: Planned,
+    pub decoded: Option<Py<PyAny>>,
 }
 
 /// A fetcher's result, for its own caller, who need not decode it.
@@ -62,22 +62,36 @@ impl Codec {
         Self::new(herdgate::http::CODEC.into(), py.None(), py.None(), py.None())
     }
 
-    /// The stored form of a value that is only written.
+    /// The stored form of a value that is only written. Refuses one that would not come back.
     pub fn pack(&self, value: &Object<'_>) -> PyResult<Value> {
-        Ok(self.encode(value)?.0.into())
+        if let Some(bytes) = self.encode_plain(value) {
+            return Ok(bytes.into());
+        }
+        let payload = self.encode(value)?;
+        let survey = self.exact.map(|scope| planner::survey(value, scope)).transpose()?;
+        if !survey.is_some_and(|survey| survey.can_be_planned) {
+            planner::survey(&self.verify(value, &payload)?, Scope::Any)?;
+        }
+        Ok(Bytes::copy_from_slice(payload.as_bytes()).into())
     }
 
-    /// The stored form of a fetcher's result, in which `None` is "not found".
+    /// As `pack`, for a fetcher's result, in which `None` is "not found".
     pub fn pack_fetched(&self, result: &Object<'_>) -> PyResult<(Value, Option<Fetched>)> {
         if result.is_none() && self.exact.is_none() {
             return Ok((Value::not_found(), None));
         }
-        let (payload, planned, decoded) = self.encode(result)?;
-        let value = match decoded {
-            Some(decoded) if self.exact.is_some() || planned.plan.is_none() => decoded,
-            _ => planned.copy(result.py()).expect("a value that was not decoded has a plan")?,
+        let encode = || self.encode(result).map(|payload| Bytes::copy_from_slice(payload.as_bytes()));
+        let payload = self.encode_plain(result).map_or_else(encode, Ok)?;
+        let mut fresh = match self.exact.map(|scope| planner::plan(result, scope)).transpose()? {
+            Some(planned) if planned.plan.is_some() => Fresh { planned, decoded: None },
+            _ => {
+                let decoded = self.verify(result, &PyBytes::new(result.py(), &payload))?;
+                let planned = planner::plan(&decoded, Scope::Any)?;
+                let is_needed = self.exact.is_some() || planned.plan.is_none();
+                Fresh { planned, decoded: is_needed.then(|| decoded.unbind()) }
+            }
         };
-        let fresh = Fresh { value: value.unbind(), bytes: planned.bytes.max(payload.len()) };
+        fresh.planned.bytes = fresh.planned.bytes.max(payload.len());
         Ok((Value { bytes: payload.clone(), found: !result.is_none() }, Some(Fetched { payload, fresh })))
     }
 
@@ -93,41 +107,68 @@ impl Codec {
             // Another language may have stored its own word for nothing, which this codec never wrote.
             return Ok(py.None().into_bound(py));
         }
+        if self.is_pickle()
+            && let Some(value) = unpickle::plain(py, entry.bytes())
+        {
+            return value;
+        }
         let value = host::call(self.decode.bind(py), (PyBytes::new(py, entry.bytes()),))?;
         match self.exact {
             Some(_) => Ok(value),
-            None => planner::plan(&value, Scope::Any)?.copy(py).unwrap_or(Ok(value)),
+            None => planner::plan(&value, Scope::Any)?.plan.map_or(Ok(value), |plan| plan.into_value(py)),
         }
     }
 
-    pub fn open_weighed(&self, py: Python<'_>, entry: &Entry) -> PyResult<Fresh> {
+    /// As `open`, after roughly the memory that the value takes.
+    pub fn open_weighed<'py>(&self, py: Python<'py>, entry: &Entry) -> PyResult<(usize, Object<'py>)> {
         let value = self.open(py, entry)?;
-        Ok(Fresh { bytes: self.plan(&value, entry)?.bytes, value: value.unbind() })
+        let bytes = if self.is_for_pages() { 0 } else { planner::survey(&value, Scope::Any)?.bytes };
+        Ok((bytes.max(entry.bytes().len()), value))
     }
 
-    /// The plan for copies of an entry's opened value.
-    pub fn plan(&self, value: &Object<'_>, entry: &Entry) -> PyResult<Planned> {
-        let mut planned = if self.is_for_pages() { Planned::shared(value) } else { planner::plan(value, Scope::Any)? };
+    /// As `open`, with the plan for further copies.
+    pub fn open_planned(&self, py: Python<'_>, entry: &Entry) -> PyResult<Fresh> {
+        let value = self.open(py, entry)?;
+        let mut planned =
+            if self.is_for_pages() { Planned::shared(&value) } else { planner::plan(&value, Scope::Any)? };
         planned.bytes = planned.bytes.max(entry.bytes().len());
-        Ok(planned)
+        Ok(Fresh { planned, decoded: Some(value.unbind()) })
     }
 
     fn is_for_pages(&self) -> bool {
         self.name == herdgate::http::CODEC
     }
 
-    /// Refuses a value that would not come back. If it had to be decoded to know, the plan is for
-    /// that object, which is returned too.
-    fn encode<'py>(&self, value: &Object<'py>) -> PyResult<(Bytes, Planned, Option<Object<'py>>)> {
-        let py = value.py();
-        let payload = host::call(self.encode.bind(py), (value,))?.cast_into::<PyBytes>()?;
-        let bytes = Bytes::copy_from_slice(payload.as_bytes());
-        let planned = self.exact.map(|scope| planner::plan(value, scope)).transpose()?;
-        if let Some(planned) = planned.filter(|planned| planned.plan.is_some()) {
-            return Ok((bytes, planned, None));
+    fn is_pickle(&self) -> bool {
+        self.exact == Some(Scope::Plain)
+    }
+
+    /// The payload of a value that needs no Python code and no verifying.
+    fn encode_plain(&self, value: &Object<'_>) -> Option<Bytes> {
+        self.is_pickle().then(|| pickle::dumps(value))?
+    }
+
+    fn encode<'py>(&self, value: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(host::call(self.encode.bind(value.py()), (value,))?.cast_into()?)
+    }
+
+    fn verify<'py>(&self, value: &Object<'py>, payload: &Bound<'py, PyBytes>) -> PyResult<Object<'py>> {
+        host::call(self.verify.bind(value.py()), (value, payload))
+    }
+}
+
+impl Fresh {
+    /// For the one caller that gets it.
+    pub fn into_value(self, py: Python<'_>) -> PyResult<Object<'_>> {
+        match self.decoded {
+            Some(decoded) => Ok(decoded.into_bound(py)),
+            None => self.planned.plan.expect("a value that was not decoded has a plan").into_value(py),
         }
-        let decoded = host::call(self.verify.bind(py), (value, payload))?;
-        Ok((bytes, planner::plan(&decoded, Scope::Any)?, Some(decoded)))
+    }
+
+    /// Roughly the memory that it takes to keep the form that such callers need.
+    pub fn bytes_kept(&self, share: bool) -> usize {
+        if share || self.planned.plan.is_some() { self.planned.bytes } else { 0 }
     }
 }
 

@@ -9,7 +9,8 @@ use herdgate::Entry;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::codec::{Codec, Fresh};
+use crate::codec::{Codec, Fresh, is_omitted};
+use crate::fastcall::declared;
 use crate::host::Object;
 use crate::plan::Plan;
 use crate::planner::Planned;
@@ -18,6 +19,8 @@ use crate::planner::Planned;
 pub struct Decoded {
     pub codec: Py<Codec>,
     pub entry: Entry,
+    /// The entry has it too, but is a trip to memory away.
+    pub is_omitted: bool,
     shared: OnceLock<Py<PyAny>>,
     /// If it has no plan, each copy is decoded anew.
     copies: OnceLock<Planned>,
@@ -26,23 +29,18 @@ pub struct Decoded {
 
 impl Decoded {
     pub fn new(codec: Py<Codec>, entry: Entry) -> Self {
-        Self { codec, entry, shared: OnceLock::new(), copies: OnceLock::new(), bytes: AtomicUsize::new(0) }
+        let is_omitted = is_omitted(&entry);
+        Self { codec, entry, is_omitted, shared: OnceLock::new(), copies: OnceLock::new(), bytes: AtomicUsize::new(0) }
     }
 
     /// A caller's value. `fresh` spares a decoding, if the form that it needs is yet to be made.
+    #[inline]
     pub fn value<'py>(&self, py: Python<'py>, share: bool, fresh: Option<Fresh>) -> PyResult<Object<'py>> {
         if let Some(value) = self.ready(share) {
             return Ok(value.bind(py).clone());
         }
-        if share {
-            let Fresh { value, bytes } = fresh.map_or_else(|| self.codec.get().open_weighed(py, &self.entry), Ok)?;
-            return Ok(self.keep(&self.shared, value, bytes).bind(py).clone());
-        }
-        let planned = match self.copies.get() {
-            Some(planned) => planned,
-            None => self.plan(py, fresh)?,
-        };
-        planned.copy(py).unwrap_or_else(|| self.codec.get().open(py, &self.entry))
+        let copy = self.copies.get().filter(|_| !share).and_then(|planned| planned.copy(py));
+        copy.unwrap_or_else(|| declared(py, || if share { self.share(py, fresh) } else { self.plan(py, fresh) }))
     }
 
     /// The object to give a caller, if that takes no work.
@@ -60,13 +58,26 @@ impl Decoded {
         self.bytes.load(Relaxed)
     }
 
-    fn plan(&self, py: Python<'_>, fresh: Option<Fresh>) -> PyResult<&Planned> {
+    fn share<'py>(&self, py: Python<'py>, fresh: Option<Fresh>) -> PyResult<Object<'py>> {
+        let (bytes, value) = match fresh {
+            Some(fresh) => (fresh.planned.bytes, fresh.into_value(py)?),
+            None => self.codec.get().open_weighed(py, &self.entry)?,
+        };
+        Ok(self.keep(&self.shared, value.unbind(), bytes).bind(py).clone())
+    }
+
+    /// Gives a copy, and makes the plan for the next unless that has been tried.
+    fn plan<'py>(&self, py: Python<'py>, fresh: Option<Fresh>) -> PyResult<Object<'py>> {
         let codec = self.codec.get();
-        let original = fresh.map_or_else(|| codec.open(py, &self.entry), |fresh| Ok(fresh.value.into_bound(py)))?;
-        let planned = codec.plan(&original, &self.entry)?;
+        if self.copies.get().is_some() {
+            return codec.open(py, &self.entry);
+        }
+        let fresh = fresh.map_or_else(|| codec.open_planned(py, &self.entry), Ok)?;
+        let (bytes, Fresh { planned, decoded }) = (fresh.bytes_kept(false), fresh);
         planned.hide(py);
-        let bytes = if planned.plan.is_some() { planned.bytes } else { 0 };
-        Ok(self.keep(&self.copies, planned, bytes))
+        let planned = self.keep(&self.copies, planned, bytes);
+        let decoded = decoded.map(|decoded| Ok(decoded.into_bound(py)));
+        decoded.or_else(|| planned.copy(py)).unwrap_or_else(|| codec.open(py, &self.entry))
     }
 
     /// Another thread may have been quicker, and then its form stays.

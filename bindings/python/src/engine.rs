@@ -14,13 +14,13 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::codec::Codec;
 use crate::errors::{InvalidOption, OrRaise};
-use crate::fastcall::Fastcall;
+use crate::fastcall::{Fastcall, Raised};
 use crate::guarded::Guarded;
-use crate::host::{self, Object};
-use crate::keys;
+use crate::host::{self, Object, exactly};
 use crate::settings::{Fingerprint, setting};
 use crate::table::Table;
 use crate::view::View;
+use crate::{fetch, keys};
 
 /// Past this, options are probably computed for each call, and the views are forgotten.
 const VIEWS: usize = 1024;
@@ -156,12 +156,14 @@ impl Fastcall for Engine {
 
     /// Takes a key and a dict of options. Gives the key's value if a ticket serves it, else `...`.
     #[inline(always)]
-    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> PyResult<Object<'py>> {
-        let [key, options] = arguments else {
-            return Err(PyTypeError::new_err("hit takes a key and options"));
-        };
-        let (key, options) = (keys::spelled(key)?.as_bytes(), options.cast::<PyDict>()?);
-        if options.is_empty() { self.plain.get().hit(py, key) } else { self.hit_under(options, key) }
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Result<Object<'py>, Raised> {
+        let misuse = || PyTypeError::new_err("hit takes a key and a dict of options");
+        let [key, options] = arguments else { return Err(misuse().into()) };
+        let (key, options) = (keys::spelled(key)?.as_bytes(), exactly::<PyDict>(options).ok_or_else(misuse)?);
+        if !fetch::may_hit(py)? {
+            return Ok(py.Ellipsis().into_bound(py));
+        }
+        if options.is_empty() { self.plain.get().hit(py, key, None) } else { self.hit_under(options, key) }
     }
 }
 
@@ -172,13 +174,13 @@ impl Engine {
         &self.maker.cache
     }
 
-    fn hit_under<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> PyResult<Object<'py>> {
+    fn hit_under<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> Result<Object<'py>, Raised> {
         let (py, mut fingerprint) = (options.py(), Fingerprint::default());
         fingerprint.add_options(options)?;
         if fingerprint.past_limits {
             return Ok(py.Ellipsis().into_bound(py));
         }
-        self.find_view(options, &mut fingerprint)?.into_bound(py).get().hit(py, key)
+        self.find_view(options, &mut fingerprint)?.into_bound(py).get().hit(py, key, None)
     }
 
     fn find_view(&self, options: &Bound<'_, PyDict>, fingerprint: &mut Fingerprint<'_>) -> PyResult<Py<View>> {

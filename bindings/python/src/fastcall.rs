@@ -17,7 +17,19 @@ pub trait Fastcall: PyClass<Frozen = True> + Sync {
     const NAME: &'static CStr;
 
     /// Whatever may drop a `Py` or a `PyErr` belongs in [`declared`].
-    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> PyResult<Object<'py>>;
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Result<Object<'py>, Raised>;
+}
+
+/// Says that the thread's exception is set. Moving a `PyResult` about would be a tenth of a hit.
+pub struct Raised(());
+
+impl From<PyErr> for Raised {
+    #[cold]
+    fn from(error: PyErr) -> Self {
+        // SAFETY: only the interpreter calls this module, so it is running.
+        unsafe { Python::attach_unchecked(|py| error.restore(py)) };
+        Self(())
+    }
 }
 
 /// Adds the method to its class.
@@ -57,12 +69,8 @@ unsafe extern "C" fn enter<T: Fastcall>(
         // transparent pointer to one.
         _ => unsafe { std::slice::from_raw_parts(arguments.cast::<Object<'_>>(), count as usize) },
     };
-    let call = || receiver.get().call(py, arguments).map_or_else(|error| raise(py, error), Bound::into_ptr);
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| raise(py, PanicException::new_err("herdgate panicked")))
-}
-
-#[cold]
-fn raise(py: Python<'_>, error: PyErr) -> *mut ffi::PyObject {
-    error.restore(py);
-    null_mut()
+    let outcome = catch_unwind(AssertUnwindSafe(|| receiver.get().call(py, arguments)));
+    outcome
+        .unwrap_or_else(|_| Err(PanicException::new_err("herdgate panicked").into()))
+        .map_or(null_mut(), Bound::into_ptr)
 }

@@ -7,10 +7,10 @@ use herdgate::Dialect;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::{IntoPyDict, PyDict, PyList, PyTuple};
 
 use crate::errors::OrRaise;
-use crate::host::Object;
+use crate::host::{self, Object};
 use crate::settings::setting;
 use crate::view::View;
 
@@ -109,6 +109,35 @@ impl Drop for Running {
 #[inline]
 pub fn parent(py: Python<'_>) -> PyResult<Option<herdgate::Fetch>> {
     if RUNNING.load(Relaxed) == 0 { Ok(None) } else { running_here(py) }
+}
+
+/// Whether the caller runs inside a fetch, where a ticket will not do.
+#[inline(always)]
+pub fn is_inside(py: Python<'_>) -> PyResult<bool> {
+    Ok(RUNNING.load(Relaxed) != 0 && running_here(py)?.is_some())
+}
+
+/// Whether a call without arguments may be served by a ticket: it is neither inside a fetch nor private.
+#[inline(always)]
+pub fn may_hit(py: Python<'_>) -> PyResult<bool> {
+    let checks = private_when(py);
+    Ok(!is_inside(py)? && (checks.is_empty() || !is_private(checks)?))
+}
+
+/// See `_fetch.py`.
+#[inline(always)]
+pub fn private_when(py: Python<'_>) -> &Bound<'_, PyList> {
+    static CHECKS: PyOnceLock<Py<PyList>> = PyOnceLock::new();
+    CHECKS.get_or_init(py, || PyList::empty(py).unbind()).bind(py)
+}
+
+fn is_private(checks: &Bound<'_, PyList>) -> PyResult<bool> {
+    for check in checks {
+        if host::call(&check, (PyTuple::empty(checks.py()), PyDict::new(checks.py())))?.is_truthy()? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn running_here(py: Python<'_>) -> PyResult<Option<herdgate::Fetch>> {

@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::sync::critical_section::with_critical_section;
-use pyo3::types::{PyDict, PyInt, PyList, PySet, PyString, PyTuple};
-use pyo3::{PyTypeInfo, ffi};
+use pyo3::types::{PyDict, PyInt, PyList, PySet, PyString, PyTuple, PyType};
+use pyo3::{PyTypeInfo, ffi, intern};
 
 pub type Object<'py> = Bound<'py, PyAny>;
 
@@ -47,9 +47,65 @@ pub fn set_attribute(object: &Object<'_>, name: &Object<'_>, value: &Object<'_>)
 }
 
 /// `set.copy`, which hashes nothing again.
-pub fn copy_set<'py>(set: &Bound<'py, PySet>) -> PyResult<Object<'py>> {
-    // SAFETY: the thread is attached. The result is a new reference, or null with an exception set.
-    unsafe { Bound::from_owned_ptr_or_err(set.py(), ffi::PySet_New(set.as_ptr())) }
+pub fn copy_set<'py>(set: &Bound<'py, PySet>) -> PyResult<Bound<'py, PySet>> {
+    // SAFETY: the thread is attached. The result is a new set, or null with an exception set.
+    unsafe { Ok(Bound::from_owned_ptr_or_err(set.py(), ffi::PySet_New(set.as_ptr()))?.cast_into_unchecked()) }
+}
+
+/// A class whose instances are made by `object.__new__`.
+pub struct BareClass(Py<PyType>);
+
+impl BareClass {
+    /// The class, if this is the call `object.__new__(class)`.
+    pub fn made_by(make: &Object<'_>, arguments: &Bound<'_, PyTuple>) -> PyResult<Option<Self>> {
+        let object = make.py().get_type::<PyAny>();
+        if arguments.len() != 1 || !make.is(object.getattr(intern!(make.py(), "__new__"))?) {
+            return Ok(None);
+        }
+        // SAFETY: the thread is attached, and every class has the slot.
+        let constructor =
+            |class: &Bound<'_, PyType>| unsafe { ffi::PyType_GetSlot(class.as_type_ptr(), ffi::Py_tp_new) };
+        let class = arguments.get_item(0)?.cast_into::<PyType>().ok();
+        Ok(class.filter(|class| constructor(class) == constructor(&object)).map(|class| Self(class.unbind())))
+    }
+
+    /// An instance with no attributes. `object.__new__` would also make room for a `__dict__` that is then replaced.
+    #[inline]
+    pub fn allocate<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        // SAFETY: the thread is attached. The class has no native constructor but `object`'s, so zeroed
+        // memory is a valid instance. The result is a new reference, or null with an exception set.
+        unsafe {
+            Bound::from_owned_ptr_or_err(py, ffi::PyType_GenericNew(self.0.as_ptr().cast(), null_mut(), null_mut()))
+        }
+    }
+
+    #[inline]
+    pub fn as_any(&self) -> &Py<PyAny> {
+        self.0.as_any()
+    }
+}
+
+/// `None` if the text holds a lone surrogate. Unlike `to_str`, this is inlined and builds no error.
+#[inline(always)]
+pub fn utf8<'a>(text: &'a Bound<'_, PyString>) -> Option<&'a str> {
+    let mut length = 0;
+    // SAFETY: the thread is attached. The result is UTF-8 that lives as long as the text, or null
+    // with an exception set.
+    unsafe {
+        let start = ffi::PyUnicode_AsUTF8AndSize(text.as_ptr(), &mut length);
+        if start.is_null() {
+            ffi::PyErr_Clear();
+            return None;
+        }
+        Some(str::from_utf8_unchecked(std::slice::from_raw_parts(start.cast(), length as usize)))
+    }
+}
+
+/// The length of a text, without `len`'s search for a method.
+#[inline]
+pub fn characters(text: &Bound<'_, PyString>) -> usize {
+    // SAFETY: the thread is attached, and the call cannot fail for a `str`.
+    unsafe { ffi::PyUnicode_GetLength(text.as_ptr()) as usize }
 }
 
 /// Hides a private list or dict from the garbage collector. If it is part of a cycle, that leaks.
@@ -93,16 +149,65 @@ pub fn references(object: &Object<'_>) -> isize {
 /// A dict's items. PyO3's iterator would panic if another thread changed the dict meanwhile.
 #[inline]
 pub fn items<'py>(dict: &Bound<'py, PyDict>) -> impl Iterator<Item = (Object<'py>, Object<'py>)> {
+    // SAFETY: each item is owned before anything else can run.
+    unsafe { glimpse_items(dict) }.map(|(key, value)| (Object::clone(&key), Object::clone(&value)))
+}
+
+/// An object that is sure to be alive only until Python code runs. Under the GIL that takes no
+/// reference, which would be a third of the cost of a walk.
+pub struct Glimpse<'py>(#[cfg(not(Py_GIL_DISABLED))] Borrowed<'py, 'py, PyAny>, #[cfg(Py_GIL_DISABLED)] Object<'py>);
+
+impl<'py> std::ops::Deref for Glimpse<'py> {
+    type Target = Object<'py>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Object<'py> {
+        &self.0
+    }
+}
+
+impl<'py> Glimpse<'py> {
+    #[inline(always)]
+    unsafe fn of(py: Python<'py>, object: *mut ffi::PyObject) -> Self {
+        // SAFETY: the object is alive now, and the caller uses it only while it stays so.
+        let object = unsafe { Borrowed::from_ptr(py, object) };
+        #[cfg(Py_GIL_DISABLED)]
+        let object = object.to_owned();
+        Self(object)
+    }
+}
+
+/// The result must not be used once Python code has run or an object been freed, here and below.
+#[inline(always)]
+pub unsafe fn glimpse<'py>(object: &Object<'py>) -> Glimpse<'py> {
+    // SAFETY: the object is alive.
+    unsafe { Glimpse::of(object.py(), object.as_ptr()) }
+}
+
+#[inline(always)]
+pub unsafe fn glimpse_items<'py>(dict: &Bound<'py, PyDict>) -> impl Iterator<Item = (Glimpse<'py>, Glimpse<'py>)> {
     let (py, mut position) = (dict.py(), 0);
     std::iter::from_fn(move || {
         let (mut key, mut value) = (null_mut(), null_mut());
-        // SAFETY: the thread is attached and the dict locked. `PyDict_Next` checks the position
-        // each time, and its borrowed references are owned before anything else can run.
+        // SAFETY: the thread is attached and the dict locked. `PyDict_Next` checks the position each time.
         with_critical_section(dict, || unsafe {
             let found = ffi::PyDict_Next(dict.as_ptr(), &mut position, &mut key, &mut value) != 0;
-            found.then(|| (Bound::from_borrowed_ptr(py, key), Bound::from_borrowed_ptr(py, value)))
+            found.then(|| (Glimpse::of(py, key), Glimpse::of(py, value)))
         })
     })
+}
+
+#[inline(always)]
+pub unsafe fn glimpse_list<'py>(list: &Bound<'py, PyList>) -> impl Iterator<Item = Glimpse<'py>> {
+    // SAFETY: the thread is attached, the list locked, and the index within it.
+    let item = |index| unsafe { Glimpse::of(list.py(), ffi::PyList_GetItem(list.as_ptr(), index as isize)) };
+    (0..).map_while(move |index| with_critical_section(list, || (index < list.len()).then(|| item(index))))
+}
+
+/// Whether anything but its container holds an item that is being glimpsed.
+#[inline(always)]
+pub fn is_held_elsewhere(item: &Object<'_>) -> bool {
+    references(item) > 1 + isize::from(cfg!(Py_GIL_DISABLED))
 }
 
 /// The number, if it fits. `extract` would build an exception for one that does not.

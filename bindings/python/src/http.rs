@@ -114,7 +114,8 @@ impl Exchange {
     /// This caller's response, if tickets lead to one.
     fn hit(&mut self, py: Python<'_>) -> PyResult<Option<Answer>> {
         while let Some(key) = self.key() {
-            let Ok(page) = self.view.get().hit(py, key.as_bytes())?.cast_into::<Page>() else { break };
+            let held = self.view.get().ticketed_outside_fetch(py, key)?;
+            let Some(Ok(page)) = held.map(Bound::cast_into::<Page>) else { break };
             if let Some(answer) = self.answer(py, Some(page.get()))? {
                 return Ok(Some(answer));
             }

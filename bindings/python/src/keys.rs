@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use herdgate::limits::{KEY_BYTES, NESTING};
 use pyo3::exceptions::PyTypeError;
@@ -24,7 +25,7 @@ pub struct Template {
     /// Each field's name, for messages.
     fields: Vec<String>,
     /// Whether `1` and `"1"` differ. In a user's template they do not, so that it can be typed out.
-    typed: bool,
+    pub typed: bool,
     /// What to do about a value that cannot be part of a key.
     advice: String,
 }
@@ -83,6 +84,8 @@ impl Template {
 /// How the instances of a class go into a key. See `_identity.py`.
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct Identity {
+    /// Unique in the process.
+    pub serial: u64,
     name: String,
     parts: Parts,
     /// Gives an instance's plain spelling for a user's template, if it has one.
@@ -100,20 +103,36 @@ impl Identity {
     #[new]
     #[pyo3(signature = (name, parts, text=None))]
     fn new(name: String, parts: Parts, text: Option<Py<PyAny>>) -> Self {
-        Self { name, parts, text }
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self { serial: MADE.fetch_add(1, Relaxed), name, parts, text }
+    }
+}
+
+impl Identity {
+    /// The attributes that settle an instance's part of a key, if nothing else has a say.
+    pub fn attributes(&self, typed: bool) -> Option<&[Py<PyString>]> {
+        match &self.parts {
+            Parts::Attributes(names) if typed || self.text.is_none() => Some(names),
+            _ => None,
+        }
     }
 }
 
 /// A key that the user spelled out.
-#[inline]
+#[inline(always)]
 pub fn spelled<'a>(key: &'a Object<'_>) -> PyResult<&'a str> {
-    match key.cast::<PyString>() {
-        Ok(key) => utf8(key),
-        Err(_) => Err(InvalidKey::new_err(format!(
-            "a key must be a str, not {}: build one that says what it names, such as f\"product:{{id}}\"",
-            class_name(key)
-        ))),
+    match exactly::<PyString>(key).or_else(|| key.cast().ok()) {
+        Some(key) => utf8(key),
+        None => Err(not_a_text(key)),
     }
+}
+
+#[cold]
+fn not_a_text(key: &Object<'_>) -> PyErr {
+    InvalidKey::new_err(format!(
+        "a key must be a str, not {}: build one that says what it names, such as f\"product:{{id}}\"",
+        class_name(key)
+    ))
 }
 
 struct Writer<'a> {
@@ -237,7 +256,7 @@ impl Writer<'_> {
 }
 
 /// The `Identity` of the value's class, or `None`.
-fn identity_of<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
+pub fn identity_of<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
     static KNOWN: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     static LEARN: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let (py, class) = (value.py(), value.get_type());
@@ -285,9 +304,9 @@ fn quote(text: &str, key: &mut Buffer) {
     key.put(b"\"");
 }
 
-#[inline]
+#[inline(always)]
 fn utf8<'a>(text: &'a Bound<'_, PyString>) -> PyResult<&'a str> {
-    text.to_str().map_err(|_| InvalidKey::new_err("a key cannot hold a lone surrogate: it is not Unicode"))
+    host::utf8(text).ok_or_else(|| InvalidKey::new_err("a key cannot hold a lone surrogate: it is not Unicode"))
 }
 
 fn big_integer<'py>(number: &Object<'py>) -> PyResult<Bound<'py, PyString>> {

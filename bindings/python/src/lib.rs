@@ -16,17 +16,22 @@ mod host;
 mod http;
 mod keys;
 mod lookup;
+mod names;
 mod operations;
+mod pickle;
 mod plan;
 mod planner;
+mod prefetch;
 mod recursion;
 mod settings;
+mod shortcuts;
 mod site;
 mod steps;
 mod table;
 mod unpickle;
 mod view;
 mod wakeups;
+mod words;
 
 use pyo3::prelude::*;
 
@@ -64,9 +69,11 @@ mod native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         fastcall::install::<Engine>(module.py())?;
         fastcall::install::<Site>(module.py())?;
+        fastcall::install::<View>(module.py())?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
         module.add("NOT_STORED", herdgate::http::NOT_STORED)?;
         module.add("PAGE_CODEC", Codec::for_pages(module.py()))?;
+        module.add("PRIVATE_WHEN", fetch::private_when(module.py()))?;
         module.add("CURRENT_FETCH", fetch::variable(module.py())?)
     }
 }

@@ -4,7 +4,7 @@ use herdgate::limits::BATCH_KEYS;
 use herdgate::{Caller, Entry, Pending, Request, Step};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 use smallvec::SmallVec;
 
 use crate::codec::{self, Fetched};
@@ -21,6 +21,8 @@ const REJECTIONS: u8 = 3;
 
 pub struct Lookup {
     pub view: Py<View>,
+    /// For the fetcher of one key, if it takes any.
+    pub arguments: Option<Py<PyTuple>>,
     items: SmallVec<[Item; 1]>,
     /// The positions of the items that the core was last asked for.
     asked: SmallVec<[usize; 1]>,
@@ -50,8 +52,8 @@ pub struct Item {
 }
 
 impl Item {
-    pub fn new(key: &str, tags: Vec<String>, id: Option<Py<PyAny>>) -> Self {
-        Self { key: key.to_owned(), id, fetched: None, tags, rejected: None, rejections: 0, found: None }
+    pub fn new(key: impl Into<String>, tags: Vec<String>, id: Option<Py<PyAny>>) -> Self {
+        Self { key: key.into(), id, fetched: None, tags, rejected: None, rejections: 0, found: None }
     }
 }
 
@@ -59,6 +61,7 @@ impl Lookup {
     pub fn new(view: &Bound<'_, View>, items: SmallVec<[Item; 1]>, answer: Answer) -> Self {
         Self {
             view: view.clone().unbind(),
+            arguments: None,
             items,
             asked: SmallVec::new(),
             answer,
@@ -67,7 +70,7 @@ impl Lookup {
         }
     }
 
-    pub fn of_key(view: &Bound<'_, View>, key: &str, tags: &Object<'_>) -> PyResult<Self> {
+    pub fn of_key(view: &Bound<'_, View>, key: impl Into<String>, tags: &Object<'_>) -> PyResult<Self> {
         let item = Item::new(key, settings::tags(tags)?, None);
         Ok(Self::new(view, [item].into(), Answer::One(view.py().None())))
     }

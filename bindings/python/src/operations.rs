@@ -1,5 +1,7 @@
 //! What the plain operations share: their arguments, and their answers as steps.
 
+use std::borrow::Cow;
+
 use herdgate::{Cache, Options, Pending};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -23,12 +25,12 @@ where
 }
 
 /// The cache with a call's `tags` option laid over it.
-pub fn tagged(cache: &Cache, tags: &Object<'_>) -> PyResult<Cache> {
+pub fn tagged<'a>(cache: &'a Cache, tags: &Object<'_>) -> PyResult<Cow<'a, Cache>> {
     if tags.is_none() {
-        return Ok(cache.clone());
+        return Ok(Cow::Borrowed(cache));
     }
     let options = Options::new().tags(settings::tags(tags)?);
-    cache.with(&options).or_raise(tags.py())
+    cache.with(&options).map(Cow::Owned).or_raise(tags.py())
 }
 
 pub fn delta(delta: &Object<'_>) -> PyResult<i64> {

@@ -1,125 +1,199 @@
-//! A plan for making copies of one value: shallow copies of its containers, with their mutable
-//! children replaced by copies in turn. Immutable parts are shared.
+//! A plan for making copies of one value: shallow copies of its containers' templates, whose mutable
+//! children are filled in with copies in turn. Immutable parts are shared.
+//!
+//! A cached value has mostly left the processor's cache by its next hit. So the parts lie in one
+//! array, and their templates are fetched ahead.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict, PyList, PySet, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::host::{self, Object};
+use crate::host::{self, BareClass, Object};
+use crate::prefetch;
+
+/// How many parts ahead a template's contents are fetched. The template itself comes twice as early.
+const AHEAD: usize = 8;
 
 pub enum Plan {
     Shared(Py<PyAny>),
-    List(Py<PyList>, Box<[(usize, Plan)]>),
-    Dict(Py<PyDict>, Box<[(Py<PyAny>, Plan)]>),
-    Set(Py<PySet>),
-    Tuple(Box<[Plan]>),
-    ByteArray(Py<PyByteArray>),
-    Instance(Box<Instance>),
+    /// Each part is followed by its children's.
+    Parts(Box<[Part]>),
 }
 
-/// An object of any other class, rebuilt as unpickling would.
-pub struct Instance {
-    pub make: Py<PyAny>,
-    pub arguments: Plan,
-    pub attributes: Box<[(Py<PyAny>, Plan)]>,
-    /// A function to call with the new object and a copy of its state.
-    pub restore: Option<(Py<PyAny>, Plan)>,
+pub struct Part {
+    pub make: Make,
+    pub children: u32,
+    /// Where it goes in a list.
+    pub index: u32,
+    /// Where it goes in a dict or an instance. An instance's nameless child is a pair: a function,
+    /// and the state to call it with.
+    pub name: Option<Py<PyAny>>,
+}
+
+pub enum Make {
+    Shared(Py<PyAny>),
+    List(Py<PyList>),
+    Dict(Py<PyDict>),
+    Set(Py<PySet>),
+    ByteArray(Py<PyByteArray>),
+    Tuple,
+    Bare(BareClass),
+    /// An instance, from a call with the arguments that its first child gives.
+    Call(Py<PyAny>),
 }
 
 impl Plan {
-    pub fn is_shared(&self) -> bool {
-        matches!(self, Self::Shared(_))
+    #[inline]
+    pub fn copy<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        match self {
+            Self::Shared(value) => Ok(value.bind(py).clone()),
+            Self::Parts(parts) => {
+                parts.iter().take(2 * AHEAD).for_each(Part::fetch_template);
+                parts.iter().take(AHEAD).for_each(Part::fetch_contents);
+                Builder::<true> { py, parts }.next().map(|(_, value)| value)
+            }
+        }
     }
 
-    pub fn copy<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        Ok(match self {
-            Self::Shared(value) => value.bind(py).clone(),
-            Self::List(original, children) => {
-                let list = original.bind(py).get_slice(0, usize::MAX);
-                for (index, child) in children {
-                    list.set_item(*index, child.copy(py)?)?;
-                }
-                list.into_any()
-            }
-            Self::Dict(original, children) => {
-                let dict = original.bind(py).copy()?;
-                for (key, child) in children {
-                    dict.set_item(key, child.copy(py)?)?;
-                }
-                dict.into_any()
-            }
-            Self::Set(original) => host::copy_set(original.bind(py))?,
-            Self::Tuple(items) => {
-                let items = items.iter().map(|item| item.copy(py));
-                PyTuple::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_any()
-            }
-            Self::ByteArray(original) => PyByteArray::from(original.bind(py))?.into_any(),
-            Self::Instance(instance) => instance.copy(py)?,
-        })
+    /// The only copy, which is made of the templates themselves. They must not be untracked.
+    pub fn into_value(self, py: Python<'_>) -> PyResult<Object<'_>> {
+        match self {
+            Self::Shared(value) => Ok(value.into_bound(py)),
+            Self::Parts(parts) => Builder::<false> { py, parts: &parts }.next().map(|(_, value)| value),
+        }
     }
 
     /// Hides its lists and dicts from the garbage collector.
     pub fn untrack(&self, py: Python<'_>) {
-        match self {
-            Self::List(original, children) => {
-                host::untrack(original.bind(py));
-                children.iter().for_each(|(_, child)| child.untrack(py));
+        let Self::Parts(parts) = self else { return };
+        for part in parts {
+            match &part.make {
+                Make::List(template) => host::untrack(template.bind(py)),
+                Make::Dict(template) => host::untrack(template.bind(py)),
+                _ => {}
             }
-            Self::Dict(original, children) => {
-                host::untrack(original.bind(py));
-                children.iter().for_each(|(_, child)| child.untrack(py));
-            }
-            Self::Tuple(items) => items.iter().for_each(|item| item.untrack(py)),
-            _ => {}
         }
     }
 
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         match self {
             Self::Shared(value) => visit.call(value),
-            Self::List(original, children) => {
-                visit.call(original)?;
-                children.iter().try_for_each(|(_, c)| c.traverse(visit))
-            }
-            Self::Dict(original, children) => {
-                visit.call(original)?;
-                traverse_named(children, visit)
-            }
-            Self::Set(original) => visit.call(original),
-            Self::Tuple(items) => items.iter().try_for_each(|item| item.traverse(visit)),
-            Self::ByteArray(original) => visit.call(original),
-            Self::Instance(instance) => instance.traverse(visit),
+            Self::Parts(parts) => parts.iter().try_for_each(|part| {
+                visit.call(&part.name)?;
+                visit.call(part.make.object())
+            }),
         }
     }
 }
 
-impl Instance {
-    fn copy<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        let arguments = self.arguments.copy(py)?.cast_into::<PyTuple>()?;
-        let object = host::call(self.make.bind(py), arguments)?;
-        for (name, value) in &self.attributes {
-            host::set_attribute(&object, name.bind(py), &value.copy(py)?)?;
-        }
-        if let Some((restore, state)) = &self.restore {
-            host::call(restore.bind(py), (&object, state.copy(py)?))?;
-        }
-        Ok(object)
+impl Part {
+    #[inline(always)]
+    fn fetch_template(&self) {
+        self.make.object().inspect(|object| prefetch::object(object));
     }
 
-    fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.make)?;
-        self.arguments.traverse(visit)?;
-        if let Some((restore, state)) = &self.restore {
-            visit.call(restore)?;
-            state.traverse(visit)?;
+    #[inline(always)]
+    fn fetch_contents(&self) {
+        match &self.make {
+            Make::Dict(template) => prefetch::dict_items(template),
+            Make::List(template) => prefetch::list_items(template),
+            Make::Set(template) => prefetch::set_items(template),
+            _ => {}
         }
-        traverse_named(&self.attributes, visit)
     }
 }
 
-fn traverse_named(named: &[(Py<PyAny>, Plan)], visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-    named.iter().try_for_each(|(name, child)| {
-        visit.call(name)?;
-        child.traverse(visit)
-    })
+impl Make {
+    #[inline(always)]
+    fn object(&self) -> Option<&Py<PyAny>> {
+        match self {
+            Self::Shared(object) | Self::Call(object) => Some(object),
+            Self::List(template) => Some(template.as_any()),
+            Self::Dict(template) => Some(template.as_any()),
+            Self::Set(template) => Some(template.as_any()),
+            Self::ByteArray(template) => Some(template.as_any()),
+            Self::Bare(class) => Some(class.as_any()),
+            Self::Tuple => None,
+        }
+    }
+}
+
+/// Unless it `COPIES` the templates, it uses them up.
+struct Builder<'a, 'py, const COPIES: bool> {
+    py: Python<'py>,
+    /// Those that are yet to be built.
+    parts: &'a [Part],
+}
+
+impl<'a, 'py, const COPIES: bool> Builder<'a, 'py, COPIES> {
+    /// Builds the next part, with its children.
+    #[inline(always)]
+    fn next(&mut self) -> PyResult<(&'a Part, Object<'py>)> {
+        let py = self.py;
+        if COPIES {
+            self.parts.get(2 * AHEAD).inspect(|part| part.fetch_template());
+            self.parts.get(AHEAD).inspect(|part| part.fetch_contents());
+        }
+        let part = self.parts.split_off_first().expect("a plan has each part's children");
+        let value = match &part.make {
+            Make::Dict(template) => {
+                let dict = if COPIES { template.bind(py).copy()? } else { template.bind(py).clone() };
+                if part.children > 0 {
+                    self.fill_dict(&dict, part.children)?;
+                }
+                dict.into_any()
+            }
+            Make::Shared(value) => value.bind(py).clone(),
+            _ => self.other(part)?,
+        };
+        Ok((part, value))
+    }
+
+    fn fill_dict(&mut self, dict: &Bound<'py, PyDict>, children: u32) -> PyResult<()> {
+        for _ in 0..children {
+            let (child, value) = self.next()?;
+            dict.set_item(child.name.as_ref().expect("a dict's children have names"), value)?;
+        }
+        Ok(())
+    }
+
+    fn other(&mut self, part: &Part) -> PyResult<Object<'py>> {
+        let py = self.py;
+        Ok(match &part.make {
+            Make::List(template) => {
+                let list = if COPIES { template.bind(py).get_slice(0, usize::MAX) } else { template.bind(py).clone() };
+                for _ in 0..part.children {
+                    let (child, value) = self.next()?;
+                    list.set_item(child.index as usize, value)?;
+                }
+                list.into_any()
+            }
+            Make::Set(template) if COPIES => host::copy_set(template.bind(py))?.into_any(),
+            Make::ByteArray(template) if COPIES => PyByteArray::from(template.bind(py))?.into_any(),
+            Make::Tuple => self.tuple(part.children)?,
+            Make::Bare(class) => self.restore(class.allocate(py)?, part.children)?,
+            Make::Call(make) => {
+                let arguments = self.next()?.1.cast_into::<PyTuple>()?;
+                self.restore(host::call(make.bind(py), arguments)?, part.children - 1)?
+            }
+            as_it_is => as_it_is.object().expect("only a tuple has no object").bind(py).clone(),
+        })
+    }
+
+    fn tuple(&mut self, children: u32) -> PyResult<Object<'py>> {
+        let items = (0..children).map(|_| Ok(self.next()?.1)).collect::<PyResult<Vec<_>>>()?;
+        Ok(PyTuple::new(self.py, items)?.into_any())
+    }
+
+    /// Gives an instance its state, as unpickling would.
+    fn restore(&mut self, instance: Object<'py>, children: u32) -> PyResult<Object<'py>> {
+        for _ in 0..children {
+            let (child, value) = self.next()?;
+            match &child.name {
+                Some(name) => host::set_attribute(&instance, name.bind(self.py), &value)?,
+                None => drop(host::call(&value.get_item(0)?, (&instance, value.get_item(1)?))?),
+            }
+        }
+        Ok(instance)
+    }
 }

@@ -8,11 +8,10 @@ use pyo3::types::{
     PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple,
 };
 use pyo3::{PyTraverseError, PyVisit, intern};
-use smallvec::SmallVec;
 
 use crate::errors::LimitExceeded;
-use crate::host::{self, CollectorPause, Object, exactly};
-use crate::plan::{Instance, Plan};
+use crate::host::{self, BareClass, CollectorPause, Object, exactly};
+use crate::plan::{Make, Part, Plan};
 
 /// Which values a walk takes on.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,18 +25,24 @@ pub enum Scope {
 
 pub struct Planned {
     /// `None` if the value is out of scope, holds a mutable object twice, or holds one that only
-    /// its codec can rebuild. The plan points into the value, so it lasts only until that changes.
+    /// its codec can rebuild. The plan shares nothing mutable with the value.
     pub plan: Option<Plan>,
-    /// Roughly the memory that the value takes.
+    /// Roughly the memory that the value takes, and so does its plan.
     pub bytes: usize,
     /// Whether the value is plain data: it cannot lead back to the cache, and copying it runs no Python code.
     is_plain: bool,
 }
 
+/// What a walk finds that makes no plan.
+pub struct Survey {
+    pub can_be_planned: bool,
+    pub bytes: usize,
+}
+
 impl Planned {
     /// Every caller gets the object itself.
     pub fn shared(value: &Object<'_>) -> Self {
-        Self { plan: Some(shared(value)), bytes: 0, is_plain: false }
+        Self { plan: Some(Plan::Shared(value.clone().unbind())), bytes: 0, is_plain: false }
     }
 
     #[inline]
@@ -46,8 +51,7 @@ impl Planned {
         self.plan.as_ref().map(|plan| plan.copy(py))
     }
 
-    /// For a value that nobody else has. Otherwise every full collection would walk through all
-    /// that the cache holds.
+    /// For a plan that is kept. Otherwise every full collection would walk through all that the cache holds.
     pub fn hide(&self, py: Python<'_>) {
         self.plan.iter().filter(|_| self.is_plain).for_each(|plan| plan.untrack(py));
     }
@@ -58,130 +62,179 @@ impl Planned {
 }
 
 pub fn plan(value: &Object<'_>, scope: Scope) -> PyResult<Planned> {
-    let mut planner = Planner { scope, seen: HashMap::default(), complete: true, is_plain: true, bytes: 0 };
-    let plan = planner.part(value, 0)?;
+    let mut planner = Planner::new(scope, true);
+    planner.pause = CollectorPause::new(value.py());
+    let plan = match planner.walk(value, 0, Holders::Unknown)? {
+        true => Plan::Parts(planner.parts.into_boxed_slice()),
+        false => Plan::Shared(value.clone().unbind()),
+    };
     Ok(Planned { plan: planner.complete.then_some(plan), bytes: planner.bytes, is_plain: planner.is_plain })
+}
+
+pub fn survey(value: &Object<'_>, scope: Scope) -> PyResult<Survey> {
+    let mut planner = Planner::new(scope, false);
+    planner.walk(value, 0, Holders::Unknown)?;
+    Ok(Survey { can_be_planned: planner.complete, bytes: planner.bytes })
 }
 
 struct Planner<'py> {
     scope: Scope,
+    /// If not, `parts` point into the value, and are of no use.
+    makes_templates: bool,
+    parts: Vec<Part>,
     /// Containers by address, and whether each is immutable. Holding them keeps addresses unique.
     seen: HashMap<usize, (Object<'py>, bool)>,
     complete: bool,
     is_plain: bool,
     bytes: usize,
+    /// Until Python code has to run.
+    pause: Option<CollectorPause<'py>>,
 }
 
-/// `None` for a value that copies may share.
-type Walked = PyResult<Option<Plan>>;
-type Children<Name> = SmallVec<[(Name, Plan); 8]>;
+/// How many references there are to an object that cannot be met twice.
+#[derive(Clone, Copy)]
+enum Holders {
+    Unknown = 0,
+    /// Its container's and the walk's.
+    Container = 2,
+    Template = 3,
+}
+
+/// Whether the value has added its parts. It has not if copies may share it.
+type Walked = PyResult<bool>;
 
 /// What the allocator takes for a small object, such as a number.
 const OBJECT_BYTES: usize = 32;
-const CONTAINER_BYTES: usize = 80 + size_of::<(usize, Plan)>();
+const CONTAINER_BYTES: usize = 80 + size_of::<Part>();
 
 impl<'py> Planner<'py> {
-    #[inline(always)]
-    fn walk(&mut self, value: &Object<'py>, depth: usize) -> Walked {
-        if let Some(text) = exactly::<PyString>(value) {
-            self.bytes += 2 * OBJECT_BYTES + text.len()?;
-        } else if value.is_exact_instance_of::<PyInt>() || value.is_exact_instance_of::<PyFloat>() {
-            self.bytes += OBJECT_BYTES;
-        } else if !value.is_none() && !value.is_exact_instance_of::<PyBool>() {
-            return self.compound(value, depth + 1);
-        }
-        Ok(None)
+    fn new(scope: Scope, makes_templates: bool) -> Self {
+        let (parts, seen) = (Vec::new(), HashMap::default());
+        Self { scope, makes_templates, parts, seen, complete: true, is_plain: true, bytes: 0, pause: None }
     }
 
-    fn compound(&mut self, value: &Object<'py>, depth: usize) -> Walked {
+    #[inline(always)]
+    fn walk(&mut self, value: &Object<'py>, depth: usize, holders: Holders) -> Walked {
+        let Some(bytes) = leaf_bytes(value) else { return self.compound(value, depth + 1, holders) };
+        self.bytes += bytes;
+        Ok(false)
+    }
+
+    fn compound(&mut self, value: &Object<'py>, depth: usize, holders: Holders) -> Walked {
         if !self.complete && self.scope != Scope::Any {
-            return Ok(None);
+            return Ok(false);
         }
         let address = value.as_ptr() as usize;
-        // Most parts are held only by their container and by this walk, so they cannot be met twice.
-        let may_recur = depth <= 1 || host::references(value) > 2;
+        let may_recur = host::references(value) > holders as isize;
         if may_recur {
             if let Some((_, immutable)) = self.seen.get(&address) {
                 self.complete &= *immutable;
-                return Ok(None);
+                return Ok(false);
             }
             self.seen.insert(address, (value.clone(), false));
         }
         self.bytes += CONTAINER_BYTES;
-        let plan = if let Some(dict) = exactly::<PyDict>(value) {
+        let has_parts = if let Some(dict) = exactly::<PyDict>(value) {
             self.dict(dict, within_limit(depth)?)?
         } else if let Some(list) = exactly::<PyList>(value) {
             self.list(list, within_limit(depth)?)?
         } else if self.scope == Scope::Json {
             self.complete = false;
-            None
+            false
         } else {
             self.beyond_json(value, depth)?
         };
-        if may_recur && plan.is_none() {
+        if may_recur && !has_parts {
             self.seen.insert(address, (value.clone(), true));
         }
-        Ok(plan)
+        Ok(has_parts)
     }
 
     fn beyond_json(&mut self, value: &Object<'py>, depth: usize) -> Walked {
         if let Some(bytes) = exactly::<PyBytes>(value) {
             self.bytes += bytes.as_bytes().len();
-            Ok(None)
+            Ok(false)
         } else if let Some(tuple) = exactly::<PyTuple>(value) {
             self.tuple(tuple, within_limit(depth)?)
         } else if let Some(set) = exactly::<PySet>(value) {
-            self.members(set, within_limit(depth)?)?;
-            Ok(Some(Plan::Set(set.clone().unbind())))
+            let template = host::copy_set(set)?;
+            self.members(&template, within_limit(depth)?)?;
+            self.add(Make::Set(template.unbind()));
+            Ok(true)
         } else if value.is_exact_instance_of::<PyFrozenSet>() {
             self.members(value, within_limit(depth)?)?;
-            Ok(None)
+            Ok(false)
         } else if let Some(bytes) = exactly::<PyByteArray>(value) {
             self.bytes += bytes.len();
-            Ok(Some(Plan::ByteArray(bytes.clone().unbind())))
+            self.add(Make::ByteArray(PyByteArray::from(bytes)?.unbind()));
+            Ok(true)
         } else if self.scope == Scope::Plain {
             static IS_STANDARD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-            let is_standard = IS_STANDARD.import(value.py(), "herdgate._copying", "is_standard")?;
-            self.complete &= host::call(is_standard, (value,))?.is_truthy()?;
-            Ok(None)
+            self.complete &= self.ask(&IS_STANDARD, "is_standard", value)?.is_truthy()?;
+            Ok(false)
         } else {
             self.instance(value, depth)
         }
     }
 
     fn list(&mut self, list: &Bound<'py, PyList>, depth: usize) -> Walked {
-        self.bytes += 8 * list.len();
-        let mut children = Children::new();
-        for (index, item) in list.iter().enumerate() {
-            if let Some(child) = self.walk(&item, depth)? {
-                children.push((index, child));
+        let template = if self.makes_templates { list.get_slice(0, usize::MAX) } else { list.clone() };
+        self.bytes += 8 * template.len();
+        let parent = self.add(Make::List(template.clone().unbind()));
+        for (index, item) in template.iter().enumerate() {
+            let child = self.parts.len();
+            if self.walk(&item, depth, self.holders())? {
+                self.parts[parent].children += 1;
+                self.parts[child].index = index.try_into()?;
+                if self.makes_templates {
+                    template.set_item(index, list.py().None())?;
+                }
             }
         }
-        Ok(Some(Plan::List(list.clone().unbind(), children.into_boxed_slice())))
+        Ok(true)
     }
 
     fn dict(&mut self, dict: &Bound<'py, PyDict>, depth: usize) -> Walked {
-        self.bytes += 128.max(40 * dict.len());
-        let mut children = Children::new();
-        for (key, item) in host::items(dict) {
+        let template = if self.makes_templates { dict.copy()? } else { dict.clone() };
+        self.bytes += 128.max(40 * template.len());
+        let parent = self.add(Make::Dict(template.clone().unbind()));
+        // SAFETY: an item is owned before any Python code can run.
+        #[allow(unsafe_code)]
+        for (key, item) in unsafe { host::glimpse_items(&template) } {
+            if key.is_exact_instance_of::<PyString>()
+                && let Some((key, item)) = leaf_bytes(&key).zip(leaf_bytes(&item))
+            {
+                self.bytes += key + item;
+                continue;
+            }
+            let (key, item) = (key.clone(), item.clone());
             if !key.is_exact_instance_of::<PyString>() {
                 self.complete &= self.scope != Scope::Json;
                 // The hash of another key may be Python code.
                 self.is_plain &= key.is_exact_instance_of::<PyInt>();
             }
             self.immutable(&key, depth)?;
-            if let Some(child) = self.walk(&item, depth)? {
-                children.push((key.unbind(), child));
+            let child = self.parts.len();
+            if self.walk(&item, depth, self.holders())? {
+                if self.makes_templates {
+                    template.set_item(&key, dict.py().None())?;
+                }
+                self.adopt(parent, child, Some(key));
             }
         }
-        Ok(Some(Plan::Dict(dict.clone().unbind(), children.into_boxed_slice())))
+        Ok(true)
     }
 
     fn tuple(&mut self, tuple: &Bound<'py, PyTuple>, depth: usize) -> Walked {
         self.bytes += 8 * tuple.len();
-        let items = tuple.iter().map(|item| self.part(&item, depth));
-        let items = items.collect::<PyResult<Box<[_]>>>()?;
-        Ok((!items.iter().all(Plan::is_shared)).then_some(Plan::Tuple(items)))
+        let (parent, mut has_parts) = (self.add(Make::Tuple), false);
+        for item in tuple {
+            has_parts |= self.child(parent, None, &item, depth)?;
+        }
+        if !has_parts {
+            self.parts.truncate(parent);
+        }
+        Ok(has_parts)
     }
 
     fn members(&mut self, set: &Object<'py>, depth: usize) -> PyResult<()> {
@@ -193,9 +246,9 @@ impl<'py> Planner<'py> {
     }
 
     /// A key or a set's member, which a copy cannot have replaced.
-    #[inline]
+    #[inline(always)]
     fn immutable(&mut self, value: &Object<'py>, depth: usize) -> PyResult<()> {
-        if self.walk(value, depth)?.is_some() {
+        if self.walk(value, depth, Holders::Container)? {
             self.complete = false;
         }
         Ok(())
@@ -203,46 +256,93 @@ impl<'py> Planner<'py> {
 
     fn instance(&mut self, value: &Object<'py>, depth: usize) -> Walked {
         static RECIPE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let recipe = RECIPE.import(value.py(), "herdgate._copying", "recipe")?;
-        let recipe = host::call(recipe, (value,))?;
+        let recipe = self.ask(&RECIPE, "recipe", value)?;
         if recipe.is_none() {
-            return Ok(None);
+            return Ok(false);
         }
         self.is_plain = false;
         if let Some(immutable) = exactly::<PyBool>(&recipe) {
             self.complete &= immutable.is_true();
-            return Ok(None);
+            return Ok(false);
         }
         let depth = within_limit(depth)?;
         let (make, arguments, attributes, restore): Recipe<'py> = recipe.extract()?;
-        // An object is one level, with the containers that hold its arguments and attributes.
-        let arguments = self.part(&arguments, depth - 1)?;
-        if value.is_instance_of::<PyTuple>() && arguments.is_shared() && !value.hasattr("__dict__")? {
-            return Ok(None);
+        let parent = self.parts.len();
+        if let Some(class) = BareClass::made_by(&make, &arguments)? {
+            self.add(Make::Bare(class));
+        } else {
+            self.add(Make::Call(make.unbind()));
+            // An object is one level, with the containers that hold its arguments and attributes.
+            let has_parts = self.child(parent, None, &arguments, depth - 1)?;
+            if !has_parts && value.is_instance_of::<PyTuple>() && !value.hasattr("__dict__")? {
+                self.parts.truncate(parent);
+                return Ok(false);
+            }
         }
-        let attributes = attributes.iter().map(|(name, attribute)| {
+        for (name, attribute) in attributes {
             let own_dict = name.eq(intern!(value.py(), "__dict__"))?;
-            let plan = self.part(&attribute, depth - usize::from(own_dict))?;
-            Ok((name.unbind(), plan))
-        });
-        let attributes = attributes.collect::<PyResult<_>>()?;
-        let restore = match restore {
-            Some((restore, state)) => Some((restore, self.part(&state, depth)?)),
-            None => None,
-        };
-        Ok(Some(Plan::Instance(Box::new(Instance { make, arguments, attributes, restore }))))
+            self.child(parent, Some(name), &attribute, depth - usize::from(own_dict))?;
+        }
+        if let Some((restore, state)) = restore {
+            let pair = self.add(Make::Tuple);
+            self.adopt(parent, pair, None);
+            let function = self.add(Make::Shared(restore));
+            self.adopt(pair, function, None);
+            self.child(pair, None, &state, depth)?;
+        }
+        Ok(true)
     }
 
-    fn part(&mut self, value: &Object<'py>, depth: usize) -> PyResult<Plan> {
-        Ok(self.walk(value, depth)?.unwrap_or_else(|| shared(value)))
+    /// Adds a part for the value even if copies may share it.
+    fn child(&mut self, parent: usize, name: Option<Object<'py>>, value: &Object<'py>, depth: usize) -> Walked {
+        let child = self.parts.len();
+        let has_parts = self.walk(value, depth, Holders::Container)?;
+        if !has_parts {
+            self.add(Make::Shared(value.clone().unbind()));
+        }
+        self.adopt(parent, child, name);
+        Ok(has_parts)
+    }
+
+    /// Gives the new part's position.
+    fn add(&mut self, make: Make) -> usize {
+        if self.parts.is_empty() {
+            self.parts.reserve(24);
+        }
+        self.parts.push(Part { make, children: 0, index: 0, name: None });
+        self.parts.len() - 1
+    }
+
+    fn adopt(&mut self, parent: usize, child: usize, name: Option<Object<'py>>) {
+        self.parts[parent].children += 1;
+        self.parts[child].name = name.map(Bound::unbind);
+    }
+
+    /// Of an item of a list or a dict.
+    fn holders(&self) -> Holders {
+        if self.makes_templates { Holders::Template } else { Holders::Container }
+    }
+
+    /// Calls a function of `_copying.py`.
+    fn ask(&mut self, function: &PyOnceLock<Py<PyAny>>, name: &str, value: &Object<'py>) -> PyResult<Object<'py>> {
+        self.pause = None;
+        host::call(function.import(value.py(), "herdgate._copying", name)?, (value,))
     }
 }
 
 /// See `Recipe` in `_copying.py`.
-type Recipe<'py> = (Py<PyAny>, Object<'py>, Bound<'py, PyDict>, Option<(Py<PyAny>, Object<'py>)>);
+type Recipe<'py> = (Object<'py>, Bound<'py, PyTuple>, Bound<'py, PyDict>, Option<(Py<PyAny>, Object<'py>)>);
 
-fn shared(value: &Object<'_>) -> Plan {
-    Plan::Shared(value.clone().unbind())
+/// The size of a value that needs no walk.
+#[inline(always)]
+fn leaf_bytes(value: &Object<'_>) -> Option<usize> {
+    if let Some(text) = exactly::<PyString>(value) {
+        Some(2 * OBJECT_BYTES + host::characters(text))
+    } else if value.is_exact_instance_of::<PyInt>() || value.is_exact_instance_of::<PyFloat>() {
+        Some(OBJECT_BYTES)
+    } else {
+        (value.is_exact_instance_of::<PyBool>() || value.is_none()).then_some(0)
+    }
 }
 
 fn within_limit(depth: usize) -> PyResult<usize> {

@@ -25,7 +25,7 @@ const SIGNAL_DELAY: Duration = Duration::from_millis(50);
 pub struct Lead {
     #[pyo3(get)]
     fetch: Py<Fetch>,
-    /// The fetcher's arguments: none, or for a batch the list of the ids to fetch.
+    /// The fetcher's arguments: a decorated function's, or for a batch the list of the ids to fetch.
     #[pyo3(get)]
     arguments: Py<PyAny>,
     /// Whether the fetcher runs outside its caller's call, which goes on with `detach`.
@@ -105,7 +105,7 @@ impl Lead {
             fetch: Py::new(py, Fetch::new(permit.fetch(), lookup.view.clone_ref(py)))?,
             arguments: match &ids {
                 Some(ids) => (PyList::new(py, ids)?,).into_py_any(py)?,
-                None => ().into_py_any(py)?,
+                None => lookup.arguments.as_ref().map_or_else(|| ().into_py_any(py), |given| given.into_py_any(py))?,
             },
             background: then.is_some(),
             ids,

@@ -1,6 +1,6 @@
 //! The ticket table: decoded values that may be served without asking the core.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::mem;
 
 use foldhash::HashMap;
@@ -14,9 +14,11 @@ use smallvec::SmallVec;
 use crate::decoded::Decoded;
 use crate::guarded::Guarded;
 use crate::host::Object;
+use crate::shortcuts::{self, Shortcuts};
+use crate::words::Words;
 
 /// What holding a value takes besides its key and itself, in a table that may be half empty.
-pub const HELD_BYTES: usize = 2 * size_of::<Held>() + size_of::<Decoded>() + 64;
+pub const HELD_BYTES: usize = 2 * size_of::<Held>() + shortcuts::BYTES + size_of::<Decoded>() + 64;
 
 /// Sets of options that can have a ticket for one key at a time.
 const PASSES_PER_KEY: usize = 8;
@@ -37,17 +39,19 @@ pub struct Place<'a> {
 
 /// A ticket, for the calls that have one set of options.
 pub struct Pass {
-    pub options: u64,
-    pub ticket: Ticket,
+    options: u64,
+    ticket: Ticket,
     /// What these calls get, unless it is a copy or "not found". The decoded value has it too, but is
     /// a trip to memory away.
-    pub ready: Option<Py<PyAny>>,
+    ready: Option<Py<PyAny>>,
+    /// It lasts no longer than the pass.
+    shortcut: Option<shortcuts::Id>,
 }
 
 /// What a hit finds.
 pub enum Served<'py> {
-    Ready(Object<'py>),
-    Decoded(Bound<'py, Decoded>),
+    /// The caller's value, or else its `Decoded`.
+    Good(Object<'py>),
     /// The ticket no longer holds, but the core may renew it.
     Lapsed(Bound<'py, Decoded>),
 }
@@ -55,7 +59,7 @@ pub enum Served<'py> {
 struct Held {
     variant: u64,
     /// In place unless it is long, which spares a hit one trip to memory.
-    key: SmallVec<[u8; 48]>,
+    key: SmallVec<[u8; 40]>,
     decoded: Py<Decoded>,
     /// The newest last.
     passes: SmallVec<[Pass; 1]>,
@@ -72,6 +76,7 @@ pub struct Waiter {
 #[derive(Default)]
 struct State {
     held: HashTable<Held>,
+    shortcuts: Shortcuts,
     /// The next bucket to sweep.
     cursor: usize,
     /// Since the last report to the core.
@@ -83,29 +88,50 @@ struct State {
 }
 
 impl Table {
-    /// Counts a hit, if a ticket is good.
+    /// Counts a hit, if a shortcut's ticket is good. Gives the caller's value, or else its `Decoded`.
     #[inline(always)]
-    pub fn hit<'py>(&self, py: Python<'py>, cache: &Cache, place: Place<'_>, options: u64) -> Option<Served<'py>> {
+    pub fn shortcut<'py>(&self, py: Python<'py>, cache: &Cache, words: &Words) -> Option<Object<'py>> {
+        let state = &mut *self.state.lock(py);
+        let value = state.shortcuts.hit(cache, words)?;
+        state.hits += 1;
+        Some(value.bind(py).clone())
+    }
+
+    /// Counts a hit, if a ticket is good, and makes `words` the shortcut to it.
+    #[inline(always)]
+    pub fn hit<'py>(
+        &self,
+        py: Python<'py>,
+        cache: &Cache,
+        place: Place<'_>,
+        options: u64,
+        words: Option<&Words>,
+    ) -> Option<Served<'py>> {
         let hash = self.hash(place);
         let state = &mut *self.state.lock(py);
         let held = state.held.find_mut(hash, |held| held.is_at(place))?;
-        let pass = held.passes.iter().find(|pass| pass.options == options)?;
+        let pass = held.passes.iter_mut().find(|pass| pass.options == options)?;
         if !cache.honours(&pass.ticket) {
             return Some(Served::Lapsed(held.decoded.bind(py).clone()));
         }
         held.hits = held.hits.saturating_add(1);
         state.hits += 1;
-        Some(match &pass.ready {
-            Some(value) => Served::Ready(value.bind(py).clone()),
-            None => Served::Decoded(held.decoded.bind(py).clone()),
-        })
+        let value = pass.ready.as_ref().unwrap_or(held.decoded.as_any()).bind(py).clone();
+        if let Some(words) = words {
+            pass.end_shortcut(&mut state.shortcuts, &mut held.hits);
+            pass.shortcut = Some(state.shortcuts.insert(words, pass.ticket, value.clone().unbind()));
+        }
+        Some(Served::Good(value))
     }
 
     /// The hits that a key's tickets have served since this was last asked.
     pub fn take_hits(&self, py: Python<'_>, place: Place<'_>) -> u32 {
-        let mut state = self.state.lock(py);
+        let state = &mut *self.state.lock(py);
         let held = state.held.find_mut(self.hash(place), |h| h.is_at(place));
-        held.map_or(0, |held| mem::take(&mut held.hits))
+        held.map_or(0, |held| {
+            held.end_shortcuts(&mut state.shortcuts);
+            mem::take(&mut held.hits)
+        })
     }
 
     pub fn take_all_hits(&self, py: Python<'_>) -> u64 {
@@ -131,9 +157,10 @@ impl Table {
         let hash = self.hash(place);
         // Declared before the lock is taken, so that it is freed after the lock is released.
         let mut dropped = SmallVec::<[Held; 2]>::new();
-        let mut state = self.state.lock(py);
+        let state = &mut *self.state.lock(py);
         let is_ticketed = pass.is_some();
-        if is_ticketed && let Ok(slot) = state.held.find_entry(hash, |held| held.is_at(place)) {
+        if is_ticketed && let Ok(mut slot) = state.held.find_entry(hash, |held| held.is_at(place)) {
+            slot.get_mut().end_shortcuts(&mut state.shortcuts);
             if slot.get().decoded.is(&decoded) {
                 return slot.into_mut().renew(pass);
             }
@@ -158,13 +185,17 @@ impl Table {
     }
 
     pub fn empty(&self, py: Python<'_>) {
-        let held = mem::take(&mut self.state.lock(py).held);
-        drop(held);
+        let mut state = self.state.lock(py);
+        let emptied = (mem::take(&mut state.shortcuts), mem::take(&mut state.held));
+        drop(state);
+        drop(emptied);
     }
 
-    #[inline]
+    #[inline(always)]
     fn hash(&self, place: Place<'_>) -> u64 {
-        self.hasher.hash_one(place.key) ^ place.variant
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(place.key);
+        hasher.finish() ^ place.variant
     }
 }
 
@@ -174,6 +205,7 @@ impl Table {
         let Some(state) = self.state.try_lock(visit) else {
             return Ok(());
         };
+        state.shortcuts.values().try_for_each(|value| visit.call(value))?;
         let mut held = state.held.iter().chain(&state.unticketed);
         held.try_for_each(|held| {
             held.passes.iter().try_for_each(|pass| visit.call(&pass.ready))?;
@@ -192,12 +224,24 @@ impl State {
         let all = self.held.num_buckets();
         for _ in 0..buckets.min(all) {
             self.cursor = (self.cursor + 1) & (all - 1);
-            if let Ok(slot) = self.held.get_bucket_entry(self.cursor)
+            if let Ok(mut slot) = self.held.get_bucket_entry(self.cursor)
                 && slot.get().passes.iter().all(|pass| cache.is_revoked(&pass.ticket))
             {
+                slot.get_mut().end_shortcuts(&mut self.shortcuts);
                 dropped.push(slot.remove().0);
             }
         }
+    }
+}
+
+impl Pass {
+    pub fn new(options: u64, ticket: Ticket, ready: Option<Py<PyAny>>) -> Self {
+        Self { options, ticket, ready, shortcut: None }
+    }
+
+    /// Adds the hits that its shortcut has served to `hits`.
+    fn end_shortcut(&mut self, shortcuts: &mut Shortcuts, hits: &mut u32) {
+        *hits = hits.saturating_add(self.shortcut.take().map_or(0, |id| shortcuts.remove(id)));
     }
 }
 
@@ -209,6 +253,10 @@ impl Held {
     #[inline]
     fn is_at(&self, place: Place<'_>) -> bool {
         self.variant == place.variant && *self.key == *place.key
+    }
+
+    fn end_shortcuts(&mut self, shortcuts: &mut Shortcuts) {
+        self.passes.iter_mut().for_each(|pass| pass.end_shortcut(shortcuts, &mut self.hits));
     }
 
     /// Frees no object, since `decoded` has whatever a pass does.

@@ -13,19 +13,39 @@ use pyo3::types::{
 use pyo3::{IntoPyObjectExt, types::IntoPyDict};
 
 use crate::host::{self, CollectorPause, Object, exactly};
+use crate::names::Names;
+use crate::pickle::PROTOCOL;
 use crate::recursion::{Chains, deeper};
 
 /// The value in `payload`. See `Rules` in `_unsigned.py` for `rules`.
 #[pyfunction]
 pub fn unpickle<'py>(rules: &Object<'py>, payload: &[u8]) -> PyResult<Object<'py>> {
+    load(rules.py(), Some(rules), payload)
+}
+
+/// The value of a counter, or of a pickle that `pickle.rs` has written. `None` for any other pickle.
+pub fn plain<'py>(py: Python<'py>, payload: &[u8]) -> Option<PyResult<Object<'py>>> {
+    match payload.strip_prefix(&PROTOCOL) {
+        Some([0x95 /* FRAME */, ..]) => None,
+        Some(_) => load(py, None, payload).ok().map(Ok),
+        None => {
+            let count = str::from_utf8(payload).ok().and_then(|text| text.parse::<i64>().ok());
+            Some(count.ok_or_else(damaged).and_then(|count| count.into_bound_py_any(py)))
+        }
+    }
+}
+
+fn load<'py>(py: Python<'py>, rules: Option<&Object<'py>>, payload: &[u8]) -> PyResult<Object<'py>> {
     let mut machine = Machine {
+        py,
         rules,
         input: payload,
         stack: Vec::with_capacity(64),
         marks: Vec::with_capacity(16),
         memo: Vec::with_capacity(64),
+        names: Names::borrow(),
         chains: Chains::default(),
-        pause: CollectorPause::new(rules.py()),
+        pause: CollectorPause::new(py),
     };
     loop {
         match machine.array()? {
@@ -36,11 +56,14 @@ pub fn unpickle<'py>(rules: &Object<'py>, payload: &[u8]) -> PyResult<Object<'py
 }
 
 struct Machine<'a, 'py> {
-    rules: &'a Object<'py>,
+    py: Python<'py>,
+    /// Without them, the pickle may name no class.
+    rules: Option<&'a Object<'py>>,
     input: &'a [u8],
     stack: Vec<Item<'py>>,
     marks: Vec<usize>,
     memo: Vec<Item<'py>>,
+    names: Option<Names>,
     chains: Chains<'py>,
     /// Until the pickle names a class, no Python code can run.
     pause: Option<CollectorPause<'py>>,
@@ -55,7 +78,7 @@ struct Item<'py> {
 
 impl<'a, 'py> Machine<'a, 'py> {
     /// Opcodes are named as in `pickletools`.
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, opcode: u8) -> PyResult<()> {
         match opcode {
             0x80 /* PROTO */ => _ = self.take(1)?,
@@ -88,9 +111,9 @@ impl<'a, 'py> Machine<'a, 'py> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, opcode: u8) -> PyResult<Object<'py>> {
-        let py = self.rules.py();
+        let py = self.py;
         Ok(match opcode {
             b'N' /* NONE */ => py.None().into_bound(py),
             0x88 | 0x89 /* NEWTRUE, NEWFALSE */ => PyBool::new(py, opcode == 0x88).to_owned().into_any(),
@@ -100,7 +123,7 @@ impl<'a, 'py> Machine<'a, 'py> {
             0x8a /* LONG1 */ => integer(py, self.sized::<1>()?)?,
             0x8b /* LONG4 */ => integer(py, self.sized::<4>()?)?,
             b'G' /* BINFLOAT */ => PyFloat::new(py, f64::from_be_bytes(self.array()?)).into_any(),
-            0x8c /* SHORT_BINUNICODE */ => text(py, self.sized::<1>()?)?,
+            0x8c /* SHORT_BINUNICODE */ => self.short_text()?,
             b'X' /* BINUNICODE */ => text(py, self.sized::<4>()?)?,
             b'C' /* SHORT_BINBYTES */ => PyBytes::new(py, self.sized::<1>()?).into_any(),
             b'B' /* BINBYTES */ => PyBytes::new(py, self.sized::<4>()?).into_any(),
@@ -110,6 +133,21 @@ impl<'a, 'py> Machine<'a, 'py> {
             0x8f /* EMPTY_SET */ => PySet::empty(py)?.into_any(),
             _ => return Err(damaged()),
         })
+    }
+
+    #[inline(always)]
+    fn short_text(&mut self) -> PyResult<Object<'py>> {
+        let (py, bytes) = (self.py, self.sized::<1>()?);
+        let is_key = |fence: usize| {
+            let container = fence.checked_sub(1).map(|below| &self.stack[below].value);
+            (self.stack.len() - fence).is_multiple_of(2)
+                && container.is_some_and(|c| c.is_exact_instance_of::<PyDict>())
+        };
+        let is_key = is_key(self.fence());
+        match &mut self.names {
+            Some(names) if is_key => names.get_or_make(py, bytes, || text(py, bytes)),
+            _ => text(py, bytes),
+        }
     }
 
     fn find(&mut self) -> PyResult<()> {
@@ -126,7 +164,7 @@ impl<'a, 'py> Machine<'a, 'py> {
     }
 
     fn allocate(&mut self, keywords: Option<Item<'py>>) -> PyResult<()> {
-        let (py, arguments, class) = (self.rules.py(), self.pop()?, self.pop()?.value);
+        let (py, arguments, class) = (self.py, self.pop()?, self.pop()?.value);
         let keywords = keywords.map(|keywords| keywords.value);
         let allocate = self.ask(intern!(py, "allocator"), (class, keywords.is_some()))?;
         let positional = arguments.value.cast_into::<PyTuple>()?;
@@ -138,7 +176,7 @@ impl<'a, 'py> Machine<'a, 'py> {
     }
 
     fn build(&mut self) -> PyResult<()> {
-        let (start, py) = (self.last(1)?, self.rules.py());
+        let (start, py) = (self.last(1)?, self.py);
         let (target, state) = (self.below(start)?, self.pop()?.value);
         let restore = self.ask(intern!(py, "restorer"), (target.get_type(),))?;
         let Some(names) = exactly::<PyTuple>(&restore) else {
@@ -156,18 +194,18 @@ impl<'a, 'py> Machine<'a, 'py> {
         A: IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
     {
         self.pause = None;
-        host::call(&self.rules.getattr(method)?, arguments)
+        host::call(&self.rules.ok_or_else(damaged)?.getattr(method)?, arguments)
     }
 
     fn tuple(&mut self, start: usize) -> PyResult<()> {
         let depth = self.depth_around(start)?;
-        let tuple = PyTuple::new(self.rules.py(), self.stack.drain(start..).map(|item| item.value))?;
+        let tuple = PyTuple::new(self.py, self.stack.drain(start..).map(|item| item.value))?;
         self.push_made(tuple.into_any(), depth)
     }
 
     fn frozenset(&mut self, start: usize) -> PyResult<()> {
         let depth = self.depth_around(start)?;
-        let set = PyFrozenSet::new(self.rules.py(), self.stack.drain(start..).map(|item| item.value))?;
+        let set = PyFrozenSet::new(self.py, self.stack.drain(start..).map(|item| item.value))?;
         self.push(set.into_any(), depth);
         Ok(())
     }

@@ -1,16 +1,20 @@
 //! The cache under one set of options: the hit path, and how an entry becomes a caller's value.
 
+use std::ffi::CStr;
+
 use herdgate::{Cache, Entry, Ticket};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::codec::{Codec, Fresh, is_omitted};
+use crate::codec::{Codec, Fresh};
 use crate::decoded::Decoded;
-use crate::fastcall::declared;
+use crate::fastcall::{Fastcall, Raised, declared};
 use crate::fetch;
-use crate::host::Object;
+use crate::host::{Object, exactly};
 use crate::lookup::{Answer, Item, Lookup};
 use crate::table::{HELD_BYTES, Pass, Place, Served, Table};
+use crate::words::Words;
 use crate::{keys, operations, settings};
 
 #[pyclass(frozen, module = "herdgate._native")]
@@ -62,8 +66,7 @@ impl View {
     fn get<'py>(view: Bound<'py, Self>, key: &Object<'py>, default: Py<PyAny>) -> PyResult<Object<'py>> {
         let py = view.py();
         let key = keys::spelled(key)?;
-        let value = view.get().hit(py, key.as_bytes())?;
-        if !value.is(py.Ellipsis()) {
+        if let Some(value) = view.get().ticketed_outside_fetch(py, key)? {
             return Ok(value);
         }
         let item = Item::new(key, Vec::new(), None);
@@ -145,6 +148,18 @@ impl View {
     }
 }
 
+impl Fastcall for View {
+    const NAME: &'static CStr = c"hit";
+
+    /// Takes a key. Gives its value if a ticket serves it, else `...`.
+    #[inline(always)]
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Result<Object<'py>, Raised> {
+        let [key] = arguments else { return Err(PyTypeError::new_err("hit takes a key").into()) };
+        let key = keys::spelled(key)?.as_bytes();
+        if fetch::may_hit(py)? { self.hit(py, key, None) } else { Ok(py.Ellipsis().into_bound(py)) }
+    }
+}
+
 impl View {
     pub fn new(cache: Cache, table: Py<Table>, codec: Py<Codec>, share: bool) -> Self {
         Self {
@@ -157,23 +172,38 @@ impl View {
         }
     }
 
-    /// The whole of a hit. Gives `...` if the call has to go to the core, where a
-    /// cached `...` is found too.
+    /// The whole of a hit, after which `words` are a shortcut to it. Gives `...` if the call has to go to
+    /// the core, where a cached `...` is found too. The caller must not be inside a fetcher.
     #[inline(always)]
-    pub fn hit<'py>(&self, py: Python<'py>, key: &[u8]) -> PyResult<Object<'py>> {
-        let found = if fetch::parent(py)?.is_some() { None } else { self.ticketed(py, key)? };
-        Ok(found.map_or_else(|| py.Ellipsis(), |found| found.value).into_bound(py))
+    pub fn hit<'py>(&self, py: Python<'py>, key: &[u8], words: Option<&Words>) -> Result<Object<'py>, Raised> {
+        match self.held(py, key, words) {
+            Some(held) => self.serve(held),
+            None => Ok(py.Ellipsis().into_bound(py)),
+        }
+    }
+
+    /// A caller's value of what the table has given.
+    #[inline(always)]
+    pub fn serve<'py>(&self, held: Object<'py>) -> Result<Object<'py>, Raised> {
+        match exactly::<Decoded>(&held) {
+            Some(decoded) => Ok(decoded.get().value(held.py(), self.share, None)?),
+            None => Ok(held),
+        }
     }
 
     /// The key's value, if a ticket serves it. The caller must not be inside a fetcher.
-    #[inline(always)]
     pub fn ticketed(&self, py: Python<'_>, key: &[u8]) -> PyResult<Option<Found>> {
-        match self.table.get().hit(py, &self.cache, self.place(key), self.options) {
-            Some(Served::Ready(value)) => Ok(Some(Found { value: value.unbind(), is_omitted: false })),
-            Some(Served::Decoded(decoded)) => declared(py, || self.found(&decoded).map(Some)),
-            Some(Served::Lapsed(decoded)) => declared(py, || self.renew(key, decoded)),
-            None => Ok(None),
-        }
+        let Some(held) = self.held(py, key, None) else { return Ok(None) };
+        let Some(decoded) = exactly::<Decoded>(&held).map(Bound::get) else {
+            return Ok(Some(Found { value: held.unbind(), is_omitted: false }));
+        };
+        Ok(Some(Found { value: decoded.value(py, self.share, None)?.unbind(), is_omitted: decoded.is_omitted }))
+    }
+
+    /// As `ticketed`, for any caller.
+    pub fn ticketed_outside_fetch<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Option<Object<'py>>> {
+        let found = if fetch::is_inside(py)? { None } else { self.ticketed(py, key.as_bytes())? };
+        Ok(found.map(|found| found.value.into_bound(py)))
     }
 
     /// Makes a caller's value of what the core answered, and keeps what later callers can use.
@@ -189,13 +219,17 @@ impl View {
         let (table, place) = (self.table.get(), self.place(key.as_bytes()));
         let held = table.decoded(py, place, &entry).filter(|held| held.get().codec.is(&self.codec));
         let is_alone = held.is_none() && table.waiters(py, place) == usize::from(is_waiter);
-        if is_alone && self.cache.ticket(key, &entry, 0).is_none() {
+        let known_weight = fresh.as_ref().map(|fresh| weight(key, fresh.bytes_kept(self.share)));
+        let early = is_alone.then(|| self.cache.ticket(key, &entry, known_weight.unwrap_or(0)));
+        if let Some(None) = early {
             // Nobody else will use it, so there is nothing to plan or weigh.
-            return fresh.map_or_else(|| self.codec.get().open(py, &entry).map(Bound::unbind), |fresh| Ok(fresh.value));
+            let value = fresh.map_or_else(|| self.codec.get().open(py, &entry), |fresh| fresh.into_value(py));
+            return value.map(Bound::unbind);
         }
-        let decoded = held.map_or_else(|| Py::new(py, Decoded::new(self.codec.clone_ref(py), entry.clone())), Ok)?;
+        let decoded = held.map_or_else(|| Py::new(py, Decoded::new(self.codec.clone_ref(py), entry)), Ok)?;
         let value = decoded.get().value(py, self.share, fresh)?.unbind();
-        let ticket = self.cache.ticket(key, &entry, weight(key, decoded.get()));
+        let weighed = || self.cache.ticket(key, &decoded.get().entry, weight(key, decoded.get().bytes()));
+        let ticket = early.filter(|_| known_weight.is_some()).unwrap_or_else(weighed);
         self.hold(py, key, decoded, ticket);
         Ok(value)
     }
@@ -206,29 +240,32 @@ impl View {
         Place { variant, key }
     }
 
-    fn found(&self, decoded: &Bound<'_, Decoded>) -> PyResult<Found> {
-        let value = decoded.get().value(decoded.py(), self.share, None)?.unbind();
-        Ok(Found { value, is_omitted: is_omitted(&decoded.get().entry) })
+    /// The caller's value, or else its `Decoded`, if a ticket serves the key.
+    #[inline(always)]
+    fn held<'py>(&self, py: Python<'py>, key: &[u8], words: Option<&Words>) -> Option<Object<'py>> {
+        match self.table.get().hit(py, &self.cache, self.place(key), self.options, words)? {
+            Served::Good(held) => Some(held),
+            Served::Lapsed(decoded) => declared(py, || self.renew(key, decoded)),
+        }
     }
 
-    fn renew(&self, key: &[u8], decoded: Bound<'_, Decoded>) -> PyResult<Option<Found>> {
+    #[inline(never)]
+    fn renew<'py>(&self, key: &[u8], decoded: Bound<'py, Decoded>) -> Option<Object<'py>> {
         // Only a full lookup forwards the core's logs.
-        let Some(key) = str::from_utf8(key).ok().filter(|_| !self.cache.has_logs()) else { return Ok(None) };
-        let Some(ticket) = self.cache.renew(key, decoded.get().entry.id(), weight(key, decoded.get())) else {
-            return Ok(None);
-        };
+        let key = str::from_utf8(key).ok().filter(|_| !self.cache.has_logs())?;
+        let ticket = self.cache.renew(key, decoded.get().entry.id(), weight(key, decoded.get().bytes()))?;
         self.hold(decoded.py(), key, decoded.clone().unbind(), Some(ticket));
-        self.found(&decoded).map(Some)
+        Some(decoded.into_any())
     }
 
     fn hold(&self, py: Python<'_>, key: &str, decoded: Py<Decoded>, ticket: Option<Ticket>) {
-        let ready = decoded.get().ready(self.share).filter(|_| !is_omitted(&decoded.get().entry));
-        let pass = ticket.map(|ticket| Pass { options: self.options, ticket, ready: ready.map(|r| r.clone_ref(py)) });
+        let ready = decoded.get().ready(self.share).filter(|_| !decoded.get().is_omitted);
+        let pass = ticket.map(|ticket| Pass::new(self.options, ticket, ready.map(|r| r.clone_ref(py))));
         self.table.get().hold(py, &self.cache, self.place(key.as_bytes()), decoded, pass);
     }
 }
 
 /// What the table takes to hold a value, which counts in `max_memory`.
-fn weight(key: &str, decoded: &Decoded) -> usize {
-    HELD_BYTES + key.len() + decoded.bytes()
+fn weight(key: &str, decoded_bytes: usize) -> usize {
+    HELD_BYTES + key.len() + decoded_bytes
 }

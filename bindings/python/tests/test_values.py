@@ -58,11 +58,32 @@ def test_a_falsy_value_is_fetched_once(connect, value):
     assert list(map(shape, results)) == [shape(value)] * 5
 
 
-def test_a_fetcher_that_keeps_its_result_cannot_change_the_entry(cache):
-    kept = {"items": [1]}
-    cache.get_or_fetch("k", lambda: kept)["items"].append(2)
-    kept["items"].append(3)
-    assert cache.get_or_fetch("k", never) == {"items": [1]}
+@pytest.mark.parametrize("share", [False, True])
+def test_a_fetcher_that_keeps_its_result_cannot_change_the_entry(cache, share):
+    def value():
+        return {"list": [1], "dict": {1: 1}, "set": {1}, "bytes": bytearray(1)}
+
+    kept = value()
+    first = cache.get_or_fetch("k", lambda: kept, share=share)
+    for owner in [kept] if share else [kept, first]:
+        for part in *owner.values(), owner:
+            part.clear()
+    assert cache.get_or_fetch("k", never, share=share) == value()
+
+
+class Counted(Plain):
+    made = 0
+
+    def __new__(cls, *_contents):
+        cls.made += 1
+        return super().__new__(cls)
+
+
+def test_each_copy_is_made_by_its_class_own_new(cache):
+    cache.get_or_fetch("k", lambda: Counted(1))
+    before = Counted.made
+    assert [cache.get("k").contents for _ in range(3)] == [1] * 3
+    assert Counted.made == before + 3
 
 
 @pytest.mark.parametrize("codec", ["pickle", "json"])

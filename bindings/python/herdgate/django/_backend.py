@@ -68,7 +68,7 @@ class HerdgateCache(BaseCache):
         ttl = self._ttl(given)
         self.default_timeout = None if ttl == math.inf else ttl
         self._core = core_for(location, self.key_prefix, ttl, params.get("OPTIONS", {}))
-        self._engine, self._hit = self._core.engine, self._core.hit
+        self._engine, self._hit = self._core.engine, self._core.filler.hit
 
     def make_key(self, key: Any, version: Version = None) -> str:
         """Django's own key, in half the time."""
@@ -103,13 +103,13 @@ class HerdgateCache(BaseCache):
         """Return the key's value. If there is none, one caller runs a callable `default` for all."""
         if not callable(default):
             return super().get_or_set(key, default, timeout, version)
-        if is_private():
-            value = run(self._engine, self._core.filler.get(self._key(key, version), _MISSING))
-            return default() if value is _MISSING else value
         # A key that has a ticket was checked on its way to it.
         value = self._hit(made := self.make_key(key, version))
         if value is not ...:
             return value
+        if is_private():
+            value = run(self._engine, self._core.filler.get(self._checked(made), _MISSING))
+            return default() if value is _MISSING else value
         key, view, fetcher = (
             self._checked(made),
             self._core.filler,
@@ -129,14 +129,14 @@ class HerdgateCache(BaseCache):
                 return value
             await self.aadd(key, default, timeout, version)
             return await self.aget(key, default, version)
+        value = self._hit(made := self.make_key(key, version))
+        if value is not ...:
+            return value
         if is_private():
-            step = self._core.filler.get(self._key(key, version), _MISSING)
+            step = self._core.filler.get(self._checked(made), _MISSING)
             value = await arun(self._engine, step)
             if value is _MISSING and isawaitable(value := default()):
                 return await value
-            return value
-        value = self._hit(made := self.make_key(key, version))
-        if value is not ...:
             return value
         key, view, fetcher = (
             self._checked(made),

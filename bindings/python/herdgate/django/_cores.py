@@ -15,7 +15,7 @@ from django.utils.module_loading import import_string
 from .._cache import Cache
 from .._codecs import LENIENT_PICKLE
 from .._errors import InvalidOption
-from .._native import Site, Template, View
+from .._native import View
 from .._process import guard_exit
 
 # Not any comma: the hosts of a cluster or of its sentinels are listed within one URL.
@@ -99,8 +99,6 @@ class Core:
         self.reader = self.engine.view(self._plain)
         # A `ttl` here would be the greatest age accepted, and `get_or_set` accepts any.
         self.filler = self.engine.view({"codec": codec, "ttl": math.inf, "background": False})
-        #: What a ticket of `filler` serves for a key, or else `...`.
-        self.hit = Site(self.filler, Template(["", ""], ["key"], False, "Use a str")).hit
         self._writer = lru_cache(256)(lambda ttl: self.engine.view({**self._plain, "ttl": ttl}))
 
     def writer(self, ttl: float = math.inf) -> View:

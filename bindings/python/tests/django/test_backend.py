@@ -1,6 +1,7 @@
 """What the backend does beyond Django's contract."""
 
 import asyncio
+import pickle
 import subprocess
 import sys
 from datetime import timedelta
@@ -281,3 +282,26 @@ def test_only_the_integration_imports_django_and_it_needs_no_settings():
         "cache = herdgate.Cache(); assert cache.get_or_fetch('key', int) == 0; cache.delete('key')"
     )
     subprocess.run([sys.executable, "-c", program], check=True, timeout=5 * PATIENCE)
+
+
+def test_a_model_is_copied_as_unpickling_would_make_it(backend):
+    group = Group.from_db("default", ["id", "name"], [1, "staff"])
+    group._state.fields_cache["parent"], group.notes = Group(id=2), [1]
+    for _ in range(4):
+        copy = backend.get_or_set("group", lambda: group)
+        assert type(copy) is Group and copy is not group
+        assert vars(copy) | {"_state": 0} == vars(pickle.loads(pickle.dumps(group))) | {"_state": 0}
+        assert vars(copy._state) == vars(group._state)
+        assert copy._state.fields_cache["parent"].name == ""
+        copy.notes.append(2)
+        copy._state.db, copy._state.fields_cache["parent"].name = "other", "changed"
+
+
+def test_a_model_that_restores_itself_does_so_for_each_copy(backend, monkeypatch):
+    def restore(group, state):
+        vars(group).update(state, lock=object())
+
+    monkeypatch.setattr(Group, "__setstate__", restore)
+    monkeypatch.setattr(Group, "__getstate__", lambda group: {"id": group.id})
+    copies = [backend.get_or_set("group", lambda: Group(id=1)) for _ in range(4)]
+    assert len({id(copy.lock) for copy in copies}) == 4

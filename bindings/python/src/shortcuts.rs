@@ -1,0 +1,109 @@
+//! From a decorated function's arguments straight to a ticket and its value.
+//!
+//! A shortcut is one line of the processor's cache, and a hit on it writes no key. It only repeats
+//! a pass of the ticket table, which adds and removes it.
+
+use std::hash::{BuildHasher, Hasher};
+use std::num::NonZeroU64;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use herdgate::{Cache, Ticket};
+use pyo3::prelude::*;
+
+use crate::words::Words;
+
+/// What a shortcut takes, in a table that may be half empty.
+pub const BYTES: usize = 2 * size_of::<Shortcut>();
+
+/// A shortcut's hash.
+pub type Id = NonZeroU64;
+
+#[derive(Default)]
+pub struct Shortcuts {
+    hasher: RandomState,
+    all: HashTable<Shortcut>,
+}
+
+#[repr(align(64))]
+struct Shortcut {
+    site: u32,
+    hits: u32,
+    arguments: Arguments,
+    ticket: Ticket,
+    value: Py<PyAny>,
+}
+
+const _: () = assert!(size_of::<Shortcut>() == 64);
+
+enum Arguments {
+    /// Padded with zeros. No value begins with one, so the padding is never taken for an argument.
+    Few(NonZeroU64, [u64; 2]),
+    Other(Box<[u64]>),
+}
+
+impl Shortcuts {
+    #[inline(always)]
+    pub fn hit(&mut self, cache: &Cache, words: &Words) -> Option<&Py<PyAny>> {
+        let shortcut = self.all.find_mut(id_of(&self.hasher, words).get(), |shortcut| shortcut.is_for(words))?;
+        cache.honours(&shortcut.ticket).then(|| {
+            shortcut.hits = shortcut.hits.saturating_add(1);
+            &shortcut.value
+        })
+    }
+
+    /// There must be none for these words.
+    pub fn insert(&mut self, words: &Words, ticket: Ticket, value: Py<PyAny>) -> Id {
+        let few = words.padded().and_then(|[a, b, c]| Some(Arguments::Few(NonZeroU64::new(*a)?, [*b, *c])));
+        let arguments = few.unwrap_or_else(|| Arguments::Other(words.as_slice().into()));
+        let (id, shortcut) =
+            (id_of(&self.hasher, words), Shortcut { site: words.site, hits: 0, arguments, ticket, value });
+        self.all.insert_unique(id.get(), shortcut, |shortcut| shortcut.id(&self.hasher).get());
+        id
+    }
+
+    /// Gives the hits that it has served. Frees no object, since its pass has the value too.
+    pub fn remove(&mut self, id: Id) -> u32 {
+        let slot = self.all.find_entry(id.get(), |shortcut| shortcut.id(&self.hasher) == id);
+        slot.map_or(0, |slot| slot.remove().0.hits)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Py<PyAny>> {
+        self.all.iter().map(|shortcut| &shortcut.value)
+    }
+}
+
+impl Shortcut {
+    #[inline(always)]
+    fn is_for(&self, words: &Words) -> bool {
+        self.site == words.site
+            && match &self.arguments {
+                Arguments::Few(a, [b, c]) => words.padded().is_some_and(|[x, y, z]| a.get() == *x && b == y && c == z),
+                Arguments::Other(all) => **all == *words.as_slice(),
+            }
+    }
+
+    fn id(&self, hasher: &RandomState) -> Id {
+        match &self.arguments {
+            Arguments::Few(a, [b, c]) => hash(hasher, self.site, &[a.get(), *b, *c]),
+            Arguments::Other(all) if all.is_empty() => hash(hasher, self.site, &[0; 3]),
+            Arguments::Other(all) => hash(hasher, self.site, all),
+        }
+    }
+}
+
+#[inline(always)]
+fn id_of(hasher: &RandomState, words: &Words) -> Id {
+    match words.padded::<3>() {
+        Some(few) => hash(hasher, words.site, few),
+        None => hash(hasher, words.site, words.as_slice()),
+    }
+}
+
+#[inline(always)]
+fn hash(hasher: &RandomState, site: u32, words: &[u64]) -> Id {
+    let mut hasher = hasher.build_hasher();
+    hasher.write_u64(site.into());
+    words.iter().for_each(|word| hasher.write_u64(*word));
+    Id::new(hasher.finish()).unwrap_or(Id::MIN)
+}
