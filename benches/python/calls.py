@@ -5,9 +5,11 @@ import inspect
 import json
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count, cycle, islice
 from types import SimpleNamespace
 
+import bounds  # noqa: F401
 import frameworks  # noqa: F401
 import origin
 from subjects import subject_for
@@ -27,6 +29,7 @@ class Bench:
         self.job = job
         self.events = asyncio.new_event_loop()
         asyncio.set_event_loop(self.events)
+        self.threads = ThreadPoolExecutor(job.callers)
         load = origin.serve(job)
         self.subject = subject_for(job, load)
         self.value = origin.value_of("written")
@@ -115,15 +118,20 @@ class Bench:
 
     def _time(self, loop, keys):
         """Return the nanoseconds that `loop` takes over `keys`, and the last key's result."""
-        if not inspect.iscoroutinefunction(loop):
+        is_awaited, callers = inspect.iscoroutinefunction(loop), min(self.job.callers, len(keys))
+        if not is_awaited and callers == 1:
             began = time.perf_counter_ns()
             last = loop(keys)
             return time.perf_counter_ns() - began, last
-        callers = min(self.job.callers, len(keys))
         shares = [keys[first::callers] for first in range(callers)]
         began = time.perf_counter_ns()
-        lasts = self.events.run_until_complete(asyncio.gather(*map(loop, shares)))
-        return time.perf_counter_ns() - began, lasts[(len(keys) - 1) % callers]
+        if is_awaited:
+            lasts = self.events.run_until_complete(asyncio.gather(*map(loop, shares)))
+        else:
+            lasts = list(self.threads.map(loop, shares))
+        # With threads, the time for a call is what each of them sees.
+        took = (time.perf_counter_ns() - began) * (1 if is_awaited else callers)
+        return took, lasts[(len(keys) - 1) % callers]
 
     def _check(self, key, fetches):
         self._time_reads([key], fetches)

@@ -96,7 +96,7 @@ def _configure(job, backend):
         SECRET_KEY="a key that only this benchmark uses, long enough to sign with",
         ALLOWED_HOSTS=["shop"],
         ROOT_URLCONF=__name__,
-        INSTALLED_APPS=["herdgate.django"] if ours else [],
+        INSTALLED_APPS=["shop", "herdgate.django"] if ours else ["shop"],
         CACHES={"default": default},
     )
     django.setup()

@@ -3,6 +3,8 @@
 import asyncio
 import zlib
 
+from shop import product_model
+
 fetches = 0
 _job = None
 
@@ -25,6 +27,8 @@ def value_of(key):
         from models import Product
 
         return Product(id=key, **_job.fields)
+    if _job.value == "Django model":
+        return product_model().loaded(key, _job.fields)
     return {"id": key, **_job.fields}
 
 

@@ -23,6 +23,8 @@ def hits():
     yield python_shared("decorator, shared", times=4, beside=["cachetools", "functools"])
     yield python_shared("decorator, shared, awaited", times=3, awaited=True, beside=["cashews"])
     yield python("own copy", ["django"], times=4, beside=["cachebox"])
+    yield python_shared("decorator, shared, 2 threads", times=4, callers=2)
+    yield python("own copy, 2 threads", ["django"], times=4, callers=2)
     yield node_shared("shared", times=1)
     yield node_copy("own copy", times=5, against="bentocache", beside=["lru-cache"])
     for language in "rust", "c", "c++":
@@ -62,13 +64,13 @@ def interfaces():
 
 
 def operations():
-    yield python_shared("fill, memory", operation="fill")
+    yield python_shared("fill, memory", operation="fill", bound="marshal")
     yield python("fill, memory, own copy", ["django"], operation="fill")
     yield node_shared("fill, memory", operation="fill")
     yield python_redis("fill, Redis", peers=["dogpile"], beside=["django"], operation="fill")
     yield node_redis("fill, Redis", operation="fill")
     waiting = {"operation": "wait", "callers": 100, "awaited": True, "floor": "one future"}
-    yield python_shared("coalesced wait, 100 callers", **waiting)
+    yield python_shared("coalesced wait, 100 callers", bound="a future each", **waiting)
     yield node_shared("coalesced wait, 100 callers", **waiting)
     for operation in "set", "delete":
         yield python(f"{operation}, memory", ["django"], operation=operation)
@@ -102,12 +104,16 @@ def values():
         yield node(f"{value}, own copy", ["bentocache"], times=5, **sized)
         yield python_redis(f"{value}, Redis", **sized)
         yield node_redis(f"{value}, Redis", peers=["bentocache"], **sized)
+    model = {"value": "Django model", "call": "backend"}
+    yield python("Django model, own copy", ["django"], times=4, **model)
+    yield python_redis("Django model, Redis", **model)
 
 
 def key_counts():
     for keys, traffic in (100, "uniform"), (100_000, "uniform"), (1_000_000, "Zipf"):
         held = {"keys": keys, "traffic": traffic, "value": "integer", "max_memory": "2GiB"}
-        yield python_shared(f"{keys:,} keys, {traffic}", times=4, **held)
+        bound = "list" if keys > 100 else None
+        yield python_shared(f"{keys:,} keys, {traffic}", times=4, bound=bound, **held)
         yield node_shared(f"{keys:,} keys, {traffic}", times=1, **held)
 
 
