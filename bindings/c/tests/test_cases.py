@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,6 +42,7 @@ def running(case, url, logs=""):
 
     @contextmanager
     def stopped_at(point):
+        assert select.select([process.stdout], [], [], 2 * PATIENCE)[0], f"it never reached {point}"
         assert process.stdout.readline() == f"{point}\n"
         yield
         print(file=process.stdin, flush=True)

@@ -79,3 +79,25 @@ impl<T> Drop for Started<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[test]
+    fn a_task_that_panics_spares_the_reader_and_the_other_tasks() {
+        let (wakers, tasks): (Vec<_>, Vec<_>) = [true, false]
+            .into_iter()
+            .map(|panics| {
+                let (wake, woken) = oneshot::channel();
+                (wake, Runtime(None).start(woken.map(move |_| assert!(!panics))))
+            })
+            .unzip();
+        run_woken_here(|| wakers.into_iter().for_each(|wake| wake.send(()).unwrap()));
+        let outcomes: Vec<_> = tasks.into_iter().map(FutureExt::now_or_never).collect();
+        assert_eq!(outcomes, [Some(None), Some(Some(()))]);
+    }
+}
