@@ -14,7 +14,11 @@ struct Absent;
 impl Store for Absent {
     fn run(&self, _: Command, _: Sender<Result<Reply, StoreError>>) {}
 
-    fn subscribe(&self, _: Bytes, _: Vec<String>) -> BoxFuture<'static, Result<BoxStream<'static, Bytes>, StoreError>> {
+    fn subscribe(
+        &self,
+        _: Bytes,
+        _: Vec<String>,
+    ) -> BoxFuture<'static, Result<BoxStream<'static, Vec<u8>>, StoreError>> {
         Box::pin(std::future::pending())
     }
 

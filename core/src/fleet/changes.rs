@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::format::Header;
-use super::scripts::{self, entry_words, micros, words};
+use super::scripts::{self, Fields, entry_words, malformed, micros, words};
 use super::{Answered, Fleet, Target};
 use crate::entry::{Record, Stamp};
-use crate::store::{Reply, Script, StoreError, malformed};
+use crate::store::{Script, StoreError};
 use crate::tags::Tags;
 
 /// The reply with which a script asks whether an entry's tags have been invalidated.
@@ -34,7 +34,7 @@ impl Fleet {
         let (target, direct) = (Target::Key(key.clone()), entry.direct);
         async move {
             let time = match sent {
-                Some(sent) => sent.await.and_then(|reply| reply.items().number()),
+                Some(sent) => sent.await.and_then(|mut reply| reply.number()),
                 None => Err(StoreError::Unreachable),
             };
             if !direct {
@@ -70,11 +70,7 @@ impl Fleet {
         let rest = [if create { &header[..] } else { &[] }, &delta, &self.fields(variant)];
         Ok(match self.run_on_live(&scripts::INCR, key, &request, &rest).await? {
             (0, _) => Counted::Missing,
-            (1, reply) => {
-                let mut reply = reply.items();
-                reply.next();
-                Counted::To(reply.text()?.parse().map_err(|_| malformed())?)
-            }
+            (1, mut reply) => Counted::To(reply.text()?.parse().map_err(|_| malformed())?),
             _ => Counted::Uncountable,
         })
     }
@@ -101,8 +97,7 @@ impl Fleet {
         let request = words([original, fence, direct.into(), self.ledger.last_for(&Tags::None)]);
         let sent = self.run(&scripts::DELETE, &[&self.names.of(key), &request]);
         async {
-            let reply = sent.await?;
-            let mut reply = reply.items();
+            let mut reply = sent.await?;
             Ok((reply.number()?, reply.number()? == 1))
         }
     }
@@ -115,20 +110,19 @@ impl Fleet {
         key: &str,
         request: &[u8],
         rest: &[&[u8]],
-    ) -> Answered<(u64, Reply)> {
+    ) -> Answered<(u64, Fields)> {
         let mut verdicts = String::new();
         for _ in 0..MOST_QUESTIONS {
             if !self.is_in_step(key) {
                 return Err(StoreError::Unreachable);
             }
-            let reply =
+            let mut reply =
                 self.run(script, &[&[&self.names.of(key), request, verdicts.as_bytes()], rest].concat()).await?;
-            let mut items = reply.items();
-            let answer = items.number()?;
+            let answer = reply.number()?;
             if answer != QUESTION {
                 return Ok((answer, reply));
             }
-            let (since, header) = (items.number()?, Header::read(&mut items.bytes().ok_or_else(malformed)?));
+            let (since, header) = (reply.number()?, Header::read(&mut reply.bytes()?.as_slice()));
             let version = self.ledger.version();
             if header.as_ref().is_some_and(|header| header.stamp.epoch != self.ledger.stamp().epoch) {
                 self.catch_up().await;

@@ -107,17 +107,17 @@ impl Seal {
     }
 
     /// `None` if the entry is damaged, forged or meant for another key.
-    pub fn read(&self, name: &[u8], variant: u64, header: &[u8], value: &[u8]) -> Option<(Header, Value)> {
+    pub fn read(&self, name: &[u8], variant: u64, header: &[u8], value: Vec<u8>) -> Option<(Header, Value)> {
         let mut seal = header;
         let read = Header::read(&mut seal)?;
         let is_counter = read.flags & COUNTER != 0;
         let sealed =
-            [name, &variant.to_be_bytes(), &header[..header.len() - seal.len()], if is_counter { &[] } else { value }];
+            [name, &variant.to_be_bytes(), &header[..header.len() - seal.len()], if is_counter { &[] } else { &value }];
         match self.mac(sealed) {
             Some(mac) => mac.verify_slice(seal).ok()?,
             None => (seal == checksum(sealed).to_be_bytes()).then_some(())?,
         }
-        let bytes = if read.flags & COMPRESSED == 0 { value.to_vec() } else { decompress(value)? };
+        let bytes = if read.flags & COMPRESSED == 0 { value } else { decompress(&value)? };
         let value = Value { bytes: bytes.into(), found: read.flags & FOUND != 0 };
         (value.bytes.len() <= VALUE_BYTES && (!is_counter || value.as_counter().is_some())).then_some((read, value))
     }

@@ -5,21 +5,20 @@ use super::format::{Header, Seal};
 use super::names::Names;
 use super::reading::Line;
 use crate::limits::VALUE_BYTES;
-pub use crate::store::check_replies as replies;
 
 /// A control field, a header and a value, split at the first two bytes of 255.
 pub fn stored_entry(data: &[u8]) {
     let mut parts = data.splitn(3, |byte| *byte == 255);
     let [control, header, value] = [(); 3].map(|()| parts.next().unwrap_or_default());
     assert!(Line::find(control, 1).is_none_or(|line| line.id < 1 << 53));
-    assert!(Seal::new(Some(b"secret")).read(b"name", 1, header, value).is_none());
+    assert!(Seal::new(Some(b"secret")).read(b"name", 1, header, value.into()).is_none());
 
     // A checksum keeps nobody out, so what lies behind it must take any bytes too.
     let mut rest = header;
     if Header::read(&mut rest).is_some() {
         let (seal, mut sealed) = (Seal::new(None), header[..header.len() - rest.len()].to_vec());
         seal.close(b"name", 1, &mut sealed, value);
-        assert!(seal.read(b"name", 1, &sealed, value).is_none_or(|(_, value)| value.bytes.len() <= VALUE_BYTES));
+        assert!(seal.read(b"name", 1, &sealed, value.into()).is_none_or(|(_, value)| value.bytes.len() <= VALUE_BYTES));
     }
 }
 

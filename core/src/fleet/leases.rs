@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::scripts::{self, entry_words, words};
+use super::scripts::{self, entry_words, malformed, words};
 use super::{Answered, Fleet, Stored};
 use crate::entry::{Entry, Record};
-use crate::store::{StoreError, malformed};
+use crate::store::StoreError;
 use crate::tags::Tags;
 
 /// As in the scripts.
@@ -73,11 +73,10 @@ impl Fleet {
                     [skip.unwrap_or(0), cleared, bid.token, bid.may_lead.into(), question.known.count, void_before];
                 self.run(&scripts::ACQUIRE, &[&question.name, &self.fields(variant), &words(request)])
             };
-            let reply = match sent.await {
+            let mut reply = match sent.await {
                 Err(StoreError::Refused(words)) if words.starts_with("no lease") => return Ok(Answer::Unwritable),
                 reply => reply?,
             };
-            let mut reply = reply.items();
             let (answer, detail) = (reply.number()?, reply.number()?);
             if answer != 1 {
                 self.hits_in_a_row.store(0, Relaxed);
@@ -90,7 +89,7 @@ impl Fleet {
                 });
             }
             let seal = self.seals.get(detail as usize..).and_then(|seals| seals.get(..1)).ok_or_else(malformed)?;
-            match self.open(&question, seal, reply.number()?, reply.list()?).await {
+            match self.open(&question, seal, reply).await? {
                 Stored::Sound(entry) => {
                     self.hits_in_a_row.fetch_add(1, Relaxed);
                     return Ok(Answer::Found(entry));
@@ -104,7 +103,7 @@ impl Fleet {
 
     /// False once the lease can no longer commit.
     pub async fn renew(&self, key: &str, token: u64) -> Answered<bool> {
-        Ok(self.run(&scripts::RENEW, &[&self.names.of(key), &words([token])]).await?.items().signed()? == 1)
+        Ok(self.run(&scripts::RENEW, &[&self.names.of(key), &words([token])]).await?.signed()? == 1)
     }
 
     /// Needs no awaiting. If it is lost, the lease lapses.
@@ -131,6 +130,6 @@ impl Fleet {
         if let Err(StoreError::Refused(_)) = committed {
             drop(self.release(key, variant, entry.id, Release::Unstored));
         }
-        Ok(committed?.items().number()? == 1)
+        Ok(committed?.number()? == 1)
     }
 }

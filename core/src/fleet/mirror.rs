@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::scripts::{self, Text, words};
+use super::scripts::{self, Fields, Text, malformed, words};
 use super::{Answered, Fleet, Target};
 use crate::ledger::{EXACT_RECORDS, Scope, Update};
-use crate::store::{Items, malformed};
 use crate::tags::Tags;
 
 /// Loading in chunks keeps each script to a few milliseconds.
@@ -64,7 +63,7 @@ impl Fleet {
         let request = words([original, EXACT_RECORDS as u64]);
         let sent = self.run(&scripts::INVALIDATE, &[&self.names.ledger, &self.known(), &request, listed.as_bytes()]);
         async move {
-            let Some(mut update) = read_update(&mut sent.await?.items())? else { return Ok(original) };
+            let Some(mut update) = read_update(&mut sent.await?)? else { return Ok(original) };
             update.records = tags.iter().map(|tag| (*tag, update.count)).collect();
             if !self.ledger.apply(&update) {
                 self.catch_up().await;
@@ -81,15 +80,14 @@ impl Fleet {
         loop {
             let cursor = loaded.records.last().map_or(loaded.since, |(_, count)| *count);
             let (request, beat) = (words([loaded.epoch, cursor, RECORDS_PER_LOAD as u64]), std::mem::take(&mut beat));
-            let reply =
+            let mut reply =
                 self.run(&scripts::SYNC, &[&self.names.ledger, &self.known(), &request, beat.as_bytes()]).await?;
-            let mut reply = reply.items();
             let chunk = read_update(&mut reply)?.ok_or_else(malformed)?;
             let same_ledger = chunk.epoch == loaded.epoch;
             loaded = if same_ledger { Update { since: loaded.since, records: loaded.records, ..chunk } } else { chunk };
             let (mut records, before) = (reply.list()?, loaded.records.len());
-            while records.len() > 0 {
-                let (tag, count) = (u64::from_str_radix(records.text()?, 16), records.text()?.parse::<f64>());
+            while !records.is_empty() {
+                let (tag, count) = (u64::from_str_radix(&records.text()?, 16), records.text()?.parse::<f64>());
                 loaded.records.push((tag.unwrap_or(0), count.map_err(|_| malformed())? as u64));
             }
             if loaded.records.len() - before < RECORDS_PER_LOAD {
@@ -108,7 +106,7 @@ impl Fleet {
 }
 
 /// `None` for a replay that was not needed.
-fn read_update(reply: &mut Items<'_>) -> Answered<Option<Update>> {
+fn read_update(reply: &mut Fields) -> Answered<Option<Update>> {
     let epoch = reply.number()?;
     if epoch == 0 {
         return Ok(None);

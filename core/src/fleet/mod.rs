@@ -32,7 +32,7 @@ use names::Names;
 use outbox::Outbox;
 pub(crate) use outbox::Target;
 pub(crate) use reading::Stored;
-use scripts::Text;
+use scripts::{Fields, Text};
 pub(crate) use trust::PROOF;
 use trust::Trust;
 
@@ -41,7 +41,7 @@ use crate::ledger::Ledger;
 use crate::memory::TicketWords;
 use crate::options::Setup;
 use crate::services::Services;
-use crate::store::{Command, RedisState, Reply, Script, Store, StoreContext, StoreError, StoreFactory, silence};
+use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory, silence};
 
 /// A refused command is logged at most this often, and named by `health` for this long.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
@@ -185,14 +185,16 @@ impl Fleet {
         &self,
         script: &'static Script,
         key_and_arguments: &[&[u8]],
-    ) -> impl Future<Output = Answered<Reply>> + use<'_> {
+    ) -> impl Future<Output = Answered<Fields>> + use<'_> {
         self.send(Command::new(Some(script), key_and_arguments))
     }
 
-    fn send(&self, command: Command) -> impl Future<Output = Answered<Reply>> + use<'_> {
+    fn send(&self, command: Command) -> impl Future<Output = Answered<Fields>> + use<'_> {
         let (answer, answered) = oneshot::channel();
         self.store.run(command, answer);
-        answered.map(|answer| answer.unwrap_or(Err(StoreError::Lost)).inspect_err(|error| self.note_error(error)))
+        answered.map(|answer| {
+            answer.unwrap_or(Err(StoreError::Lost)).and_then(Fields::of).inspect_err(|error| self.note_error(error))
+        })
     }
 
     /// The fields that may hold the variant, the current secret's first.

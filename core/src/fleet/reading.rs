@@ -9,12 +9,12 @@ use smallvec::{SmallVec, smallvec};
 
 use super::format::Seal;
 use super::names::Name;
-use super::scripts::{DIRECT, PINNED, Text};
+use super::scripts::{DIRECT, Fields, PINNED, Text};
 use super::{Answered, Fleet, is_damage};
 use crate::entry::{Entry, Record, Stamp};
 use crate::error::quoted;
 use crate::options::endless_if_vast;
-use crate::store::{Command, Items};
+use crate::store::Command;
 use crate::time::Time;
 
 pub(crate) enum Stored {
@@ -38,7 +38,7 @@ impl Fleet {
     pub async fn read(self: &Arc<Self>, key: &str, variant: u64) -> Answered<Stored> {
         let question = self.question(key, variant);
         match self.send(self.plain_read(&question)).await {
-            Ok(reply) => Ok(self.open(&question, &self.seals, reply.time, reply.items()).await),
+            Ok(reply) => self.open(&question, &self.seals, reply).await,
             Err(error) if is_damage(&error) => Ok(Stored::Absent),
             Err(error) => Err(error),
         }
@@ -67,26 +67,26 @@ impl Fleet {
         }
     }
 
-    /// `now` is Redis's time, and `fields` are the control field, and a header and value for each seal.
+    /// `reply` is Redis's time, then a list: the control field, and a header and value for each seal.
     pub(super) async fn open(
         self: &Arc<Self>,
         question: &Question<'_>,
         seals: &[Seal],
-        now: u64,
-        mut fields: Items<'_>,
-    ) -> Stored {
+        mut reply: Fields,
+    ) -> Answered<Stored> {
+        let (now, mut fields) = (reply.number()?, reply.list()?);
         let control = fields.bytes().unwrap_or_default();
         for seal in seals {
-            let line = Line::find(control, seal.field(question.variant)).filter(|line| line.keep > now);
-            let (Some(line), Some(header), Some(value)) = (line, fields.bytes(), fields.bytes()) else { continue };
-            let Some((header, value)) = seal.read(&question.name, question.variant, header, value) else {
+            let line = Line::find(&control, seal.field(question.variant)).filter(|line| line.keep > now);
+            let (Some(line), Ok(header), Ok(value)) = (line, fields.bytes(), fields.bytes()) else { continue };
+            let Some((header, value)) = seal.read(&question.name, question.variant, &header, value) else {
                 self.services.counters.damaged_entries.add(1);
                 let message = format!(
                     "the entry of {} in Redis is damaged or wrongly signed; it counts as a miss",
                     quoted(question.key)
                 );
                 self.services.logs.write(Level::Warn, message);
-                return Stored::Useless(line.id);
+                return Ok(Stored::Useless(line.id));
             };
             if header.stamp.epoch != question.known.epoch {
                 // Either the entry or our mirror is from an earlier ledger.
@@ -109,9 +109,9 @@ impl Fleet {
                 direct: line.flags & DIRECT != 0,
             };
             let is_valid = self.ledger.is_valid(&entry.tags, entry.stamp);
-            return if is_valid { Stored::Sound(entry.into()) } else { Stored::Useless(line.id) };
+            return Ok(if is_valid { Stored::Sound(entry.into()) } else { Stored::Useless(line.id) });
         }
-        Stored::Absent
+        Ok(Stored::Absent)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::entry::Record;
-use crate::store::Script;
+use crate::store::{Reply, Script, StoreError};
 use crate::tags::Tags;
 
 macro_rules! scripts {
@@ -75,4 +75,47 @@ pub(super) fn entry_words(field: u64, entry: &Record, more: Option<u64>) -> Text
         + u64::from(entry.tags != Tags::None) * TAGGED;
     let (life, window) = (micros(entry.expires.since(entry.born)), micros(entry.windows.longest()));
     words([field, entry.id, life, window, entry.stamp.count, flags].into_iter().chain(more))
+}
+
+/// A script's reply, read from the front. Redis is not trusted to keep to the shape.
+pub(super) struct Fields(std::vec::IntoIter<Reply>);
+
+impl Fields {
+    pub fn of(reply: Reply) -> Result<Self, StoreError> {
+        reply.into_sequence().map(|fields| Self(fields.into_iter())).map_err(|_| malformed())
+    }
+
+    pub fn signed(&mut self) -> Result<i64, StoreError> {
+        match self.0.next() {
+            Some(Reply::Int(number)) => Ok(number),
+            _ => Err(malformed()),
+        }
+    }
+
+    pub fn number(&mut self) -> Result<u64, StoreError> {
+        Ok(self.signed()?.max(0) as u64)
+    }
+
+    pub fn bytes(&mut self) -> Result<Vec<u8>, StoreError> {
+        match self.0.next() {
+            Some(Reply::BulkString(bytes)) => Ok(bytes),
+            _ => Err(malformed()),
+        }
+    }
+
+    pub fn text(&mut self) -> Result<String, StoreError> {
+        String::from_utf8(self.bytes()?).map_err(|_| malformed())
+    }
+
+    pub fn list(&mut self) -> Result<Self, StoreError> {
+        Self::of(self.0.next().ok_or_else(malformed)?)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == 0
+    }
+}
+
+pub(super) fn malformed() -> StoreError {
+    StoreError::Refused("a script's reply was malformed".to_owned())
 }

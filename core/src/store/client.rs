@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::future::{BoxFuture, FutureExt};
-use futures_util::stream::BoxStream;
+use futures_util::stream::{BoxStream, StreamExt};
 use log::Level;
 use tokio::sync::{Notify, oneshot, watch};
 
@@ -67,7 +67,7 @@ impl Store for RedisStore {
         &self,
         key: Bytes,
         channels: Vec<String>,
-    ) -> BoxFuture<'static, Result<BoxStream<'static, Bytes>, StoreError>> {
+    ) -> BoxFuture<'static, Result<BoxStream<'static, Vec<u8>>, StoreError>> {
         let client = self.0.clone();
         async move {
             let _ = client.searched.subscribe().wait_for(|searched| *searched).await;
@@ -76,11 +76,10 @@ impl Store for RedisStore {
                 client.routes().holder(&key).filter(|node| node.wire.is_reachable()).map(|node| node.address.clone());
             let address = node.ok_or(StoreError::Unreachable)?;
             let Settings { location, timeout, .. } = &*client.settings;
-            let subscribing = async {
-                socket::Connection::open(location, &address, &location.login).await?.subscribe(&channels).await
-            };
-            match socket::patiently(*timeout, subscribing).await {
-                Ok(messages) => Ok(messages),
+            match socket::patiently(*timeout, socket::subscriber(location, &address, &channels)).await {
+                Ok(subscriber) => {
+                    Ok(subscriber.into_on_message().map(|message| message.get_payload_bytes().to_vec()).boxed())
+                }
                 // A refused login is for the main connection to report.
                 Err(error) if error.code() == Some("NOPERM") || error.code() == Some("ERR") => {
                     Err(StoreError::Refused(without_arguments(&error.to_string())))

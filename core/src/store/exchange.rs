@@ -3,12 +3,11 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
+use redis::{Cmd, Value, from_redis_value_ref};
 use tokio::sync::oneshot;
 
 use super::address::{Address, Topology};
 use super::client::Settings;
-use super::resp::{Items, Token, malformed, token, write_list_head, write_word};
 use super::{Command, Reply, Script, StoreError, without_arguments};
 
 /// Keeps each script short, since Redis serves nobody else meanwhile.
@@ -54,9 +53,11 @@ pub(super) struct Exchange {
     /// How many jobs each call under way is for.
     calls: VecDeque<usize>,
     /// The replies so far to the oldest call.
-    replies: Vec<Bytes>,
+    replies: Vec<Value>,
     /// Jobs whose script the server had lost. They wait to learn whether those behind them ran.
     unrun: Vec<Job>,
+    /// Kept for its buffers.
+    words: Cmd,
 }
 
 impl Exchange {
@@ -70,6 +71,7 @@ impl Exchange {
             calls: VecDeque::new(),
             replies: Vec::new(),
             unrun: Vec::new(),
+            words: Cmd::new(),
         }
     }
 
@@ -91,32 +93,28 @@ impl Exchange {
         let travels_alone = asking || (self.is_cluster && script.is_some());
         let count = if travels_alone { 1 } else { queue.iter().take(KEYS_PER_CALL).take_while(is_like).count() };
         let commands = || queue.range(..count).map(|job| &job.command);
+        let words = &mut self.words;
+        let mut send = |words: &mut Cmd| {
+            words.write_packed_command(output);
+            words.clear();
+        };
         if asking {
-            write_command(output, &[b"ASKING"]);
+            send(words.arg("ASKING"));
         }
         match script {
             None => {
-                for read in commands() {
-                    write_list_head(output, 2 + read.arguments().len());
-                    [b"HMGET", read.key()]
-                        .into_iter()
-                        .chain(read.arguments())
-                        .for_each(|word| write_word(output, word));
-                }
-                write_command(output, &[b"TIME"]);
+                commands().for_each(|read| send(with_arguments(words.arg("HMGET").arg(read.key()), read)));
+                send(words.arg("TIME"));
             }
             Some(script) => {
-                let call = if self.introduced.iter().any(|known| std::ptr::eq(*known, script)) {
-                    ["EVALSHA", &script.digest]
+                if self.introduced.iter().any(|known| std::ptr::eq(*known, script)) {
+                    words.arg("EVALSHA").arg(&script.digest);
                 } else {
                     self.introduced.push(script);
-                    ["EVAL", &script.source]
-                };
-                let mut digits = itoa::Buffer::new();
-                let mut words: Vec<_> = call.into_iter().chain([digits.format(count)]).map(str::as_bytes).collect();
-                words.extend(commands().map(Command::key).chain([self.sender.as_bytes()]));
-                words.extend(commands().flat_map(Command::arguments));
-                write_command(output, &words);
+                    words.arg("EVAL").arg(&script.source);
+                }
+                let keyed = commands().fold(words.arg(count), |words, command| words.arg(command.key()));
+                send(commands().fold(keyed.arg(&self.sender), with_arguments));
             }
         }
         self.under_way.extend(queue.drain(..count));
@@ -124,7 +122,7 @@ impl Exchange {
     }
 
     /// Takes the next reply, and answers the jobs that it completes. False if none was expected.
-    pub fn read(&mut self, reply: Bytes, requests: &mut Requests) -> bool {
+    pub fn read(&mut self, reply: Value, requests: &mut Requests) -> bool {
         let (Some(&count), Some(first)) = (self.calls.front(), self.under_way.front()) else { return false };
         let (is_script, skipped) = (first.command.script.is_some(), usize::from(first.asking));
         if self.replies.len() < skipped + if is_script { 0 } else { count } {
@@ -133,17 +131,14 @@ impl Exchange {
         }
         self.calls.pop_front();
         let mut earlier = std::mem::take(&mut self.replies);
-        let each = Items::of(&reply);
-        if is_script && each.len() == count {
-            each.for_each(|list| self.answer(Reply { list: reply.slice_ref(list), time: 0 }, requests));
-        } else if let Some(time) = microseconds(each).filter(|_| !is_script) {
-            earlier.drain(skipped..).for_each(|list| self.answer(Reply { list, time }, requests));
-        } else {
-            // A read's own failure comes first, since it may be a redirect.
-            let mut own = earlier.drain(skipped..);
-            for _ in 0..count {
-                let own = own.next().filter(|own| own.starts_with(b"-"));
-                self.fail_next(own.as_ref().unwrap_or(&reply), requests);
+        match reply {
+            Value::Array(each) if is_script && each.len() == count => {
+                each.into_iter().for_each(|reply| self.answer(reply, requests));
+            }
+            failure if is_script => (0..count).for_each(|_| self.answer(failure.clone(), requests)),
+            time => {
+                let time = microseconds(time);
+                earlier.drain(skipped..).for_each(|fields| self.answer(timed(fields, &time), requests));
             }
         }
         earlier.clear();
@@ -156,46 +151,36 @@ impl Exchange {
 
     /// Frees what large commands and long queues have left behind.
     pub fn shrink(&mut self) {
-        self.replies = Vec::new();
+        (self.words, self.replies) = Default::default();
         self.under_way.shrink_to_fit();
         self.calls.shrink_to_fit();
     }
 
-    fn answer(&mut self, reply: Reply, requests: &mut Requests) {
-        if !matches!(token(&reply.list), Ok((Token::List(_), _))) {
-            return self.fail_next(&reply.list, requests);
-        }
+    fn answer(&mut self, reply: Value, requests: &mut Requests) {
         let Some(job) = self.under_way.pop_front() else { return };
-        self.refuse_overtaken(&job.command);
-        let _ = job.answer.send(Ok(reply));
-    }
-
-    fn fail_next(&mut self, reply: &[u8], requests: &mut Requests) {
-        let Some(job) = self.under_way.pop_front() else { return };
-        let words = match token(reply) {
-            // A script reports one key's failure as text, so that the other keys go on.
-            Ok((Token::Text(words), _)) => String::from_utf8_lossy(words).into_owned(),
-            Ok((Token::Error(words), _)) => {
-                let words = String::from_utf8_lossy(words);
-                match words.split_once(' ').unwrap_or((&words, "")) {
-                    ("NOSCRIPT", _) => {
-                        self.introduced.clear();
-                        return self.unrun.push(job);
-                    }
-                    (code @ ("MOVED" | "ASK"), target) if self.is_cluster => match self.target(target) {
-                        Some(address) if job.redirects < MOST_REDIRECTS => {
-                            let job = Job { asking: code == "ASK", redirects: job.redirects + 1, ..job };
-                            return requests.elsewhere.push((address, job));
-                        }
-                        _ => "the cluster's nodes disagree about who holds the key".to_owned(),
-                    },
-                    ("MOVED" | "CROSSSLOT", _) => {
-                        "this server is part of a cluster; use a redis+cluster:// URL".to_owned()
-                    }
-                    _ => words.into_owned(),
-                }
+        let words = match reply {
+            Value::Array(_) => {
+                self.refuse_overtaken(&job.command);
+                return drop(job.answer.send(Ok(reply)));
             }
-            _ => return job.fail(malformed()),
+            // A script reports one key's failure as text, so that the other keys go on.
+            Value::BulkString(words) => String::from_utf8_lossy(&words).into_owned(),
+            Value::ServerError(error) => match (error.code(), error.details().unwrap_or_default()) {
+                ("NOSCRIPT", _) => {
+                    self.introduced.clear();
+                    return self.unrun.push(job);
+                }
+                (code @ ("MOVED" | "ASK"), target) if self.is_cluster => match self.target(target) {
+                    Some(address) if job.redirects < MOST_REDIRECTS => {
+                        let job = Job { asking: code == "ASK", redirects: job.redirects + 1, ..job };
+                        return requests.elsewhere.push((address, job));
+                    }
+                    _ => "the cluster's nodes disagree about who holds the key".to_owned(),
+                },
+                ("MOVED" | "CROSSSLOT", _) => "this server is part of a cluster; use a redis+cluster:// URL".to_owned(),
+                (code, details) => format!("{code} {details}"),
+            },
+            _ => "the reply is malformed".to_owned(),
         };
         requests.read_only |= words.contains("READONLY");
         job.fail(StoreError::Refused(without_arguments(&words)));
@@ -215,13 +200,21 @@ impl Exchange {
     }
 }
 
-fn write_command(output: &mut Vec<u8>, words: &[&[u8]]) {
-    write_list_head(output, words.len());
-    words.iter().for_each(|word| write_word(output, word));
+fn with_arguments<'a>(words: &'a mut Cmd, command: &Command) -> &'a mut Cmd {
+    command.arguments().fold(words, |words, argument| words.arg(argument))
 }
 
-/// Reads the reply to TIME.
-fn microseconds(mut time: Items<'_>) -> Option<u64> {
-    let mut part = || atoi::atoi::<u64>(time.bytes()?);
-    part()?.checked_mul(1_000_000)?.checked_add(part()?)
+/// Reads the reply to TIME. If that is no time, the error is what each read answers.
+fn microseconds(time: Value) -> Result<i64, Value> {
+    let parts = from_redis_value_ref::<(i64, i64)>(&time).ok();
+    let micros = parts.and_then(|(seconds, micros)| seconds.checked_mul(1_000_000)?.checked_add(micros));
+    micros.ok_or(if matches!(time, Value::ServerError(_)) { time } else { Value::Nil })
+}
+
+fn timed(fields: Value, time: &Result<i64, Value>) -> Value {
+    match (fields, time) {
+        (fields @ Value::Array(_), Ok(micros)) => Value::Array(vec![Value::Int(*micros), fields]),
+        (Value::Array(_), Err(failure)) => failure.clone(),
+        (failure, _) => failure,
+    }
 }

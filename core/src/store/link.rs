@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Write};
 
+use redis::Parser;
 use tokio::time::Instant;
 
 use super::exchange::{Exchange, Job, Requests};
-use super::resp::{Replies, Unreadable};
 use super::stream::Stream;
 
 const READ_BYTES: usize = 64 << 10;
@@ -25,7 +25,7 @@ pub(super) enum Ending {
 pub(super) struct Link {
     exchange: Exchange,
     input: BufReader<Stream>,
-    replies: Replies,
+    parser: Parser,
     output: Vec<u8>,
     /// How much of `output` the socket has taken.
     written: usize,
@@ -44,7 +44,7 @@ impl Link {
         Self {
             exchange,
             input: BufReader::with_capacity(READ_BYTES, stream),
-            replies: Replies::default(),
+            parser: Parser::new(),
             output: Vec::new(),
             written: 0,
             is_full: false,
@@ -88,8 +88,7 @@ impl Link {
     /// Frees the buffers that large values have grown.
     pub fn shrink(&mut self) {
         if self.is_idle() {
-            self.output = Vec::new();
-            self.replies.shrink();
+            (self.parser, self.output) = Default::default();
             self.exchange.shrink();
         }
     }
@@ -117,15 +116,15 @@ impl Link {
 
     /// Reads until the socket has no more, or fails. False if the server said something senseless.
     fn read(&mut self, requests: &mut Requests) -> bool {
-        while let Ok(news @ [_, ..]) = self.input.fill_buf() {
-            let length = news.len();
-            self.replies.push(news);
-            self.input.consume(length);
+        while self.input.fill_buf().is_ok_and(|news| !news.is_empty()) {
+            // The parser keeps what it has read ahead, and a reply that it has begun.
             loop {
-                match self.replies.pop().map(|reply| self.exchange.read(reply, requests)) {
-                    Ok(true) => {}
-                    Err(Unreadable::Unfinished) => break,
-                    Ok(false) | Err(Unreadable::Senseless) => return false,
+                let Ok(reply) = self.parser.parse_value(&mut self.input) else { return true };
+                if !self.exchange.read(reply, requests) {
+                    return false;
+                }
+                if self.is_idle() {
+                    break;
                 }
             }
         }

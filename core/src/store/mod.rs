@@ -6,7 +6,6 @@ mod discovery;
 mod exchange;
 mod link;
 mod node;
-mod resp;
 mod socket;
 mod stream;
 mod tls;
@@ -22,25 +21,10 @@ use tokio::sync::oneshot;
 
 pub(crate) use address::Location;
 pub(crate) use client::RedisStore;
-#[cfg(feature = "fuzzing")]
-pub use resp::check_replies;
-pub(crate) use resp::{Items, malformed};
 pub(crate) use socket::silence;
 
-/// The answer to a command.
-#[derive(Clone, Debug)]
-pub struct Reply {
-    /// A list in RESP2: the script's answer for the key, or the values that were read.
-    pub list: Bytes,
-    /// After a read, the server's time in microseconds.
-    pub time: u64,
-}
-
-impl Reply {
-    pub(crate) fn items(&self) -> Items<'_> {
-        Items::of(&self.list)
-    }
-}
+/// A script's answer for one key.
+pub type Reply = redis::Value;
 
 /// Makes a cache's store; again in each forked child.
 pub type StoreFactory = Arc<dyn Fn(StoreContext) -> Arc<dyn Store> + Send + Sync>;
@@ -56,7 +40,7 @@ pub trait Store: Send + Sync {
         &self,
         key: Bytes,
         channels: Vec<String>,
-    ) -> BoxFuture<'static, Result<BoxStream<'static, Bytes>, StoreError>>;
+    ) -> BoxFuture<'static, Result<BoxStream<'static, Vec<u8>>, StoreError>>;
 
     /// False while the breaker for the key's server is open.
     fn is_reachable(&self, key: &[u8]) -> bool;
@@ -98,7 +82,8 @@ impl Script {
 
 /// A read, or one run of a script, for one key. A store may send several in one call.
 pub struct Command {
-    /// Without one, this reads the fields that the arguments name from a hash.
+    /// Without one, this reads the fields that the arguments name from a hash. The reply to that is a
+    /// list of the server's time in microseconds and the list of their values.
     pub script: Option<&'static Script>,
     /// The key and then its arguments, end to end.
     words: Vec<u8>,
@@ -117,7 +102,7 @@ impl Command {
     }
 
     /// The key's arguments.
-    pub fn arguments(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+    pub fn arguments(&self) -> impl Iterator<Item = &[u8]> {
         let mut rest = &self.words[self.key().len()..];
         self.lengths[1..].iter().map(move |length| rest.split_off(..*length as usize).unwrap_or_default())
     }

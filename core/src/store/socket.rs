@@ -1,25 +1,24 @@
 //! Opening connections, on sockets of our own so that callers can borrow them and forks cannot keep them.
 
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::stream::{BoxStream, StreamExt, unfold};
+use redis::aio::PubSub;
 use redis::{Cmd, RedisConnectionInfo, RedisError, RedisResult, Value};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 use super::address::{Address, Location};
-use super::resp::{Items, Replies, Unreadable};
 use super::stream::Stream;
 use super::{RedisState, without_arguments};
 use crate::host::{ClosedInChildren, Runtime};
 
 /// A silence is measured in this many naps, so that a pause of our own process counts as one at most.
 pub(super) const NAPS: u32 = 4;
-const READ_BYTES: usize = 8 << 10;
 
 /// Ends after the process has run for about `timeout`.
 pub(crate) async fn silence(runtime: &Runtime, timeout: Duration) {
@@ -28,15 +27,12 @@ pub(crate) async fn silence(runtime: &Runtime, timeout: Duration) {
     }
 }
 
-/// A connection that Redis has answered on.
-pub(super) struct Connection {
-    socket: Socket,
-    replies: Replies,
-}
+/// A connection for commands, which Redis has answered on.
+pub(super) struct Connection(Socket);
 
 impl Connection {
     pub async fn open(location: &Location, address: &Address, login: &RedisConnectionInfo) -> RedisResult<Self> {
-        let mut connection = Self { socket: Socket::open(location, address).await?, replies: Replies::default() };
+        let mut connection = Self(Socket::open(location, address).await?);
         if let Some(password) = login.password() {
             connection.query(redis::cmd("AUTH").arg(login.username()).arg(password)).await?;
         }
@@ -49,27 +45,13 @@ impl Connection {
 
     /// After an error, drop the connection.
     pub async fn query(&mut self, command: &Cmd) -> RedisResult<Value> {
-        self.socket.stream.write_all(&command.get_packed_command()).await?;
-        self.socket.stream.flush().await?;
-        redis::parse_redis_value(&self.next_reply().await?)?.extract_error()
-    }
-
-    /// The channels' messages, until the connection ends.
-    pub async fn subscribe(mut self, channels: &[String]) -> RedisResult<BoxStream<'static, Bytes>> {
-        // Redis takes all the channels or none, so the first reply tells.
-        self.query(redis::cmd("SUBSCRIBE").arg(channels)).await?;
-        let next_message = async |mut connection: Self| loop {
-            let reply = connection.next_reply().await.ok()?;
-            let mut items = Items::of(&reply);
-            if let (Some(b"message"), _channel, Some(message)) = (items.bytes(), items.bytes(), items.bytes()) {
-                return Some((reply.slice_ref(message), connection));
-            }
-        };
-        Ok(unfold(self, next_message).boxed())
+        self.0.write_all(&command.get_packed_command()).await?;
+        self.0.flush().await?;
+        redis::parse_redis_value_async(&mut Default::default(), &mut self.0).await?.extract_error()
     }
 
     pub fn into_stream(self) -> Stream {
-        let Socket { closed_in_children, stream } = self.socket;
+        let Socket { closed_in_children, stream } = self.0;
         match stream {
             Either::Left(socket) => Stream::new(closed_in_children, socket, None),
             Either::Right(stream) => {
@@ -78,21 +60,14 @@ impl Connection {
             }
         }
     }
+}
 
-    async fn next_reply(&mut self) -> io::Result<Bytes> {
-        loop {
-            match self.replies.pop() {
-                Ok(reply) => return Ok(reply),
-                Err(Unreadable::Senseless) => {
-                    return Err(io::Error::other("what answers does not speak as Redis does"));
-                }
-                Err(Unreadable::Unfinished) => {}
-            }
-            if self.socket.stream.read_buf(self.replies.with_room(READ_BYTES)).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
+pub(super) async fn subscriber(location: &Location, address: &Address, channels: &[String]) -> RedisResult<PubSub> {
+    let mut subscriber = PubSub::new(&location.login, Socket::open(location, address).await?).await?;
+    for channel in channels {
+        subscriber.subscribe(channel).await?;
     }
+    Ok(subscriber)
 }
 
 /// Gives a step of connecting longer than callers wait for it, since DNS, TLS and a login add up.
@@ -171,5 +146,29 @@ impl Socket {
             Either::Right(stream) => stream.get_ref().0,
         });
         Ok(Self { closed_in_children, stream })
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

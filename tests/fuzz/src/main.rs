@@ -9,9 +9,8 @@ use herdgate::{Bytes, Cache, Config, Entry, Options, Value, fuzzing};
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
     Ok("entries") => fuzzing::stored_entry,
     Ok("messages") => fuzzing::bus_message,
-    Ok("replies") => fuzzing::replies,
     Ok("headers") => header_rules,
-    _ => panic!("FUZZ_TARGET must be entries, messages, replies or headers"),
+    _ => panic!("FUZZ_TARGET must be entries, messages or headers"),
 });
 
 static CACHE: LazyLock<Cache> =

@@ -2,27 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use herdgate::store::Reply;
+
 type Word = Vec<u8>;
-
-pub enum Reply {
-    Nil,
-    Int(i64),
-    BulkString(Word),
-    Array(Vec<Reply>),
-}
-
-impl Reply {
-    pub fn to_resp(&self) -> Vec<u8> {
-        match self {
-            Self::Nil => b"$-1\r\n".to_vec(),
-            Self::Int(number) => format!(":{number}\r\n").into(),
-            Self::BulkString(word) => [format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat(),
-            Self::Array(items) => {
-                format!("*{}\r\n", items.len()).bytes().chain(items.iter().flat_map(Self::to_resp)).collect()
-            }
-        }
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct Data {

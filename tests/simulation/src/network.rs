@@ -11,7 +11,7 @@ use herdgate::{Bytes, RedisState};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::database::{self, Call, Data};
+use crate::database::{Call, Data};
 use crate::dice::Dice;
 use crate::scripting;
 
@@ -53,15 +53,14 @@ impl Server {
             Some(script) => scripting::run(script, command, sender, &mut call),
             None => {
                 let words = [b"HMGET", command.key()].into_iter().chain(command.arguments());
-                call.command(&words.map(Vec::from).collect::<Vec<_>>()).unwrap()
+                let values = call.command(&words.map(Vec::from).collect::<Vec<_>>()).unwrap();
+                Reply::Array(vec![Reply::Int(now_micros as i64), values])
             }
         };
         for (channel, message) in call.published {
             self.wires.iter().for_each(|wire| wire.publish(&channel, &message));
         }
-        let database::Reply::BulkString(words) = reply else {
-            return Ok(Reply { list: reply.to_resp().into(), time: now_micros });
-        };
+        let Reply::BulkString(words) = reply else { return Ok(reply) };
         let words = String::from_utf8(words).unwrap();
         assert!(words.contains("OOM"), "a script failed: {words}");
         Err(StoreError::Refused(words))
@@ -232,7 +231,7 @@ impl Store for Wire {
         &self,
         _: Bytes,
         channels: Vec<String>,
-    ) -> BoxFuture<'static, Result<BoxStream<'static, Bytes>, StoreError>> {
+    ) -> BoxFuture<'static, Result<BoxStream<'static, Vec<u8>>, StoreError>> {
         let wire = self.clone();
         async move {
             sleep(wire.dice.up_to(2 * wire.longest_delay)).await;
@@ -242,7 +241,7 @@ impl Store for Wire {
             }
             let (messages, mut received) = mpsc::unbounded_channel();
             state.subscription = Some(Subscription { channels, messages, is_silent: false });
-            Ok(futures_util::stream::poll_fn(move |context| received.poll_recv(context)).map(Bytes::from).boxed())
+            Ok(futures_util::stream::poll_fn(move |context| received.poll_recv(context)).boxed())
         }
         .boxed()
     }

@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use herdgate::store::{Command, Script};
+use herdgate::store::{Command, Reply, Script};
 use mlua::{BString, Function, Lua, Value, Variadic};
 
-use crate::database::{Call, Reply};
+use crate::database::Call;
 
 const REDIS_LIBRARY: &str = "
     redis = {}
@@ -56,7 +56,7 @@ fn to_lua(lua: &Lua, reply: Reply) -> mlua::Result<Value> {
             let items: Vec<_> = items.into_iter().map(|item| to_lua(lua, item)).collect::<Result<_, _>>()?;
             Value::Table(lua.create_sequence_from(items)?)
         }
-        Reply::Nil => Value::Boolean(false),
+        _ => Value::Boolean(false),
     })
 }
 

@@ -40,7 +40,7 @@ fn entries_come_back_whole() {
     for (seal, value) in seals().iter().flat_map(|seal| values.iter().map(move |value| (seal, value))) {
         let entry = entry(value.clone());
         let (header, stored) = seal.write(NAME, 3, &entry);
-        let (read, value) = seal.read(NAME, 3, &header, &stored).unwrap();
+        let (read, value) = seal.read(NAME, 3, &header, stored.into()).unwrap();
         assert_eq!((value, read.windows, read.fetch_time), (entry.value, entry.windows, entry.fetch_time));
         assert_eq!((read.tags, read.stamp), (entry.tags, entry.stamp));
     }
@@ -62,10 +62,10 @@ fn any_changed_or_missing_byte_is_noticed() {
         for position in 0..whole.len() {
             let mut changed = whole.clone();
             changed[position] ^= 1;
-            assert_eq!(seal.read(NAME, 3, &changed[..header.len()], &changed[header.len()..]), None);
+            assert_eq!(seal.read(NAME, 3, &changed[..header.len()], changed[header.len()..].into()), None);
         }
-        assert!((0..header.len()).all(|end| seal.read(NAME, 3, &header[..end], &value).is_none()));
-        assert!((0..value.len()).all(|end| seal.read(NAME, 3, &header, &value[..end]).is_none()));
+        assert!((0..header.len()).all(|end| seal.read(NAME, 3, &header[..end], value.to_vec()).is_none()));
+        assert!((0..value.len()).all(|end| seal.read(NAME, 3, &header, value[..end].into()).is_none()));
     }
 }
 
@@ -73,10 +73,10 @@ fn any_changed_or_missing_byte_is_noticed() {
 fn an_entry_belongs_to_its_key_its_variant_and_its_secret() {
     let [unsigned, signed] = seals();
     let (header, value) = signed.write(NAME, 3, &entry("value"));
-    assert_eq!(signed.read(b"herdgate:shop:other", 3, &header, &value), None);
-    assert_eq!(signed.read(NAME, 4, &header, &value), None);
-    assert_eq!(Seal::new(Some(b"another")).read(NAME, 3, &header, &value), None);
-    assert_eq!(signed.read(NAME, 3, &unsigned.write(NAME, 3, &entry("value")).0, &value), None);
+    assert_eq!(signed.read(b"herdgate:shop:other", 3, &header, value.to_vec()), None);
+    assert_eq!(signed.read(NAME, 4, &header, value.to_vec()), None);
+    assert_eq!(Seal::new(Some(b"another")).read(NAME, 3, &header, value.to_vec()), None);
+    assert_eq!(signed.read(NAME, 3, &unsigned.write(NAME, 3, &entry("value")).0, value.into()), None);
     assert_ne!(signed.field(3), unsigned.field(3));
 }
 
@@ -84,9 +84,9 @@ fn an_entry_belongs_to_its_key_its_variant_and_its_secret() {
 fn a_counter_may_change_but_only_into_another_integer() {
     for seal in seals() {
         let (header, _) = seal.write(NAME, 3, &entry("41"));
-        assert_eq!(seal.read(NAME, 3, &header, b"42").unwrap().1, "42".into());
+        assert_eq!(seal.read(NAME, 3, &header, b"42".into()).unwrap().1, "42".into());
         for other in [&b"\x80\x05K*."[..], b"042", b"+42", b"", b"99999999999999999999", b"-9223372036854775808x"] {
-            assert_eq!(seal.read(NAME, 3, &header, other), None);
+            assert_eq!(seal.read(NAME, 3, &header, other.into()), None);
         }
     }
 }
