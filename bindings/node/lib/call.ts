@@ -2,7 +2,7 @@
 
 import { unwatch, watch, type Abortable } from './abort.js'
 import type { Length } from './native.js'
-import { dispatch, NOBODY, port, register, unregister, type Recipient } from './port.js'
+import { dispatch, NOBODY, port, register, resumeWoken, unregister, wake, type Recipient, type Waiter } from './port.js'
 import { RecordKind } from './report.js'
 import { isLead, type Receiver, type Step } from './steps.js'
 import { LONGEST_DELAY, setInterval } from './time.js'
@@ -22,7 +22,7 @@ export class Call implements Recipient, Abortable {
   /** Whether the core has nothing more to say to this call. */
   #isAnswered = false
   #signal: AbortSignal | undefined
-  #wake: (() => void) | undefined
+  #waiter: Waiter | undefined
 
   constructor(
     public receiver?: Receiver,
@@ -48,12 +48,18 @@ export class Call implements Recipient, Abortable {
     else watch((this.#signal = signal), this)
   }
 
-  /** Waits until there is a `next` step. */
-  wait(): Promise<void> {
+  /** Resumes `waiter` when there is a `next` step, which there must not be yet. */
+  wait(waiter: Waiter): void {
     if (this.#keepsAlive && waitingCalls++ === 0) keepAlive.ref()
-    return new Promise((resolve) => {
-      this.#wake = resolve
-    })
+    this.#waiter = waiter
+  }
+
+  /** Ends the call with its next step. */
+  lastStep(): Step | Promise<Step> {
+    if (!this.next) return new Promise((resolve) => this.wait({ resume: () => resolve(this.lastStep()) }))
+    const step = this.take()
+    this.end()
+    return step
   }
 
   /** Removes the `next` step, which must have come. */
@@ -67,17 +73,17 @@ export class Call implements Recipient, Abortable {
     this.#isAnswered = !isLead(step)
     if (this.next === undefined) this.next = step
     else (this.#later ??= []).push(step)
-    const wake = this.#wake
-    if (wake === undefined) return
-    this.#wake = undefined
+    if (this.#waiter === undefined) return
+    wake(this.#waiter)
+    this.#waiter = undefined
     if (this.#keepsAlive && --waitingCalls === 0) keepAlive.unref()
-    wake()
   }
 
   abort(reason: unknown): void {
     this.end()
     this.push({ kind: RecordKind.Failed, error: reason })
     this.fetch?.abort(reason)
+    resumeWoken()
   }
 
   end(): void {
@@ -103,15 +109,9 @@ export function ask(begin: (call: number) => Length, receiver?: Receiver, signal
   } catch (error) {
     call.abort(error)
   }
-  return call.next ? lastStep(call) : call.wait().then(() => lastStep(call))
+  return call.lastStep()
 }
 
 /** The port's wake-ups do not keep the process alive. This does, while a caller waits. */
 const keepAlive = setInterval(() => {}, LONGEST_DELAY).unref()
 let waitingCalls = 0
-
-function lastStep(call: Call): Step {
-  const step = call.take()
-  call.end()
-  return step
-}

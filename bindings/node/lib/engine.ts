@@ -89,8 +89,11 @@ export class Engine implements Owner {
       const tags = checkTags(options?.tags)
       const signal = checkSignal(options?.signal)
       const read = new ReadOne(this, view, signal, this.#mode(mode), key, tags, fetcher, present)
-      const boarded = mode?.private || !this.#maySkipCore() ? undefined : this.rides.board(read)
-      if (boarded) return boarded
+      const ride = mode?.private ? undefined : this.rides.find(read)
+      if (ride !== undefined && this.#maySkipCore()) {
+        ride.board(read)
+        return read.board()
+      }
       read.history = this.tickets.find(key, options, tags)?.takeHistory()
       return read.run()
     } catch (error) {

@@ -11,6 +11,11 @@ export interface Recipient {
   push(step: Step): void
 }
 
+/** What goes on once a step has come. It must not throw. */
+export interface Waiter {
+  resume(): void
+}
+
 /** The id of a call that has ended. The addon drops whatever would go to it. */
 export const NOBODY = 0
 
@@ -29,7 +34,7 @@ export function unregister(id: number): void {
   freeIds.push(id)
 }
 
-/** Hands each record of the latest report to its recipient. */
+/** Hands each record of the latest report to its recipient, and then resumes those who waited. */
 export function dispatch(length: Length): void {
   report.begin(length)
   while (report.hasMore) {
@@ -42,6 +47,28 @@ export function dispatch(length: Length): void {
     } else recipients[id]!.push(readStep(kind, report, recipients[id]!.receiver))
   }
   report.end()
+  resumeWoken()
+}
+
+/** Has `waiter` resumed later, since it may run the user's code and a report may be half read. */
+export function wake(waiter: Waiter): void {
+  woken.push(waiter)
+}
+
+/** Does nothing inside a waiter, so that the stack stays flat. */
+export function resumeWoken(): void {
+  if (isResuming || woken.length === 0) return
+  isResuming = true
+  try {
+    while (resumed < woken.length) {
+      const waiter = woken[resumed]!
+      woken[resumed++] = undefined
+      waiter.resume()
+    }
+    woken.length = resumed = 0
+  } finally {
+    isResuming = false
+  }
 }
 
 /** Keeps what a fetcher threw until the core releases it, and returns the id to give the core. */
@@ -65,10 +92,13 @@ const report = new Report(port, orders)
 /** By id. A Map's discarded tables would keep ended calls, and their values, until a full collection. */
 const recipients: (Recipient | undefined)[] = [undefined]
 const freeIds: number[] = []
+const woken: (Waiter | undefined)[] = []
 const thrownValues = new Map<number, unknown>()
 const cachesWithLogs = new Set<number>()
 
 let lastId = 0
+let resumed = 0
+let isResuming = false
 let logListener: ((cache: number) => void) | undefined
 
 function drain(): void {

@@ -15,7 +15,7 @@ import type { View } from './views.js'
 /** Makes a call's result from a caller's value and the entry that it came from. */
 export type Present<T> = (value: unknown, held: Held) => T
 
-export class ReadOne<T> extends ReadThrough<T> implements Rider<T> {
+export class ReadOne<T> extends ReadThrough<T> implements Rider {
   history: History | undefined = undefined
   /** What this call's fetcher returned, which need not be decoded when it comes back. */
   #fetched: Encoded | undefined = undefined
@@ -64,7 +64,7 @@ export class ReadOne<T> extends ReadThrough<T> implements Rider<T> {
     return orders.lookup(call.id, this.view.id, parent, isPrivate, this)
   }
 
-  protected override ride(id: number): Promise<T> {
-    return this.owner.rides.open(id, this)
+  protected override ride(id: number): void {
+    this.owner.rides.open(id, this)
   }
 }

@@ -1,5 +1,6 @@
 // A read-through call that no ticket could serve: it follows the core's steps until it has values.
 
+import { AsyncResource } from 'node:async_hooks'
 import { Call } from './call.js'
 import type { Decoded } from './codec/codec.js'
 import { HerdgateError, InvalidValue, typeName } from './errors.js'
@@ -9,9 +10,10 @@ import { UNDECODABLE, type Held } from './held.js'
 import type { Logs } from './logs.js'
 import type { History, Length } from './native.js'
 import { parentPermit } from './nesting.js'
+import type { Waiter } from './port.js'
 import { RecordKind, type Report } from './report.js'
 import type { Rides } from './rides.js'
-import { expect, type Lead, type Receiver } from './steps.js'
+import { expect, type Lead, type Receiver, type Step } from './steps.js'
 import type { TicketTable } from './ticket-table.js'
 import type { View } from './views.js'
 
@@ -33,7 +35,14 @@ export interface Mode {
   readonly failAlone?: boolean
 }
 
-export abstract class ReadThrough<T> implements Fetching, Receiver {
+export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
+  #call: Call | undefined
+  #parent = 0
+  #resolve: ((result: T) => void) | undefined
+  #reject: ((reason: unknown) => void) | undefined
+  /** The caller's `AsyncLocalStorage` context, in which its fetcher starts. Taken when it first has to wait. */
+  #context: AsyncResource | undefined
+
   constructor(
     protected readonly owner: Owner,
     readonly view: View,
@@ -49,31 +58,41 @@ export abstract class ReadThrough<T> implements Fetching, Receiver {
     return this.mode?.failAlone === true
   }
 
-  /** Looks up, or goes on with a call that a ride has `begun`. Fetchers start here, in the caller's context. */
-  async run(begun?: Call): Promise<T> {
-    const call = begun ?? new Call()
-    call.receiver = this
+  /** Looks up, and follows the steps. */
+  run(): Promise<T> {
+    const result = this.#promise()
+    this.#parent = parentPermit(this.cache)
+    this.#begin(undefined)
+    return result
+  }
+
+  /** In place of `run`, for a call that a ride is to answer. */
+  board(): Promise<T> {
+    this.#keepContext()
+    return this.#promise()
+  }
+
+  /** Takes the last step of a ride. */
+  answer(step: Step): void {
     try {
-      const parent = parentPermit(this.cache)
-      if (begun) call.heed(this.signal)
-      else this.#lookUp(call, parent)
-      // Fetchers that call fetchers would otherwise share one stack, and overflow it.
-      if (parent !== 0) await Promise.resolve()
-      for (;;) {
-        if (!call.next) await call.wait()
-        const step = call.take()
-        if (step.kind === RecordKind.Lead) new Fetch(this, call, step).start()
-        else if (step.kind === RecordKind.Background) void this.#fetchInBackground(step)
-        else if (step.kind === RecordKind.Ride) return this.ride!(step.ride)
-        else {
-          const result = this.take(expect(RecordKind.Entries, step).entries as readonly Held[])
-          if (result !== UNDECODABLE) return result
-          if (!call.hasEnded) this.#lookUp(call, parent)
-        }
-      }
-    } finally {
-      call.end()
+      if (!this.#conclude(step)) this.goOn(undefined)
+    } catch (error) {
+      this.fail(error)
     }
+  }
+
+  /** Leaves a ride, with a call that it has `begun` or else with a lookup. */
+  goOn(begun: Call | undefined): void {
+    this.#context!.runInAsyncScope(this.#begin, this, begun)
+  }
+
+  resume(): void {
+    this.#context!.runInAsyncScope(this.#advance, this)
+  }
+
+  fail(reason: unknown): void {
+    this.#reject?.(reason)
+    this.#end()
   }
 
   /** The call's result, unless an entry cannot be decoded: then the next lookup is to reject it. */
@@ -83,20 +102,84 @@ export abstract class ReadThrough<T> implements Fetching, Receiver {
   abstract complete(call: Call, lead: Lead, result: unknown): Length
   protected abstract lookup(call: Call, parent: number, isPrivate: boolean): Length
   /** Waits with later callers of the key. The core offers that only to a call for one key. */
-  protected ride?(id: number): Promise<T>
+  protected ride?(id: number): void
 
-  #lookUp(call: Call, parent: number): void {
-    call.begin(this.lookup(call, parent, this.mode?.private === true))
+  #promise(): Promise<T> {
+    return new Promise((resolve, reject) => {
+      this.#resolve = resolve
+      this.#reject = reject
+    })
+  }
+
+  #keepContext(): void {
+    this.#context ??= new AsyncResource('herdgate')
+  }
+
+  #begin(begun: Call | undefined): void {
+    const call = (this.#call = begun ?? new Call())
+    call.receiver = this
+    try {
+      if (begun) call.heed(this.signal)
+      else this.#lookUp(call)
+    } catch (error) {
+      return this.fail(error)
+    }
+    // Fetchers that call fetchers would otherwise share one stack, and overflow it.
+    if (this.#parent === 0) this.#advance()
+    else void Promise.resolve().then(() => this.#advance())
+  }
+
+  #lookUp(call: Call): void {
+    call.begin(this.lookup(call, this.#parent, this.mode?.private === true))
     call.heed(this.signal)
+  }
+
+  /** Follows the steps that have come. It runs in the caller's context. */
+  #advance(): void {
+    const call = this.#call!
+    try {
+      while (call.next) {
+        const step = call.take()
+        if (step.kind === RecordKind.Lead) new Fetch(this, call, step).start()
+        else if (step.kind === RecordKind.Background) void this.#fetchInBackground(step)
+        else if (step.kind === RecordKind.Ride) {
+          call.end()
+          this.#keepContext()
+          return this.ride!(step.ride)
+        } else if (this.#conclude(step)) return
+        else if (!call.hasEnded) this.#lookUp(call)
+      }
+      this.#keepContext()
+      call.wait(this)
+    } catch (error) {
+      this.fail(error)
+    }
+  }
+
+  /** False if an entry cannot be decoded. */
+  #conclude(step: Step): boolean {
+    if (step.kind === RecordKind.Failed) {
+      this.fail(step.error)
+      return true
+    }
+    const result = this.take(expect(RecordKind.Entries, step).entries as readonly Held[])
+    if (result === UNDECODABLE) return false
+    this.#resolve!(result)
+    this.#end()
+    return true
+  }
+
+  /** A call that has waited is old to V8, and would keep its result until a full collection. */
+  #end(): void {
+    this.#call?.end()
+    this.#resolve = this.#reject = undefined
   }
 
   async #fetchInBackground(lead: Lead): Promise<void> {
     const call = new Call(undefined, false)
     this.owner.backgroundFetches++
     new Fetch(this, call, lead).start()
-    if (!call.next) await call.wait()
-    const step = call.take()
-    call.end()
+    const step = await call.lastStep()
     this.owner.backgroundFetches--
     if (step.kind !== RecordKind.Failed) return
     // A fetcher's own message may hold a secret, so only listeners get it.

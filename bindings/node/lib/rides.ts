@@ -1,26 +1,24 @@
 // A ride is one wait in the core that callers of a key share, so that boarding it takes no native call.
 // The core offers it, says by a ticket who may still board, and decides what comes of it.
 
-import { AsyncResource } from 'node:async_hooks'
 import { unwatch, watch, type Abortable } from './abort.js'
 import { Call } from './call.js'
-import { UNDECODABLE, type Held } from './held.js'
 import type { Tags } from './native.js'
-import { orders } from './port.js'
-import { RecordKind } from './report.js'
-import { expect, isLead, type Receiver, type Step } from './steps.js'
+import { orders, type Waiter } from './port.js'
+import { isLead, type Receiver, type Step } from './steps.js'
 import { Ticket } from './ticket.js'
 import { now } from './time.js'
 import { sameTags, type View } from './views.js'
 
 /** A read-through call of one key, as a ride sees it. */
-export interface Rider<T = unknown> extends Receiver {
+export interface Rider extends Receiver {
   readonly key: string
   readonly view: View
   readonly tags: Tags
   readonly signal: AbortSignal | undefined
-  take(entries: readonly Held[]): T | typeof UNDECODABLE
-  run(begun?: Call): Promise<T>
+  answer(step: Step): void
+  goOn(begun: Call): void
+  fail(reason: unknown): void
 }
 
 /** A cache's rides that callers may still board. */
@@ -32,20 +30,16 @@ export class Rides {
     this.#words = words
   }
 
-  /** Takes up the ride that the core has offered to `first`, and resolves to that call's result. */
-  open<T>(id: number, first: Rider<T>): Promise<T> {
-    const ride = new Ride(id, first)
+  /** Takes up the ride that the core has offered to `first`. */
+  open(id: number, first: Rider): void {
     this.#byKey.get(first.key)?.count()
-    this.#byKey.set(first.key, ride)
-    const result = ride.add(first)
-    void ride.run(() => this.#byKey.get(first.key) === ride && this.#byKey.delete(first.key))
-    return result
+    new Ride(id, first, this.#byKey).start()
   }
 
-  /** The result of a call that is neither private nor inside a fetcher, if there is a ride for it. */
-  board<T>(rider: Rider<T>): Promise<T> | undefined {
-    const ride = this.#byKey.get(rider.key)
-    return ride?.admits(rider, this.#words) ? ride.board(rider) : undefined
+  /** The ride that a call may board, if it is neither private nor inside a fetcher. */
+  find(rider: Rider): Ride | undefined {
+    const ride = this.#byKey.size === 0 ? undefined : this.#byKey.get(rider.key)
+    return ride?.admits(rider, this.#words) ? ride : undefined
   }
 
   /** Tells the core of the callers who have boarded, for its counters. */
@@ -54,21 +48,34 @@ export class Rides {
   }
 }
 
-class Ride {
+/** It waits until every caller has been answered, has taken over a fetch, or has left. */
+export class Ride implements Waiter {
   readonly #id: number
   readonly #first: Rider
+  /** Where later callers find it. */
+  readonly #boarding: Map<string, Ride>
   readonly #ticket = new Ticket()
-  /** By order of arrival, with those who have left. */
-  readonly #members: Member[] = []
+  /** By order of arrival, with a gap for each that has left. */
+  readonly #riders: (Rider | undefined)[] = []
+  /** What listens to their signals, by the same positions. */
+  #listeners: Map<number, Abortable> | undefined
   #waiting = 0
   #uncounted = 0
   #call: Call
 
-  constructor(id: number, first: Rider) {
+  constructor(id: number, first: Rider, boarding: Map<string, Ride>) {
     this.#id = id
     this.#first = first
+    this.#boarding = boarding
     this.#ticket.accept(now(), orders.rideTicket(id))
     this.#call = this.#follow()
+  }
+
+  start(): void {
+    this.#add(this.#first)
+    if (this.#call.next) return this.resume()
+    this.#boarding.set(this.#first.key, this)
+    this.#call.wait(this)
   }
 
   admits({ view, tags }: Rider, words: Int32Array): boolean {
@@ -76,21 +83,9 @@ class Ride {
     return isAlike && !this.#call.next && this.#ticket.holds(words, now())
   }
 
-  board<T>(rider: Rider<T>): Promise<T> {
+  board(rider: Rider): void {
     this.#uncounted++
-    return this.add(rider)
-  }
-
-  add<T>(rider: Rider<T>): Promise<T> {
-    this.#waiting++
-    return new Promise((resolve, reject) => {
-      this.#members.push(new Member(this, rider, resolve as (result: unknown) => void, reject))
-    })
-  }
-
-  /** Told by a member whose caller was cancelled. */
-  abandon(reason: unknown): void {
-    if (--this.#waiting === 0) this.#call.abort(reason)
+    this.#add(rider)
   }
 
   count(): void {
@@ -98,10 +93,8 @@ class Ride {
     this.#uncounted = 0
   }
 
-  /** Waits until every caller has been answered, has taken over a fetch, or has left. */
-  async run(stopBoarding: () => void): Promise<void> {
-    if (!this.#call.next) await this.#call.wait()
-    stopBoarding()
+  resume(): void {
+    if (this.#boarding.get(this.#first.key) === this) this.#boarding.delete(this.#first.key)
     this.count()
     while (isLead(this.#call.next!)) {
       const [call, newest] = [this.#call, this.#takeNewest()]
@@ -109,12 +102,38 @@ class Ride {
       if (this.#waiting > 0) this.#call = this.#follow()
       newest.goOn(call)
       if (this.#call === call) return orders.endRide(this.#id)
-      if (!this.#call.next) await this.#call.wait()
+      if (!this.#call.next) return this.#call.wait(this)
     }
-    const step = this.#call.take()
-    this.#call.end()
+    const step = this.#call.lastStep() as Step
     orders.endRide(this.#id)
-    for (const member of this.#members) if (member.leave()) member.answer(step)
+    for (let position = 0; position < this.#riders.length; position++) this.#leave(position)?.answer(step)
+  }
+
+  #add(rider: Rider): void {
+    this.#waiting++
+    const position = this.#riders.push(rider) - 1
+    if (rider.signal) this.#listen(rider.signal, position)
+  }
+
+  #listen(signal: AbortSignal, position: number): void {
+    const listener: Abortable = {
+      abort: (reason) => {
+        this.#leave(position)!.fail(reason)
+        if (this.#waiting === 0) this.#call.abort(reason)
+      },
+    }
+    ;(this.#listeners ??= new Map()).set(position, listener)
+    watch(signal, listener)
+  }
+
+  /** The rider, unless it has left before. */
+  #leave(position: number): Rider | undefined {
+    const rider = this.#riders[position]
+    if (rider === undefined) return undefined
+    this.#riders[position] = undefined
+    this.#waiting--
+    if (rider.signal) unwatch(rider.signal, this.#listeners!.get(position)!)
+    return rider
   }
 
   #follow(): Call {
@@ -123,55 +142,11 @@ class Ride {
     return call
   }
 
-  #takeNewest(): Member {
-    this.#waiting--
+  #takeNewest(): Rider {
     for (;;) {
-      const member = this.#members.pop()!
-      if (member.leave()) return member
+      const rider = this.#leave(this.#riders.length - 1)
+      this.#riders.pop()
+      if (rider !== undefined) return rider
     }
-  }
-}
-
-/** One caller's place on a ride. It keeps the caller's `AsyncLocalStorage` context, for its fetcher. */
-class Member extends AsyncResource implements Abortable {
-  #hasLeft = false
-
-  constructor(
-    private readonly ride: Ride,
-    private readonly rider: Rider,
-    private readonly resolve: (result: unknown) => void,
-    private readonly reject: (reason: unknown) => void,
-  ) {
-    super('herdgate')
-    if (rider.signal) watch(rider.signal, this)
-  }
-
-  /** False if it has left before. */
-  leave(): boolean {
-    if (this.#hasLeft) return false
-    if (this.rider.signal) unwatch(this.rider.signal, this)
-    return (this.#hasLeft = true)
-  }
-
-  abort(reason: unknown): void {
-    this.leave()
-    this.reject(reason)
-    this.ride.abandon(reason)
-  }
-
-  answer(step: Step): void {
-    if (step.kind === RecordKind.Failed) return this.reject(step.error)
-    try {
-      const result = this.rider.take(expect(RecordKind.Entries, step).entries as readonly Held[])
-      if (result === UNDECODABLE) this.goOn()
-      else this.resolve(result)
-    } catch (error) {
-      this.reject(error)
-    }
-  }
-
-  /** Goes on as a call of its own. */
-  goOn(begun?: Call): void {
-    this.resolve(this.runInAsyncScope(() => this.rider.run(begun)))
   }
 }

@@ -114,6 +114,14 @@ test('values whose shapes take as many bytes are not mistaken for each other', (
   }
 })
 
+test('short texts are not mistaken for those that were read before', () => {
+  const codec = chooseCodec()
+  const padded = Array.from({ length: 14 }, (_, length) => ['\0', 'a', 'é'].map((unit) => unit.repeat(length)))
+  const differing = [0, 4, 8].map((at) => Array.from({ length: 5000 }, (_, i) => `${'x'.repeat(at)}${1000 + i}`))
+  const value = [padded, differing, padded, differing]
+  assert.deepEqual(decode(codec, codec.encode(value).bytes).copy(), value)
+})
+
 test('a getter may encode another value, fail, or change what is being encoded', () => {
   const codec = chooseCodec()
   const roundTrip = (value) => decode(codec, codec.encode(value).bytes).copy()

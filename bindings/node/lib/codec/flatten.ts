@@ -6,7 +6,7 @@ import { limits } from '../native.js'
 import type { Classes, Registered } from './classes.js'
 import type { Bytes } from './codec.js'
 import { Packer } from './packer.js'
-import { MAX_SHAPE_KEYS, type Owner, type Shape, type Shapes } from './shapes.js'
+import { fits, MAX_SHAPE_KEYS, type Owner, type Shape, type Shapes } from './shapes.js'
 import { Kind, TYPED_ARRAYS } from './tree.js'
 
 /** One pass over one value. */
@@ -20,7 +20,8 @@ export class Flattener {
   readonly #packer = Packer.take()
   /** The shapes that the tree's kinds refer to, in order. */
   readonly #used: Shape[] = []
-  readonly #kinds = new Map<string, number>()
+  /** The kinds of those that are too late in that list to search for, by their text. */
+  #laterKinds: Map<string, number> | undefined
   /** The containers above the current value, and the key or position taken in each. */
   readonly #ancestors: object[] = []
   readonly #path: (string | number)[] = []
@@ -164,12 +165,15 @@ export class Flattener {
   }
 
   #kind(owner: Owner, keys: string[]): number {
-    const shape = this.#shapes.of(owner, keys)
-    let kind = this.#kinds.get(shape.text)
-    if (kind === undefined) {
-      kind = Kind.FirstShape + this.#used.push(shape) - 1
-      this.#kinds.set(shape.text, kind)
+    const used = this.#used
+    for (let i = 0; i < used.length && i < SEARCHED_SHAPES; i++) {
+      if (fits(used[i], owner, keys)) return Kind.FirstShape + i
     }
+    const shape = this.#shapes.of(owner, keys)
+    const known = this.#laterKinds?.get(shape.text)
+    if (known !== undefined) return known
+    const kind = Kind.FirstShape + used.length
+    if (used.push(shape) > SEARCHED_SHAPES) (this.#laterKinds ??= new Map()).set(shape.text, kind)
     return kind
   }
 
@@ -210,6 +214,7 @@ export class Flattener {
 
 /** Stops a small value whose shared references multiply, since each is written out in full. */
 const MAX_CONTAINERS = 2 ** 23
+const SEARCHED_SHAPES = 8
 const SHOWN_STEPS = 16
 const NOT_JSON = "JSON would change it, so convert it first or leave out codec: 'json'"
 const IRREGULAR_ARRAY = 'an array that is sparse or has named properties'

@@ -36,7 +36,7 @@ export class Shapes {
   of(owner: Owner, keys: readonly string[]): Shape {
     const last = keys.at(-1)
     const similar = this.#byLastKey.get(last) ?? NONE
-    for (const shape of similar) if (shape.owner === owner && sameKeys(shape.keys, keys)) return shape
+    for (const shape of similar) if (fits(shape, owner, keys)) return shape
 
     const text = JSON.stringify([owner, ...keys])
     const shape = this.#byText.get(text) ?? this.#add(owner, keys, text)
@@ -74,6 +74,12 @@ export class Shapes {
   }
 }
 
+export function fits(shape: Shape, owner: Owner, keys: readonly string[]): boolean {
+  if (shape.keys.length !== keys.length || shape.owner !== owner) return false
+  for (let i = 0; i < keys.length; i++) if (shape.keys[i] !== keys[i]) return false
+  return true
+}
+
 /** Which of a plan's builders is meant. */
 type Use = 'build' | 'buildShared'
 
@@ -84,12 +90,6 @@ const SIMILAR_SHAPES = 7
 const BUILDS_BEFORE_COMPILING = 64
 
 let compiledPlans = 0
-
-function sameKeys(a: readonly string[], b: readonly string[]): boolean {
-  if (a.length !== b.length) return false
-  for (let i = 0; i < a.length; i++) if (a[i] !== b[i]) return false
-  return true
-}
 
 function hookPlan({ name, prototype, hooks }: Registered): Plan {
   const decode = (data: unknown): object => {

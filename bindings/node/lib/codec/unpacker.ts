@@ -5,6 +5,7 @@ import type { Bytes } from './codec.js'
 import { Extension, Marker, SHORT_PAYLOAD, viewOf } from './packer.js'
 import type { Shapes } from './shapes.js'
 import { BUILT_IN, Kind, type Node, type Plan } from './tree.js'
+import { LONGEST_WORD, slotOf, words } from './words.js'
 
 /** A tree, with an estimate of the bytes that it takes on the heap. */
 export interface Unpacked {
@@ -213,8 +214,14 @@ class Reader {
 
   #text(length: number): string {
     const start = this.#skip(length)
-    const end = start + length
     this.weight += STRING_BYTES
+    if (length > LONGEST_WORD || start + LONGEST_WORD > this.#end) return this.#newText(start, length)
+    const slot = slotOf(this.#view, start, length)
+    return (words[slot] ??= this.#newText(start, length))
+  }
+
+  #newText(start: number, length: number): string {
+    const end = start + length
     if (length > LONGEST_CUT || !this.#isAscii(start, end)) {
       // The window may be kept as well.
       this.weight += Math.min(length, SHORT_PAYLOAD)
