@@ -1,7 +1,6 @@
 // Writes an order's operands where the addon reads them (src/operands.rs).
 
 import type { Encoded } from './codec/codec.js'
-import { viewOf, writeAscii } from './codec/packer.js'
 import type { Execute, NativePort, Tags } from './native.js'
 
 /** One order at a time: between `begin` and `send`, no code of the user's may run. */
@@ -86,3 +85,18 @@ export class Operands {
 
 const shared = Buffer.alloc(256 * 1024)
 const sharedView = viewOf(shared)
+
+/** Writes short ASCII text, for which a native call would cost more. False for any other. */
+function writeAscii(bytes: Uint8Array, at: number, text: string): boolean {
+  if (text.length > 32) return false
+  for (let i = 0; i < text.length; i++) {
+    const code = text.charCodeAt(i)
+    if (code >= 0x80) return false
+    bytes[at + i] = code
+  }
+  return true
+}
+
+function viewOf(bytes: Uint8Array): DataView {
+  return new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
+}

@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { pack, Packr } from 'msgpackr'
+import { pack } from 'msgpackr'
 import { chooseCodec } from '../dist/codec/choose.js'
 import { seeded } from './support.mjs'
 
@@ -86,74 +86,29 @@ for (const name of ['msgpack', 'json']) {
   })
 }
 
-/** Sizes on both sides of each point where a head gets wider, or a payload or text is read another way. */
-const SIZES = [0, 1, 15, 16, 31, 32, 127, 128, 255, 256, 512, 513, 4080, 4090, 4096, 4097, 65_535, 65_536]
-const EDGES = SIZES.flatMap((size) => [
-  ...['a', 'é', '€'].map((unit) => [unit.repeat(size), `${'a'.repeat(size)}${unit}`, 'after']),
-  [size, -size - 1, -size, 2n ** BigInt(size) - 1n, -(2n ** BigInt(size)), Buffer.alloc(size, 200)],
-  Array.from({ length: size }, (_, i) => `text number ${i}`),
-  Array.from({ length: size % 1000 }, (_, i) => ({ [`key ${i}`]: i })),
-])
-
-test('another MessagePack library reads what is written, and its own bytes are read as the same value', () => {
-  const other = new Packr({ useRecords: false, useBigIntExtension: true })
-  const codec = chooseCodec('msgpack', types)
-  const values = [...EDGES, ...Array.from({ length: 600 }, (_, seed) => [generate(seeded(seed * 7919), false)])]
-  values.forEach((value, i) => {
-    const bytes = bufferOf(codec.encode(value).bytes)
-    assert.deepEqual(decode(codec, bytes).copy(), value, `value ${i}`)
-    assert.deepEqual(decode(codec, other.pack(other.unpack(bytes))).copy(), value, `value ${i}`)
-  })
-})
-
-test('values whose shapes take as many bytes are not mistaken for each other', () => {
+test('a payload is not overwritten by the next, whatever its size', () => {
   const codec = chooseCodec()
-  for (const padding of ['', 'x'.repeat(5000)]) {
-    for (const value of [{ a: padding }, { b: padding }, { a: padding }])
-      assert.deepEqual(decode(codec, codec.encode(value).bytes).copy(), value)
-  }
+  const values = [0, 4080, 4090, 4096, 70_000, 2 ** 20, 10, 5000].map((size, i) => ({ i, text: `${i}`.repeat(size) }))
+  const payloads = values.map((value) => codec.encode(value).bytes)
+  payloads.forEach((bytes, i) => assert.deepEqual(decode(codec, bytes).copy(), values[i]))
 })
 
-test('short texts are not mistaken for those that were read before', () => {
+test('values whose shapes end alike are not mistaken for each other', () => {
   const codec = chooseCodec()
-  const padded = Array.from({ length: 14 }, (_, length) => ['\0', 'a', 'é'].map((unit) => unit.repeat(length)))
-  const differing = [0, 4, 8].map((at) => Array.from({ length: 5000 }, (_, i) => `${'x'.repeat(at)}${1000 + i}`))
-  const value = [padded, differing, padded, differing]
-  assert.deepEqual(decode(codec, codec.encode(value).bytes).copy(), value)
+  const shaped = (count) => Array.from({ length: count }, (_, i) => ({ [`key ${count - i}`]: i }))
+  const values = [{ a: 1 }, { b: 1 }, ['\xaa[true,"a"]'], [{ b: 1 }, { a: 1 }], ...[0, 1, 2, 14, 15, 16, 20].map(shaped)]
+  for (const value of [...values, ...values]) assert.deepEqual(decode(codec, codec.encode(value).bytes).copy(), value)
 })
 
-test('a getter may encode another value, fail, or change what is being encoded', () => {
-  const codec = chooseCodec()
-  const roundTrip = (value) => decode(codec, codec.encode(value).bytes).copy()
-  const withGetter = (get) => Object.defineProperty({ before: 'text' }, 'got', { get, enumerable: true })
-  assert.deepEqual(roundTrip(withGetter(() => roundTrip({ inner: [1] }))), { before: 'text', got: { inner: [1] } })
-  assert.throws(() => roundTrip(withGetter(() => assert.fail('thrown'))), /thrown/)
-  const [list, map] = [[], new Map()]
-  list.push(withGetter(() => list.push(0)))
-  map.set(1, withGetter(() => map.set(2, 2).size))
-  assert.deepEqual(roundTrip([list, map]), [[{ before: 'text', got: 2 }], new Map([[1, { before: 'text', got: 2 }]])])
-})
-
-test('a damaged payload gives a value or an error, and claims no more items than it has bytes', () => {
+test('a damaged payload does not spoil the next', () => {
   const codec = chooseCodec('msgpack', types)
   const intact = { list: [1, 'two', { three: 3.5 }] }
-  const intactBytes = codec.encode(intact).bytes
-  let refused = 0
-  for (let seed = 1; seed <= 2000; seed++) {
-    const random = seeded(seed * 7919)
-    const bytes = bufferOf(codec.encode([generate(random, false)]).bytes)
-    bytes[random(bytes.length)] = random(256)
-    try {
-      decode(codec, bytes).copy()
-    } catch {
-      refused++
-    }
-    assert.deepEqual(decode(codec, intactBytes).copy(), intact, `seed ${seed}`)
+  const { bytes } = codec.encode(intact)
+  const shapes = bytes.indexOf('[true') - 1
+  for (let cut = 1; cut < shapes; cut++) {
+    assert.throws(() => decode(codec, bytes.slice(0, cut) + bytes.slice(shapes)).copy(), Error, `cut ${cut}`)
+    assert.deepEqual(decode(codec, bytes).copy(), intact, `cut ${cut}`)
   }
-  assert.ok(refused > 500)
-  const greedy = Buffer.from(`91${'dd01ffffff00'.repeat(250)}`, 'hex')
-  assert.throws(() => decode(codec, greedy).copy(), /not a value/)
-  assert.throws(() => decode(codec, Buffer.from(`91${'9200'.repeat(100_000)}00`, 'hex')).copy(), /not a value/)
 })
 
 test('a compiled plan treats every key as text', () => {

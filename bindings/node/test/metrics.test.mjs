@@ -75,7 +75,9 @@ test('OpenTelemetry gets the same series', async (t) => {
 test('the base package loads no framework and no exporter', async () => {
   const script = () => {
     require('herdgate/testing')
-    console.log(Object.keys(require.cache).filter((path) => path.includes('node_modules')))
+    console.log(
+      Object.keys(require.cache).filter((path) => /node_modules.(?!@?msgpackr|node-gyp-build|detect-libc)/.test(path)),
+    )
   }
   assert.equal((await runScript(script)).stdout, '[]\n')
 })

@@ -8,7 +8,7 @@ export class Decoded {
   #shared: unknown
 
   constructor(
-    /** A tree, as tree.ts describes it. */
+    /** A linked tree. */
     protected root: unknown,
     /** An estimate of the tree's size on the heap, in bytes. */
     protected weight: number,

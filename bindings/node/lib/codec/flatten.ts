@@ -1,26 +1,23 @@
-// Packs a value as a tree, or refuses it: whatever passes here comes back exactly.
+// Turns a value into a tree, or refuses it: whatever passes here comes back exactly.
 
 import { types } from 'node:util'
 import { InvalidValue, LimitExceeded, typeName } from '../errors.js'
 import { limits } from '../native.js'
 import type { Classes, Registered } from './classes.js'
-import type { Bytes } from './codec.js'
-import { Packer } from './packer.js'
 import { fits, MAX_SHAPE_KEYS, type Owner, type Shape, type Shapes } from './shapes.js'
-import { Kind, TYPED_ARRAYS } from './tree.js'
+import { Kind, TYPED_ARRAYS, type Node } from './tree.js'
 
 /** One pass over one value. */
 export class Flattener {
+  /** The shapes that the tree's kinds refer to, in order. */
+  readonly used: Shape[] = []
   /** Whether building the tree runs a user's hook, and so can fail. */
   hasHooks = false
 
   readonly #classes: Classes
   readonly #shapes: Shapes
   readonly #jsonOnly: boolean
-  readonly #packer = Packer.take()
-  /** The shapes that the tree's kinds refer to, in order. */
-  readonly #used: Shape[] = []
-  /** The kinds of those that are too late in that list to search for, by their text. */
+  /** The kinds of the shapes that are too late in `used` to search for, by their text. */
   #laterKinds: Map<string, number> | undefined
   /** The containers above the current value, and the key or position taken in each. */
   readonly #ancestors: object[] = []
@@ -33,35 +30,29 @@ export class Flattener {
     this.#jsonOnly = jsonOnly
   }
 
-  /** The MessagePack array [tree, ...shapes]. */
-  pack(value: unknown): Bytes {
-    this.#value(value, 0)
-    for (const shape of this.#used) this.#packer.utf8((shape.bytes ??= Buffer.from(shape.text)))
-    return this.#packer.finish(1 + this.#used.length)
-  }
-
-  /** `depth` counts the value's ancestors. */
-  #value(value: unknown, depth: number): void {
-    const packer = this.#packer
+  /** The tree of `value`, which shares nothing mutable with it. `depth` counts its ancestors. */
+  flatten(value: unknown, depth = 0): unknown {
     // Not a `switch`, for which V8 would make the type's name and compare text.
     if (typeof value === 'string') {
-      if (!packer.text(value)) packer.node(Kind.Utf16, 1).binary(Buffer.from(value, 'utf16le'))
-    } else if (typeof value === 'number') {
+      // Decoders replace lone surrogates, and some drop a leading byte order mark.
+      if (value.isWellFormed() && value.charCodeAt(0) !== 0xfeff) return value
+      return [Kind.Utf16, Buffer.from(value, 'utf16le')]
+    }
+    if (typeof value === 'number') {
       if (this.#jsonOnly && (!Number.isFinite(value) || Object.is(value, -0))) {
         this.#refuse(`the number ${value === 0 ? '-0' : value}`, depth, NOT_JSON)
       }
-      if (Object.is(value, -0)) packer.node(Kind.NegativeZero, 0)
-      else packer.number(value)
-    } else if (typeof value === 'boolean' || value === null) packer.constant(value)
-    else if (typeof value === 'object') this.#object(value, depth)
-    else if (typeof value === 'function' || typeof value === 'symbol') {
+      return Object.is(value, -0) ? [Kind.NegativeZero] : value
+    }
+    if (typeof value === 'boolean' || value === null) return value
+    if (typeof value === 'object') return this.#object(value, depth)
+    if (typeof value === 'function' || typeof value === 'symbol') {
       this.#refuse(`a ${typeof value}`, depth, 'store plain data in its place')
-    } else if (this.#jsonOnly) this.#refuse(`a value of type ${typeof value}`, depth, NOT_JSON)
-    else if (typeof value === 'bigint') packer.bigint(value)
-    else packer.constant(undefined)
+    }
+    return this.#jsonOnly ? this.#refuse(`a value of type ${typeof value}`, depth, NOT_JSON) : value
   }
 
-  #object(value: object, depth: number): void {
+  #object(value: object, depth: number): Node {
     const prototype: unknown = Object.getPrototypeOf(value)
     if (prototype === Object.prototype) return this.#fields(value, true, depth)
     if (prototype === Array.prototype) return this.#array(value as unknown[], depth)
@@ -75,30 +66,23 @@ export class Flattener {
       this.#refuse(prototype === null ? 'an object with no prototype' : instanceOf(value), depth, NOT_JSON)
     }
     if (prototype === null) return this.#fields(value, null, depth)
-    if (!this.#builtIn(value, builtIn, depth)) this.#instance(value, registered, depth)
+    return this.#builtIn(value, builtIn, depth) ?? this.#instance(value, registered, depth)
   }
 
-  /** False if the value is of no built-in class that has a kind. */
-  #builtIn(value: object, name: string | undefined, depth: number): boolean {
-    if (name === 'Date' && types.isDate(value)) this.#packer.node(Kind.Date, 1).number(value.getTime())
-    else if (name === 'Set' && types.isSet(value)) this.#list(Kind.Set, value, [...value], depth)
-    else if (name === 'Map' && types.isMap(value)) this.#map(value, depth)
-    else return types.isTypedArray(value) && this.#typedArray(value)
-    this.#refuseSymbolKeys(value, depth)
-    if (Object.keys(value).length === 0) return true
-    return this.#refuse(`a ${typeName(value)} with properties of its own`, depth, 'move them to an object beside it')
-  }
-
-  #typedArray(value: NodeJS.TypedArray): boolean {
+  #builtIn(value: object, name: string | undefined, depth: number): Node | undefined {
+    if (name === 'Date' && types.isDate(value)) return this.#bare(value, depth, [Kind.Date, value.getTime()])
+    if (name === 'Set' && types.isSet(value)) {
+      return this.#bare(value, depth, this.#list(Kind.Set, value, [...value], depth))
+    }
+    if (name === 'Map' && types.isMap(value)) return this.#bare(value, depth, this.#map(value, depth))
+    if (!types.isTypedArray(value)) return undefined
+    const bytes = new Uint8Array(value.buffer, value.byteOffset, value.byteLength).slice()
+    if (Object.getPrototypeOf(value) === Buffer.prototype) return [Kind.Buffer, bytes]
     const type = value[Symbol.toStringTag]
-    if (Object.getPrototypeOf(value) === Buffer.prototype) this.#packer.node(Kind.Buffer, 1)
-    else if (type === typeName(value) && TYPED_ARRAYS.has(type)) this.#packer.node(Kind.TypedArray, 2).text(type)
-    else return false
-    this.#packer.binary(new Uint8Array(value.buffer, value.byteOffset, value.byteLength))
-    return true
+    return type === typeName(value) && TYPED_ARRAYS.has(type) ? [Kind.TypedArray, type, bytes] : undefined
   }
 
-  #instance(value: object, registered: Registered | undefined, depth: number): void {
+  #instance(value: object, registered: Registered | undefined, depth: number): Node {
     const type = typeName(value)
     if (types.isPromise(value)) this.#refuse('a Promise', depth, 'await it first')
     // Built-in classes and their subclasses keep state that is not in their properties.
@@ -108,64 +92,69 @@ export class Flattener {
     if (registered === undefined) {
       this.#refuse(instanceOf(value), depth, `register its class, as in types: [${type}], or store plain data`)
     }
-    this.#fields(value, registered.name, depth)
+    return this.#fields(value, registered.name, depth)
   }
 
-  #hooked(value: object, { name, hooks }: Registered, depth: number): void {
+  #hooked(value: object, { name, hooks }: Registered, depth: number): Node {
     this.hasHooks = true
     this.#enter(value, depth)
     this.#path[depth] = `encoded ${name}`
-    this.#packer.node(this.#kind(name, []), 1)
-    this.#value(hooks!.encode(value), depth + 1)
+    return [this.#kind(name, []), this.flatten(hooks!.encode(value), depth + 1)]
   }
 
-  #fields(value: object, owner: Owner, depth: number): void {
+  #fields(value: object, owner: Owner, depth: number): Node {
     this.#enter(value, depth)
     this.#refuseSymbolKeys(value, depth)
     const keys = Object.keys(value)
     const isDictionary = owner === true && keys.length > MAX_SHAPE_KEYS
-    if (isDictionary) this.#packer.node(Kind.Dictionary, 2 * keys.length)
-    else this.#packer.node(this.#kind(owner, keys), keys.length)
+    const node = isDictionary ? nodeOf(Kind.Dictionary, 2 * keys.length) : nodeOf(this.#kind(owner, keys), keys.length)
+    let next = 1
     for (let i = 0; i < keys.length; i++) {
       const key = keys[i]
       this.#path[depth] = key
-      if (isDictionary) this.#value(key, depth + 1)
-      this.#value((value as Record<string, unknown>)[key], depth + 1)
+      if (isDictionary) node[next++] = this.flatten(key, depth + 1)
+      node[next++] = this.flatten((value as Record<string, unknown>)[key], depth + 1)
     }
+    return node
   }
 
-  #array(value: unknown[], depth: number): void {
+  #array(value: unknown[], depth: number): Node {
     if (Object.values(value).length !== value.length) this.#refuse(IRREGULAR_ARRAY, depth, COPY_ARRAY)
     this.#refuseSymbolKeys(value, depth)
-    this.#list(Kind.Array, value, value, depth)
+    return this.#list(Kind.Array, value, value, depth)
   }
 
-  #list(kind: Kind, container: object, items: unknown[], depth: number): void {
+  #list(kind: Kind, container: object, items: unknown[], depth: number): Node {
     this.#enter(container, depth)
-    const { length } = items
-    this.#packer.node(kind, length)
-    for (let i = 0; i < length; i++) {
+    const node = nodeOf(kind, items.length)
+    for (let i = 0; i < node.length - 1; i++) {
       const item = items[i]
       if (item === undefined && !(i in items)) this.#refuse(IRREGULAR_ARRAY, depth, COPY_ARRAY)
       this.#path[depth] = i
-      this.#value(item, depth + 1)
+      node[i + 1] = this.flatten(item, depth + 1)
     }
+    return node
   }
 
-  #map(value: Map<unknown, unknown>, depth: number): void {
+  #map(value: Map<unknown, unknown>, depth: number): Node {
     this.#enter(value, depth)
-    // Listed first, since a getter may change the map after its size is written.
-    const pairs = [...value]
-    this.#packer.node(Kind.Map, 2 * pairs.length)
-    pairs.forEach(([key, item], i) => {
-      this.#path[depth] = typeof key === 'string' ? key : i
-      this.#value(key, depth + 1)
-      this.#value(item, depth + 1)
-    })
+    const node: Node = [Kind.Map]
+    for (const [key, item] of value) {
+      this.#path[depth] = typeof key === 'string' ? key : node.length >> 1
+      node.push(this.flatten(key, depth + 1), this.flatten(item, depth + 1))
+    }
+    return node.slice() // Without the spare room that `push` leaves.
+  }
+
+  /** Passes `node` on, unless its value has properties that the node leaves out. */
+  #bare(value: object, depth: number, node: Node): Node {
+    this.#refuseSymbolKeys(value, depth)
+    if (Object.keys(value).length === 0) return node
+    return this.#refuse(`a ${typeName(value)} with properties of its own`, depth, 'move them to an object beside it')
   }
 
   #kind(owner: Owner, keys: string[]): number {
-    const used = this.#used
+    const { used } = this
     for (let i = 0; i < used.length && i < SEARCHED_SHAPES; i++) {
       if (fits(used[i], owner, keys)) return Kind.FirstShape + i
     }
@@ -219,6 +208,13 @@ const SHOWN_STEPS = 16
 const NOT_JSON = "JSON would change it, so convert it first or leave out codec: 'json'"
 const IRREGULAR_ARRAY = 'an array that is sparse or has named properties'
 const COPY_ARRAY = 'copy it with Array.from'
+
+function nodeOf(kind: number, children: number): Node {
+  // oxlint-disable-next-line unicorn/no-new-array -- the one way to allocate it once
+  const node = new Array<unknown>(children + 1)
+  node[0] = kind
+  return node
+}
 
 function instanceOf(value: object): string {
   return `an instance of ${typeName(value)}`

@@ -5,8 +5,7 @@ import { Classes } from './classes.js'
 import { Codec, Decoded, NULL, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
 import { Shapes } from './shapes.js'
-import { build, buildShared, Plan } from './tree.js'
-import { Unpacker, type Unpacked } from './unpacker.js'
+import { build, buildShared, link, Plan, type Linked } from './tree.js'
 
 export class JsonCodec extends Codec {
   readonly name = 'json'
@@ -16,7 +15,7 @@ export class JsonCodec extends Codec {
     const { root, weight } = treeOf(value, true)
     // A copy is written, since the value's getters might answer differently a second time.
     const bytes = Buffer.from(JSON.stringify(build(root)))
-    return { bytes, found: true, decoded: new Decoded(root, weight) }
+    return { bytes, found: true, decoded: new Decoded(root, weight + bytes.length) }
   }
 
   protected decodeFound(source: Buffer, start: number, end: number): Decoded {
@@ -31,7 +30,6 @@ const HEAP_BYTES_PER_BYTE = 4
 
 const NO_CLASSES = new Classes()
 const shapes = new Shapes(NO_CLASSES)
-const unpacker = new Unpacker(shapes)
 
 // Many entries are read once, and parsing is the quickest way to one copy. A second earns a tree.
 const UNPARSED = new Plan((node) => {
@@ -50,6 +48,7 @@ const PLANNED = new Plan(
   (node) => buildShared(node[1]),
 )
 
-function treeOf(value: unknown, jsonOnly: boolean): Unpacked {
-  return unpacker.unpack(new Flattener(NO_CLASSES, shapes, jsonOnly).pack(value))
+function treeOf(value: unknown, jsonOnly: boolean): Linked {
+  const flattener = new Flattener(NO_CLASSES, shapes, jsonOnly)
+  return link(flattener.flatten(value), flattener.used)
 }

@@ -1,11 +1,11 @@
-// The default codec. A payload is a counter's decimal text, or the MessagePack array [tree, ...shapes].
+// The default codec. A payload is a counter's decimal text, or a tree in MessagePack.
 
 import type { Classes } from './classes.js'
 import { Codec, Decoded, NULL, type Bytes, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
-import { Marker, SHORT_PAYLOAD } from './packer.js'
-import { Shapes } from './shapes.js'
-import { Unpacker } from './unpacker.js'
+import { pack, SHORT_PAYLOAD, Unpacker } from './payloads.js'
+import { Shapes, type Shape } from './shapes.js'
+import { link, type Linked } from './tree.js'
 
 export class MessagePackCodec extends Codec {
   protected override readonly storedNull = NULL
@@ -28,30 +28,38 @@ export class MessagePackCodec extends Codec {
       return { bytes: String(value), found: true, decoded: new Decoded(value, 0) }
     }
     const flattener = new Flattener(this.#classes, this.#shapes, false)
-    const packed = new Packed(flattener.pack(value), this.#unpacker)
+    const packed = new Packed(flattener.flatten(value), flattener.used, this.#unpacker)
     if (flattener.hasHooks) packed.decoded.copy() // What cannot be built must not be stored.
     return packed
   }
 
   protected decodeFound(source: Buffer, start: number, end: number): Decoded {
-    if (start === end || source[start] < Marker.FixMap) return counter(source.toString('latin1', start, end))
-    const bytes = end - start > SHORT_PAYLOAD ? source.subarray(start, end) : source.toString('latin1', start, end)
-    return decodedFrom(bytes, this.#unpacker)
+    if (start === end || source[start] < FIRST_CONTAINER_BYTE) return counter(source.toString('latin1', start, end))
+    if (end - start <= SHORT_PAYLOAD) return new Short(source.toString('latin1', start, end), this.#unpacker, undefined)
+    return kept(this.#unpacker.unpack(source.subarray(start, end)), end - start)
   }
 }
 
-/** It is decoded only if a caller gets the value, which after `set` none does. */
+/** Its tree is linked only if a caller gets the value, which after `set` none does. */
 class Packed implements Encoded {
   readonly found = true
+  readonly bytes: Bytes
   #decoded: Decoded | undefined
 
   constructor(
-    readonly bytes: Bytes,
+    private readonly tree: unknown,
+    private readonly shapes: readonly Shape[],
     private readonly unpacker: Unpacker,
-  ) {}
+  ) {
+    this.bytes = pack(tree, shapes)
+  }
 
   get decoded(): Decoded {
-    return (this.#decoded ??= decodedFrom(this.bytes, this.unpacker))
+    if (this.#decoded !== undefined) return this.#decoded
+    const { bytes } = this
+    const linked = link(this.tree, this.shapes)
+    this.#decoded = typeof bytes === 'string' ? new Short(bytes, this.unpacker, linked) : kept(linked, bytes.length)
+    return this.#decoded
   }
 }
 
@@ -60,15 +68,17 @@ class Short extends Decoded {
   #wasUsed = false
 
   constructor(
-    private readonly payload: string,
+    private payload: string,
     private readonly unpacker: Unpacker,
+    linked: Linked | undefined,
   ) {
     super(UNREAD, 0)
+    if (linked !== undefined) this.#become(linked)
   }
 
   override weigh(): number | undefined {
     try {
-      if (this.weight === 0) this.#read()
+      if (this.weight === 0) this.#become(this.unpacker.unpack(this.payload))
       return this.weight
     } catch {
       return undefined
@@ -76,26 +86,26 @@ class Short extends Decoded {
   }
 
   protected override tree(): unknown {
-    if (this.root === UNREAD) this.#read()
+    if (this.root === UNREAD) this.#become(this.unpacker.unpack(this.payload))
     const { root } = this
-    if (!this.#wasUsed) this.root = UNREAD
+    if (this.#wasUsed) this.payload = ''
+    else this.root = UNREAD
     this.#wasUsed = true
     return root
   }
 
-  #read(): void {
-    const { root, weight } = this.unpacker.unpack(this.payload)
+  #become({ root, weight }: Linked): void {
     this.root = root
-    this.weight = weight
+    this.weight = weight + this.payload.length
   }
 }
 
+const FIRST_CONTAINER_BYTE = 0x80
 const UNREAD = Symbol('unread')
 
-function decodedFrom(bytes: Bytes, unpacker: Unpacker): Decoded {
-  if (typeof bytes === 'string') return new Short(bytes, unpacker)
-  const { root, weight } = unpacker.unpack(bytes)
-  return new Decoded(root, weight)
+/** The tree's strings take as many `bytes` as its payload does. */
+function kept({ root, weight }: Linked, bytes: number): Decoded {
+  return new Decoded(root, weight + bytes)
 }
 
 function counter(text: string): Decoded {

@@ -17,8 +17,6 @@ export interface Shape {
   /** The stored form: a JSON array of the owner and the keys. */
   readonly text: string
   readonly plan: Plan
-  /** The text in UTF-8, once a value has been packed with it. */
-  bytes: Uint8Array | undefined
 }
 
 /** The shapes that one codec has met lately. */
@@ -55,7 +53,7 @@ export class Shapes {
   }
 
   #add(owner: Owner, keys: readonly string[], text: string): Shape {
-    const shape = { owner, keys, text, plan: this.#plan(owner, keys), bytes: undefined }
+    const shape = { owner, keys, text, plan: this.#plan(owner, keys) }
     if (text.length > MAX_KEPT_TEXT) return shape
     if (this.#byText.size >= MAX_KEPT_SHAPES) {
       this.#byText.clear()

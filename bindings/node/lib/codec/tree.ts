@@ -1,12 +1,13 @@
 // The private form of a value, from which each caller's own copy is built.
 //
 // A primitive stands for itself. Anything else is an array: a kind, then the children. That is also
-// what MessagePack stores, so decoding reads no property names. Unpacking checks a tree once and puts
+// what MessagePack stores, so decoding reads no property names. `link` checks a tree once and puts
 // a plan in place of each kind; after that a copy is one call for each container, with no checks.
 
+import { limits } from '../native.js'
 import { deepFreeze, freeze } from './freeze.js'
 
-/** A container. Its first element is a `Plan`. */
+/** A container. Its first element is a kind until the tree is linked, and a `Plan` afterwards. */
 export type Node = unknown[]
 
 /** The first element of a stored node. These numbers are part of the stored format. */
@@ -42,6 +43,17 @@ export class Plan {
   ) {}
 }
 
+/** A shape, as linking needs it. */
+export interface Planned {
+  readonly plan: Plan
+}
+
+/** A linked tree, with an estimate of the bytes that its structure takes on the heap. */
+export interface Linked {
+  root: unknown
+  weight: number
+}
+
 export const TYPED_ARRAYS = new Map<unknown, new (buffer: ArrayBuffer) => object>(
   [
     Int8Array,
@@ -58,7 +70,7 @@ export const TYPED_ARRAYS = new Map<unknown, new (buffer: ArrayBuffer) => object
   ].map((type) => [type.name, type]),
 )
 
-/** Builds a new value from a tree. */
+/** Builds a new value from a linked tree. */
 export function build(tree: unknown): unknown {
   return typeof tree === 'object' && tree !== null ? ((tree as Node)[0] as Plan).build(tree as Node) : tree
 }
@@ -71,14 +83,25 @@ export function buildShared(tree: unknown): unknown {
   return typeof tree === 'object' && tree !== null ? ((tree as Node)[0] as Plan).buildShared(tree as Node) : tree
 }
 
+/** Links a tree in place. It may have come from Redis, so anything that is not a tree throws. */
+export function link(root: unknown, shapes: readonly Planned[]): Linked {
+  const linked = { root, weight: 0 }
+  if (typeof root === 'object' && root !== null) linked.root = linkNode(root, shapes, 0, linked)
+  return linked
+}
+
 /** Adds an own property, also where assignment would reach a setter such as `__proto__`. */
 export function define(object: object, key: string, value: unknown): void {
   if (key in object) Object.defineProperty(object, key, { value, writable: true, enumerable: true, configurable: true })
   else (object as Record<string, unknown>)[key] = value
 }
 
-/** By kind. */
-export const BUILT_IN: readonly (Plan | undefined)[] = [
+const NODE_BYTES = 56
+const SLOT_BYTES = 8
+const BOX_BYTES = 20
+const BYTES_OBJECT_BYTES = 200
+
+const BUILT_IN: readonly (Plan | undefined)[] = [
   new Plan(buildArray, undefined, (node) => Object.freeze(childrenOf(node, buildShared))),
   collectionPlan(dictionaryOf),
   collectionPlan(mapOf),
@@ -87,6 +110,43 @@ export const BUILT_IN: readonly (Plan | undefined)[] = [
   new Plan((node) => Buffer.from(node[1] as Uint8Array), 1),
   new Plan((node) => new (TYPED_ARRAYS.get(node[1])!)(new Uint8Array(node[2] as Uint8Array).buffer), 2),
 ]
+
+function linkNode(node: object, shapes: readonly Planned[], depth: number, linked: Linked): unknown {
+  if (!Array.isArray(node) || depth > limits.nesting) throw damaged()
+  const kind: unknown = node[0]
+  if (typeof kind !== 'number') throw damaged()
+  if (kind === Kind.NegativeZero) return -0
+  if (kind === Kind.Utf16) return Buffer.from(bytesIn(node)).toString('utf16le')
+
+  const plan = kind < Kind.FirstShape ? BUILT_IN[kind] : shapes[kind - Kind.FirstShape]?.plan
+  if (plan === undefined || (plan.arity !== undefined && plan.arity !== node.length - 1)) throw damaged()
+  node[0] = plan
+  linked.weight += NODE_BYTES + SLOT_BYTES * node.length
+  if (kind === Kind.Buffer || kind === Kind.TypedArray) {
+    bytesIn(node)
+    linked.weight += BYTES_OBJECT_BYTES
+    return node
+  }
+  for (let i = 1; i < node.length; i++) {
+    const child: unknown = node[i]
+    if (typeof child === 'object') {
+      if (child !== null) node[i] = linkNode(child, shapes, depth + 1, linked)
+    } else if (typeof child !== 'number' || !Number.isInteger(child)) {
+      linked.weight += BOX_BYTES
+    }
+  }
+  return node
+}
+
+function bytesIn(node: Node): Uint8Array {
+  const bytes = node[node.length - 1]
+  if (!ArrayBuffer.isView(bytes)) throw damaged()
+  return bytes as Uint8Array
+}
+
+function damaged(): Error {
+  return new Error('the entry is not a value that this codec wrote')
+}
 
 function collectionPlan(collect: (children: unknown[]) => object): Plan {
   return new Plan(
