@@ -64,7 +64,7 @@ def _pickle_codec(layouts: Layouts, *, trusted: bool) -> Codec:
 
 
 def _dump_pickle(value: object) -> bytes:
-    """Native code has taken counters and most plain data, here and in decoding."""
+    """Native code has seen to counters, here and in decoding."""
     try:
         return pickle.dumps(value, 5)
     except Exception as error:

@@ -1,14 +1,17 @@
 //! Values to bytes and back.
 
 use herdgate::{Bytes, Entry, Value};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::types::{PyBytes, PyInt};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
-use crate::host::{self, Object};
+use crate::host::{self, Object, exactly};
 use crate::http::Page;
 use crate::planner::{self, Planned, Scope};
-use crate::{pickle, unpickle};
+
+/// The opcode `PROTO`.
+const PICKLE_START: u8 = 0x80;
 
 /// The functions of one codec. See `_codecs.py`.
 #[pyclass(frozen, module = "herdgate._native")]
@@ -64,7 +67,7 @@ impl Codec {
 
     /// The stored form of a value that is only written. Refuses one that would not come back.
     pub fn pack(&self, value: &Object<'_>) -> PyResult<Value> {
-        if let Some(bytes) = self.encode_plain(value) {
+        if let Some(bytes) = self.counter(value) {
             return Ok(bytes.into());
         }
         let payload = self.encode(value)?;
@@ -81,7 +84,7 @@ impl Codec {
             return Ok((Value::not_found(), None));
         }
         let encode = || self.encode(result).map(|payload| Bytes::copy_from_slice(payload.as_bytes()));
-        let payload = self.encode_plain(result).map_or_else(encode, Ok)?;
+        let payload = self.counter(result).map_or_else(encode, Ok)?;
         let mut fresh = match self.exact.map(|scope| planner::plan(result, scope)).transpose()? {
             Some(planned) if planned.plan.is_some() => Fresh { planned, decoded: None },
             _ => {
@@ -107,10 +110,9 @@ impl Codec {
             // Another language may have stored its own word for nothing, which this codec never wrote.
             return Ok(py.None().into_bound(py));
         }
-        if self.is_pickle()
-            && let Some(value) = unpickle::plain(py, entry.bytes())
-        {
-            return value;
+        if self.is_pickle() && entry.bytes().first() != Some(&PICKLE_START) {
+            let count = str::from_utf8(entry.bytes()).ok().and_then(|text| text.parse::<i64>().ok());
+            return count.ok_or_else(|| PyValueError::new_err("the entry is no pickle"))?.into_bound_py_any(py);
         }
         let value = host::call(self.decode.bind(py), (PyBytes::new(py, entry.bytes()),))?;
         match self.exact {
@@ -143,9 +145,10 @@ impl Codec {
         self.exact == Some(Scope::Plain)
     }
 
-    /// The payload of a value that needs no Python code and no verifying.
-    fn encode_plain(&self, value: &Object<'_>) -> Option<Bytes> {
-        self.is_pickle().then(|| pickle::dumps(value))?
+    /// Under pickle an integer is stored as text, which `incr` can count on from.
+    fn counter(&self, value: &Object<'_>) -> Option<Bytes> {
+        let count = exactly::<PyInt>(value).filter(|_| self.is_pickle()).and_then(host::small_integer)?;
+        Some(Bytes::copy_from_slice(itoa::Buffer::new().format(count).as_bytes()))
     }
 
     fn encode<'py>(&self, value: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {

@@ -14,9 +14,10 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::codec::Codec;
 use crate::errors::{InvalidOption, OrRaise};
-use crate::fastcall::{Fastcall, Raised};
+use crate::fastcall::Fastcall;
 use crate::guarded::Guarded;
 use crate::host::{self, Object, exactly};
+use crate::raised::Fallible;
 use crate::settings::{Fingerprint, setting};
 use crate::table::Table;
 use crate::view::View;
@@ -156,7 +157,7 @@ impl Fastcall for Engine {
 
     /// Takes a key and a dict of options. Gives the key's value if a ticket serves it, else `...`.
     #[inline(always)]
-    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Result<Object<'py>, Raised> {
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>> {
         let misuse = || PyTypeError::new_err("hit takes a key and a dict of options");
         let [key, options] = arguments else { return Err(misuse().into()) };
         let (key, options) = (keys::spelled(key)?.as_bytes(), exactly::<PyDict>(options).ok_or_else(misuse)?);
@@ -174,7 +175,7 @@ impl Engine {
         &self.maker.cache
     }
 
-    fn hit_under<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> Result<Object<'py>, Raised> {
+    fn hit_under<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> Fallible<Object<'py>> {
         let (py, mut fingerprint) = (options.py(), Fingerprint::default());
         fingerprint.add_options(options)?;
         if fingerprint.past_limits {

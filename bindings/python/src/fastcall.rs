@@ -11,25 +11,14 @@ use pyo3::pyclass::boolean_struct::True;
 use pyo3::{PyClass, ffi};
 
 use crate::host::Object;
+use crate::raised::Fallible;
 
 /// A class's one method that takes its arguments by position.
 pub trait Fastcall: PyClass<Frozen = True> + Sync {
     const NAME: &'static CStr;
 
     /// Whatever may drop a `Py` or a `PyErr` belongs in [`declared`].
-    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Result<Object<'py>, Raised>;
-}
-
-/// Says that the thread's exception is set. Moving a `PyResult` about would be a tenth of a hit.
-pub struct Raised(());
-
-impl From<PyErr> for Raised {
-    #[cold]
-    fn from(error: PyErr) -> Self {
-        // SAFETY: only the interpreter calls this module, so it is running.
-        unsafe { Python::attach_unchecked(|py| error.restore(py)) };
-        Self(())
-    }
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>>;
 }
 
 /// Adds the method to its class.

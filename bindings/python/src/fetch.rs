@@ -132,8 +132,12 @@ pub fn private_when(py: Python<'_>) -> &Bound<'_, PyList> {
 }
 
 fn is_private(checks: &Bound<'_, PyList>) -> PyResult<bool> {
+    static NO_ARGUMENTS: PyOnceLock<Py<PyTuple>> = PyOnceLock::new();
+    let py = checks.py();
+    let make = || (PyTuple::empty(py), PyDict::new(py)).into_pyobject(py).map(Bound::unbind);
+    let arguments = NO_ARGUMENTS.get_or_try_init(py, make)?.bind(py);
     for check in checks {
-        if host::call(&check, (PyTuple::empty(checks.py()), PyDict::new(checks.py())))?.is_truthy()? {
+        if host::call(&check, arguments.clone())?.is_truthy()? {
             return Ok(true);
         }
     }

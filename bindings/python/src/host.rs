@@ -9,6 +9,8 @@ use pyo3::sync::critical_section::with_critical_section;
 use pyo3::types::{PyDict, PyInt, PyList, PySet, PyString, PyTuple, PyType};
 use pyo3::{PyTypeInfo, ffi, intern};
 
+use crate::raised::Fallible;
+
 pub type Object<'py> = Bound<'py, PyAny>;
 
 /// Calls a function that may run Python code.
@@ -43,6 +45,23 @@ pub fn set_attribute(object: &Object<'_>, name: &Object<'_>, value: &Object<'_>)
     match unsafe { ffi::PyObject_GenericSetAttr(object.as_ptr(), name.as_ptr(), value.as_ptr()) } {
         0 => Ok(()),
         _ => Err(PyErr::fetch(object.py())),
+    }
+}
+
+/// `dict.copy`. PyO3's own cannot be inlined, here and below.
+#[inline(always)]
+pub fn copy_dict<'py>(dict: &Bound<'py, PyDict>) -> Fallible<Bound<'py, PyDict>> {
+    // SAFETY: the thread is attached. The result is a new dict, or null with an exception set.
+    unsafe { Ok(Bound::from_owned_ptr_or_err(dict.py(), ffi::PyDict_Copy(dict.as_ptr()))?.cast_into_unchecked()) }
+}
+
+/// `dict[key] = value`.
+#[inline(always)]
+pub fn put(dict: &Bound<'_, PyDict>, key: &Object<'_>, value: &Object<'_>) -> Fallible<()> {
+    // SAFETY: the thread is attached, and all three objects are alive for the call.
+    match unsafe { ffi::PyDict_SetItem(dict.as_ptr(), key.as_ptr(), value.as_ptr()) } {
+        0 => Ok(()),
+        _ => Err(PyErr::fetch(dict.py()).into()),
     }
 }
 
@@ -177,13 +196,7 @@ impl<'py> Glimpse<'py> {
     }
 }
 
-/// The result must not be used once Python code has run or an object been freed, here and below.
-#[inline(always)]
-pub unsafe fn glimpse<'py>(object: &Object<'py>) -> Glimpse<'py> {
-    // SAFETY: the object is alive.
-    unsafe { Glimpse::of(object.py(), object.as_ptr()) }
-}
-
+/// An item must not be used once Python code has run or an object been freed.
 #[inline(always)]
 pub unsafe fn glimpse_items<'py>(dict: &Bound<'py, PyDict>) -> impl Iterator<Item = (Glimpse<'py>, Glimpse<'py>)> {
     let (py, mut position) = (dict.py(), 0);
@@ -195,19 +208,6 @@ pub unsafe fn glimpse_items<'py>(dict: &Bound<'py, PyDict>) -> impl Iterator<Ite
             found.then(|| (Glimpse::of(py, key), Glimpse::of(py, value)))
         })
     })
-}
-
-#[inline(always)]
-pub unsafe fn glimpse_list<'py>(list: &Bound<'py, PyList>) -> impl Iterator<Item = Glimpse<'py>> {
-    // SAFETY: the thread is attached, the list locked, and the index within it.
-    let item = |index| unsafe { Glimpse::of(list.py(), ffi::PyList_GetItem(list.as_ptr(), index as isize)) };
-    (0..).map_while(move |index| with_critical_section(list, || (index < list.len()).then(|| item(index))))
-}
-
-/// Whether anything but its container holds an item that is being glimpsed.
-#[inline(always)]
-pub fn is_held_elsewhere(item: &Object<'_>) -> bool {
-    references(item) > 1 + isize::from(cfg!(Py_GIL_DISABLED))
 }
 
 /// The number, if it fits. `extract` would build an exception for one that does not.

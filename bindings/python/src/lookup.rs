@@ -19,6 +19,7 @@ use crate::view::{Found, View};
 /// How many undecodable entries of one key a call looks past before it gives up.
 const REJECTIONS: u8 = 3;
 
+/// It is always boxed, since each step hands it on.
 pub struct Lookup {
     pub view: Py<View>,
     /// For the fetcher of one key, if it takes any.
@@ -58,8 +59,8 @@ impl Item {
 }
 
 impl Lookup {
-    pub fn new(view: &Bound<'_, View>, items: SmallVec<[Item; 1]>, answer: Answer) -> Self {
-        Self {
+    pub fn new(view: &Bound<'_, View>, items: SmallVec<[Item; 1]>, answer: Answer) -> Box<Self> {
+        Box::new(Self {
             view: view.clone().unbind(),
             arguments: None,
             items,
@@ -67,10 +68,10 @@ impl Lookup {
             answer,
             caller: Caller::default(),
             waiter: None,
-        }
+        })
     }
 
-    pub fn of_key(view: &Bound<'_, View>, key: impl Into<String>, tags: &Object<'_>) -> PyResult<Self> {
+    pub fn of_key(view: &Bound<'_, View>, key: impl Into<String>, tags: &Object<'_>) -> PyResult<Box<Self>> {
         let item = Item::new(key, settings::tags(tags)?, None);
         Ok(Self::new(view, [item].into(), Answer::One(view.py().None())))
     }
@@ -84,13 +85,13 @@ impl Lookup {
         &mut self.items[self.asked[position]]
     }
 
-    pub fn read_through(mut self, py: Python<'_>, blocking: bool, private: bool) -> PyResult<Object<'_>> {
+    pub fn read_through(mut self: Box<Self>, py: Python<'_>, blocking: bool, private: bool) -> PyResult<Object<'_>> {
         (self.caller.blocking, self.caller.private) = (blocking, private);
         self.begin(py)?;
         self.ask(py)
     }
 
-    pub fn read(mut self, py: Python<'_>) -> PyResult<Object<'_>> {
+    pub fn read(mut self: Box<Self>, py: Python<'_>) -> PyResult<Object<'_>> {
         self.begin(py)?;
         self.asked = self.unanswered();
         let keys: SmallVec<[&str; 1]> = self.asked.iter().map(|i| &*self.items[*i].key).collect();
@@ -101,7 +102,7 @@ impl Lookup {
     }
 
     /// Goes on until there is a result, or something that Python has to do.
-    pub fn follow(self, py: Python<'_>, step: Step) -> PyResult<Object<'_>> {
+    pub fn follow(self: Box<Self>, py: Python<'_>, step: Step) -> PyResult<Object<'_>> {
         match step {
             Step::Hit(entry) => self.receive(py, [entry]),
             Step::Hits(entries) => self.receive(py, entries),
@@ -112,7 +113,7 @@ impl Lookup {
     }
 
     /// Ends a plain read, to which an undecodable entry is a miss.
-    pub fn finish_read(mut self, py: Python<'_>, entries: Vec<Option<Entry>>) -> PyResult<Object<'_>> {
+    pub fn finish_read(mut self: Box<Self>, py: Python<'_>, entries: Vec<Option<Entry>>) -> PyResult<Object<'_>> {
         for (position, entry) in entries.into_iter().enumerate() {
             if let Some(entry) = entry {
                 self.admit(py, position, entry)?;
@@ -142,7 +143,7 @@ impl Lookup {
         Ok(())
     }
 
-    fn ask(mut self, py: Python<'_>) -> PyResult<Object<'_>> {
+    fn ask(mut self: Box<Self>, py: Python<'_>) -> PyResult<Object<'_>> {
         self.asked = self.unanswered();
         let view = self.view.get();
         let requests = self.asked.iter().map(|position| {
@@ -163,7 +164,7 @@ impl Lookup {
         self.follow(py, step.or_raise(py)?)
     }
 
-    fn wait(mut self, py: Python<'_>, mut pending: Pending<Outcome>) -> PyResult<Object<'_>> {
+    fn wait(mut self: Box<Self>, py: Python<'_>, mut pending: Pending<Outcome>) -> PyResult<Object<'_>> {
         if let Some(outcome) = pending.try_take() {
             return outcome.or_raise(py)?.resume(py, Some(self));
         }
@@ -174,7 +175,7 @@ impl Lookup {
         Wait::step(py, pending, Some(self))
     }
 
-    fn receive(mut self, py: Python<'_>, entries: impl IntoIterator<Item = Entry>) -> PyResult<Object<'_>> {
+    fn receive(mut self: Box<Self>, py: Python<'_>, entries: impl IntoIterator<Item = Entry>) -> PyResult<Object<'_>> {
         let mut again = false;
         for (position, entry) in entries.into_iter().enumerate() {
             let id = entry.id();
@@ -213,7 +214,7 @@ impl Lookup {
         positions.filter(|i| self.items[*i].found.is_none()).collect()
     }
 
-    fn finish(mut self, py: Python<'_>) -> PyResult<Object<'_>> {
+    fn finish(mut self: Box<Self>, py: Python<'_>) -> PyResult<Object<'_>> {
         if let Answer::One(default) = self.answer {
             return Ok(self.items[0].found.take().map_or(default, |found| found.value).into_bound(py));
         }

@@ -8,6 +8,7 @@ use foldhash::fast::FixedState;
 use pyo3::prelude::*;
 
 use crate::host::Object;
+use crate::raised::Fallible;
 
 const SLOTS: usize = 1024;
 const LONGEST: usize = 39;
@@ -33,8 +34,8 @@ impl Names {
         &mut self,
         py: Python<'py>,
         bytes: &[u8],
-        make: impl FnOnce() -> PyResult<Object<'py>>,
-    ) -> PyResult<Object<'py>> {
+        make: impl FnOnce() -> Fallible<Object<'py>>,
+    ) -> Fallible<Object<'py>> {
         if bytes.len() > LONGEST {
             return make();
         }

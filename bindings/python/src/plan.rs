@@ -10,14 +10,19 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::host::{self, BareClass, Object};
 use crate::prefetch;
+use crate::raised::Fallible;
 
 /// How many parts ahead a template's contents are fetched. The template itself comes twice as early.
 const AHEAD: usize = 8;
 
 pub enum Plan {
     Shared(Py<PyAny>),
-    /// Each part is followed by its children's.
-    Parts(Box<[Part]>),
+    Parts {
+        /// Each is followed by its children's.
+        parts: Box<[Part]>,
+        /// The addresses of what the dicts hold, whose counts a copy has to raise.
+        leaves: Box<[usize]>,
+    },
 }
 
 pub struct Part {
@@ -47,10 +52,12 @@ impl Plan {
     pub fn copy<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         match self {
             Self::Shared(value) => Ok(value.bind(py).clone()),
-            Self::Parts(parts) => {
+            Self::Parts { parts, leaves } => {
+                let mut builder = Builder::<true> { py, parts, leaves, pace: leaves.len().div_ceil(parts.len()) };
                 parts.iter().take(2 * AHEAD).for_each(Part::fetch_template);
+                builder.fetch_leaves(AHEAD);
                 parts.iter().take(AHEAD).for_each(Part::fetch_contents);
-                Builder::<true> { py, parts }.next().map(|(_, value)| value)
+                builder.build()
             }
         }
     }
@@ -59,13 +66,13 @@ impl Plan {
     pub fn into_value(self, py: Python<'_>) -> PyResult<Object<'_>> {
         match self {
             Self::Shared(value) => Ok(value.into_bound(py)),
-            Self::Parts(parts) => Builder::<false> { py, parts: &parts }.next().map(|(_, value)| value),
+            Self::Parts { parts, .. } => Builder::<false> { py, parts: &parts, leaves: &[], pace: 0 }.build(),
         }
     }
 
     /// Hides its lists and dicts from the garbage collector.
     pub fn untrack(&self, py: Python<'_>) {
-        let Self::Parts(parts) = self else { return };
+        let Self::Parts { parts, .. } = self else { return };
         for part in parts {
             match &part.make {
                 Make::List(template) => host::untrack(template.bind(py)),
@@ -78,7 +85,7 @@ impl Plan {
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         match self {
             Self::Shared(value) => visit.call(value),
-            Self::Parts(parts) => parts.iter().try_for_each(|part| {
+            Self::Parts { parts, .. } => parts.iter().try_for_each(|part| {
                 visit.call(&part.name)?;
                 visit.call(part.make.object())
             }),
@@ -123,21 +130,30 @@ struct Builder<'a, 'py, const COPIES: bool> {
     py: Python<'py>,
     /// Those that are yet to be built.
     parts: &'a [Part],
+    /// Those that are yet to be fetched, and how many for each part.
+    leaves: &'a [usize],
+    pace: usize,
 }
 
 impl<'a, 'py, const COPIES: bool> Builder<'a, 'py, COPIES> {
+    #[inline(always)]
+    fn build(mut self) -> PyResult<Object<'py>> {
+        self.next().map(|(_, value)| value).map_err(|raised| raised.into_error(self.py))
+    }
+
     /// Builds the next part, with its children.
     #[inline(always)]
-    fn next(&mut self) -> PyResult<(&'a Part, Object<'py>)> {
+    fn next(&mut self) -> Fallible<(&'a Part, Object<'py>)> {
         let py = self.py;
         if COPIES {
             self.parts.get(2 * AHEAD).inspect(|part| part.fetch_template());
             self.parts.get(AHEAD).inspect(|part| part.fetch_contents());
+            self.fetch_leaves(1);
         }
         let part = self.parts.split_off_first().expect("a plan has each part's children");
         let value = match &part.make {
             Make::Dict(template) => {
-                let dict = if COPIES { template.bind(py).copy()? } else { template.bind(py).clone() };
+                let dict = if COPIES { host::copy_dict(template.bind(py))? } else { template.bind(py).clone() };
                 if part.children > 0 {
                     self.fill_dict(&dict, part.children)?;
                 }
@@ -149,15 +165,22 @@ impl<'a, 'py, const COPIES: bool> Builder<'a, 'py, COPIES> {
         Ok((part, value))
     }
 
-    fn fill_dict(&mut self, dict: &Bound<'py, PyDict>, children: u32) -> PyResult<()> {
+    #[inline(always)]
+    fn fetch_leaves(&mut self, parts: usize) {
+        let (due, later) = self.leaves.split_at(self.leaves.len().min(parts * self.pace));
+        due.iter().for_each(|leaf| prefetch::count_at(*leaf));
+        self.leaves = later;
+    }
+
+    fn fill_dict(&mut self, dict: &Bound<'py, PyDict>, children: u32) -> Fallible<()> {
         for _ in 0..children {
             let (child, value) = self.next()?;
-            dict.set_item(child.name.as_ref().expect("a dict's children have names"), value)?;
+            host::put(dict, child.name.as_ref().expect("a dict's children have names").bind(self.py), &value)?;
         }
         Ok(())
     }
 
-    fn other(&mut self, part: &Part) -> PyResult<Object<'py>> {
+    fn other(&mut self, part: &Part) -> Fallible<Object<'py>> {
         let py = self.py;
         Ok(match &part.make {
             Make::List(template) => {
@@ -180,13 +203,13 @@ impl<'a, 'py, const COPIES: bool> Builder<'a, 'py, COPIES> {
         })
     }
 
-    fn tuple(&mut self, children: u32) -> PyResult<Object<'py>> {
-        let items = (0..children).map(|_| Ok(self.next()?.1)).collect::<PyResult<Vec<_>>>()?;
+    fn tuple(&mut self, children: u32) -> Fallible<Object<'py>> {
+        let items = (0..children).map(|_| Ok(self.next()?.1)).collect::<Fallible<Vec<_>>>()?;
         Ok(PyTuple::new(self.py, items)?.into_any())
     }
 
     /// Gives an instance its state, as unpickling would.
-    fn restore(&mut self, instance: Object<'py>, children: u32) -> PyResult<Object<'py>> {
+    fn restore(&mut self, instance: Object<'py>, children: u32) -> Fallible<Object<'py>> {
         for _ in 0..children {
             let (child, value) = self.next()?;
             match &child.name {

@@ -65,7 +65,7 @@ pub fn plan(value: &Object<'_>, scope: Scope) -> PyResult<Planned> {
     let mut planner = Planner::new(scope, true);
     planner.pause = CollectorPause::new(value.py());
     let plan = match planner.walk(value, 0, Holders::Unknown)? {
-        true => Plan::Parts(planner.parts.into_boxed_slice()),
+        true => Plan::Parts { parts: planner.parts.into(), leaves: planner.leaves.into() },
         false => Plan::Shared(value.clone().unbind()),
     };
     Ok(Planned { plan: planner.complete.then_some(plan), bytes: planner.bytes, is_plain: planner.is_plain })
@@ -79,9 +79,10 @@ pub fn survey(value: &Object<'_>, scope: Scope) -> PyResult<Survey> {
 
 struct Planner<'py> {
     scope: Scope,
-    /// If not, `parts` point into the value, and are of no use.
-    makes_templates: bool,
+    /// If not, `parts` stays empty.
+    makes_plan: bool,
     parts: Vec<Part>,
+    leaves: Vec<usize>,
     /// Containers by address, and whether each is immutable. Holding them keeps addresses unique.
     seen: HashMap<usize, (Object<'py>, bool)>,
     complete: bool,
@@ -106,11 +107,25 @@ type Walked = PyResult<bool>;
 /// What the allocator takes for a small object, such as a number.
 const OBJECT_BYTES: usize = 32;
 const CONTAINER_BYTES: usize = 80 + size_of::<Part>();
+/// A copy of a longer dict keeps the processor busy fetching by itself.
+const MOST_NOTED: usize = 32;
+/// A number of references.
+const POPULAR: isize = 32;
 
 impl<'py> Planner<'py> {
-    fn new(scope: Scope, makes_templates: bool) -> Self {
+    fn new(scope: Scope, makes_plan: bool) -> Self {
         let (parts, seen) = (Vec::new(), HashMap::default());
-        Self { scope, makes_templates, parts, seen, complete: true, is_plain: true, bytes: 0, pause: None }
+        Self {
+            scope,
+            makes_plan,
+            parts,
+            leaves: Vec::new(),
+            seen,
+            complete: true,
+            is_plain: true,
+            bytes: 0,
+            pause: None,
+        }
     }
 
     #[inline(always)]
@@ -159,14 +174,15 @@ impl<'py> Planner<'py> {
         } else if let Some(set) = exactly::<PySet>(value) {
             let template = host::copy_set(set)?;
             self.members(&template, within_limit(depth)?)?;
-            self.add(Make::Set(template.unbind()));
+            self.add(|| Make::Set(template.unbind()));
             Ok(true)
         } else if value.is_exact_instance_of::<PyFrozenSet>() {
             self.members(value, within_limit(depth)?)?;
             Ok(false)
         } else if let Some(bytes) = exactly::<PyByteArray>(value) {
             self.bytes += bytes.len();
-            self.add(Make::ByteArray(PyByteArray::from(bytes)?.unbind()));
+            let template = PyByteArray::from(bytes)?;
+            self.add(|| Make::ByteArray(template.unbind()));
             Ok(true)
         } else if self.scope == Scope::Plain {
             static IS_STANDARD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
@@ -178,33 +194,37 @@ impl<'py> Planner<'py> {
     }
 
     fn list(&mut self, list: &Bound<'py, PyList>, depth: usize) -> Walked {
-        let template = if self.makes_templates { list.get_slice(0, usize::MAX) } else { list.clone() };
+        let template = if self.makes_plan { list.get_slice(0, usize::MAX) } else { list.clone() };
         self.bytes += 8 * template.len();
-        let parent = self.add(Make::List(template.clone().unbind()));
+        let parent = self.add(|| Make::List(template.clone().unbind()));
         for (index, item) in template.iter().enumerate() {
             let child = self.parts.len();
-            if self.walk(&item, depth, self.holders())? {
-                self.parts[parent].children += 1;
+            if self.walk(&item, depth, self.holders())? && self.makes_plan {
+                template.set_item(index, list.py().None())?;
+                self.adopt(parent, child, None);
                 self.parts[child].index = index.try_into()?;
-                if self.makes_templates {
-                    template.set_item(index, list.py().None())?;
-                }
             }
         }
         Ok(true)
     }
 
     fn dict(&mut self, dict: &Bound<'py, PyDict>, depth: usize) -> Walked {
-        let template = if self.makes_templates { dict.copy()? } else { dict.clone() };
-        self.bytes += 128.max(40 * template.len());
-        let parent = self.add(Make::Dict(template.clone().unbind()));
+        let template = if self.makes_plan { dict.copy()? } else { dict.clone() };
+        let length = template.len();
+        self.bytes += 128.max(40 * length);
+        let parent = self.add(|| Make::Dict(template.clone().unbind()));
+        let notes_leaves = self.makes_plan && length <= MOST_NOTED;
         // SAFETY: an item is owned before any Python code can run.
         #[allow(unsafe_code)]
         for (key, item) in unsafe { host::glimpse_items(&template) } {
             if key.is_exact_instance_of::<PyString>()
-                && let Some((key, item)) = leaf_bytes(&key).zip(leaf_bytes(&item))
+                && let Some((key_bytes, item_bytes)) = leaf_bytes(&key).zip(leaf_bytes(&item))
             {
-                self.bytes += key + item;
+                self.bytes += key_bytes + item_bytes;
+                if notes_leaves {
+                    self.note_leaf(&key);
+                    self.note_leaf(&item);
+                }
                 continue;
             }
             let (key, item) = (key.clone(), item.clone());
@@ -215,10 +235,8 @@ impl<'py> Planner<'py> {
             }
             self.immutable(&key, depth)?;
             let child = self.parts.len();
-            if self.walk(&item, depth, self.holders())? {
-                if self.makes_templates {
-                    template.set_item(&key, dict.py().None())?;
-                }
+            if self.walk(&item, depth, self.holders())? && self.makes_plan {
+                template.set_item(&key, dict.py().None())?;
                 self.adopt(parent, child, Some(key));
             }
         }
@@ -227,7 +245,7 @@ impl<'py> Planner<'py> {
 
     fn tuple(&mut self, tuple: &Bound<'py, PyTuple>, depth: usize) -> Walked {
         self.bytes += 8 * tuple.len();
-        let (parent, mut has_parts) = (self.add(Make::Tuple), false);
+        let (parent, mut has_parts) = (self.add(|| Make::Tuple), false);
         for item in tuple {
             has_parts |= self.child(parent, None, &item, depth)?;
         }
@@ -269,9 +287,9 @@ impl<'py> Planner<'py> {
         let (make, arguments, attributes, restore): Recipe<'py> = recipe.extract()?;
         let parent = self.parts.len();
         if let Some(class) = BareClass::made_by(&make, &arguments)? {
-            self.add(Make::Bare(class));
+            self.add(|| Make::Bare(class));
         } else {
-            self.add(Make::Call(make.unbind()));
+            self.add(|| Make::Call(make.unbind()));
             // An object is one level, with the containers that hold its arguments and attributes.
             let has_parts = self.child(parent, None, &arguments, depth - 1)?;
             if !has_parts && value.is_instance_of::<PyTuple>() && !value.hasattr("__dict__")? {
@@ -284,9 +302,9 @@ impl<'py> Planner<'py> {
             self.child(parent, Some(name), &attribute, depth - usize::from(own_dict))?;
         }
         if let Some((restore, state)) = restore {
-            let pair = self.add(Make::Tuple);
+            let pair = self.add(|| Make::Tuple);
             self.adopt(parent, pair, None);
-            let function = self.add(Make::Shared(restore));
+            let function = self.add(|| Make::Shared(restore));
             self.adopt(pair, function, None);
             self.child(pair, None, &state, depth)?;
         }
@@ -298,29 +316,45 @@ impl<'py> Planner<'py> {
         let child = self.parts.len();
         let has_parts = self.walk(value, depth, Holders::Container)?;
         if !has_parts {
-            self.add(Make::Shared(value.clone().unbind()));
+            self.add(|| Make::Shared(value.clone().unbind()));
         }
         self.adopt(parent, child, name);
         Ok(has_parts)
     }
 
-    /// Gives the new part's position.
-    fn add(&mut self, make: Make) -> usize {
-        if self.parts.is_empty() {
-            self.parts.reserve(24);
+    /// One that many hold stays in the processor's cache by itself.
+    #[inline(always)]
+    fn note_leaf(&mut self, leaf: &Object<'py>) {
+        if host::references(leaf) < POPULAR {
+            self.leaves.push(leaf.as_ptr() as usize);
         }
-        self.parts.push(Part { make, children: 0, index: 0, name: None });
-        self.parts.len() - 1
     }
 
+    /// Gives the new part's position.
+    #[inline(always)]
+    fn add(&mut self, make: impl FnOnce() -> Make) -> usize {
+        let position = self.parts.len();
+        if self.makes_plan {
+            if position == 0 {
+                self.parts.reserve(24);
+                self.leaves.reserve(100);
+            }
+            self.parts.push(Part { make: make(), children: 0, index: 0, name: None });
+        }
+        position
+    }
+
+    #[inline(always)]
     fn adopt(&mut self, parent: usize, child: usize, name: Option<Object<'py>>) {
-        self.parts[parent].children += 1;
-        self.parts[child].name = name.map(Bound::unbind);
+        if self.makes_plan {
+            self.parts[parent].children += 1;
+            self.parts[child].name = name.map(Bound::unbind);
+        }
     }
 
     /// Of an item of a list or a dict.
     fn holders(&self) -> Holders {
-        if self.makes_templates { Holders::Template } else { Holders::Container }
+        if self.makes_plan { Holders::Template } else { Holders::Container }
     }
 
     /// Calls a function of `_copying.py`.

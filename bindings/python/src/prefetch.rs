@@ -15,6 +15,12 @@ pub fn object(object: &Py<PyAny>) {
     lines::<2>(object.as_ptr().cast());
 }
 
+/// The reference count of the object with this address.
+#[inline(always)]
+pub fn count_at(address: usize) {
+    lines::<1>(std::ptr::without_provenance(address));
+}
+
 /// No other thread may be changing the container, here and below.
 #[inline(always)]
 pub fn list_items(list: &Py<PyList>) {

@@ -8,11 +8,12 @@ use pyo3::types::PyTuple;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::buffer::Buffer;
-use crate::fastcall::{Fastcall, Raised};
+use crate::fastcall::Fastcall;
 use crate::fetch;
 use crate::host::Object;
 use crate::keys::Template;
 use crate::lookup::Lookup;
+use crate::raised::Fallible;
 use crate::view::View;
 use crate::words::Words;
 
@@ -56,7 +57,7 @@ impl Fastcall for Site {
 
     /// The value for the key's fields if a ticket serves it, else `...`.
     #[inline(always)]
-    fn call<'py>(&self, py: Python<'py>, fields: &[Object<'py>]) -> Result<Object<'py>, Raised> {
+    fn call<'py>(&self, py: Python<'py>, fields: &[Object<'py>]) -> Fallible<Object<'py>> {
         if fetch::is_inside(py)? {
             return Ok(py.Ellipsis().into_bound(py));
         }
@@ -73,12 +74,7 @@ impl Fastcall for Site {
 
 impl Site {
     #[inline(never)]
-    fn by_key<'py>(
-        &self,
-        py: Python<'py>,
-        fields: &[Object<'py>],
-        words: Option<&Words>,
-    ) -> Result<Object<'py>, Raised> {
+    fn by_key<'py>(&self, py: Python<'py>, fields: &[Object<'py>], words: Option<&Words>) -> Fallible<Object<'py>> {
         let (template, mut key) = (self.key.get(), Buffer::default());
         template.write(fields, &mut key)?;
         // An argument that has changed meanwhile would leave a shortcut to another's value.

@@ -35,7 +35,7 @@ pub struct Lead {
     ids: Option<Vec<Py<PyAny>>>,
     permit: Mutex<Option<(Permit, Running)>>,
     /// The call, until it goes on. With `background`, also the step that it takes next.
-    call: Mutex<Option<(Lookup, Option<Step>)>>,
+    call: Mutex<Option<(Box<Lookup>, Option<Step>)>>,
 }
 
 #[pymethods]
@@ -95,7 +95,7 @@ impl Lead {
 }
 
 impl Lead {
-    pub fn step(py: Python<'_>, permit: Permit, mut lookup: Lookup, then: Option<Step>) -> PyResult<Object<'_>> {
+    pub fn step(py: Python<'_>, permit: Permit, mut lookup: Box<Lookup>, then: Option<Step>) -> PyResult<Object<'_>> {
         let ids: Option<Vec<_>> = lookup.is_batch().then(|| {
             let wanted = permit.wanted().iter();
             let ids = wanted.filter_map(|i| Some(lookup.asked(*i).id.as_ref()?.clone_ref(py)));
@@ -151,7 +151,7 @@ pub struct Wait(Mutex<Option<Waiting>>);
 
 struct Waiting {
     pending: Pending<Outcome>,
-    lookup: Option<Lookup>,
+    lookup: Option<Box<Lookup>>,
 }
 
 pub enum Outcome {
@@ -184,7 +184,7 @@ impl Wait {
 }
 
 impl Wait {
-    pub fn step(py: Python<'_>, pending: Pending<Outcome>, lookup: Option<Lookup>) -> PyResult<Object<'_>> {
+    pub fn step(py: Python<'_>, pending: Pending<Outcome>, lookup: Option<Box<Lookup>>) -> PyResult<Object<'_>> {
         Self(Mutex::new(Some(Waiting { pending, lookup }))).into_bound_py_any(py)
     }
 
@@ -204,7 +204,7 @@ impl Wait {
 }
 
 impl Outcome {
-    pub fn resume(self, py: Python<'_>, lookup: Option<Lookup>) -> PyResult<Object<'_>> {
+    pub fn resume(self, py: Python<'_>, lookup: Option<Box<Lookup>>) -> PyResult<Object<'_>> {
         match self {
             Self::Step(step) => lookup.ok_or_else(ended)?.follow(py, step),
             Self::Entries(entries) => lookup.ok_or_else(ended)?.finish_read(py, entries),

@@ -14,28 +14,13 @@ use pyo3::{IntoPyObjectExt, types::IntoPyDict};
 
 use crate::host::{self, CollectorPause, Object, exactly};
 use crate::names::Names;
-use crate::pickle::PROTOCOL;
+use crate::raised::{Fallible, Raised};
 use crate::recursion::{Chains, deeper};
 
 /// The value in `payload`. See `Rules` in `_unsigned.py` for `rules`.
 #[pyfunction]
 pub fn unpickle<'py>(rules: &Object<'py>, payload: &[u8]) -> PyResult<Object<'py>> {
-    load(rules.py(), Some(rules), payload)
-}
-
-/// The value of a counter, or of a pickle that `pickle.rs` has written. `None` for any other pickle.
-pub fn plain<'py>(py: Python<'py>, payload: &[u8]) -> Option<PyResult<Object<'py>>> {
-    match payload.strip_prefix(&PROTOCOL) {
-        Some([0x95 /* FRAME */, ..]) => None,
-        Some(_) => load(py, None, payload).ok().map(Ok),
-        None => {
-            let count = str::from_utf8(payload).ok().and_then(|text| text.parse::<i64>().ok());
-            Some(count.ok_or_else(damaged).and_then(|count| count.into_bound_py_any(py)))
-        }
-    }
-}
-
-fn load<'py>(py: Python<'py>, rules: Option<&Object<'py>>, payload: &[u8]) -> PyResult<Object<'py>> {
+    let py = rules.py();
     let mut machine = Machine {
         py,
         rules,
@@ -47,18 +32,12 @@ fn load<'py>(py: Python<'py>, rules: Option<&Object<'py>>, payload: &[u8]) -> Py
         chains: Chains::default(),
         pause: CollectorPause::new(py),
     };
-    loop {
-        match machine.array()? {
-            [b'.'] if machine.input.is_empty() => return Ok(machine.pop()?.value),
-            [opcode] => machine.step(opcode)?,
-        }
-    }
+    machine.run().map_err(|raised| raised.into_error(py))
 }
 
 struct Machine<'a, 'py> {
     py: Python<'py>,
-    /// Without them, the pickle may name no class.
-    rules: Option<&'a Object<'py>>,
+    rules: &'a Object<'py>,
     input: &'a [u8],
     stack: Vec<Item<'py>>,
     marks: Vec<usize>,
@@ -77,9 +56,18 @@ struct Item<'py> {
 }
 
 impl<'a, 'py> Machine<'a, 'py> {
+    fn run(&mut self) -> Fallible<Object<'py>> {
+        loop {
+            match self.array()? {
+                [b'.'] if self.input.is_empty() => return Ok(self.pop()?.value),
+                [opcode] => self.step(opcode)?,
+            }
+        }
+    }
+
     /// Opcodes are named as in `pickletools`.
     #[inline(always)]
-    fn step(&mut self, opcode: u8) -> PyResult<()> {
+    fn step(&mut self, opcode: u8) -> Fallible<()> {
         match opcode {
             0x80 /* PROTO */ => _ = self.take(1)?,
             0x95 /* FRAME */ => _ = self.take(8)?,
@@ -112,7 +100,7 @@ impl<'a, 'py> Machine<'a, 'py> {
     }
 
     #[inline(always)]
-    fn value(&mut self, opcode: u8) -> PyResult<Object<'py>> {
+    fn value(&mut self, opcode: u8) -> Fallible<Object<'py>> {
         let py = self.py;
         Ok(match opcode {
             b'N' /* NONE */ => py.None().into_bound(py),
@@ -136,7 +124,7 @@ impl<'a, 'py> Machine<'a, 'py> {
     }
 
     #[inline(always)]
-    fn short_text(&mut self) -> PyResult<Object<'py>> {
+    fn short_text(&mut self) -> Fallible<Object<'py>> {
         let (py, bytes) = (self.py, self.sized::<1>()?);
         let is_key = |fence: usize| {
             let container = fence.checked_sub(1).map(|below| &self.stack[below].value);
@@ -150,20 +138,20 @@ impl<'a, 'py> Machine<'a, 'py> {
         }
     }
 
-    fn find(&mut self) -> PyResult<()> {
+    fn find(&mut self) -> Fallible<()> {
         let (name, module) = (self.pop()?.value.cast_into::<PyString>()?, self.pop()?.value.cast_into::<PyString>()?);
         let found = self.ask(intern!(name.py(), "find"), (module, &name))?;
         self.push(found, 0);
         Ok(())
     }
 
-    fn reduce(&mut self) -> PyResult<()> {
+    fn reduce(&mut self) -> Fallible<()> {
         let (arguments, make) = (self.pop()?, self.pop()?.value);
         let make = self.ask(intern!(make.py(), "maker"), (&make,))?;
         self.push_made(host::call(&make, arguments.value.cast_into::<PyTuple>()?)?, arguments.depth)
     }
 
-    fn allocate(&mut self, keywords: Option<Item<'py>>) -> PyResult<()> {
+    fn allocate(&mut self, keywords: Option<Item<'py>>) -> Fallible<()> {
         let (py, arguments, class) = (self.py, self.pop()?, self.pop()?.value);
         let keywords = keywords.map(|keywords| keywords.value);
         let allocate = self.ask(intern!(py, "allocator"), (class, keywords.is_some()))?;
@@ -175,74 +163,77 @@ impl<'a, 'py> Machine<'a, 'py> {
         self.push_made(made, arguments.depth)
     }
 
-    fn build(&mut self) -> PyResult<()> {
+    fn build(&mut self) -> Fallible<()> {
         let (start, py) = (self.last(1)?, self.py);
         let (target, state) = (self.below(start)?, self.pop()?.value);
         let restore = self.ask(intern!(py, "restorer"), (target.get_type(),))?;
         let Some(names) = exactly::<PyTuple>(&restore) else {
-            return host::call(&restore, (target, state)).map(drop);
+            host::call(&restore, (target, state))?;
+            return Ok(());
         };
         if state.len()? != names.len() {
-            return host::call(&target.getattr(intern!(py, "__setstate__"))?, (state,)).map(drop);
+            host::call(&target.getattr(intern!(py, "__setstate__"))?, (state,))?;
+            return Ok(());
         }
-        names.iter().try_for_each(|name| host::set_attribute(&target, &name, &state.get_item(&name)?))
+        Ok(names.iter().try_for_each(|name| host::set_attribute(&target, &name, &state.get_item(&name)?))?)
     }
 
     /// Calls a method of the rules.
-    fn ask<A>(&mut self, method: &Bound<'py, PyString>, arguments: A) -> PyResult<Object<'py>>
+    fn ask<A>(&mut self, method: &Bound<'py, PyString>, arguments: A) -> Fallible<Object<'py>>
     where
         A: IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
     {
         self.pause = None;
-        host::call(&self.rules.ok_or_else(damaged)?.getattr(method)?, arguments)
+        Ok(host::call(&self.rules.getattr(method)?, arguments)?)
     }
 
-    fn tuple(&mut self, start: usize) -> PyResult<()> {
+    fn tuple(&mut self, start: usize) -> Fallible<()> {
         let depth = self.depth_around(start)?;
         let tuple = PyTuple::new(self.py, self.stack.drain(start..).map(|item| item.value))?;
         self.push_made(tuple.into_any(), depth)
     }
 
-    fn frozenset(&mut self, start: usize) -> PyResult<()> {
+    fn frozenset(&mut self, start: usize) -> Fallible<()> {
         let depth = self.depth_around(start)?;
         let set = PyFrozenSet::new(self.py, self.stack.drain(start..).map(|item| item.value))?;
         self.push(set.into_any(), depth);
         Ok(())
     }
 
-    fn append(&mut self, start: usize) -> PyResult<()> {
+    fn append(&mut self, start: usize) -> Fallible<()> {
         let target = self.below(start)?;
         let mut items = self.stack.drain(start..).map(|item| item.value);
         if let Some(list) = exactly::<PyList>(&target) {
-            return items.try_for_each(|item| list.append(item));
+            return items.try_for_each(|item| Ok(list.append(item)?));
         }
         let append = target.getattr(intern!(target.py(), "append"))?;
         items.try_for_each(|item| {
             self.chains.put(&target, &item)?;
-            host::call(&append, (item,)).map(drop)
+            Ok(host::call(&append, (item,)).map(drop)?)
         })
     }
 
-    fn set_items(&mut self, start: usize) -> PyResult<()> {
+    fn set_items(&mut self, start: usize) -> Fallible<()> {
         let target = self.below(start)?;
         let mut items = self.stack.drain(start..).map(|item| item.value);
         while let Some(key) = items.next() {
             let value = items.next().ok_or_else(damaged)?;
             match exactly::<PyDict>(&target) {
-                Some(dict) => dict.set_item(key, value)?,
+                Some(dict) => host::put(dict, &key, &value)?,
                 None => self.chains.put(&target, &value).and_then(|()| target.set_item(key, value))?,
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, start: usize) -> PyResult<()> {
+    fn add(&mut self, start: usize) -> Fallible<()> {
         let set = self.below(start)?.cast_into::<PySet>()?;
         let mut items = self.stack.drain(start..);
-        items.try_for_each(|item| set.add(item.value))
+        items.try_for_each(|item| Ok(set.add(item.value)?))
     }
 
-    fn recall<const WIDTH: usize>(&mut self) -> PyResult<()> {
+    #[inline(always)]
+    fn recall<const WIDTH: usize>(&mut self) -> Fallible<()> {
         let index = self.size::<WIDTH>()?;
         let item = self.memo.get(index).ok_or_else(damaged)?.clone();
         self.stack.push(item);
@@ -253,19 +244,20 @@ impl<'a, 'py> Machine<'a, 'py> {
         self.stack.push(Item { value, depth });
     }
 
-    fn push_made(&mut self, value: Object<'py>, depth: usize) -> PyResult<()> {
+    fn push_made(&mut self, value: Object<'py>, depth: usize) -> Fallible<()> {
         self.chains.made(&value)?;
         self.push(value, depth);
         Ok(())
     }
 
-    fn pop(&mut self) -> PyResult<Item<'py>> {
+    fn pop(&mut self) -> Fallible<Item<'py>> {
         self.last(1)?;
         self.stack.pop().ok_or_else(damaged)
     }
 
     /// The object that the items from `start` on go into.
-    fn below(&mut self, start: usize) -> PyResult<Object<'py>> {
+    #[inline(always)]
+    fn below(&mut self, start: usize) -> Fallible<Object<'py>> {
         let (depth, fence) = (self.depth_around(start)?, self.fence());
         let item = self.stack[fence..start].last_mut().ok_or_else(damaged)?;
         item.depth = item.depth.max(depth);
@@ -273,12 +265,13 @@ impl<'a, 'py> Machine<'a, 'py> {
     }
 
     /// The depth of a container of the items from `start` on.
-    fn depth_around(&self, start: usize) -> PyResult<usize> {
-        deeper(self.stack[start..].iter().map(|item| item.depth).max().unwrap_or(0))
+    fn depth_around(&self, start: usize) -> Fallible<usize> {
+        Ok(deeper(self.stack[start..].iter().map(|item| item.depth).max().unwrap_or(0))?)
     }
 
     /// Where the last `count` items start.
-    fn last(&self, count: usize) -> PyResult<usize> {
+    #[inline(always)]
+    fn last(&self, count: usize) -> Fallible<usize> {
         self.stack.len().checked_sub(count).filter(|start| *start >= self.fence()).ok_or_else(damaged)
     }
 
@@ -288,50 +281,54 @@ impl<'a, 'py> Machine<'a, 'py> {
     }
 
     /// Where the items after the last mark start.
-    fn marked(&mut self) -> PyResult<usize> {
+    fn marked(&mut self) -> Fallible<usize> {
         self.marks.pop().ok_or_else(damaged)
     }
 
-    fn sized<const WIDTH: usize>(&mut self) -> PyResult<&'a [u8]> {
+    #[inline(always)]
+    fn sized<const WIDTH: usize>(&mut self) -> Fallible<&'a [u8]> {
         let size = self.size::<WIDTH>()?;
         self.take(size)
     }
 
-    fn size<const WIDTH: usize>(&mut self) -> PyResult<usize> {
+    #[inline(always)]
+    fn size<const WIDTH: usize>(&mut self) -> Fallible<usize> {
         let mut bytes = [0; 8];
         bytes[..WIDTH].copy_from_slice(self.take(WIDTH)?);
         usize::try_from(u64::from_le_bytes(bytes)).map_err(|_| damaged())
     }
 
-    fn array<const WIDTH: usize>(&mut self) -> PyResult<[u8; WIDTH]> {
+    #[inline(always)]
+    fn array<const WIDTH: usize>(&mut self) -> Fallible<[u8; WIDTH]> {
         self.take(WIDTH)?.try_into().map_err(|_| damaged())
     }
 
-    fn take(&mut self, count: usize) -> PyResult<&'a [u8]> {
+    #[inline(always)]
+    fn take(&mut self, count: usize) -> Fallible<&'a [u8]> {
         self.input.split_off(..count).ok_or_else(damaged)
     }
 }
 
-fn text<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Object<'py>> {
+fn text<'py>(py: Python<'py>, bytes: &[u8]) -> Fallible<Object<'py>> {
     match PyString::from_bytes(py, bytes) {
         Ok(text) => Ok(text.into_any()),
-        Err(_) => PyBytes::new(py, bytes).call_method1("decode", ("utf-8", "surrogatepass")),
+        Err(_) => Ok(PyBytes::new(py, bytes).call_method1("decode", ("utf-8", "surrogatepass"))?),
     }
 }
 
 /// Little-endian two's complement, of any length.
-fn integer<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Object<'py>> {
+fn integer<'py>(py: Python<'py>, bytes: &[u8]) -> Fallible<Object<'py>> {
     if let Some(top) = bytes.last().filter(|_| bytes.len() <= 8) {
         let mut extended = [if *top < 0x80 { 0 } else { 0xff }; 8];
         extended[..bytes.len()].copy_from_slice(bytes);
-        return i64::from_le_bytes(extended).into_bound_py_any(py);
+        return Ok(i64::from_le_bytes(extended).into_bound_py_any(py)?);
     }
     let signed = [("signed", true)].into_py_dict(py)?;
     let class = py.get_type::<PyInt>();
-    class.call_method("from_bytes", (bytes, "little"), Some(&signed))
+    Ok(class.call_method("from_bytes", (bytes, "little"), Some(&signed))?)
 }
 
 #[cold]
-fn damaged() -> PyErr {
-    PyValueError::new_err("the pickle is damaged")
+fn damaged() -> Raised {
+    PyValueError::new_err("the pickle is damaged").into()
 }

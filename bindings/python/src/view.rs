@@ -9,10 +9,11 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::codec::{Codec, Fresh};
 use crate::decoded::Decoded;
-use crate::fastcall::{Fastcall, Raised, declared};
+use crate::fastcall::{Fastcall, declared};
 use crate::fetch;
 use crate::host::{Object, exactly};
 use crate::lookup::{Answer, Item, Lookup};
+use crate::raised::Fallible;
 use crate::table::{HELD_BYTES, Pass, Place, Served, Table};
 use crate::words::Words;
 use crate::{keys, operations, settings};
@@ -153,7 +154,7 @@ impl Fastcall for View {
 
     /// Takes a key. Gives its value if a ticket serves it, else `...`.
     #[inline(always)]
-    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Result<Object<'py>, Raised> {
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>> {
         let [key] = arguments else { return Err(PyTypeError::new_err("hit takes a key").into()) };
         let key = keys::spelled(key)?.as_bytes();
         if fetch::may_hit(py)? { self.hit(py, key, None) } else { Ok(py.Ellipsis().into_bound(py)) }
@@ -175,7 +176,7 @@ impl View {
     /// The whole of a hit, after which `words` are a shortcut to it. Gives `...` if the call has to go to
     /// the core, where a cached `...` is found too. The caller must not be inside a fetcher.
     #[inline(always)]
-    pub fn hit<'py>(&self, py: Python<'py>, key: &[u8], words: Option<&Words>) -> Result<Object<'py>, Raised> {
+    pub fn hit<'py>(&self, py: Python<'py>, key: &[u8], words: Option<&Words>) -> Fallible<Object<'py>> {
         match self.held(py, key, words) {
             Some(held) => self.serve(held),
             None => Ok(py.Ellipsis().into_bound(py)),
@@ -184,7 +185,7 @@ impl View {
 
     /// A caller's value of what the table has given.
     #[inline(always)]
-    pub fn serve<'py>(&self, held: Object<'py>) -> Result<Object<'py>, Raised> {
+    pub fn serve<'py>(&self, held: Object<'py>) -> Fallible<Object<'py>> {
         match exactly::<Decoded>(&held) {
             Some(decoded) => Ok(decoded.get().value(held.py(), self.share, None)?),
             None => Ok(held),

@@ -55,6 +55,13 @@ def test_functions_with_the_same_arguments_keep_apart(cache):
     assert [(first(1), second(1)) for _ in range(CALLS)] == [("a", "b")] * CALLS
 
 
+def test_functions_without_arguments_keep_apart(cache):
+    first, second = (cache.cached(key=n, ignore="n")(lambda n=n: n) for n in "ab")
+    for _ in range(2):
+        assert [(first(), second()) for _ in range(CALLS)] == [("a", "b")] * CALLS
+        cache.clear()
+
+
 def test_two_spellings_of_one_key_both_follow_it(cache):
     function = numbered(cache, key="k:{first}")
     for number in range(2):

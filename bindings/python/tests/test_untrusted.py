@@ -34,7 +34,7 @@ def plant(cache, key, payload, **options):
     name = Codecs({}).choose(options, True, False).name
     raw = Codec(name, lambda _: payload, bytes, lambda value, _: value)
     engine = Engine(cache._options, lambda *_: raw)
-    assert run(engine, engine.view({}).set(key, ..., None))
+    assert run(engine, engine.view({}).set(key, "unused", None))
     run(engine, engine.view({}).close())
 
 
