@@ -1,7 +1,10 @@
 """Bounds: each does only a part of the work that a cache with herdgate's promises cannot skip."""
 
 import asyncio
-import marshal
+import gc
+import pickle
+from functools import cache
+from operator import itemgetter
 
 import origin
 from subjects import Subject, subject
@@ -18,20 +21,24 @@ def _list(job, _load):
     )
 
 
-@subject("marshal")
-def _marshal(job, load):
+@subject("pickle")
+def _pickle(job, load):
     stored = [None] * job.capacity
 
     def function(key):
         value = load(key)
-        stored[key % job.capacity] = marshal.dumps(value, 2)
+        stored[key % job.capacity] = pickle.dumps(value, 5)
         return value
 
+    names = {"function": function, "stored": {}, "dumps": pickle.dumps, "loads": pickle.loads}
     return Subject(
-        "a bound: the origin, and Python's quickest serialiser, since its fetcher may go on to "
-        "change a value; no lookup, flight, life or weight, and no copy for the caller",
-        {"function": function},
-        read="function(key)",
+        "a bound: `pickle.dumps`, which writes the stored format, and a place for its bytes; "
+        "no check that the value comes back, no flight, life or weight, and no copy for the caller",
+        names,
+        read="function(key)"
+        if job.operation == "fill"
+        else "loads(stored.get(key) or dumps(load(key)))",
+        set="stored[key] = dumps(value, 5)",
     )
 
 
@@ -44,14 +51,40 @@ def _a_future_each(_job, load):
             futures.append(future := asyncio.Future())
             return await future
         futures = waiting[key] = []
+        deadline = asyncio.get_running_loop().call_later(25, asyncio.current_task().cancel)
         value = await load(key)
+        deadline.cancel()
         for future in waiting.pop(key):
-            future.set_result(value)
+            if not future.done():
+                future.set_result(value)
         return value
 
     return Subject(
-        "a bound: each waiter has a future of its own, so that it can be cancelled alone; "
-        "nothing is stored, and there is no deadline or taking over",
+        "a bound: each waiter has a future of its own, so that it can be cancelled alone, and "
+        "the fetch has a deadline; nothing is stored, and no waiter can take over or come from "
+        "another thread",
         {"function": function},
         read="await function(key)",
+    )
+
+
+@subject("shallow copies")
+def _shallow_copies(_job, _load):
+    def containers(value, kind):
+        parts = value.values() if type(value) is dict else value if type(value) is list else ()
+        inner = [container for part in parts for container in containers(part, kind)]
+        return [value.copy(), *inner] if type(value) is kind else inner
+
+    values, value = cache(origin.value_of), origin.value_of(0)
+    dicts, lists = containers(value, dict), containers(value, list)
+    gc.disable()
+
+    def function(key):
+        return values(key), [*map(dict.copy, dicts)], [*map(list.copy, lists)]
+
+    return Subject(
+        "a bound: the interpreter's own `copy` of each dict and list, without putting them together",
+        {"function": function},
+        read="function(key)",
+        parse=itemgetter(0),
     )

@@ -64,7 +64,7 @@ def interfaces():
 
 
 def operations():
-    yield python_shared("fill, memory", operation="fill", bound="marshal")
+    yield python_shared("fill, memory", operation="fill", bound="pickle")
     yield python("fill, memory, own copy", ["django"], operation="fill")
     yield node_shared("fill, memory", operation="fill")
     yield python_redis("fill, Redis", peers=["dogpile"], beside=["django"], operation="fill")
@@ -73,7 +73,8 @@ def operations():
     yield python_shared("coalesced wait, 100 callers", bound="a future each", **waiting)
     yield node_shared("coalesced wait, 100 callers", **waiting)
     for operation in "set", "delete":
-        yield python(f"{operation}, memory", ["django"], operation=operation)
+        bound = "pickle" if operation == "set" else None
+        yield python(f"{operation}, memory", ["django"], operation=operation, bound=bound)
         yield node_copy(f"{operation}, memory", operation=operation)
         yield python_redis(f"{operation}, Redis", operation=operation)
         yield node_redis(f"{operation}, Redis", operation=operation)
@@ -100,7 +101,8 @@ def batches():
 def values():
     for value, keys in ("integer", 1000), ("class", 1000), ("100 KB", 20), ("5 MB", 2):
         sized = {"value": value, "keys": keys, "max_memory": "1GiB"}
-        yield python(f"{value}, own copy", ["django"], times=4, **sized)
+        bound = "shallow copies" if value == "100 KB" else None
+        yield python(f"{value}, own copy", ["django"], times=4, bound=bound, **sized)
         yield node(f"{value}, own copy", ["bentocache"], times=5, **sized)
         yield python_redis(f"{value}, Redis", **sized)
         yield node_redis(f"{value}, Redis", peers=["bentocache"], **sized)
