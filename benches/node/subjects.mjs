@@ -1,6 +1,7 @@
 // herdgate, its peers and the floors, each on its best documented settings. A library is imported only by the
 // process that times it.
 
+import { bounds } from './bounds.mjs'
 import { load, loadMany, Product, revived } from './origin.mjs'
 
 const TTL = 3_600_000
@@ -107,6 +108,8 @@ export const subjects = {
       read: (key) => (last.key === key ? last : (last = { key, promise: load(key) })).promise,
     }
   },
+
+  ...bounds,
 }
 
 async function connect(job) {

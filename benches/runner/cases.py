@@ -25,7 +25,7 @@ def hits():
     yield python("own copy", ["django"], times=4, beside=["cachebox"])
     yield python_shared("decorator, shared, 2 threads", times=4, callers=2)
     yield python("own copy, 2 threads", ["django"], times=4, callers=2)
-    yield node_shared("shared", times=1)
+    yield node_shared("shared", times=1, bound="Map and clock")
     yield node_copy("own copy", times=5, against="bentocache", beside=["lru-cache"])
     for language in "rust", "c", "c++":
         yield Case(language, "1 thread", ["moka"], times=3)
@@ -55,7 +55,7 @@ def interfaces():
     yield python_redis("Django backend, Redis", call="backend")
     yield python("Django cache_page", ["django"], floor="bare Django", call="cache_page")
     yield python("FastAPI route", ["cashews"], floor="bare FastAPI", call="route", awaited=True)
-    yield node_shared("memory before Redis", times=1, store="both")
+    yield node_shared("memory before Redis", times=1, bound="Map and clock", store="both")
     yield nest("Nest decorator", times=5, call="decorator")
     yield nest("Nest drop-in", times=5, call="drop-in")
     yield nest("Nest interceptor", floor="bare Nest", call="interceptor")
@@ -66,12 +66,12 @@ def interfaces():
 def operations():
     yield python_shared("fill, memory", operation="fill", bound="pickle")
     yield python("fill, memory, own copy", ["django"], operation="fill")
-    yield node_shared("fill, memory", operation="fill")
+    yield node_shared("fill, memory", operation="fill", bound="JSON")
     yield python_redis("fill, Redis", peers=["dogpile"], beside=["django"], operation="fill")
     yield node_redis("fill, Redis", operation="fill")
     waiting = {"operation": "wait", "callers": 100, "awaited": True, "floor": "one future"}
     yield python_shared("coalesced wait, 100 callers", bound="a future each", **waiting)
-    yield node_shared("coalesced wait, 100 callers", **waiting)
+    yield node_shared("coalesced wait, 100 callers", bound="a promise each", **waiting)
     for operation in "set", "delete":
         bound = "pickle" if operation == "set" else None
         yield python(f"{operation}, memory", ["django"], operation=operation, bound=bound)
@@ -116,7 +116,7 @@ def key_counts():
         held = {"keys": keys, "traffic": traffic, "value": "integer", "max_memory": "2GiB"}
         bound = "list" if keys > 100 else None
         yield python_shared(f"{keys:,} keys, {traffic}", times=4, bound=bound, **held)
-        yield node_shared(f"{keys:,} keys, {traffic}", times=1, **held)
+        yield node_shared(f"{keys:,} keys, {traffic}", times=1, bound="Map and clock", **held)
 
 
 def evictions():

@@ -3,7 +3,7 @@
 import type { Classes } from './classes.js'
 import { Codec, Decoded, NULL, type Bytes, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
-import { pack, SHORT_PAYLOAD, Unpacker } from './payloads.js'
+import { Payloads, SHORT_PAYLOAD } from './payloads.js'
 import { Shapes, type Shape } from './shapes.js'
 import { link, type Linked } from './tree.js'
 
@@ -11,7 +11,7 @@ export class MessagePackCodec extends Codec {
   protected override readonly storedNull = NULL
   readonly #classes: Classes
   readonly #shapes: Shapes
-  readonly #unpacker: Unpacker
+  readonly #payloads: Payloads
 
   constructor(
     readonly name: string,
@@ -20,7 +20,7 @@ export class MessagePackCodec extends Codec {
     super()
     this.#classes = classes
     this.#shapes = new Shapes(classes)
-    this.#unpacker = new Unpacker(this.#shapes)
+    this.#payloads = new Payloads(this.#shapes)
   }
 
   protected encodeFound(value: unknown): Encoded {
@@ -28,15 +28,15 @@ export class MessagePackCodec extends Codec {
       return { bytes: String(value), found: true, decoded: new Decoded(value, 0) }
     }
     const flattener = new Flattener(this.#classes, this.#shapes, false)
-    const packed = new Packed(flattener.flatten(value), flattener.used, this.#unpacker)
+    const packed = new Packed(flattener.flatten(value), flattener.used, this.#payloads)
     if (flattener.hasHooks) packed.decoded.copy() // What cannot be built must not be stored.
     return packed
   }
 
   protected decodeFound(source: Buffer, start: number, end: number): Decoded {
     if (start === end || source[start] < FIRST_CONTAINER_BYTE) return counter(source.toString('latin1', start, end))
-    if (end - start <= SHORT_PAYLOAD) return new Short(source.toString('latin1', start, end), this.#unpacker, undefined)
-    return kept(this.#unpacker.unpack(source.subarray(start, end)), end - start)
+    if (end - start <= SHORT_PAYLOAD) return new Short(source.toString('latin1', start, end), this.#payloads, undefined)
+    return kept(this.#payloads.unpack(source.subarray(start, end)), end - start)
   }
 }
 
@@ -49,16 +49,16 @@ class Packed implements Encoded {
   constructor(
     private readonly tree: unknown,
     private readonly shapes: readonly Shape[],
-    private readonly unpacker: Unpacker,
+    private readonly payloads: Payloads,
   ) {
-    this.bytes = pack(tree, shapes)
+    this.bytes = payloads.pack(tree, shapes)
   }
 
   get decoded(): Decoded {
     if (this.#decoded !== undefined) return this.#decoded
     const { bytes } = this
     const linked = link(this.tree, this.shapes)
-    this.#decoded = typeof bytes === 'string' ? new Short(bytes, this.unpacker, linked) : kept(linked, bytes.length)
+    this.#decoded = typeof bytes === 'string' ? new Short(bytes, this.payloads, linked) : kept(linked, bytes.length)
     return this.#decoded
   }
 }
@@ -69,7 +69,7 @@ class Short extends Decoded {
 
   constructor(
     private payload: string,
-    private readonly unpacker: Unpacker,
+    private readonly payloads: Payloads,
     linked: Linked | undefined,
   ) {
     super(UNREAD, 0)
@@ -78,7 +78,7 @@ class Short extends Decoded {
 
   override weigh(): number | undefined {
     try {
-      if (this.weight === 0) this.#become(this.unpacker.unpack(this.payload))
+      if (this.weight === 0) this.#become(this.payloads.unpack(this.payload))
       return this.weight
     } catch {
       return undefined
@@ -86,7 +86,7 @@ class Short extends Decoded {
   }
 
   protected override tree(): unknown {
-    if (this.root === UNREAD) this.#become(this.unpacker.unpack(this.payload))
+    if (this.root === UNREAD) this.#become(this.payloads.unpack(this.payload))
     const { root } = this
     if (this.#wasUsed) this.payload = ''
     else this.root = UNREAD

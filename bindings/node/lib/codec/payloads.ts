@@ -8,25 +8,24 @@ import { link, type Linked } from './tree.js'
 /** A payload up to this size is kept as text. */
 export const SHORT_PAYLOAD = 4096
 
-export function pack(tree: unknown, shapes: readonly Shape[]): Bytes {
-  const items = [tree]
-  for (const shape of shapes) items.push(shape.text)
-  const bytes = packr.pack(items, RESET_BUFFER_MODE)
-  if (bytes.length <= SHORT_PAYLOAD) return bytes.toString('latin1')
-  if (bytes.length <= LARGE_PAYLOAD) return Buffer.from(bytes)
-  packr.useBuffer(Buffer.allocUnsafeSlow(2 * SHORT_PAYLOAD))
-  return bytes
-}
-
-/** Reads one codec's payloads. */
-export class Unpacker {
+/** Writes and reads one codec's payloads. */
+export class Payloads {
   readonly #shapes: Shapes
-  /** The lists of shapes that payloads have ended with lately. Recognising one costs less than reading it. */
+  /** The lists of shapes that payloads have ended with lately. Knowing one costs less than writing or reading it. */
   readonly #endings: Ending[] = []
   #learnt = 0
 
   constructor(shapes: Shapes) {
     this.#shapes = shapes
+  }
+
+  pack(tree: unknown, shapes: readonly Shape[]): Bytes {
+    const ending = this.#endings.find((known) => isSameList(known.shapes, shapes)) ?? this.#learn(shapes)
+    const packed = packr.pack(ending ? tree : listOf(tree, shapes), RESET_BUFFER_MODE)
+    const { head, tail } = ending ?? NO_ENDING
+    if (head.length + packed.length + tail.length <= SHORT_PAYLOAD) return head + packed.toString('latin1') + tail
+    if (packed.length > LARGE_PAYLOAD) packr.useBuffer(Buffer.allocUnsafeSlow(2 * SHORT_PAYLOAD))
+    return Buffer.concat([Buffer.from(head, 'latin1'), packed, Buffer.from(tail, 'latin1')])
   }
 
   /** Throws if the payload is damaged. Keeps no reference to it, and runs no code of the user's. */
@@ -35,7 +34,7 @@ export class Unpacker {
     scratch.write(payload, 'latin1')
     for (const { head, tail, shapes } of this.#endings) {
       const end = payload.length - tail.length
-      if (end <= 1 || scratch[0] !== head || payload.slice(end) !== tail) continue
+      if (end <= 1 || payload[0] !== head || payload.slice(end) !== tail) continue
       try {
         return link(packr.unpack(scratch, { start: 1, end }), shapes)
       } catch {
@@ -49,28 +48,32 @@ export class Unpacker {
     const items: unknown = packr.unpack(source, { start: 0, end })
     if (!Array.isArray(items) || items.length === 0) throw new Error('the payload is not a list')
     const shapes = items.slice(1).map((text) => this.#shapes.parse(text))
-    if (source === scratch && items.length <= ITEMS_IN_ONE_BYTE) this.#learn(shapes)
+    if (source === scratch) this.#learn(shapes)
     return link(items[0], shapes)
   }
 
-  #learn(shapes: readonly Shape[]): void {
-    const sample = pack(0, shapes)
-    if (typeof sample !== 'string') return
-    this.#endings[this.#learnt++ % KEPT_ENDINGS] = { head: sample.charCodeAt(0), tail: sample.slice(2), shapes }
+  #learn(shapes: readonly Shape[]): Ending | undefined {
+    if (shapes.length > MOST_SHAPES || shapes.some((shape) => shape.text.length > LONGEST_SHAPE)) return undefined
+    // The head is one byte, and so is this tree.
+    const sample = packr.pack(listOf(0, shapes), RESET_BUFFER_MODE)
+    const ending = { head: sample.toString('latin1', 0, 1), tail: sample.toString('latin1', 2), shapes }
+    return (this.#endings[this.#learnt++ % KEPT_ENDINGS] = ending)
   }
 }
 
-/** What comes before and after the tree, in every payload with these shapes. */
+/** What comes before and after the tree in every payload with these shapes, as Latin-1. */
 interface Ending {
-  readonly head: number
+  readonly head: string
   readonly tail: string
   readonly shapes: readonly Shape[]
 }
 
+const NO_ENDING: Ending = { head: '', tail: '', shapes: [] }
 /** The packer keeps the buffer that it grew, which is too much to keep after a payload of this size. */
 const LARGE_PAYLOAD = 1 << 20
-/** The longest array whose head is one byte. */
-const ITEMS_IN_ONE_BYTE = 15
+/** An array of a tree and more shapes has a longer head. */
+const MOST_SHAPES = 14
+const LONGEST_SHAPE = 1024
 const KEPT_ENDINGS = 16
 
 const scratch = Buffer.allocUnsafeSlow(SHORT_PAYLOAD)
@@ -79,3 +82,11 @@ const scratch = Buffer.allocUnsafeSlow(SHORT_PAYLOAD)
 // the main one do not reach it. It ships without types of its own.
 const { Packr, RESET_BUFFER_MODE }: typeof msgpackr = require('msgpackr/index-no-eval')
 const packr = new Packr({ useRecords: false, structuredClone: false, copyBuffers: true, useBigIntExtension: true })
+
+function listOf(tree: unknown, shapes: readonly Shape[]): unknown[] {
+  return [tree, ...shapes.map((shape) => shape.text)]
+}
+
+function isSameList(a: readonly Shape[], b: readonly Shape[]): boolean {
+  return a.length === b.length && a.every((shape, i) => shape === b[i])
+}

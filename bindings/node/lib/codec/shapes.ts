@@ -86,6 +86,8 @@ const MAX_KEPT_SHAPES = 1024
 const MAX_KEPT_TEXT = 4096
 const SIMILAR_SHAPES = 7
 const BUILDS_BEFORE_COMPILING = 64
+/** Written out, `__proto__` would set the prototype. */
+const PLAIN_NAME = /^(?!__proto__$)[A-Za-z_]\w{0,63}$/
 
 let compiledPlans = 0
 
@@ -123,13 +125,13 @@ function fieldsPlan(prototype: object | null, keys: readonly string[]): Plan {
 }
 
 /**
- * Gives a shape an object literal of its own, which V8 allocates in one step. The source holds only
- * positions: the keys are passed in as arguments, so no text from a value ever becomes code.
+ * Gives a shape an object literal of its own, which V8 allocates in one step. A key that is a plain
+ * name is written out, which makes the objects smaller. Any other is an argument, so that it cannot become code.
  */
 function compile(use: Use, prototype: object | null, keys: readonly string[]): Builder | undefined {
   const names = keys.map((_, i) => `k${i}`)
   const child = `=== 'object' && v !== null ? v[0].${use}(v) : v`
-  const fields = keys.map((_, i) => `[k${i}]: typeof (v = n[${i + 1}]) ${child}`)
+  const fields = keys.map((key, i) => `${PLAIN_NAME.test(key) ? key : `[k${i}]`}: typeof (v = n[${i + 1}]) ${child}`)
   if (prototype !== Object.prototype) fields.unshift('__proto__: p')
   const literal = `{ ${fields.join(', ')} }`
   const result = use === 'build' ? literal : `Object.freeze(${literal})`
