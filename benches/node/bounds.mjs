@@ -1,6 +1,7 @@
 // Each does only a part of the work that a cache with herdgate's promises cannot skip.
 
 import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks'
+import { readFileSync } from 'node:fs'
 import { performance } from 'node:perf_hooks'
 import { load } from './origin.mjs'
 
@@ -51,6 +52,29 @@ export const bounds = {
         if (flight.key !== key) flight = start(key)
         return new Promise((resolve) => flight.waiters.push({ resolve, context: new AsyncResource('waiter') }))
       },
+    }
+  },
+
+  async 'least script'(job) {
+    const { Redis } = await import('ioredis')
+    const [redis, listener] = [new Redis(job.redis), new Redis(job.redis)]
+    await listener.subscribe('least')
+    listener.stream.pause()
+    const script = await redis.script('LOAD', readFileSync(new URL('../least.lua', import.meta.url)))
+    const run = (key, ...words) => redis.evalsha(script, 1, `least:${key}`, ...words)
+    return {
+      settings:
+        "a bound: `benches/least.lua` through ioredis. It reads Redis's clock and the leases, writes, and tells a " +
+        'subscriber, which never reads',
+      async read(key) {
+        const stored = await run(key, 'read')
+        if (stored !== null) return JSON.parse(stored)
+        const value = load(key)
+        await run(key, 'commit', JSON.stringify(value))
+        return value
+      },
+      set: (key, value) => run(key, 'set', JSON.stringify(value)),
+      delete: (key) => run(key, 'delete'),
     }
   },
 }

@@ -5,9 +5,10 @@ import gc
 import pickle
 from functools import cache
 from operator import itemgetter
+from pathlib import Path
 
 import origin
-from subjects import Subject, subject
+from subjects import SUBJECTS, Subject, subject
 
 
 @subject("list")
@@ -87,4 +88,26 @@ def _shallow_copies(_job, _load):
         {"function": function},
         read="function(key)",
         parse=itemgetter(0),
+    )
+
+
+@subject("least script")
+def _least_script(job, load):
+    ask, listen = (SUBJECTS["socket", None](job, load).names["ask"] for _ in range(2))
+    listen("SUBSCRIBE", "least")
+    script = ask("SCRIPT", "LOAD", (Path(__file__).parents[1] / "least.lua").read_text())
+
+    def function(key):
+        if stored := ask("EVALSHA", script, 1, f"least:{key}", "read"):
+            return pickle.loads(stored)
+        ask("EVALSHA", script, 1, f"least:{key}", "commit", pickle.dumps(value := load(key)))
+        return value
+
+    return Subject(
+        "a bound: `benches/least.lua` on a bare socket. It reads Redis's clock and the leases, "
+        "writes, and tells a subscriber, which never reads",
+        {"function": function, "ask": ask, "listen": listen, "script": script, "pickle": pickle},
+        read="function(key)",
+        set="ask('EVALSHA', script, 1, f'least:{key}', 'set', pickle.dumps(value))",
+        delete="ask('EVALSHA', script, 1, f'least:{key}', 'delete')",
     )

@@ -68,7 +68,7 @@ def operations():
     yield python("fill, memory, own copy", ["django"], operation="fill")
     yield node_shared("fill, memory", operation="fill", bound="JSON")
     yield python_redis("fill, Redis", peers=["dogpile"], beside=["django"], operation="fill")
-    yield node_redis("fill, Redis", operation="fill")
+    yield node_redis("fill, Redis", operation="fill", bound="least script")
     waiting = {"operation": "wait", "callers": 100, "awaited": True, "floor": "one future"}
     yield python_shared("coalesced wait, 100 callers", bound="a future each", **waiting)
     yield node_shared("coalesced wait, 100 callers", bound="a promise each", **waiting)
@@ -76,8 +76,8 @@ def operations():
         bound = "pickle" if operation == "set" else None
         yield python(f"{operation}, memory", ["django"], operation=operation, bound=bound)
         yield node_copy(f"{operation}, memory", operation=operation)
-        yield python_redis(f"{operation}, Redis", operation=operation)
-        yield node_redis(f"{operation}, Redis", operation=operation)
+        yield python_redis(f"{operation}, Redis", operation=operation, bound="least script")
+        yield node_redis(f"{operation}, Redis", operation=operation, bound="least script")
 
 
 def tags():
