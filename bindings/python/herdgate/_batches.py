@@ -12,9 +12,10 @@ from ._errors import InvalidKey, InvalidOption, InvalidValue
 
 def distinct(items: Iterable[Any], what: str) -> list[Any]:
     """Return the ids or keys of a batch, each once."""
-    if isinstance(items, (str, bytes)) or not isinstance(items, Iterable):
-        raise InvalidKey(f"`{what}` must be a collection, not one {type(items).__name__}")
-    items = list(items)
+    if type(items) is not list:
+        if isinstance(items, (str, bytes)) or not isinstance(items, Iterable):
+            raise InvalidKey(f"`{what}` must be a collection, not one {type(items).__name__}")
+        items = list(items)
     try:
         return list(dict.fromkeys(items))
     except TypeError as error:
@@ -32,11 +33,11 @@ def requests(ids: Iterable[Any], key: object, tags: Any) -> list[tuple[Any, str,
     """Return `(id, key, tags)` for each distinct id."""
     ids = distinct(ids, "ids")
     keys = _keys(ids, key)
+    if tags is None:
+        return list(zip(ids, keys, repeat(None)))
     taggers = [_renderer(tag, "tags") for tag in ([tags] if isinstance(tags, str) else tags or ())]
-    tagged = (
-        zip(*(map(tagger, ids) for tagger in taggers), strict=True) if taggers else repeat(None)
-    )
-    return list(zip(ids, keys, tagged, strict=False))
+    tagged = zip(*(map(tagger, ids) for tagger in taggers), strict=True)
+    return list(zip(ids, keys, tagged if taggers else repeat(None), strict=False))
 
 
 def _keys(ids: list[Any], key: object) -> list[str]:

@@ -283,14 +283,16 @@ class Cache:
         return f"<herdgate.Cache namespace={self._engine.namespace!r}>"
 
     def _lookup(self, key: str, fetcher: Callable[[], object], options: Any, blocking: bool) -> Any:
-        _require_callable(fetcher)
+        if not callable(fetcher):
+            raise _not_a_fetcher(fetcher)
         private = is_private() if private_when else False
         return self._engine.view(options).lookup(key, options.get("tags"), blocking, private)
 
     def _lookup_many(
         self, ids: Any, fetcher: object, key: Any, options: Any, blocking: bool
     ) -> Step[dict[Any, Any]]:
-        _require_callable(fetcher)
+        if not callable(fetcher):
+            raise _not_a_fetcher(fetcher)
         view = self._engine.view(options)
         return view.lookup_many(requests(ids, key, options.get("tags")), blocking, is_private())
 
@@ -308,9 +310,8 @@ def _start(options: dict[str, Any]) -> Engine:
     return engine
 
 
-def _require_callable(fetcher: object) -> None:
-    if not callable(fetcher):
-        raise InvalidOption(
-            f"the fetcher must be a function, not a {type(fetcher).__name__}: "
-            "pass `load` or `lambda: load(id)`, not `load(id)`"
-        )
+def _not_a_fetcher(fetcher: object) -> InvalidOption:
+    return InvalidOption(
+        f"the fetcher must be a function, not a {type(fetcher).__name__}: "
+        "pass `load` or `lambda: load(id)`, not `load(id)`"
+    )

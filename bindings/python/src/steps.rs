@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use herdgate::{Entry, Error, Pending, Permit, Step, Value};
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
 use crate::codec::{Codec, Fetched};
 use crate::errors::{self, HerdgateError, InvalidValue, OrRaise, class_name};
@@ -58,25 +58,22 @@ impl Lead {
     fn complete<'py>(&self, result: &Object<'py>) -> PyResult<Object<'py>> {
         let py = result.py();
         let codec = self.fetch.get().view.get().codec.get();
-        let packed = match &self.ids {
-            Some(ids) => pack_many(codec, ids, result),
-            None => pack(codec, result).map(|one| vec![one]),
+        let Some(ids) = &self.ids else {
+            return match pack(codec, result) {
+                Ok((value, fetched)) => self.end(py, |permit, lookup| {
+                    hand_over(&permit, lookup, [fetched]);
+                    permit.complete(value)
+                }),
+                Err(error) => self.fail_with(py, error),
+            };
         };
-        let (mut values, fetched): (Vec<_>, Vec<_>) = match packed {
-            Ok(packed) => packed.into_iter().unzip(),
-            Err(error) => return self.fail_with(py, error),
-        };
-        self.end(py, |permit, lookup| {
-            if let Some(lookup) = lookup {
-                for (position, fetched) in permit.wanted().iter().zip(fetched) {
-                    lookup.asked(*position).fetched = fetched;
-                }
-            }
-            match self.ids {
-                Some(_) => permit.complete_many(values),
-                None => permit.complete(values.remove(0)),
-            }
-        })
+        match pack_many(codec, ids, result) {
+            Ok((values, fetched)) => self.end(py, |permit, lookup| {
+                hand_over(&permit, lookup, fetched);
+                permit.complete_many(values)
+            }),
+            Err(error) => self.fail_with(py, error),
+        }
     }
 
     fn fail<'py>(&self, exception: Object<'py>) -> PyResult<Object<'py>> {
@@ -91,6 +88,14 @@ impl Lead {
     fn cancel(&self) {
         let permit = lock(&self.permit).take();
         drop(permit);
+    }
+
+    /// A traceback keeps this alive, and an argument may keep the traceback.
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let call = self.call.try_lock().ok();
+        let lookup = call.as_ref().and_then(|call| call.as_ref());
+        visit.call(lookup.and_then(|(lookup, _)| lookup.arguments.as_ref()))?;
+        visit.call(&self.arguments)
     }
 }
 
@@ -213,16 +218,22 @@ impl Outcome {
     }
 }
 
-type Packed = (Value, Option<Fetched>);
+/// Gives the call what its fetcher has fetched, unless that ran in the background.
+fn hand_over(permit: &Permit, lookup: Option<&mut Lookup>, fetched: impl IntoIterator<Item = Option<Fetched>>) {
+    let Some(lookup) = lookup else { return };
+    for (position, fetched) in permit.wanted().iter().zip(fetched) {
+        lookup.asked(*position).fetched = fetched;
+    }
+}
 
-fn pack(codec: &Codec, result: &Object<'_>) -> PyResult<Packed> {
+fn pack(codec: &Codec, result: &Object<'_>) -> PyResult<(Value, Option<Fetched>)> {
     match exactly::<Stored>(result) {
         Some(stored) => Ok((stored.get().0.clone(), None)),
         None => codec.pack_fetched(result),
     }
 }
 
-fn pack_many(codec: &Codec, ids: &[Py<PyAny>], result: &Object<'_>) -> PyResult<Vec<Packed>> {
+fn pack_many(codec: &Codec, ids: &[Py<PyAny>], result: &Object<'_>) -> PyResult<(Vec<Value>, Vec<Option<Fetched>>)> {
     let Ok(result) = result.cast::<PyMapping>() else {
         return Err(InvalidValue::new_err(format!(
             "a batch's fetcher must return a dict of values by id, not {}",

@@ -148,6 +148,13 @@ impl Table {
         Some(held.decoded.clone_ref(py))
     }
 
+    /// Whether these options have a good ticket for the key.
+    pub fn has_pass(&self, py: Python<'_>, cache: &Cache, place: Place<'_>, options: u64) -> bool {
+        let state = self.state.lock(py);
+        let held = state.held.find(self.hash(place), |held| held.is_at(place));
+        held.is_some_and(|held| held.passes.iter().any(|pass| pass.options == options && cache.honours(&pass.ticket)))
+    }
+
     pub fn waiters(&self, py: Python<'_>, place: Place<'_>) -> usize {
         self.state.lock(py).waiters.get(&self.hash(place)).copied().unwrap_or(0)
     }

@@ -219,6 +219,11 @@ impl View {
     ) -> PyResult<Py<PyAny>> {
         let (table, place) = (self.table.get(), self.place(key.as_bytes()));
         let held = table.decoded(py, place, &entry).filter(|held| held.get().codec.is(&self.codec));
+        if let Some(held) = held.as_ref().filter(|_| is_waiter && table.has_pass(py, &self.cache, place, self.options))
+        {
+            // An earlier caller of the herd has seen to the ticket.
+            return held.get().value(py, self.share, fresh).map(Bound::unbind);
+        }
         let is_alone = held.is_none() && table.waiters(py, place) == usize::from(is_waiter);
         let known_weight = fresh.as_ref().map(|fresh| weight(key, fresh.bytes_kept(self.share)));
         let early = is_alone.then(|| self.cache.ticket(key, &entry, known_weight.unwrap_or(0)));

@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import gc
 import inspect
 import logging
 import pickle
+import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import pytest
-from models import Colour, Line, Order, Point
+from models import Colour, Line, Order, Plain, Point
 
 from herdgate import Cache, InvalidKey, InvalidOption
 from herdgate._fetch import private_when
@@ -289,3 +291,20 @@ def test_what_cannot_be_cached_is_refused(cache):
     for function, message in [(rows, "generator"), (staticmethod(len), "below"), (60, "ttl=60")]:
         with pytest.raises(InvalidOption, match=message):
             cache.cached(function)
+
+
+@pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
+def test_an_argument_that_keeps_the_exception_of_its_call_is_collected(cache, error):
+    @cache.cached(key="k", ignore=["owner", "error"])
+    def fail(owner, error):
+        raise error
+
+    owner = Plain(None)
+    try:
+        fail(owner, error)
+    except error as caught:
+        owner.contents = caught
+    alive = weakref.ref(owner)
+    del owner
+    gc.collect()
+    assert alive() is None
