@@ -40,7 +40,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * caller gets its own copy. Whatever the fetcher throws reaches its callers as itself.
    */
   getOrFetch<T>(key: string, fetcher: Fetcher<T>, options?: CallOptions): Promise<Awaited<T>> {
-    const hit = typeof fetcher === 'function' ? this.#engine.hit(key, options)?.promise() : undefined
+    const hit = typeof fetcher === 'function' ? this.#engine.promise(key, options) : undefined
     return (hit ?? this.#engine.getOrFetch(key, fetcher, options, bare)) as Promise<Awaited<T>>
   }
 
@@ -59,7 +59,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** The key's fresh value, or `undefined`. It never fetches, or waits for a fetch. */
   get<T = unknown>(key: string, options?: CallOptions): Promise<T | undefined> {
-    return (this.#engine.hit(key, options)?.promise() ?? this.#engine.get(key, options, bare)) as Promise<T | undefined>
+    return (this.#engine.promise(key, options) ?? this.#engine.get(key, options, bare)) as Promise<T | undefined>
   }
 
   /** The fresh values among `keys`. Misses are left out. */

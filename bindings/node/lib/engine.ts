@@ -20,6 +20,7 @@ import { RecordKind } from './report.js'
 import { Rides } from './rides.js'
 import { expect, type Step } from './steps.js'
 import { TicketTable } from './ticket-table.js'
+import type { Slot } from './tickets.js'
 import { now } from './time.js'
 import { Views, type View } from './views.js'
 
@@ -60,18 +61,24 @@ export class Engine implements Owner {
 
   /** The entry that a ticket lets this call have, counted as a hit. Only a renewal makes a native call. */
   hit(key: string, options: CallOptions | undefined): Held | undefined {
-    let tags: unknown
-    if (options !== undefined) {
-      if (typeof options !== 'object' || options === null) return undefined
-      if (options.signal !== undefined && options.signal?.aborted !== false) return undefined
-      tags = options.tags
-    }
-    return this.hitWithTags(key, options, tags)
+    return options === undefined || allowsHit(options) ? this.hitWithTags(key, options, options?.tags) : undefined
   }
 
   /** As `hit`, for fixed options that have neither `signal` nor `tags`, so that a call need not copy them. */
   hitWithTags(key: string, options: CallOptions | undefined, tags: unknown): Held | undefined {
-    return this.#served(this.tickets.find(key, options, tags))
+    const slot = this.#serve(key, options, tags)
+    return slot === undefined ? undefined : this.tickets.held(slot)
+  }
+
+  /** The caller's value from `hit`, unless it cannot be decoded. */
+  promise(key: string, options: CallOptions | undefined): Promise<unknown> | undefined {
+    return options === undefined || allowsHit(options) ? this.promiseWithTags(key, options, options?.tags) : undefined
+  }
+
+  /** The same from `hitWithTags`. */
+  promiseWithTags(key: string, options: CallOptions | undefined, tags: unknown): Promise<unknown> | undefined {
+    const slot = this.#serve(key, options, tags)
+    return slot === undefined ? undefined : this.tickets.promise(slot)
   }
 
   /** `getOrFetch`, for a caller that has tried `hit`, or must not. */
@@ -94,7 +101,7 @@ export class Engine implements Owner {
         ride.board(read)
         return read.board()
       }
-      read.history = this.tickets.find(key, options, tags)?.takeHistory()
+      read.history = this.tickets.takeHistory(key, options, tags)
       return read.run()
     } catch (error) {
       return Promise.reject(error)
@@ -108,7 +115,7 @@ export class Engine implements Owner {
   ): Promise<Map<unknown, unknown>> {
     checkOptions(batchOptions)
     checkFetcher(fetcher)
-    const { key: _, ...options } = batchOptions
+    const { key: _key, tags: _tags, ...options } = batchOptions
     const view = this.views.of(options)
     const items = itemsOf(ids, batchOptions)
     const signal = checkSignal(options.signal)
@@ -118,10 +125,10 @@ export class Engine implements Owner {
     for (const item of items) {
       if (byKey.has(item.key)) continue
       byKey.set(item.key, item)
-      const held = this.tickets.find(item.key, options, item.tags)
-      item.value = this.#served(held) ? held!.takeForBatch() : UNDECODABLE
+      const held = this.hitWithTags(item.key, options, item.tags)
+      item.value = held ? held.takeForBatch() : UNDECODABLE
       if (item.value !== UNDECODABLE) continue
-      item.history = held?.takeHistory()
+      item.history = this.tickets.takeHistory(item.key, options, item.tags)
       missing.push(item)
     }
     const hasRepeats = byKey.size < items.length
@@ -201,8 +208,9 @@ export class Engine implements Owner {
     return this.passesThrough ? { ...asked, private: true } : asked
   }
 
-  #served(held: Held | undefined): Held | undefined {
-    return held !== undefined && this.#maySkipCore() && this.tickets.serves(held) ? held : undefined
+  #serve(key: string, options: CallOptions | undefined, tags: unknown): Slot | undefined {
+    const { tickets } = this
+    return this.#maySkipCore() && !tickets.isEmpty ? tickets.serve(key, options, tags) : undefined
   }
 
   /** The core must see a fetcher's reads, whose tags its result inherits. */
@@ -220,4 +228,10 @@ export class Engine implements Owner {
     )
     return expect(RecordKind.Entries, step).entries
   }
+}
+
+/** False for options that are wrong or aborted, which the slow path reports. */
+function allowsHit(options: CallOptions): boolean {
+  if (typeof options !== 'object' || options === null) return false
+  return options.signal === undefined || options.signal?.aborted === false
 }

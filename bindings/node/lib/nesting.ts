@@ -24,14 +24,7 @@ const LINGERED_CALLS = 16
 
 /** The permit of the innermost fetcher of this cache that encloses the caller, or 0. */
 export function parentPermit(cache: number): number {
-  if (running === 0) {
-    if (lingering > 0 && --lingering === 0) storage.disable()
-    return 0
-  }
-  for (let frame = storage.getStore(); frame; frame = frame.outer) {
-    if (frame.cache === cache && frame.permit !== 0) return frame.permit
-  }
-  return 0
+  return (running | lingering) === 0 ? 0 : searchFrames(cache)
 }
 
 /** Runs a fetcher inside `frame`, which the caller must `leave` whatever happens. */
@@ -48,6 +41,17 @@ export function leave(frame: Frame): void {
   lingering = LINGERED_CALLS
   if (!isWatchingTurn) setImmediate(onTurn).unref()
   isWatchingTurn = true
+}
+
+function searchFrames(cache: number): number {
+  if (running === 0) {
+    if (--lingering === 0) storage.disable()
+    return 0
+  }
+  for (let frame = storage.getStore(); frame; frame = frame.outer) {
+    if (frame.cache === cache && frame.permit !== 0) return frame.permit
+  }
+  return 0
 }
 
 function onTurn(): void {

@@ -6,7 +6,7 @@ import { Call } from './call.js'
 import type { Tags } from './native.js'
 import { orders, type Waiter } from './port.js'
 import { isLead, type Receiver, type Step } from './steps.js'
-import { Ticket } from './ticket.js'
+import { Tickets, type Slot } from './tickets.js'
 import { now } from './time.js'
 import { sameTags, type View } from './views.js'
 
@@ -24,22 +24,30 @@ export interface Rider extends Receiver {
 /** A cache's rides that callers may still board. */
 export class Rides {
   readonly #byKey = new Map<string, Ride>()
-  readonly #words: Int32Array
+  readonly #tickets: Tickets
 
   constructor(words: Int32Array) {
-    this.#words = words
+    this.#tickets = new Tickets(words)
   }
 
   /** Takes up the ride that the core has offered to `first`. */
   open(id: number, first: Rider): void {
     this.#byKey.get(first.key)?.count()
-    new Ride(id, first, this.#byKey).start()
+    const ride = new Ride(id, first, this, this.#tickets.add(now(), orders.rideTicket(id)))
+    this.#byKey.set(first.key, ride)
+    ride.start()
+  }
+
+  /** Told once by each ride, when its first step has come. */
+  close(key: string, ride: Ride): void {
+    this.#tickets.remove(ride.ticket)
+    if (this.#byKey.get(key) === ride) this.#byKey.delete(key)
   }
 
   /** The ride that a call may board, if it is neither private nor inside a fetcher. */
   find(rider: Rider): Ride | undefined {
     const ride = this.#byKey.size === 0 ? undefined : this.#byKey.get(rider.key)
-    return ride?.admits(rider, this.#words) ? ride : undefined
+    return ride?.admits(rider) && this.#tickets.holds(ride.ticket, now()) ? ride : undefined
   }
 
   /** Tells the core of the callers who have boarded, for its counters. */
@@ -50,11 +58,12 @@ export class Rides {
 
 /** It waits until every caller has been answered, has taken over a fetch, or has left. */
 export class Ride implements Waiter {
+  readonly ticket: Slot
+
   readonly #id: number
   readonly #first: Rider
-  /** Where later callers find it. */
-  readonly #boarding: Map<string, Ride>
-  readonly #ticket = new Ticket()
+  /** Where later callers find it, while they may. */
+  #boarding: Rides | undefined
   /** By order of arrival, with a gap for each that has left. */
   readonly #riders: (Rider | undefined)[] = []
   /** What listens to their signals, by the same positions. */
@@ -63,24 +72,22 @@ export class Ride implements Waiter {
   #uncounted = 0
   #call: Call
 
-  constructor(id: number, first: Rider, boarding: Map<string, Ride>) {
+  constructor(id: number, first: Rider, boarding: Rides, ticket: Slot) {
+    this.ticket = ticket
     this.#id = id
     this.#first = first
     this.#boarding = boarding
-    this.#ticket.accept(now(), orders.rideTicket(id))
     this.#call = this.#follow()
   }
 
   start(): void {
     this.#add(this.#first)
-    if (this.#call.next) return this.resume()
-    this.#boarding.set(this.#first.key, this)
-    this.#call.wait(this)
+    if (this.#call.next) this.resume()
+    else this.#call.wait(this)
   }
 
-  admits({ view, tags }: Rider, words: Int32Array): boolean {
-    const isAlike = view === this.#first.view && sameTags(tags, this.#first.tags)
-    return isAlike && !this.#call.next && this.#ticket.holds(words, now())
+  admits({ view, tags }: Rider): boolean {
+    return view === this.#first.view && sameTags(tags, this.#first.tags) && !this.#call.next
   }
 
   board(rider: Rider): void {
@@ -94,7 +101,8 @@ export class Ride implements Waiter {
   }
 
   resume(): void {
-    if (this.#boarding.get(this.#first.key) === this) this.#boarding.delete(this.#first.key)
+    this.#boarding?.close(this.#first.key, this)
+    this.#boarding = undefined
     this.count()
     while (isLead(this.#call.next!)) {
       const [call, newest] = [this.#call, this.#takeNewest()]

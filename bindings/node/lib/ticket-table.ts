@@ -1,11 +1,14 @@
 // The hit path: decoded values by key, each with the core's ticket.
+//
+// V8 inlines only so much code into a caller, so whatever a hit seldom needs is in a method of its own.
 
+import { AsyncResource } from 'node:async_hooks'
 import type { Decoded, Encoded } from './codec/codec.js'
-import { Held } from './held.js'
-import type { NativeView, Tags } from './native.js'
+import { Held, UNDECODABLE } from './held.js'
+import type { History, NativeView, Tags } from './native.js'
 import { orders } from './port.js'
 import type { Report } from './report.js'
-import { Roll } from './roll.js'
+import { Tickets, type Slot } from './tickets.js'
 import { now } from './time.js'
 import { sameTags, type View } from './views.js'
 
@@ -13,29 +16,56 @@ export class TicketTable {
   /** Signed, so that every word is an unboxed integer. The core's threads write to them. */
   readonly words: Int32Array
 
-  readonly #byKey = new Map<string, Held>()
-  readonly #roll: Roll
+  /** The first of what is held for each key. */
+  readonly #byKey = new Map<string, Slot>()
+  #tickets: Tickets
+  /** A row for each slot, so that a hit on a shared value visits no object of its own. */
+  #rows: unknown[] = []
   #hits = 0
+  #swept: Slot = 0
 
   constructor(native: NativeView) {
     this.words = new Int32Array(native.ticketWords())
-    this.#roll = new Roll(this.words)
+    this.#tickets = new Tickets(this.words)
   }
 
   /** What is held for a call with these options, whatever the state of its ticket. */
-  find(key: string, options: object | undefined, tags: unknown): Held | undefined {
-    let held = this.#first(key)
-    while (held !== undefined && !(sameTags(tags, held.tags) && held.view.matches(options))) held = held.next
-    return held
+  find(key: string, options: object | undefined, tags: unknown): Slot | undefined {
+    return this.#among(this.#first(key), options, tags)
   }
 
-  /** Whether the ticket holds, or the core renews it. Either way that counts as a hit. */
-  serves(held: Held): boolean {
+  /** What `find` gives, if its ticket holds or the core renews it. Either way that counts as a hit. */
+  serve(key: string, options: object | undefined, tags: unknown): Slot | undefined {
+    // Read first, since the processor finishes every earlier load before it reads its clock.
     const time = now()
-    if (!held.holds(this.words, time)) return this.#renew(held, time)
-    held.hits++
+    const slot = this.#among(this.#byKey.get(key), options, tags)
+    if (slot === undefined) return undefined
+    const tickets = this.#tickets
+    if (!tickets.holds(slot, time)) return this.#renew(slot, time)
     this.#hits++
-    return true
+    if (tickets.countHit(slot) === BUSY_HITS) this.#keepPromise(slot)
+    return slot
+  }
+
+  get isEmpty(): boolean {
+    return this.#byKey.size === 0
+  }
+
+  held(slot: Slot): Held {
+    return this.#rows[Column.Count * slot + Column.Held] as Held
+  }
+
+  /** One caller's value, or `undefined` if it cannot be decoded. */
+  promise(slot: Slot): Promise<unknown> | undefined {
+    const same = this.#rows[Column.Count * slot + Column.Same]
+    return same === undefined ? this.#take(slot) : Promise.resolve(same)
+  }
+
+  /** Takes the hits of a lapsed ticket, for the core to draw an early refresh with. */
+  takeHistory(key: string, options: object | undefined, tags: unknown): History | undefined {
+    const slot = this.find(key, options, tags)
+    const hits = slot === undefined ? 0 : this.#tickets.takeHits(slot)
+    return hits === 0 ? undefined : { hits }
   }
 
   /** The hits that the core has not been told of, which the caller now must tell it. */
@@ -48,12 +78,12 @@ export class TicketTable {
   /** Takes an entry from a report, decoding it only if it is new, and holds it if the core allows. */
   receive(key: string, view: View, tags: Tags, report: Report, fetched?: Encoded): Held {
     const { time } = report
-    const first = this.#first(key)
     let decoded: Decoded | undefined
     let copies = view.share ? 2 : 1
-    for (let other = first; other; other = other.next) {
+    for (let slot = this.#first(key); slot !== undefined; slot = this.held(slot).next) {
+      const other = this.held(slot)
       if (other.id !== report.id || other.view.codec !== view.codec) continue
-      if (other.view === view && sameTags(tags, other.tags) && other.holds(this.words, time)) return other
+      if (other.view === view && sameTags(tags, other.tags) && this.#tickets.holds(slot, time)) return other
       decoded = other.decoded
       if (other.view.share) copies = 2
     }
@@ -64,51 +94,116 @@ export class TicketTable {
     if (weight === undefined) return held
 
     held.weight = HELD_BYTES + key.length + copies * weight
-    if (held.accept(time, orders.ticket(view.id, key, report.index, held.weight))) this.#hold(held, first)
-    else this.sweep(1)
+    const life = orders.ticket(view.id, key, report.index, held.weight)
+    if (life > 0) this.#hold(held, this.#tickets.add(time, life))
+    // A heavy entry evicts many.
+    this.sweep(life > 0 ? SWEPT_PER_INSERT + held.weight / BYTES_PER_SWEPT : 1)
     return held
   }
 
-  /** Looks at the next few entries. Whatever may evict one calls this, so that evicted ones do not pile up here. */
+  /** Looks at the next few slots. Whatever may evict an entry calls this, so that evicted ones do not pile up here. */
   sweep(count: number): void {
-    for (let i = 0; i < count; i++) {
-      const revoked = this.#roll.removeNextIfRevoked()
-      // All that is held for a key watches one word.
-      if (revoked !== undefined) this.#byKey.delete(revoked.key)
+    const { slots } = this.#tickets
+    for (let left = Math.min(count, slots); left >= 1; left--) {
+      const slot = (this.#swept = (this.#swept + 1) % slots)
+      if (this.#tickets.isRevoked(slot) && this.held(slot) !== undefined) this.#remove(slot)
     }
   }
 
   clear(): void {
     this.#byKey.clear()
-    this.#roll.clear()
+    this.#tickets = new Tickets(this.words)
+    this.#rows = []
   }
 
   /** An empty table, as without a memory tier, spares the key's hash. */
-  #first(key: string): Held | undefined {
-    return this.#byKey.size === 0 ? undefined : this.#byKey.get(key)
+  #first(key: string): Slot | undefined {
+    return this.isEmpty ? undefined : this.#byKey.get(key)
   }
 
-  #renew(held: Held, time: number): boolean {
-    held.isRenewable &&= held.accept(time, orders.renew(held.view.id, held.key, held.id, held.weight))
-    if (held.isRenewable) held.hits = 0
-    return held.isRenewable
+  /** The first from `slot` on that is held for these options. */
+  #among(slot: Slot | undefined, options: object | undefined, tags: unknown): Slot | undefined {
+    if (slot === undefined) return undefined
+    const rows = this.#rows
+    const row = Column.Count * slot
+    const fits = sameTags(tags, rows[row + Column.Tags] as Tags) && (rows[row + Column.View] as View).matches(options)
+    return fits ? slot : this.#among(this.held(slot).next, options, tags)
   }
 
-  /** Puts `held` before `other`, which is what the key has now. */
-  #hold(held: Held, other: Held | undefined): void {
-    this.#roll.add(held, other)
-    let tail = held
-    for (let kept = 1; other && kept < VIEWS_OF_A_KEY; other = other.next) {
-      if (other.isRevoked(this.words) || (other.view === held.view && sameTags(held.tags, other.tags))) continue
-      tail = tail.next = other
-      kept++
+  /** Only a busy entry keeps one, since a new promise costs less than a miss in the processor's cache. */
+  #keepPromise(slot: Slot): void {
+    const cell = Column.Count * slot + Column.Same
+    const same = this.#rows[cell]
+    if (same !== undefined) this.#rows[cell] = outsideRequests.runInAsyncScope(Promise.resolve, Promise, same)
+  }
+
+  #take(slot: Slot): Promise<unknown> | undefined {
+    const held = this.held(slot)
+    const value = held.take()
+    if (value === UNDECODABLE) return undefined
+    const isSame = held.view.share || typeof value !== 'object' || value === null
+    // A user's decoder may have used the cache, and with it the slot.
+    if (isSame && this.held(slot) === held) this.#rows[Column.Count * slot + Column.Same] = value
+    return Promise.resolve(value)
+  }
+
+  #renew(slot: Slot, time: number): Slot | undefined {
+    const held = this.held(slot)
+    const life = held.isRenewable ? orders.renew(held.view.id, held.key, held.id, held.weight) : 0
+    held.isRenewable = life > 0
+    if (!held.isRenewable) return undefined
+    this.#tickets.replace(slot, time, life)
+    return slot
+  }
+
+  /** Puts `held` before what its key has now, and drops from that what it replaces. */
+  #hold(held: Held, slot: Slot): void {
+    this.#setRow(slot, held)
+    held.next = this.#byKey.get(held.key)
+    this.#byKey.set(held.key, slot)
+    for (let older = held.next, kept = 1; older !== undefined; ) {
+      const { view, tags, next } = this.held(older)
+      const isReplaced = this.#tickets.isRevoked(older) || (view === held.view && sameTags(held.tags, tags))
+      if (isReplaced || ++kept > VIEWS_OF_A_KEY) this.#remove(older)
+      older = next
     }
-    tail.next = undefined
-    this.#byKey.set(held.key, held)
-    this.sweep(SWEPT_PER_INSERT)
   }
+
+  #remove(slot: Slot): void {
+    const { key, next } = this.held(slot)
+    let before = this.#byKey.get(key)!
+    if (before !== slot) {
+      while (this.held(before).next !== slot) before = this.held(before).next!
+      this.held(before).next = next
+    } else if (next === undefined) this.#byKey.delete(key)
+    else this.#byKey.set(key, next)
+    this.#setRow(slot, undefined)
+    this.#tickets.remove(slot)
+  }
+
+  #setRow(slot: Slot, held: Held | undefined): void {
+    const row = Column.Count * slot
+    this.#rows[row + Column.View] = held?.view
+    this.#rows[row + Column.Tags] = held?.tags
+    this.#rows[row + Column.Same] = held?.decoded?.primitive
+    this.#rows[row + Column.Held] = held
+  }
+}
+
+const enum Column {
+  View = 0,
+  Tags = 1,
+  /** The value or its promise, once it is known that every caller gets the same. */
+  Same = 2,
+  Held = 3,
+  Count = 4,
 }
 
 const HELD_BYTES = 300
 const VIEWS_OF_A_KEY = 4
 const SWEPT_PER_INSERT = 4
+const BYTES_PER_SWEPT = 1024
+const BUSY_HITS = 100
+
+/** A promise keeps the `AsyncLocalStorage` stores in which it was made, and with them a whole request. */
+const outsideRequests = new AsyncResource('herdgate')

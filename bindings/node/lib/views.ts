@@ -13,7 +13,7 @@ export class View {
   /** Names `native` in orders. */
   readonly id: number
   /** Whether this is the view of a call without options. */
-  readonly isBase: boolean
+  readonly #isBase: boolean
 
   constructor(
     readonly native: NativeView,
@@ -24,12 +24,15 @@ export class View {
     private readonly values: readonly unknown[] = [],
   ) {
     this.id = native.id()
-    this.isBase = names.length === 0
+    this.#isBase = names.length === 0
   }
 
   /** Whether a call with these options belongs to this view. It allocates nothing. */
   matches(options: object | undefined): boolean {
-    if (options === undefined) return this.isBase
+    return options === undefined ? this.#isBase : this.#matchesGiven(options)
+  }
+
+  #matchesGiven(options: object): boolean {
     let i = 0
     for (const name in options) {
       const value = (options as Given)[name]
@@ -128,7 +131,10 @@ function sameContents(value: unknown, kept: unknown): boolean {
 
 /** Whether a call's `tags` option, which may be wrong, names the `kept` tags. */
 export function sameTags(given: unknown, kept: Tags): boolean {
-  if (kept === undefined) return given === undefined || given === null
+  return kept === undefined ? given === undefined || given === null : namesTags(given, kept)
+}
+
+function namesTags(given: unknown, kept: readonly string[]): boolean {
   return sameItems(typeof given === 'string' ? [given] : given, kept)
 }
 

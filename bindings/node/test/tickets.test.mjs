@@ -2,12 +2,14 @@ import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 import { chooseCodec } from '../dist/codec/choose.js'
 import { timed } from '../dist/engine.js'
+import time from '../dist/time.js'
 import {
   engineOf,
   manualOrigin,
   neverFetched,
   openCache,
   runScript,
+  seeded,
   startRedis,
   times,
   until,
@@ -57,16 +59,16 @@ test('a ticket serves only the options that it was issued for', async (t) => {
 test('a lapsed ticket is renewed in one native call, and keeps its value', async (t) => {
   const cache = openCache(t, { ttl: '1h', beta: 0, share: true })
   const value = await cache.getOrFetch('key', () => ({ n: 1 }))
-  const held = engineOf(cache).tickets.find('key')
   const nativeCalls = watchAddon(t)
-  held.deadline = 0
-  assert.equal(await cache.getOrFetch('key', neverFetched), value)
-  assert.equal(nativeCalls(), 1)
-  assert.ok(held.deadline > 0)
-
-  held.deadline = 0
-  assert.equal(await cache.get('key'), value)
-  assert.ok(held.deadline > 0)
+  let clock = time.now()
+  t.mock.method(time, 'now', () => clock)
+  for (const read of [() => cache.getOrFetch('key', neverFetched), () => cache.get('key')]) {
+    const before = nativeCalls()
+    clock += 600_000
+    assert.equal(await read(), value)
+    assert.equal(await read(), value)
+    assert.equal(nativeCalls(), before + 1)
+  }
 
   await cache.set('key', { n: 2 })
   assert.deepEqual(await cache.getOrFetch('key', neverFetched), { n: 2 })
@@ -103,7 +105,7 @@ test('evicted values are let go of, even if no new one is held', async (t) => {
   const cache = openCache(t)
   const keys = times(20, String)
   for (const key of keys) await cache.getOrFetch(key, () => ({}))
-  const held = () => keys.filter((key) => engineOf(cache).tickets.find(key)).length
+  const held = () => keys.filter((key) => engineOf(cache).tickets.find(key) !== undefined).length
   assert.equal(held(), 20)
   await cache.deleteMany(keys)
   for (let i = 0; i < 40; i++) await cache.set('other', i)
@@ -113,7 +115,7 @@ test('evicted values are let go of, even if no new one is held', async (t) => {
 test('entries that were replaced or held twice are let go of too, and no others', async (t) => {
   const cache = openCache(t)
   const keys = times(30, String)
-  const held = () => keys.filter((key) => engineOf(cache).tickets.find(key))
+  const held = () => keys.filter((key) => engineOf(cache).tickets.find(key) !== undefined)
   for (const key of keys) await cache.getOrFetch(key, () => 'first')
   for (const key of keys.slice(0, 10)) await cache.delete(key).then(() => cache.getOrFetch(key, () => 'second'))
   for (const key of keys.slice(5, 15)) await cache.getOrFetch(key, neverFetched, { share: true })
@@ -123,6 +125,43 @@ test('entries that were replaced or held twice are let go of too, and no others'
     held(),
     keys.filter((key) => key % 2 === 0),
   )
+})
+
+test('one heavy entry lets go of the many that it evicts', async (t) => {
+  const cache = openCache(t)
+  const keys = times(500, String)
+  for (const key of keys) await cache.getOrFetch(key, () => 1)
+  await cache.deleteMany(keys)
+  await cache.getOrFetch('heavy', () => 'x'.repeat(1 << 20))
+  assert.ok(keys.every((key) => engineOf(cache).tickets.find(key) === undefined))
+})
+
+test("no key is given another's value, however slots change hands", async (t) => {
+  const cache = openCache(t, { maxMemory: '40KB', ttl: '1h' })
+  const views = [undefined, { share: true }, { tags: ['t'] }, ...times(4, (i) => ({ timeout: 60_000 + i }))]
+  const versions = times(60, () => 0)
+  const random = seeded(1)
+  for (let i = 0; i < 20_000; i++) {
+    const n = random(random(versions.length) + 1)
+    if (random(30) === 0) await cache.set(`key${n}`, `${n}.${++versions[n]}`)
+    const expected = `${n}.${versions[n]}`
+    assert.equal(await cache.getOrFetch(`key${n}`, () => expected, views[random(random(views.length) + 1)]), expected)
+  }
+  assert.ok(cache.stats().evictions > 0)
+})
+
+test("nor when a decoder's own calls take over its slot", async (t) => {
+  const cache = openCache(t)
+  let meddle = () => {}
+  const options = { codec: { encode: String, decode: (bytes) => (meddle(), String(bytes)) } }
+  await cache.getOrFetch('key', () => 'decoded', options)
+  meddle = () => {
+    void cache.delete('key')
+    void cache.set('sweeps', 1)
+    void cache.getOrFetch('other', () => 'other')
+  }
+  assert.equal(await cache.getOrFetch('key', neverFetched, options), 'decoded')
+  assert.equal(await cache.getOrFetch('other', neverFetched), 'other')
 })
 
 test("a renewal does not hide an entry's new life", async (t) => {

@@ -101,7 +101,7 @@ class Short extends Decoded {
 }
 
 const FIRST_CONTAINER_BYTE = 0x80
-const UNREAD = Symbol('unread')
+const UNREAD = {}
 
 /** The tree's strings take as many `bytes` as its payload does. */
 function kept({ root, weight }: Linked, bytes: number): Decoded {

@@ -128,7 +128,7 @@ export class CacheManager {
   ): Promise<unknown> {
     const options = typeof ttl === 'object' && ttl !== null ? ttl : { ttl, refreshThreshold }
     const isSimple = !options.raw && !(options.refreshThreshold ?? this.#defaults.refreshThreshold)
-    return (isSimple && this.#engine.hit(key, ANY_AGE)?.promise()) || this.#wrap(key, fetcher, options)
+    return (isSimple && this.#engine.promise(key, ANY_AGE)) || this.#wrap(key, fetcher, options)
   }
 
   on(event: string, listener: Listener): EventEmitter {

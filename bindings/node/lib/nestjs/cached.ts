@@ -169,7 +169,7 @@ class Method {
       const key = this.#keyOf(binding, instance, args)
       const tags = this.#tags?.apply(instance, args)
       return (
-        engine.hitWithTags(key, this.#options, tags)?.promise() ??
+        engine.promiseWithTags(key, this.#options, tags) ??
         engine.getOrFetch(key, () => this.#run(binding, instance, args), { ...this.#options, tags }, bare)
       )
     } catch (error) {
