@@ -20,7 +20,7 @@ pub enum Plan {
     Parts {
         /// Each is followed by its children's.
         parts: Box<[Part]>,
-        /// The addresses of what the dicts hold, whose counts a copy has to raise.
+        /// The addresses of what the dicts hold, whose counts a copy has to raise. They are only hints.
         leaves: Box<[usize]>,
     },
 }

@@ -217,14 +217,16 @@ impl<'py> Planner<'py> {
         // SAFETY: an item is owned before any Python code can run.
         #[allow(unsafe_code)]
         for (key, item) in unsafe { host::glimpse_items(&template) } {
+            if notes_leaves {
+                self.note_leaf(&key);
+                if !item.is_exact_instance_of::<PyDict>() && !item.is_exact_instance_of::<PyList>() {
+                    self.note_leaf(&item);
+                }
+            }
             if key.is_exact_instance_of::<PyString>()
                 && let Some((key_bytes, item_bytes)) = leaf_bytes(&key).zip(leaf_bytes(&item))
             {
                 self.bytes += key_bytes + item_bytes;
-                if notes_leaves {
-                    self.note_leaf(&key);
-                    self.note_leaf(&item);
-                }
                 continue;
             }
             let (key, item) = (key.clone(), item.clone());
