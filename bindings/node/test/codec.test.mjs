@@ -98,9 +98,10 @@ test('a payload is not overwritten by the next, whatever its size', () => {
 })
 
 test('values whose shapes end alike are not mistaken for each other', () => {
-  const codec = chooseCodec()
+  const codec = chooseCodec('msgpack', types)
   const shaped = (count) => Array.from({ length: count }, (_, i) => ({ [`key ${count - i}`]: i }))
-  const values = [{ a: 1 }, { b: 1 }, ['\xaa[true,"a"]'], [{ b: 1 }, { a: 1 }], ...[0, 1, 2, 14, 15, 16, 20].map(shaped)]
+  const values = [{ a: 1 }, { b: 1 }, ['\xaa[true,"a"]'], [{ b: 1 }, { a: 1 }]]
+  values.push(...[0, 1, 2, 14, 15, 16, 20].map(shaped))
   for (const value of [...values, ...values]) assert.deepEqual(decode(codec, codec.encode(value).bytes).copy(), value)
 })
 

@@ -195,7 +195,7 @@ describe('for integrations', () => {
 
 test('calls too large for the shared buffers arrive whole, and so do the next', async (t) => {
   const cache = openCache(t, { maxMemory: '256MB' })
-  const entries = Array.from({ length: 3000 }, (_, i) => [`ключ ${i} ${'k'.repeat(i % 200)}`, ['é'.repeat(i % 300), i]])
+  const entries = Array.from({ length: 3000 }, (_, i) => [`é${i}${'k'.repeat(i % 200)}`, ['é'.repeat(i % 300), i]])
   entries.push(['huge', 'v'.repeat(1 << 20)], ['small', 1])
   await cache.setMany(entries)
   assert.deepEqual(await cache.getMany(entries.map(([key]) => key)), new Map(entries))

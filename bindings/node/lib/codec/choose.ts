@@ -12,9 +12,9 @@ import { MessagePackCodec } from './msgpack.js'
 /** `types` concerns only the default codec; the others ignore it. */
 export function chooseCodec(codec: unknown, types: unknown): Codec {
   if (codec === undefined || codec === 'msgpack') {
-    if (types === undefined) return MESSAGE_PACK
+    if (types === undefined) return plainMessagePack()
     const classes = new Classes(types)
-    if (classes.definitions.length === 0) return MESSAGE_PACK
+    if (classes.definitions.length === 0) return plainMessagePack()
     return new MessagePackCodec(`msgpack:${fingerprint(classes.definitions.join())}`, classes)
   }
   if (codec === 'json') return JSON_CODEC
@@ -27,9 +27,13 @@ export function chooseCodec(codec: unknown, types: unknown): Codec {
   throw new InvalidOption(`codec must be 'msgpack', 'json', 'bytes' or { encode, decode }, not ${given}`)
 }
 
-const MESSAGE_PACK = new MessagePackCodec('msgpack', new Classes())
+let plain: Codec | undefined
 const JSON_CODEC = new JsonCodec()
 const BYTES = new BytesCodec('bytes')
+
+function plainMessagePack(): Codec {
+  return (plain ??= new MessagePackCodec('msgpack', new Classes()))
+}
 
 function isPair(codec: unknown): codec is CustomCodec {
   const pair = codec as Partial<CustomCodec> | null

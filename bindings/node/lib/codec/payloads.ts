@@ -14,17 +14,19 @@ export class Payloads {
   /** The lists of shapes that payloads have ended with lately. Knowing one costs less than writing or reading it. */
   readonly #endings: Ending[] = []
   #learnt = 0
+  #passedOver = 0
 
   constructor(shapes: Shapes) {
     this.#shapes = shapes
+    library ??= loadLibrary()
   }
 
   pack(tree: unknown, shapes: readonly Shape[]): Bytes {
     const ending = this.#endings.find((known) => isSameList(known.shapes, shapes)) ?? this.#learn(shapes)
-    const packed = packr.pack(ending ? tree : listOf(tree, shapes), RESET_BUFFER_MODE)
+    const packed = library.packr.pack(ending ? tree : listOf(tree, shapes), library.overwriting)
     const { head, tail } = ending ?? NO_ENDING
     if (head.length + packed.length + tail.length <= SHORT_PAYLOAD) return head + packed.toString('latin1') + tail
-    if (packed.length > LARGE_PAYLOAD) packr.useBuffer(Buffer.allocUnsafeSlow(2 * SHORT_PAYLOAD))
+    if (packed.length > LARGE_PAYLOAD) library.packr.useBuffer(Buffer.allocUnsafeSlow(2 * SHORT_PAYLOAD))
     return Buffer.concat([Buffer.from(head, 'latin1'), packed, Buffer.from(tail, 'latin1')])
   }
 
@@ -34,9 +36,9 @@ export class Payloads {
     scratch.write(payload, 'latin1')
     for (const { head, tail, shapes } of this.#endings) {
       const end = payload.length - tail.length
-      if (end <= 1 || payload[0] !== head || payload.slice(end) !== tail) continue
+      if (end <= 1 || payload[0] !== head || payload[end] !== tail[0] || payload.slice(end) !== tail) continue
       try {
-        return link(packr.unpack(scratch, { start: 1, end }), shapes)
+        return link(library.packr.unpack(scratch, { start: 1, end }), shapes)
       } catch {
         break // The tree does not end where those shapes begin, or is damaged.
       }
@@ -45,7 +47,7 @@ export class Payloads {
   }
 
   #whole(source: Uint8Array, end: number): Linked {
-    const items: unknown = packr.unpack(source, { start: 0, end })
+    const items: unknown = library.packr.unpack(source, { start: 0, end })
     if (!Array.isArray(items) || items.length === 0) throw new Error('the payload is not a list')
     const shapes = items.slice(1).map((text) => this.#shapes.parse(text))
     if (source === scratch) this.#learn(shapes)
@@ -53,9 +55,11 @@ export class Payloads {
   }
 
   #learn(shapes: readonly Shape[]): Ending | undefined {
+    // With more lists in use than are kept, learning each would cost more than knowing them saves.
+    if (this.#learnt >= KEPT_ENDINGS && ++this.#passedOver % KEPT_ENDINGS !== 0) return undefined
     if (shapes.length > MOST_SHAPES || shapes.some((shape) => shape.text.length > LONGEST_SHAPE)) return undefined
     // The head is one byte, and so is this tree.
-    const sample = packr.pack(listOf(0, shapes), RESET_BUFFER_MODE)
+    const sample = library.packr.pack(listOf(0, shapes), library.overwriting)
     const ending = { head: sample.toString('latin1', 0, 1), tail: sample.toString('latin1', 2), shapes }
     return (this.#endings[this.#learnt++ % KEPT_ENDINGS] = ending)
   }
@@ -78,10 +82,16 @@ const KEPT_ENDINGS = 16
 
 const scratch = Buffer.allocUnsafeSlow(SHORT_PAYLOAD)
 
-// This build generates no code and starts no thread, and extensions that the application adds to
-// the main one do not reach it. It ships without types of its own.
-const { Packr, RESET_BUFFER_MODE }: typeof msgpackr = require('msgpackr/index-no-eval')
-const packr = new Packr({ useRecords: false, structuredClone: false, copyBuffers: true, useBigIntExtension: true })
+/** Loaded with the first codec that needs it, so that a process that uses another never pays for it. */
+let library: ReturnType<typeof loadLibrary>
+
+function loadLibrary() {
+  // This build generates no code and starts no thread, and extensions that the application adds to
+  // the main one do not reach it. It ships without types of its own.
+  const { Packr, RESET_BUFFER_MODE }: typeof msgpackr = require('msgpackr/index-no-eval')
+  const packr = new Packr({ useRecords: false, structuredClone: false, copyBuffers: true, useBigIntExtension: true })
+  return { packr, overwriting: RESET_BUFFER_MODE }
+}
 
 function listOf(tree: unknown, shapes: readonly Shape[]): unknown[] {
   return [tree, ...shapes.map((shape) => shape.text)]
