@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import datetime, time, timezone
 from enum import Enum
 from functools import lru_cache
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 #: What makes the object and from which arguments, the attributes to set on it, and perhaps a
@@ -72,8 +72,10 @@ def recipe(value: Any) -> Recipe | bool | None:
     if isinstance(reduced, str):
         return True
     make, arguments, state, items, pairs, setter = reduced
-    if _is_django_model(cls):
+    if _is_django_model(cls) and "_memoryview_attrs" not in state:
         return object.__new__, (cls,), {"__dict__": state}, None
+    if not _is_stateless(make) or (setter and not _is_stateless(setter)):
+        return False
     if make is _NEW_OBJECT:
         make = arguments[0].__new__
     if items or pairs or setter:
@@ -120,7 +122,7 @@ def sets_attributes(cls: Any) -> bool:
 
 
 def _is_django_model(cls: Any) -> bool:
-    """Whether unpickling only finds the class by its label, and gives an instance its `__dict__`."""
+    """Whether unpickling only finds the class, and restores its `__dict__` and memory views."""
     django = sys.modules.get("django.db.models.base")
     hooks = "__new__", "__reduce__", "__reduce_ex__", "__setstate__"
     return (
@@ -128,6 +130,15 @@ def _is_django_model(cls: Any) -> bool:
         and issubclass(cls, django.Model)
         and cls not in copyreg.dispatch_table
         and all(getattr(cls, hook) is getattr(django.Model, hook) for hook in hooks)
+    )
+
+
+def _is_stateless(function: object) -> bool:
+    """Whether copies may share it. A `partial`, a closure or an instance's method holds objects."""
+    if isinstance(function, (BuiltinFunctionType, MethodType)):
+        return function.__self__ is None or isinstance(function.__self__, (type, ModuleType))
+    return isinstance(function, type) or (
+        type(function) is FunctionType and not function.__closure__
     )
 
 

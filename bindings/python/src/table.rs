@@ -97,7 +97,7 @@ impl Table {
         Some(value.bind(py).clone())
     }
 
-    /// Counts a hit, if a ticket is good, and makes `words` the shortcut to it.
+    /// Counts a hit, if a ticket is good, and makes `words` the shortcut to it unless it has one.
     #[inline(always)]
     pub fn hit<'py>(
         &self,
@@ -117,8 +117,7 @@ impl Table {
         held.hits = held.hits.saturating_add(1);
         state.hits += 1;
         let value = pass.ready.as_ref().unwrap_or(held.decoded.as_any()).bind(py).clone();
-        if let Some(words) = words {
-            pass.end_shortcut(&mut state.shortcuts, &mut held.hits);
+        if let Some(words) = words.filter(|_| pass.shortcut.is_none()) {
             pass.shortcut = Some(state.shortcuts.insert(words, pass.ticket, value.clone().unbind()));
         }
         Some(Served::Good(value))

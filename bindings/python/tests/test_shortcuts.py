@@ -2,6 +2,7 @@
 
 import copy
 import random
+import sys
 import weakref
 from dataclasses import dataclass
 from itertools import count
@@ -67,6 +68,15 @@ def test_two_spellings_of_one_key_both_follow_it(cache):
     for number in range(2):
         assert {function(spelling) for spelling in [1, 1, 1, "1", "1", "1"] * 2} == {number}
         function.invalidate(1)
+
+
+def test_alternating_spellings_leave_no_references_behind(cache):
+    function = cache.cached(key="k:{id}", share=True)(lambda id: Plain(id))
+    value, counts = function(1), []
+    for _ in range(2):
+        assert all(function(spelling) is value for spelling in [1, "1"] * 50)
+        counts.append(sys.getrefcount(value))
+    assert counts[0] == counts[1]
 
 
 def test_an_argument_that_has_changed_finds_its_new_entry(cache):

@@ -9,6 +9,7 @@ import threading
 import weakref
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 
 import numpy
 import pytest
@@ -309,3 +310,18 @@ def test_values_from_redis_share_their_keys_and_never_confuse_them(connect):
     assert cache.get("many") == cache.get("many") == many
     (one, _), (other, _) = cache.get("one"), cache.get("other")
     assert one is other
+
+
+class Cart:
+    def __init__(self, *, items):
+        self.items = items
+
+    def __reduce__(self):
+        return partial(Cart, items=self.items), ()
+
+
+def test_copies_do_not_share_what_their_constructor_is_bound_to(cache):
+    for _ in range(4):
+        cart = cache.get_or_fetch("k", lambda: Cart(items=[1]))
+        assert cart.items == [1]
+        cart.items.append(2)

@@ -297,6 +297,13 @@ def test_a_model_is_copied_as_unpickling_would_make_it(backend):
         copy._state.db, copy._state.fields_cache["parent"].name = "other", "changed"
 
 
+def test_a_model_keeps_its_memory_views(backend):
+    group = Group(id=1)
+    group.picture = memoryview(b"bytes")
+    copies = [backend.get_or_set("group", lambda: group) for _ in range(4)]
+    assert [bytes(copy.picture) for copy in copies] == [b"bytes"] * 4
+
+
 def test_a_model_that_restores_itself_does_so_for_each_copy(backend, monkeypatch):
     def restore(group, state):
         vars(group).update(state, lock=object())
