@@ -72,7 +72,7 @@ export class Engine implements Owner {
 
   /** The caller's value from `hit`, unless it cannot be decoded. */
   promise(key: string, options: CallOptions | undefined): Promise<unknown> | undefined {
-    return options === undefined || allowsHit(options) ? this.promiseWithTags(key, options, options?.tags) : undefined
+    return options === undefined ? this.promiseWithTags(key, undefined, undefined) : this.#promiseFor(key, options)
   }
 
   /** The same from `hitWithTags`. */
@@ -81,7 +81,7 @@ export class Engine implements Owner {
     return slot === undefined ? undefined : this.tickets.promise(slot)
   }
 
-  /** `getOrFetch`, for a caller that has tried `hit`, or must not. */
+  /** `getOrFetch`, for a caller that has tried `hit` or `promise`, or must not. */
   getOrFetch<T>(
     key: string,
     fetcher: (context: Context) => unknown,
@@ -146,7 +146,7 @@ export class Engine implements Owner {
     return result
   }
 
-  /** `get`, for a caller that has tried `hit`. A miss is `undefined`. */
+  /** `get`, for a caller that has tried `hit` or `promise`. A miss is `undefined`. */
   async get<T>(key: string, options: CallOptions | undefined, present: Present<T>): Promise<T | undefined> {
     const [held] = await this.#read([checkName('key', key)], options)
     const value = held ? held.take() : UNDECODABLE
@@ -202,6 +202,14 @@ export class Engine implements Owner {
     this.views.base.native.advanceClock(milliseconds)
     // A renewal would keep their old ages.
     this.tickets.clear()
+  }
+
+  #promiseFor(key: string, options: CallOptions): Promise<unknown> | undefined {
+    try {
+      return allowsHit(options) ? this.promiseWithTags(key, options, options.tags) : undefined
+    } catch (error) {
+      return Promise.reject(error)
+    }
   }
 
   #mode(asked: Mode | undefined): Mode | undefined {

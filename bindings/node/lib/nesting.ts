@@ -12,7 +12,7 @@ export interface Frame {
   outer: Frame | undefined
 }
 
-/** Disabled while no fetcher runs, since on Node 20 it slows every promise in the process. */
+/** Disabled soon after the last fetcher ends, since on Node 20 it slows every promise in the process. */
 const storage = new AsyncLocalStorage<Frame>()
 let running = 0
 /** How many more calls it stays enabled for, in this turn of the loop, in case another fetcher follows. */

@@ -40,7 +40,7 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
   #parent = 0
   #resolve: ((result: T) => void) | undefined
   #reject: ((reason: unknown) => void) | undefined
-  /** The caller's `AsyncLocalStorage` context, in which its fetcher starts. Taken when it first has to wait. */
+  /** The caller's `AsyncLocalStorage` context, in which its fetcher and decoder run. Taken at its first wait. */
   #context: AsyncResource | undefined
 
   constructor(
@@ -74,15 +74,11 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
 
   /** Takes the last step of a ride. */
   answer(step: Step): void {
-    try {
-      if (!this.#conclude(step)) this.goOn(undefined)
-    } catch (error) {
-      this.fail(error)
-    }
+    this.#context!.runInAsyncScope(this.#accept, this, step)
   }
 
-  /** Leaves a ride, with a call that it has `begun` or else with a lookup. */
-  goOn(begun: Call | undefined): void {
+  /** Leaves a ride, with a call that it has `begun`. */
+  goOn(begun: Call): void {
     this.#context!.runInAsyncScope(this.#begin, this, begun)
   }
 
@@ -113,6 +109,14 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
 
   #keepContext(): void {
     this.#context ??= new AsyncResource('herdgate')
+  }
+
+  #accept(step: Step): void {
+    try {
+      if (!this.#conclude(step)) this.#begin(undefined)
+    } catch (error) {
+      this.fail(error)
+    }
   }
 
   #begin(begun: Call | undefined): void {

@@ -1,6 +1,6 @@
 // Reads the addon's reports. src/report.rs writes them and says what each record holds.
 //
-// The next native call overwrites a report, so reading one must run no code of the user's.
+// The next order that reports overwrites this one, so reading one must run no code of the user's.
 
 import type { Bytes, Codec, Decoded, Encoded } from './codec/codec.js'
 import type { Length, NativePort } from './native.js'
@@ -120,8 +120,8 @@ export class Report {
   #decode(codec: Codec, fetched: Encoded | undefined): Decoded | undefined {
     if (codec.open && this.#length > 0) return codec.open(this.#port, this.index, this.#length)
     const source = this.#payload()
-    if (fetched?.found === this.#found && isSame(fetched.bytes, source, this.#length)) return fetched.decoded
     try {
+      if (fetched?.found === this.#found && isSame(fetched.bytes, source, this.#length)) return fetched.decoded
       return codec.decode(this.#found, source, 0, this.#length)
     } catch {
       return undefined

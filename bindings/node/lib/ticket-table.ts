@@ -126,8 +126,11 @@ export class TicketTable {
     if (slot === undefined) return undefined
     const rows = this.#rows
     const row = Column.Count * slot
+    const held = rows[row + Column.Held] as Held
     const fits = sameTags(tags, rows[row + Column.Tags] as Tags) && (rows[row + Column.View] as View).matches(options)
-    return fits ? slot : this.#among(this.held(slot).next, options, tags)
+    // A getter among the options may have used the cache, and with it the slot.
+    if (this.#rows[row + Column.Held] !== held) return undefined
+    return fits ? slot : this.#among(held.next, options, tags)
   }
 
   /** Only a busy entry keeps one, since a new promise costs less than a miss in the processor's cache. */

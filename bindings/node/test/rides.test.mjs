@@ -98,6 +98,14 @@ for (const background of [false, true]) {
   })
 }
 
+test("each waiter's decoder runs in that waiter's context", async (t) => {
+  const storage = new AsyncLocalStorage()
+  const { cache, run } = await fetching(t, { codec: { encode: String, decode: () => storage.getStore() ?? 'leader' } })
+  const waiters = times(3, (i) => storage.run(i, () => cache.getOrFetch('key', neverFetched)))
+  run.resolve('value')
+  assert.deepEqual(await Promise.all(waiters), [0, 1, 2])
+})
+
 test('a waiter that has taken over can be cancelled like any leader', async (t) => {
   const { cache, abandon } = await fetching(t)
   const [origin, controller] = [manualOrigin(), new AbortController()]

@@ -164,6 +164,35 @@ test("nor when a decoder's own calls take over its slot", async (t) => {
   assert.equal(await cache.getOrFetch('other', neverFetched), 'other')
 })
 
+test("nor when an option's getter does, and a getter that throws rejects the call", async (t) => {
+  const cache = openCache(t)
+  const withGetter = (getter) => Object.defineProperty({}, 'ttl', { enumerable: true, get: getter })
+  await cache.getOrFetch('key', () => 'old', { ttl: '1h' })
+  const meddle = t.mock.fn(() => '1h')
+  meddle.mock.mockImplementationOnce(() => {
+    void cache.delete('key')
+    void cache.set('sweeps', 1)
+    void cache.getOrFetch('other', () => 'other', { ttl: '1h' })
+    return '1h'
+  })
+  assert.equal(await cache.getOrFetch('key', () => 'new', withGetter(meddle)), 'new')
+  const failing = withGetter(() => assert.fail('from the getter'))
+  await assert.rejects(cache.getOrFetch('key', neverFetched, failing), /from the getter/)
+})
+
+test('a held text takes no more of the heap than it is counted for', async () => {
+  const script = async () => {
+    const cache = new Cache()
+    const used = () => (globalThis.gc(), process.memoryUsage().heapUsed)
+    const before = used()
+    const text = () => require('node:crypto').randomBytes(2000).toString('hex')
+    for (let i = 0; i < 2000; i++) await cache.getOrFetch(`key${i}`, text)
+    const inCore = 2000 * 4000
+    console.log(used() - before < 1.2 * (cache.stats().memoryBytes - inCore))
+  }
+  assert.equal((await runScript(script, { flags: ['--expose-gc'] })).stdout, 'true\n')
+})
+
 test("a renewal does not hide an entry's new life", async (t) => {
   for (const options of [{}, redis.options()]) {
     const cache = openCache(t, { ...options, ttl: '1h', jitter: 0 })

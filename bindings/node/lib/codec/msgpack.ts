@@ -97,6 +97,10 @@ class Short extends Decoded {
   #become({ root, weight }: Linked): void {
     this.root = root
     this.weight = weight + this.payload.length
+    // Hits on a primitive never come back here.
+    if (typeof root === 'object') return
+    this.#wasUsed = true
+    this.payload = ''
   }
 }
 
