@@ -69,8 +69,6 @@ async function prepare() {
     await time(subject.read, keys, job.store === 'redis' ? 64 : 1)
     for (let n = 0; n < keys.length; n += Math.ceil(keys.length / 100)) await timeReads([keys[n]], 0)
   }
-  // A framework's code takes longer to be optimised than the rounds last.
-  if (job.call !== 'method') await operations.hit(10_000)
   return about
 }
 

@@ -19,6 +19,8 @@ NEAR_FLOOR = 1.2
 # Many keys get longer rounds, or the pauses between rounds would expire most tickets.
 MANY_KEYS, LONG_ROUND_SECONDS = 100_000, 0.15
 QUICK_KEYS = 200
+# V8 optimises code only after thousands of calls, which is more than slow calls make in the rounds.
+WARM_UP_CALLS, LONGEST_WARM_UP_SECONDS = 10_000, 2
 
 
 def measure(case, server, quick):
@@ -34,6 +36,8 @@ def measure(case, server, quick):
         counts = {
             name: _calibrate(child, work.callers, seconds) for name, child in children.items()
         }
+        for name in children if case.language == "node" and not quick else []:
+            _warm_up(children[name], counts[name])
         samples = {name: [] for name in children}
         for turn in range(rounds):
             for name in reversed(children) if turn % 2 else children:
@@ -95,6 +99,13 @@ def _calibrate(child, callers, seconds):
         else:
             count, full_rounds = callers * int(count / callers * min(8, seconds / took) + 1), 0
     return count
+
+
+def _warm_up(child, count):
+    deadline = time.perf_counter() + LONGEST_WARM_UP_SECONDS
+    for _ in range(0, WARM_UP_CALLS, count):
+        if time.perf_counter() < deadline:
+            _run(child, count)
 
 
 def _run(child, count):
