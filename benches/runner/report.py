@@ -56,6 +56,7 @@ def _page(calls, fleets):
         targets=len(judged),
         hardware=calls["hardware"],
         rounds=timing.ROUNDS,
+        misses=_misses(calls["cases"]),
         fleet=_fleet(fleets[0]),
         other_fleets=_other_fleets(fleets[1:]),
         sections="\n\n".join(_section(title, cases) for title, cases in sections),
@@ -63,6 +64,25 @@ def _page(calls, fleets):
         settings=_settings(calls["cases"], fleets[0]["settings"]),
         versions=", ".join(f"{name} {version}" for name, version in calls["versions"].items()),
     )
+
+
+def _misses(cases):
+    def row(case):
+        subjects, allowed, bound = case["subjects"], case["allowed_ns"], case["bound"]
+        least = f"{bound} {duration(subjects[bound]['ns'])}" if bound else ""
+        return [
+            _name(case),
+            duration(subjects["herdgate"]["ns"]),
+            duration(allowed),
+            f"**{least}**" if bound and subjects[bound]["ns"] > allowed else least,
+        ]
+
+    missed = sorted((case for case in cases if not case["met"]), key=lambda case: -case["gap"])
+    return _table(["Case", "herdgate", "The target allows", "Bound"], map(row, missed))
+
+
+def _name(case):
+    return f"{case['language'].title()}: {case['name']}"
 
 
 def _fleet(fleet):
@@ -106,7 +126,7 @@ def _case_row(case):
 
     target = f"{case['times']}× {case['against']}{', or near the floor' if floor else ''}"
     return [
-        f"{case['language'].title()}: {case['name']}",
+        _name(case),
         duration(subjects["herdgate"]["ns"]),
         times(case["peers"]),
         times(floor),
