@@ -51,6 +51,7 @@ function generate(random, json, depth = 0) {
   ]
   const containers = [() => some(child), () => fields({})]
   if (depth === 0) containers.push(() => fields({}, [...KEYS, ...Array(150).keys()]))
+  if (depth <= 1) containers.push(() => some(() => pick(leaves)(), 20))
   if (!json) {
     leaves.push(
       () => pick([undefined, -0, NaN, Infinity, -Infinity]),
@@ -89,6 +90,18 @@ for (const name of ['msgpack', 'json']) {
     }
   })
 }
+
+test('a long array is copied and frozen to its depth, wherever it holds an object', () => {
+  for (const position of [0, 5, 19, undefined]) {
+    const value = Array.from({ length: 20 }, (_, i) => (i === position ? { i } : i / 2))
+    const { decoded } = chooseCodec().encode(value)
+    const [one, other, shared] = [decoded.copy(), decoded.copy(), decoded.shared()]
+    one.forEach((item) => typeof item === 'object' && item.i++)
+    one.pop()
+    assert.deepEqual([other, shared, decoded.copy()], [value, value, value])
+    assert.ok([shared, ...shared].every(Object.isFrozen) && !Object.isFrozen(other))
+  }
+})
 
 test('a payload is not overwritten by the next, whatever its size', () => {
   const codec = chooseCodec()

@@ -3,7 +3,7 @@
 import { InvalidOption } from '../errors.js'
 import type { Classes, Registered } from './classes.js'
 import { freeze } from './freeze.js'
-import { build, buildShared, define, Plan, type Builder } from './tree.js'
+import { build, buildShared, Plan, type Builder } from './tree.js'
 
 /** Whose instance an object is: a registered class by name, `true` for Object, `null` for nobody's. */
 export type Owner = string | true | null
@@ -122,6 +122,12 @@ function fieldsPlan(prototype: object | null, keys: readonly string[]): Plan {
   }
   const plan = new Plan(interpreter('build'), keys.length, interpreter('buildShared'))
   return plan
+}
+
+/** Adds an own property, also where assignment would reach a setter such as `__proto__`. */
+function define(object: object, key: string, value: unknown): void {
+  if (key in object) Object.defineProperty(object, key, { value, writable: true, enumerable: true, configurable: true })
+  else (object as Record<string, unknown>)[key] = value
 }
 
 /**

@@ -90,12 +90,6 @@ export function link(root: unknown, shapes: readonly Planned[]): Linked {
   return linked
 }
 
-/** Adds an own property, also where assignment would reach a setter such as `__proto__`. */
-export function define(object: object, key: string, value: unknown): void {
-  if (key in object) Object.defineProperty(object, key, { value, writable: true, enumerable: true, configurable: true })
-  else (object as Record<string, unknown>)[key] = value
-}
-
 const NODE_BYTES = 56
 const SLOT_BYTES = 8
 const BOX_BYTES = 20
@@ -110,6 +104,14 @@ const BUILT_IN: readonly (Plan | undefined)[] = [
   new Plan((node) => Buffer.from(node[1] as Uint8Array), 1),
   new Plan((node) => new (TYPED_ARRAYS.get(node[1])!)(new Uint8Array(node[2] as Uint8Array).buffer), 2),
 ]
+
+/** For an array of primitives, which V8 copies in one step. A short one is quicker item by item. */
+const FLAT_ARRAY = new Plan(
+  (node) => node.slice(1),
+  undefined,
+  (node) => Object.freeze(node.slice(1)),
+)
+const SHORTEST_FLAT_ARRAY = 8
 
 function linkNode(node: object, shapes: readonly Planned[], depth: number, linked: Linked): unknown {
   if (!Array.isArray(node) || depth > limits.nesting) throw damaged()
@@ -127,14 +129,17 @@ function linkNode(node: object, shapes: readonly Planned[], depth: number, linke
     linked.weight += BYTES_OBJECT_BYTES
     return node
   }
+  let isFlatArray = kind === Kind.Array && node.length > SHORTEST_FLAT_ARRAY
   for (let i = 1; i < node.length; i++) {
     const child: unknown = node[i]
-    if (typeof child === 'object') {
-      if (child !== null) node[i] = linkNode(child, shapes, depth + 1, linked)
-    } else if (typeof child !== 'number' || !Number.isInteger(child)) {
+    if (typeof child === 'object' && child !== null) {
+      node[i] = linkNode(child, shapes, depth + 1, linked)
+      isFlatArray = false
+    } else if (child !== null && (typeof child !== 'number' || !Number.isInteger(child))) {
       linked.weight += BOX_BYTES
     }
   }
+  if (isFlatArray) node[0] = FLAT_ARRAY
   return node
 }
 
@@ -170,10 +175,11 @@ function childrenOf(node: Node, buildChild: (tree: unknown) => unknown): unknown
   return children
 }
 
+/** Without a prototype an object has no setter to reach, and V8 makes it a hash table from the start. */
 function dictionaryOf(pairs: unknown[]): object {
-  const object = {}
-  for (let i = 0; i < pairs.length; i += 2) define(object, pairs[i] as string, pairs[i + 1])
-  return object
+  const object = Object.create(null) as Record<string, unknown>
+  for (let i = 0; i < pairs.length; i += 2) object[pairs[i] as string] = pairs[i + 1]
+  return Object.setPrototypeOf(object, Object.prototype) as object
 }
 
 function mapOf(pairs: unknown[]): Map<unknown, unknown> {
