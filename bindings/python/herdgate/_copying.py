@@ -6,7 +6,7 @@ import copyreg
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from datetime import datetime, time, timezone
+from datetime import datetime, time
 from enum import Enum
 from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -32,38 +32,34 @@ STANDARD_VALUES = {
     "uuid": {"UUID"},
 }
 
+_STANDARD, _MOMENT, _SHARED, _TRANSPARENT, _OPAQUE = range(5)
 _NEW_OBJECT = copyreg.__newobj__  # type: ignore[attr-defined]
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _CONTAINERS = (OrderedDict, defaultdict, deque, Counter)
 _SAFE_BASES = {object, int, float, str, bytes, tuple, list, dict, set, frozenset, *_CONTAINERS}
 
 
-def is_standard(value: object) -> bool:
-    """Whether `value` is immutable and sure to survive pickling under any rules."""
-    if type(value) is datetime or type(value) is time:
-        return value.tzinfo is None or type(value.tzinfo) is timezone
-    cls: type = type(value)
-    return is_standard_class(cls)
-
-
 @lru_cache(maxsize=1024)
+def nature(cls: type) -> int:
+    """Return what the planner needs to know of a class, as its `Nature`."""
+    if is_standard_class(cls):
+        return _STANDARD
+    if cls is datetime or cls is time:
+        return _MOMENT
+    is_zone = (cls.__module__, cls.__qualname__) == ("zoneinfo", "ZoneInfo")
+    if is_zone or issubclass(cls, (Enum, type, FunctionType, BuiltinFunctionType)):
+        return _SHARED
+    return _TRANSPARENT if _is_transparent(cls) else _OPAQUE
+
+
 def is_standard_class(cls: type) -> bool:
     """Whether `cls` is one of `STANDARD_VALUES`."""
     return cls.__qualname__ in STANDARD_VALUES.get(cls.__module__.partition(".")[0], ())
 
 
-def recipe(value: Any) -> Recipe | bool | None:
-    """Return how to rebuild `value`; `True` if copies may share it; `False` to decode each anew.
-
-    A standard value gives `None`: copies share it, and it holds none of the user's objects.
-    """
+def recipe(value: Any) -> Recipe | bool:
+    """Return how to rebuild `value`; `True` if copies may share it; `False` to decode each anew."""
     cls: Any = type(value)
-    if is_standard(value):
-        return None
-    if cls is datetime or cls is time or _is_shared(cls):
-        return True
-    if not _is_transparent(cls):
-        return False
     try:
         reduced = reduce(value)
     except Exception:
@@ -101,13 +97,13 @@ def reduce(value: Any) -> tuple[Any, ...] | str:
 
 def set_state(target: Any, state: Any) -> None:
     """Give a new object its state, as unpickling does."""
-    if hasattr(target, "__setstate__"):
-        target.__setstate__(state)
+    if hook := getattr(type(target), "__setstate__", None):
+        hook(target, state)
         return
     own, slots = state if type(state) is tuple else (state, None)
     if own:
-        vars(target).update(own.items())
-    for name, attribute in (slots or {}).items():
+        vars(target).update(dict.items(own))
+    for name, attribute in dict.items(slots or {}):
         object.__setattr__(target, name, attribute)
 
 
@@ -157,13 +153,6 @@ def _attributes(state: Any) -> dict[str, object]:
     return {"__dict__": own, **slots} if own else slots
 
 
-@lru_cache(maxsize=1024)
-def _is_shared(cls: type) -> bool:
-    is_zone = (cls.__module__, cls.__qualname__) == ("zoneinfo", "ZoneInfo")
-    return is_zone or issubclass(cls, (Enum, type, FunctionType, BuiltinFunctionType))
-
-
-@lru_cache(maxsize=1024)
 def _is_transparent(cls: type) -> bool:
     """Whether no unknown native code is involved. NumPy's, say, keeps the buffer it is given."""
     return all(

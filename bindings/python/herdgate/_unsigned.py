@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from ._classes import name_of
-from ._copying import STANDARD_VALUES, set_state, sets_attributes
+from ._copying import STANDARD_VALUES, sets_attributes
 
 _BUILTINS = {"bool", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple"}
 _STANDARD = {
@@ -52,7 +52,7 @@ class Rules:
             is_main = cls.__module__ in ("__main__", "__mp_main__")
             for module in ("__main__", "__mp_main__") if is_main else (cls.__module__,):
                 self._named[module, cls.__qualname__] = cls
-        # Each is asked once for every object, so a known answer must run no Python code.
+        # Each is asked for every pickle, so a known answer must run no Python code.
         self.find = cache(self._find)
         self.maker = cache(self._maker)
         self.allocator = cache(self._allocator)
@@ -80,13 +80,16 @@ class Rules:
         allocate = self._guarded(cls, partial(cls.__new__, cls))
         return (lambda args, kwargs: allocate(*args, **kwargs)) if with_keywords else allocate
 
-    def _restorer(self, cls: Any) -> Callable[[Any, Any], object] | tuple[str, ...]:
-        """What gives an instance its state, or the attributes to set from a state of just those."""
+    def _restorer(self, cls: Any) -> Callable[[Any, Any], object] | tuple[str, ...] | None:
+        """What gives an instance its state, or the attributes to set from a state of just those.
+
+        `None` means that a state which is a dict goes into the instance's own.
+        """
         has_state = cls in self._listed or cls is OrderedDict or name_of(cls) == "uuid.UUID"
         # Whatever the whole process shares must not be changed.
         if not has_state or issubclass(cls, (type, Enum)):
             raise NotListed(f"a change to a {name_of(cls)}")
-        return _PYDANTIC_STATE if sets_attributes(cls) else set_state
+        return _PYDANTIC_STATE if sets_attributes(cls) else getattr(cls, "__setstate__", None)
 
     def _guarded(self, cls: Any, make: Callable[..., object]) -> Callable[..., object]:
         if not isinstance(cls, type):

@@ -11,6 +11,7 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::errors::LimitExceeded;
 use crate::host::{self, BareClass, CollectorPause, Object, exactly};
+use crate::nature::Nature;
 use crate::plan::{Make, Part, Plan};
 
 /// Which values a walk takes on.
@@ -184,10 +185,6 @@ impl<'py> Planner<'py> {
             let template = PyByteArray::from(bytes)?;
             self.add(|| Make::ByteArray(template.unbind()));
             Ok(true)
-        } else if self.scope == Scope::Plain {
-            static IS_STANDARD: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-            self.complete &= self.ask(&IS_STANDARD, "is_standard", value)?.is_truthy()?;
-            Ok(false)
         } else {
             self.instance(value, depth)
         }
@@ -276,11 +273,14 @@ impl<'py> Planner<'py> {
 
     fn instance(&mut self, value: &Object<'py>, depth: usize) -> Walked {
         static RECIPE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let recipe = self.ask(&RECIPE, "recipe", value)?;
-        if recipe.is_none() {
+        self.pause = None;
+        let nature = Nature::of(value)?;
+        self.is_plain &= nature == Nature::Standard;
+        if self.scope == Scope::Plain || nature != Nature::Transparent {
+            self.complete &= nature == Nature::Standard || (nature == Nature::Shared && self.scope == Scope::Any);
             return Ok(false);
         }
-        self.is_plain = false;
+        let recipe = host::call(RECIPE.import(value.py(), "herdgate._copying", "recipe")?, (value,))?;
         if let Some(immutable) = exactly::<PyBool>(&recipe) {
             self.complete &= immutable.is_true();
             return Ok(false);
@@ -357,12 +357,6 @@ impl<'py> Planner<'py> {
     /// Of an item of a list or a dict.
     fn holders(&self) -> Holders {
         if self.makes_plan { Holders::Template } else { Holders::Container }
-    }
-
-    /// Calls a function of `_copying.py`.
-    fn ask(&mut self, function: &PyOnceLock<Py<PyAny>>, name: &str, value: &Object<'py>) -> PyResult<Object<'py>> {
-        self.pause = None;
-        host::call(function.import(value.py(), "herdgate._copying", name)?, (value,))
     }
 }
 

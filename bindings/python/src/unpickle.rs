@@ -2,11 +2,13 @@
 //!
 //! `pickle.Unpickler.find_class` is not enough for those: crafted opcodes can still set attributes
 //! on an allowed class, allocate gigabytes of memo or overflow the stack. This reads only what
-//! protocol 5 writes, and leaves every decision about classes to its `rules`.
+//! protocol 5 writes, and leaves every decision about classes to its `rules`. It takes methods from
+//! an object's class, since the pickle chooses the object's own attributes.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{
     PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple,
 };
@@ -16,6 +18,7 @@ use crate::host::{self, CollectorPause, Object, exactly};
 use crate::names::Names;
 use crate::raised::{Fallible, Raised};
 use crate::recursion::{Chains, deeper};
+use crate::rules::{Question, Rules};
 
 /// The value in `payload`. See `Rules` in `_unsigned.py` for `rules`.
 #[pyfunction]
@@ -23,7 +26,7 @@ pub fn unpickle<'py>(rules: &Object<'py>, payload: &[u8]) -> PyResult<Object<'py
     let py = rules.py();
     let mut machine = Machine {
         py,
-        rules,
+        rules: Rules::new(rules),
         input: payload,
         stack: Vec::with_capacity(64),
         marks: Vec::with_capacity(16),
@@ -37,7 +40,7 @@ pub fn unpickle<'py>(rules: &Object<'py>, payload: &[u8]) -> PyResult<Object<'py
 
 struct Machine<'a, 'py> {
     py: Python<'py>,
-    rules: &'a Object<'py>,
+    rules: Rules<'a, 'py>,
     input: &'a [u8],
     stack: Vec<Item<'py>>,
     marks: Vec<usize>,
@@ -140,21 +143,21 @@ impl<'a, 'py> Machine<'a, 'py> {
 
     fn find(&mut self) -> Fallible<()> {
         let (name, module) = (self.pop()?.value.cast_into::<PyString>()?, self.pop()?.value.cast_into::<PyString>()?);
-        let found = self.ask(intern!(name.py(), "find"), (module, &name))?;
+        let found = self.rules().find(module, name)?;
         self.push(found, 0);
         Ok(())
     }
 
     fn reduce(&mut self) -> Fallible<()> {
         let (arguments, make) = (self.pop()?, self.pop()?.value);
-        let make = self.ask(intern!(make.py(), "maker"), (&make,))?;
+        let make = self.rules().ask(Question::Maker, make)?;
         self.push_made(host::call(&make, arguments.value.cast_into::<PyTuple>()?)?, arguments.depth)
     }
 
     fn allocate(&mut self, keywords: Option<Item<'py>>) -> Fallible<()> {
-        let (py, arguments, class) = (self.py, self.pop()?, self.pop()?.value);
+        let (arguments, class) = (self.pop()?, self.pop()?.value);
         let keywords = keywords.map(|keywords| keywords.value);
-        let allocate = self.ask(intern!(py, "allocator"), (class, keywords.is_some()))?;
+        let allocate = self.rules().ask(Question::Allocator { with_keywords: keywords.is_some() }, class)?;
         let positional = arguments.value.cast_into::<PyTuple>()?;
         let made = match keywords {
             Some(keywords) => host::call(&allocate, (positional, keywords))?,
@@ -166,25 +169,26 @@ impl<'a, 'py> Machine<'a, 'py> {
     fn build(&mut self) -> Fallible<()> {
         let (start, py) = (self.last(1)?, self.py);
         let (target, state) = (self.below(start)?, self.pop()?.value);
-        let restore = self.ask(intern!(py, "restorer"), (target.get_type(),))?;
-        let Some(names) = exactly::<PyTuple>(&restore) else {
-            host::call(&restore, (target, state))?;
-            return Ok(());
-        };
-        if state.len()? != names.len() {
-            host::call(&target.getattr(intern!(py, "__setstate__"))?, (state,))?;
-            return Ok(());
+        let restore = self.rules().ask(Question::Restorer, target.get_type().into_any())?;
+        if let Some(names) = exactly::<PyTuple>(&restore) {
+            if state.len()? == names.len() {
+                return Ok(names
+                    .iter()
+                    .try_for_each(|name| host::set_attribute(&target, &name, &state.get_item(&name)?))?);
+            }
+        } else if !restore.is_none() {
+            return Ok(host::call(&restore, (target, state)).map(drop)?);
+        } else if let Some(attributes) = exactly::<PyDict>(&state) {
+            let own = host::attribute(&target, intern!(py, "__dict__").as_unbound())?;
+            return Ok(own.cast_into::<PyDict>()?.update(attributes.as_mapping())?);
         }
-        Ok(names.iter().try_for_each(|name| host::set_attribute(&target, &name, &state.get_item(&name)?))?)
+        static SET_STATE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        Ok(host::call(SET_STATE.import(py, "herdgate._copying", "set_state")?, (target, state)).map(drop)?)
     }
 
-    /// Calls a method of the rules.
-    fn ask<A>(&mut self, method: &Bound<'py, PyString>, arguments: A) -> Fallible<Object<'py>>
-    where
-        A: IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
-    {
+    fn rules(&mut self) -> &mut Rules<'a, 'py> {
         self.pause = None;
-        Ok(host::call(&self.rules.getattr(method)?, arguments)?)
+        &mut self.rules
     }
 
     fn tuple(&mut self, start: usize) -> Fallible<()> {
@@ -206,10 +210,10 @@ impl<'a, 'py> Machine<'a, 'py> {
         if let Some(list) = exactly::<PyList>(&target) {
             return items.try_for_each(|item| Ok(list.append(item)?));
         }
-        let append = target.getattr(intern!(target.py(), "append"))?;
+        let append = target.get_type().getattr(intern!(target.py(), "append"))?;
         items.try_for_each(|item| {
             self.chains.put(&target, &item)?;
-            Ok(host::call(&append, (item,)).map(drop)?)
+            Ok(host::call(&append, (&target, item)).map(drop)?)
         })
     }
 

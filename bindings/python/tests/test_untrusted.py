@@ -70,6 +70,13 @@ def called(module, name, argument):
     return crafted(named(module, name) + fuzz_unpickle.phrase(argument) + b"\x85R")
 
 
+def with_own_hook(module, name, hook, opcode):
+    """An instance whose attribute, if it were taken for a method, would make a list of a range."""
+    attribute = b"}" + fuzz_unpickle.phrase(hook) + named("builtins", "list") + b"sb"
+    instance = named(module, name) + b")\x81" + attribute
+    return crafted(instance + fuzz_unpickle.phrase(range(10**5)) + opcode)
+
+
 SET_VALUE = b"N}\x8c\x07_value_K\x09s\x86b"
 BAD_PAYLOADS = {
     "an unlisted function": pickle.dumps(Runs(), 5),
@@ -94,6 +101,9 @@ BAD_PAYLOADS = {
     "a list from a range": called("builtins", "list", range(10**5)),
     "a listed tuple from a range": called("models", "Row", range(10**5)),
     "a deque from a range": called("collections", "deque", range(10**5)),
+    "an own append": with_own_hook("collections", "OrderedDict", "append", b"a"),
+    "an own __setstate__": with_own_hook("collections", "OrderedDict", "__setstate__", b"b"),
+    "a listed class's own __setstate__": with_own_hook("models", "Line", "__setstate__", b"b"),
     "a fraction from an exponent": called("fractions", "Fraction", "1e9999"),
 }
 

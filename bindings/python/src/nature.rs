@@ -1,0 +1,44 @@
+//! What the planner knows of an object that is not a built-in container. `_copying.py` sorts the classes.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyType;
+
+use crate::host::{self, Object};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Nature {
+    /// Immutable, holds none of the user's objects, and survives pickling under any rules.
+    Standard,
+    /// Copies may share it.
+    Shared,
+    /// It may have a recipe.
+    Transparent,
+    /// Only its codec can rebuild it.
+    Opaque,
+}
+
+impl Nature {
+    /// May run Python code, though only for the first object of a class.
+    pub fn of(value: &Object<'_>) -> PyResult<Self> {
+        static NATURE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let nature = NATURE.import(value.py(), "herdgate._copying", "nature")?;
+        Ok(match host::call(nature, (value.get_type(),))?.extract::<u8>()? {
+            0 => Self::Standard,
+            1 => Self::of_moment(value)?,
+            2 => Self::Shared,
+            3 => Self::Transparent,
+            _ => Self::Opaque,
+        })
+    }
+
+    /// A `datetime` or a `time` is as standard as its zone.
+    fn of_moment(moment: &Object<'_>) -> PyResult<Self> {
+        static FIXED_ZONE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        let zone = moment.getattr(intern!(moment.py(), "tzinfo"))?;
+        let is_fixed =
+            zone.is_none() || zone.is_exact_instance(FIXED_ZONE.import(moment.py(), "datetime", "timezone")?);
+        Ok(if is_fixed { Self::Standard } else { Self::Shared })
+    }
+}
