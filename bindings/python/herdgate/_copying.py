@@ -9,7 +9,7 @@ from collections.abc import Callable
 from datetime import datetime, time
 from enum import Enum
 from functools import lru_cache
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 #: What makes the object and from which arguments, the attributes to set on it, and perhaps a
@@ -34,14 +34,15 @@ STANDARD_VALUES = {
 
 _STANDARD, _MOMENT, _SHARED, _TRANSPARENT, _OPAQUE = range(5)
 _NEW_OBJECT = copyreg.__newobj__  # type: ignore[attr-defined]
+_PICKLING_HOOKS = "__new__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _CONTAINERS = (OrderedDict, defaultdict, deque, Counter)
 _SAFE_BASES = {object, int, float, str, bytes, tuple, list, dict, set, frozenset, *_CONTAINERS}
 
 
 @lru_cache(maxsize=1024)
-def nature(cls: type) -> int:
-    """Return what the planner needs to know of a class, as its `Nature`."""
+def nature(cls: type) -> int | tuple[str, ...]:
+    """Return the planner's `Nature` of a class, or the attributes that make up its instances."""
     if is_standard_class(cls):
         return _STANDARD
     if cls is datetime or cls is time:
@@ -49,7 +50,7 @@ def nature(cls: type) -> int:
     is_zone = (cls.__module__, cls.__qualname__) == ("zoneinfo", "ZoneInfo")
     if is_zone or issubclass(cls, (Enum, type, FunctionType, BuiltinFunctionType)):
         return _SHARED
-    return _TRANSPARENT if _is_transparent(cls) else _OPAQUE
+    return (_own_attributes(cls) or _TRANSPARENT) if _is_transparent(cls) else _OPAQUE
 
 
 def is_standard_class(cls: type) -> bool:
@@ -68,8 +69,6 @@ def recipe(value: Any) -> Recipe | bool:
     if isinstance(reduced, str):
         return True
     make, arguments, state, items, pairs, setter = reduced
-    if _is_django_model(cls) and "_memoryview_attrs" not in state:
-        return object.__new__, (cls,), {"__dict__": state}, None
     if not _is_stateless(make) or (setter and not _is_stateless(setter)):
         return False
     if make is _NEW_OBJECT:
@@ -80,8 +79,6 @@ def recipe(value: Any) -> Recipe | bool:
         return make, arguments, {}, None
     if not hasattr(cls, "__setstate__"):
         return make, arguments, _attributes(state), None
-    if sets_attributes(cls):
-        return make, arguments, state, None
     return make, arguments, {}, (cls.__setstate__, state)
 
 
@@ -107,25 +104,23 @@ def set_state(target: Any, state: Any) -> None:
         object.__setattr__(target, name, attribute)
 
 
-def sets_attributes(cls: Any) -> bool:
-    """Whether `__setstate__` is pydantic's, which only sets each item of the state."""
-    pydantic = sys.modules.get("pydantic.main")
-    return (
-        pydantic is not None
-        and hasattr(cls, "__pydantic_fields_set__")
-        and cls.__setstate__ is pydantic.BaseModel.__setstate__
-    )
-
-
-def _is_django_model(cls: Any) -> bool:
-    """Whether unpickling only finds the class, and restores its `__dict__` and memory views."""
+def _own_attributes(cls: Any) -> tuple[str, ...]:
+    """Return `__dict__` and the slots, if unpickling only makes an empty instance and sets those."""
     django = sys.modules.get("django.db.models.base")
-    hooks = "__new__", "__reduce__", "__reduce_ex__", "__setstate__"
-    return (
-        django is not None
-        and issubclass(cls, django.Model)
-        and cls not in copyreg.dispatch_table
-        and all(getattr(cls, hook) is getattr(django.Model, hook) for hook in hooks)
+    pydantic = sys.modules.get("pydantic.main")
+    known = object, django and django.Model, pydantic and pydantic.BaseModel
+    if cls in copyreg.dispatch_table or not any(_pickles_as(cls, base) for base in known if base):
+        return ()
+    members = [(name, member) for base in cls.__mro__ for name, member in vars(base).items()]
+    slots = {name: member for name, member in members if type(member) is MemberDescriptorType}
+    if any(getattr(cls, name, None) is not slot for name, slot in slots.items()):
+        return ()
+    return ("__dict__", *slots) if cls.__dictoffset__ else tuple(slots)
+
+
+def _pickles_as(cls: type, base: type) -> bool:
+    return issubclass(cls, base) and all(
+        getattr(cls, hook, None) is getattr(base, hook, None) for hook in _PICKLING_HOOKS
     )
 
 

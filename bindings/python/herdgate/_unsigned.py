@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from copyreg import dispatch_table
@@ -11,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 from ._classes import name_of
-from ._copying import STANDARD_VALUES, sets_attributes
+from ._copying import STANDARD_VALUES
 
 _BUILTINS = {"bool", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple"}
 _STANDARD = {
@@ -89,7 +90,7 @@ class Rules:
         # Whatever the whole process shares must not be changed.
         if not has_state or issubclass(cls, (type, Enum)):
             raise NotListed(f"a change to a {name_of(cls)}")
-        return _PYDANTIC_STATE if sets_attributes(cls) else getattr(cls, "__setstate__", None)
+        return _PYDANTIC_STATE if _sets_attributes(cls) else getattr(cls, "__setstate__", None)
 
     def _guarded(self, cls: Any, make: Callable[..., object]) -> Callable[..., object]:
         if not isinstance(cls, type):
@@ -104,6 +105,16 @@ class Rules:
             return make(*arguments)
 
         return guarded
+
+
+def _sets_attributes(cls: Any) -> bool:
+    """Whether `__setstate__` is pydantic's, which only sets each item of the state."""
+    pydantic = sys.modules.get("pydantic.main")
+    return (
+        pydantic is not None
+        and hasattr(cls, "__pydantic_fields_set__")
+        and cls.__setstate__ is pydantic.BaseModel.__setstate__
+    )
 
 
 def _standard_base(cls: type) -> type | None:

@@ -81,11 +81,15 @@ impl BareClass {
         if arguments.len() != 1 || !make.is(object.getattr(intern!(make.py(), "__new__"))?) {
             return Ok(None);
         }
+        Ok(arguments.get_item(0)?.cast_into::<PyType>().ok().and_then(Self::of))
+    }
+
+    /// `None` if the class has another constructor.
+    pub fn of(class: Bound<'_, PyType>) -> Option<Self> {
         // SAFETY: the thread is attached, and every class has the slot.
         let constructor =
             |class: &Bound<'_, PyType>| unsafe { ffi::PyType_GetSlot(class.as_type_ptr(), ffi::Py_tp_new) };
-        let class = arguments.get_item(0)?.cast_into::<PyType>().ok();
-        Ok(class.filter(|class| constructor(class) == constructor(&object)).map(|class| Self(class.unbind())))
+        (constructor(&class) == constructor(&class.py().get_type::<PyAny>())).then(|| Self(class.unbind()))
     }
 
     /// An instance with no attributes. `object.__new__` would also make room for a `__dict__` that is then replaced.

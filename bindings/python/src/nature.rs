@@ -3,28 +3,33 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
+use pyo3::types::{PyTuple, PyType};
 
-use crate::host::{self, Object};
+use crate::host::{self, Object, exactly};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Nature {
+pub enum Nature<'py> {
     /// Immutable, holds none of the user's objects, and survives pickling under any rules.
     Standard,
     /// Copies may share it.
     Shared,
+    /// It is an empty instance with the attributes of these names.
+    Attributes(Bound<'py, PyTuple>),
     /// It may have a recipe.
     Transparent,
     /// Only its codec can rebuild it.
     Opaque,
 }
 
-impl Nature {
+impl<'py> Nature<'py> {
     /// May run Python code, though only for the first object of a class.
-    pub fn of(value: &Object<'_>) -> PyResult<Self> {
+    pub fn of(value: &Object<'py>) -> PyResult<Self> {
         static NATURE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let nature = NATURE.import(value.py(), "herdgate._copying", "nature")?;
-        Ok(match host::call(nature, (value.get_type(),))?.extract::<u8>()? {
+        let nature = host::call(nature, (value.get_type(),))?;
+        if let Some(names) = exactly::<PyTuple>(&nature) {
+            return Ok(Self::Attributes(names.clone()));
+        }
+        Ok(match nature.extract::<u8>()? {
             0 => Self::Standard,
             1 => Self::of_moment(value)?,
             2 => Self::Shared,

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use herdgate::limits::NESTING;
+use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{
@@ -272,14 +273,35 @@ impl<'py> Planner<'py> {
     }
 
     fn instance(&mut self, value: &Object<'py>, depth: usize) -> Walked {
-        static RECIPE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         self.pause = None;
         let nature = Nature::of(value)?;
-        self.is_plain &= nature == Nature::Standard;
-        if self.scope == Scope::Plain || nature != Nature::Transparent {
-            self.complete &= nature == Nature::Standard || (nature == Nature::Shared && self.scope == Scope::Any);
-            return Ok(false);
+        self.is_plain &= matches!(nature, Nature::Standard);
+        match (nature, self.scope) {
+            (Nature::Standard, _) | (Nature::Shared, Scope::Any) => Ok(false),
+            (Nature::Attributes(names), Scope::Any) => self.by_attributes(value, &names, depth),
+            (Nature::Transparent, Scope::Any) => self.by_recipe(value, depth),
+            _ => {
+                self.complete = false;
+                Ok(false)
+            }
         }
+    }
+
+    fn by_attributes(&mut self, value: &Object<'py>, names: &Bound<'py, PyTuple>, depth: usize) -> Walked {
+        let Some(class) = BareClass::of(value.get_type()) else { return self.by_recipe(value, depth) };
+        let (depth, parent) = (within_limit(depth)?, self.add(|| Make::Bare(class)));
+        for name in names {
+            match host::attribute(value, name.cast::<PyString>()?.as_unbound()) {
+                Ok(attribute) => self.attribute(parent, name, &attribute, depth)?,
+                Err(unset) if unset.is_instance_of::<PyAttributeError>(value.py()) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+
+    fn by_recipe(&mut self, value: &Object<'py>, depth: usize) -> Walked {
+        static RECIPE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let recipe = host::call(RECIPE.import(value.py(), "herdgate._copying", "recipe")?, (value,))?;
         if let Some(immutable) = exactly::<PyBool>(&recipe) {
             self.complete &= immutable.is_true();
@@ -300,8 +322,7 @@ impl<'py> Planner<'py> {
             }
         }
         for (name, attribute) in attributes {
-            let own_dict = name.eq(intern!(value.py(), "__dict__"))?;
-            self.child(parent, Some(name), &attribute, depth - usize::from(own_dict))?;
+            self.attribute(parent, name, &attribute, depth)?;
         }
         if let Some((restore, state)) = restore {
             let pair = self.add(|| Make::Tuple);
@@ -311,6 +332,11 @@ impl<'py> Planner<'py> {
             self.child(pair, None, &state, depth)?;
         }
         Ok(true)
+    }
+
+    fn attribute(&mut self, parent: usize, name: Object<'py>, value: &Object<'py>, depth: usize) -> PyResult<()> {
+        let own_dict = name.eq(intern!(value.py(), "__dict__"))?;
+        self.child(parent, Some(name), value, depth - usize::from(own_dict)).map(drop)
     }
 
     /// Adds a part for the value even if copies may share it.

@@ -9,9 +9,10 @@ import threading
 import weakref
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import partial
+from functools import partial, reduce
 
 import numpy
+import pydantic
 import pytest
 from models import TYPES, Line, Markup, Plain, Product, mutable_parts, random_value, shape
 from support import Gate, in_thread, never, wait_for_waiters
@@ -310,6 +311,68 @@ def test_values_from_redis_share_their_keys_and_never_confuse_them(connect):
     assert cache.get("many") == cache.get("many") == many
     (one, _), (other, _) = cache.get("one"), cache.get("other")
     assert one is other
+
+
+class Slotted:
+    __slots__ = ("__hidden", "given", "unset")
+
+    def __init__(self, given):
+        self.given, self.__hidden = given, [given]
+
+    def parts(self):
+        return self.given, self.__hidden, hasattr(self, "unset")
+
+
+class Mixed(Slotted):
+    def __init__(self, given):
+        super().__init__(given)
+        self.more = [given]
+
+    def parts(self):
+        return *super().parts(), self.more
+
+
+class Shadowed(Mixed):
+    given = None
+
+
+class Private(pydantic.BaseModel, extra="allow"):
+    given: int
+    _hidden: list = pydantic.PrivateAttr(default_factory=lambda: [1])
+
+    def __init__(self, given):
+        super().__init__(given=given, more=[given])
+
+    def parts(self):
+        return self.given, self._hidden, self.more, self.model_fields_set
+
+
+@pytest.mark.parametrize("cls", [Slotted, Mixed, Shadowed, Private])
+def test_each_copy_has_its_own_slots_and_attributes(connect, cls):
+    cache, peer = connect(types=cls), connect(types=cls)
+    cache.get_or_fetch("k", lambda: cls(1))
+    for reader in cache, cache, cache, peer, peer, peer:
+        copy = reader.get_or_fetch("k", never)
+        assert (type(copy), copy.parts()) == (cls, cls(1).parts())
+        for part in copy.parts():
+            if isinstance(part, (list, set)):
+                part.clear()
+
+
+def test_instances_are_limited_in_nesting_and_keep_a_cycle():
+    cache = Cache(codec=(lambda depth: str(depth), lambda depth: chain(int(depth))))
+
+    def chain(depth):
+        return reduce(lambda inner, _: Plain(inner), range(depth), None)
+
+    cache.set("k", 256)
+    with pytest.raises(LimitExceeded):
+        cache.set("k", 257)
+    ring = Plain(None)
+    ring.contents = ring
+    cache.set("k", ring, codec="pickle")
+    one, other = cache.get("k", codec="pickle"), cache.get("k", codec="pickle")
+    assert one.contents is one and other.contents is other is not one
 
 
 class Cart:
