@@ -96,10 +96,14 @@ const BOX_BYTES = 20
 const BYTES_OBJECT_BYTES = 200
 
 const BUILT_IN: readonly (Plan | undefined)[] = [
-  new Plan(buildArray, undefined, (node) => Object.freeze(childrenOf(node, buildShared))),
+  new Plan(
+    (node) => childrenOf(node, build),
+    undefined,
+    (node) => Object.freeze(childrenOf(node, buildShared)),
+  ),
   collectionPlan(dictionaryOf),
   collectionPlan(mapOf),
-  collectionPlan((items) => new Set(items)),
+  collectionPlan((node, buildChild) => new Set(childrenOf(node, buildChild))),
   new Plan((node) => new Date(node[1] as number), 1),
   new Plan((node) => Buffer.from(node[1] as Uint8Array), 1),
   new Plan((node) => new (TYPED_ARRAYS.get(node[1])!)(new Uint8Array(node[2] as Uint8Array).buffer), 2),
@@ -153,19 +157,17 @@ function damaged(): Error {
   return new Error('the entry is not a value that this codec wrote')
 }
 
-function collectionPlan(collect: (children: unknown[]) => object): Plan {
+type BuildChild = (tree: unknown) => unknown
+
+function collectionPlan(collect: (node: Node, buildChild: BuildChild) => object): Plan {
   return new Plan(
-    (node) => collect(buildArray(node)),
+    (node) => collect(node, build),
     undefined,
-    (node) => freeze(collect(childrenOf(node, buildShared))),
+    (node) => freeze(collect(node, buildShared)),
   )
 }
 
-function buildArray(node: Node): unknown[] {
-  return childrenOf(node, build)
-}
-
-function childrenOf(node: Node, buildChild: (tree: unknown) => unknown): unknown[] {
+function childrenOf(node: Node, buildChild: BuildChild): unknown[] {
   // oxlint-disable-next-line unicorn/no-new-array -- the one way to allocate it once
   const children = new Array<unknown>(node.length - 1)
   for (let i = 1; i < node.length; i++) {
@@ -176,14 +178,14 @@ function childrenOf(node: Node, buildChild: (tree: unknown) => unknown): unknown
 }
 
 /** Without a prototype an object has no setter to reach, and V8 makes it a hash table from the start. */
-function dictionaryOf(pairs: unknown[]): object {
+function dictionaryOf(node: Node, buildChild: BuildChild): object {
   const object = Object.create(null) as Record<string, unknown>
-  for (let i = 0; i < pairs.length; i += 2) object[pairs[i] as string] = pairs[i + 1]
+  for (let i = 1; i < node.length; i += 2) object[buildChild(node[i]) as string] = buildChild(node[i + 1])
   return Object.setPrototypeOf(object, Object.prototype) as object
 }
 
-function mapOf(pairs: unknown[]): Map<unknown, unknown> {
+function mapOf(node: Node, buildChild: BuildChild): Map<unknown, unknown> {
   const map = new Map<unknown, unknown>()
-  for (let i = 0; i < pairs.length; i += 2) map.set(pairs[i], pairs[i + 1])
+  for (let i = 1; i < node.length; i += 2) map.set(buildChild(node[i]), buildChild(node[i + 1]))
   return map
 }
