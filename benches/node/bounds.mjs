@@ -33,6 +33,16 @@ export const bounds = {
     }
   },
 
+  async 'JSON.stringify'() {
+    const texts = new Map()
+    return {
+      settings:
+        "a bound: V8's own serialiser, and a place for its text; no check that the value comes back, and no life or weight",
+      read: async (key) => JSON.parse(texts.get(key) ?? JSON.stringify(load(key))),
+      set: async (key, value) => void texts.set(key, JSON.stringify(value)),
+    }
+  },
+
   async 'a promise each'() {
     const fetching = new AsyncLocalStorage()
     let flight = {}

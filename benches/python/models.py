@@ -1,4 +1,9 @@
-"""pydantic models, as a value and as an argument."""
+"""Classes, as values and as an argument."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from uuid import UUID
 
 from pydantic import BaseModel
 
@@ -25,6 +30,18 @@ class Product(BaseModel):
     labels: list[str]
     maker: Maker
     variants: list[Variant]
+
+
+@dataclass
+class Order:
+    id: UUID
+    customer: str
+    total: Decimal
+    placed: datetime
+
+    @classmethod
+    def of(cls, number, customer, total, placed):
+        return cls(UUID(int=number), customer, Decimal(total), datetime.fromisoformat(placed))
 
 
 class Query(BaseModel, frozen=True):

@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from functools import cache
 
 from shop import product_model
 
@@ -27,6 +28,8 @@ def value_of(key):
         from models import Product
 
         return Product(id=key, **_job.fields)
+    if _job.value == "rows":
+        return {"id": key, "orders": _orders()}
     if _job.value == "Django model":
         return product_model().loaded(key, _job.fields)
     return {"id": key, **_job.fields}
@@ -40,6 +43,13 @@ def load(key):
 
 def load_many(keys):
     return {key: load(key) for key in keys}
+
+
+@cache
+def _orders():
+    from models import Order
+
+    return [Order.of(**row) for row in _job.fields["orders"]]
 
 
 async def _load_awaited(key):

@@ -53,10 +53,10 @@ def _herdgate(job, load):
     options = {"share": job.share, "max_memory": 0 if job.store == "redis" else job.max_memory}
     if job.store != "memory":
         options |= {"redis": job.redis, "namespace": "bench"}
-    if job.value == "class":
-        from models import Product
+    if job.value in ("class", "rows"):
+        from models import Order, Product
 
-        options["types"] = [Product]
+        options["types"] = [Product if job.value == "class" else Order]
     cache = Cache(ttl=TTL, **options)
     method = "await cache.a" if job.awaited else "cache."
     tags = ", tags=[key]" if job.tagged else ""

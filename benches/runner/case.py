@@ -19,7 +19,7 @@ class Work:
     share: bool = False
     #: Each entry has a tag of its own.
     tagged: bool = False
-    #: integer, 1 KB, 100 KB, 5 MB, or class (pydantic's in Python).
+    #: integer, 1 KB, 100 KB, 5 MB, class (pydantic's in Python), Django model, rows or dictionary.
     value: str = "1 KB"
     keys: int = 1000
     #: uniform, Zipf or scan.

@@ -75,7 +75,8 @@ def operations():
     for operation in "set", "delete":
         bound = "pickle" if operation == "set" else None
         yield python(f"{operation}, memory", ["django"], operation=operation, bound=bound)
-        yield node_copy(f"{operation}, memory", operation=operation)
+        bound = "JSON.stringify" if operation == "set" else None
+        yield node_copy(f"{operation}, memory", operation=operation, bound=bound)
         yield python_redis(f"{operation}, Redis", operation=operation, bound="least script")
         yield node_redis(f"{operation}, Redis", operation=operation, bound="least script")
 
@@ -106,6 +107,15 @@ def values():
         yield node(f"{value}, own copy", ["bentocache"], times=5, **sized)
         yield python_redis(f"{value}, Redis", **sized)
         yield node_redis(f"{value}, Redis", peers=["bentocache"], **sized)
+    for value in "rows", "dictionary":
+        sized = {"value": value, "keys": 100}
+        yield python(f"{value}, own copy", ["django"], times=4, **sized)
+        yield node(f"{value}, own copy", ["bentocache"], times=5, **sized)
+        yield python_redis(f"{value}, Redis", **sized)
+        yield node_redis(f"{value}, Redis", peers=["bentocache"], **sized)
+        sized["operation"] = "set"
+        yield python(f"{value}, set, memory", ["django"], bound="pickle", **sized)
+        yield node(f"{value}, set, memory", ["bentocache"], bound="JSON.stringify", **sized)
     model = {"value": "Django model", "call": "backend"}
     yield python("Django model, own copy", ["django"], times=4, **model)
     yield python_redis("Django model, Redis", **model)

@@ -31,6 +31,11 @@ def fields(value):
     """A value's fields, to which each key adds its `id`. An integer has none."""
     if value == "integer":
         return {}
+    if value == "rows":
+        row = {"customer": "Harbour Works", "placed": "2026-03-01T09:30:00+00:00"}
+        return {"orders": [row | {"number": n, "total": n * 1.25} for n in range(100)]}
+    if value == "dictionary":
+        return {"texts": {f"page.{n}.title": f"Title {n}" for n in range(400)}, "locales": [["en"]]}
     if value in _PRODUCTS_IN:
         draws = random.Random(1)
         words = [
