@@ -32,9 +32,12 @@ STANDARD_VALUES = {
     "uuid": {"UUID"},
 }
 
+REDUCING_HOOKS = {"__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__"}
+
 _STANDARD, _MOMENT, _SHARED, _TRANSPARENT, _OPAQUE = range(5)
 _NEW_OBJECT = copyreg.__newobj__  # type: ignore[attr-defined]
-_PICKLING_HOOKS = "__new__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"
+_LOADING_HOOKS = "__new__", "__reduce__", "__reduce_ex__", "__setstate__"
+_SAVING_HOOKS = {*REDUCING_HOOKS, "__getstate__"}
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _CONTAINERS = (OrderedDict, defaultdict, deque, Counter)
 _SAFE_BASES = {object, int, float, str, bytes, tuple, list, dict, set, frozenset, *_CONTAINERS}
@@ -62,6 +65,9 @@ def recipe(value: Any) -> Recipe | bool:
     """Return how to rebuild `value`; `True` if copies may share it; `False` to decode each anew."""
     cls: Any = type(value)
     try:
+        # An unsigned entry chooses an instance's attributes, which pickle would take for its hooks.
+        if not _SAVING_HOOKS.isdisjoint(getattr(value, "__dict__", ())):
+            return False
         reduced = reduce(value)
     except Exception:
         # A custom codec's classes need not be picklable.
@@ -109,18 +115,23 @@ def _own_attributes(cls: Any) -> tuple[str, ...]:
     django = sys.modules.get("django.db.models.base")
     pydantic = sys.modules.get("pydantic.main")
     known = object, django and django.Model, pydantic and pydantic.BaseModel
-    if cls in copyreg.dispatch_table or not any(_pickles_as(cls, base) for base in known if base):
+    if cls in copyreg.dispatch_table or not any(_loads_as(cls, base) for base in known if base):
         return ()
-    members = [(name, member) for base in cls.__mro__ for name, member in vars(base).items()]
-    slots = {name: member for name, member in members if type(member) is MemberDescriptorType}
+    slots = {
+        name: member
+        for base in cls.__mro__
+        for name, member in vars(base).items()
+        if type(member) is MemberDescriptorType
+        and (member.__objclass__, member.__name__) == (base, name)
+    }
     if any(getattr(cls, name, None) is not slot for name, slot in slots.items()):
         return ()
     return ("__dict__", *slots) if cls.__dictoffset__ else tuple(slots)
 
 
-def _pickles_as(cls: type, base: type) -> bool:
+def _loads_as(cls: type, base: type) -> bool:
     return issubclass(cls, base) and all(
-        getattr(cls, hook, None) is getattr(base, hook, None) for hook in _PICKLING_HOOKS
+        getattr(cls, hook, None) is getattr(base, hook, None) for hook in _LOADING_HOOKS
     )
 
 

@@ -9,10 +9,11 @@ from copyreg import dispatch_table
 from enum import Enum, EnumMeta
 from functools import cache, partial
 from importlib import import_module
+from types import FunctionType
 from typing import Any
 
 from ._classes import name_of
-from ._copying import STANDARD_VALUES
+from ._copying import REDUCING_HOOKS, STANDARD_VALUES
 
 _BUILTINS = {"bool", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple"}
 _STANDARD = {
@@ -30,7 +31,7 @@ _STANDARD = {
 # Their classes do little, whatever they are called with.
 _SAFE_MODULES = {"datetime", "decimal", "uuid"}
 _MADE_FROM: dict[type, type] = {set: list, frozenset: list, bytearray: bytes}
-_PICKLING_HOOKS = {"__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__"}
+_SCALARS = {bool, bytes, float, int, str, type(None)}
 _PYDANTIC_STATE = (
     "__dict__",
     "__pydantic_extra__",
@@ -72,9 +73,11 @@ class Rules:
         if make is _member or make is _zone:
             return make
         if isinstance(make, EnumMeta):
-            # With more arguments it would make a new enum.
-            return lambda value: make(value)
-        return self._guarded(make, make)
+            return partial(_enum_member, make)
+        guarded = self._guarded(make, make)
+        if not _is_pickled_as_a_call(make):
+            raise NotListed(f"a call of {name_of(make)}")
+        return guarded
 
     def _allocator(self, cls: Any, with_keywords: bool) -> Callable[..., object]:
         """What makes an empty instance, from arguments or else from a tuple and a dict of them."""
@@ -90,11 +93,16 @@ class Rules:
         # Whatever the whole process shares must not be changed.
         if not has_state or issubclass(cls, (type, Enum)):
             raise NotListed(f"a change to a {name_of(cls)}")
-        return _PYDANTIC_STATE if _sets_attributes(cls) else getattr(cls, "__setstate__", None)
+        if _sets_attributes(cls):
+            return _PYDANTIC_STATE
+        restore = getattr(cls, "__setstate__", None)
+        if restore is BaseException.__setstate__:
+            return _restore_exception
+        return partial(_restore_uuid, restore) if _is_uuids(restore) else restore
 
     def _guarded(self, cls: Any, make: Callable[..., object]) -> Callable[..., object]:
         if not isinstance(cls, type):
-            raise NotListed(name_of(cls))
+            raise NotListed(f"a call of a {name_of(type(cls))}")
         base = _standard_base(cls)
         if base is None or base.__module__ in _SAFE_MODULES:
             return make
@@ -122,7 +130,7 @@ def _standard_base(cls: type) -> type | None:
     for base in cls.__mro__:
         if base in (bytes, bytearray) or base.__qualname__ in _STANDARD.get(base.__module__, ()):
             return base
-        if base in dispatch_table or not _PICKLING_HOOKS.isdisjoint(vars(base)):
+        if base in dispatch_table or not REDUCING_HOOKS.isdisjoint(vars(base)):
             break
     return None
 
@@ -143,8 +151,46 @@ def _are_as_pickled(cls: type, arguments: tuple[Any, ...]) -> bool:
     return {int, float, str}.issuperset(kinds)
 
 
+def _is_pickled_as_a_call(cls: Any) -> bool:
+    """Pickle calls no other class's constructor, which may validate a `range` into a list."""
+    return (
+        cls in dispatch_table
+        or cls.__reduce__ is not object.__reduce__
+        or cls.__reduce_ex__ is not object.__reduce_ex__
+        or cls.__module__ == "builtins"
+    )
+
+
+def _enum_member(cls: Any, value: object) -> object:
+    """An enum's own refusal holds the value's `repr`, which a few nested lists make vast."""
+    if type(value) in _SCALARS:
+        return cls(value)
+    for member in cls.__members__.values():
+        if member.value == value:
+            return member
+    raise ValueError(f"{name_of(cls)} has no such member")
+
+
+def _is_uuids(restore: object) -> bool:
+    return isinstance(restore, FunctionType) and name_of(restore) == "uuid.UUID.__setstate__"
+
+
+def _restore_uuid(restore: Any, target: object, state: Any) -> None:
+    if type(dict.get(state, "is_safe")) not in _SCALARS:
+        raise ValueError("pickle does not give a UUID such a state")
+    restore(target, state)
+
+
+def _restore_exception(target: BaseException, state: Any) -> None:
+    if type(dict.get(state, "args", ())) is not tuple:
+        raise ValueError("pickle does not give an exception such a state")
+    BaseException.__setstate__(target, state)
+
+
 def _member(owner: Any, name: str) -> object:
     """Stands in for `getattr`, with which time zones and some versions' enums are pickled."""
+    if not isinstance(owner, type) or type(name) is not str:
+        raise NotListed(f"an attribute of a {name_of(type(owner))}")
     if isinstance(owner, EnumMeta):
         return owner.__members__[name]
     if (name_of(owner), name) == ("zoneinfo.ZoneInfo", "_unpickle"):

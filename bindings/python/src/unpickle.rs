@@ -10,7 +10,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{
-    PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple,
+    PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PyRange, PySet, PyString, PyTuple,
 };
 use pyo3::{IntoPyObjectExt, types::IntoPyDict};
 
@@ -169,6 +169,10 @@ impl<'a, 'py> Machine<'a, 'py> {
     fn build(&mut self) -> Fallible<()> {
         let (start, py) = (self.last(1)?, self.py);
         let (target, state) = (self.below(start)?, self.pop()?.value);
+        // A hook that searches its state for a name would go through every number.
+        if state.is_exact_instance_of::<PyRange>() {
+            return Err(damaged());
+        }
         let restore = self.rules().ask(Question::Restorer, target.get_type().into_any())?;
         if let Some(names) = exactly::<PyTuple>(&restore) {
             if state.len()? == names.len() {

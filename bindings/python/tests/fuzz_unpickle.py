@@ -70,10 +70,8 @@ PHRASES = [
     *(phrase(cls) for cls in {*CONTAINERS, *(type(leaf) for leaf in LEAVES[1:])}),
     *map(phrase, [Unlisted, Unlisted(), eval, getattr, type, object, range(10**15), "1e999999999"]),
     *map(phrase, ["__class__", "__dict__", "__init__", "default_factory", (None, {"a": 1})]),
-    *(
-        b"}" + phrase(hook) + phrase(list) + b"sb" + phrase(range(10**15)) + opcode
-        for hook, opcode in (("append", b"a"), ("__setstate__", b"b"))
-    ),
+    b"}" + phrase("append") + phrase(list) + b"sb" + phrase(range(10**15)) + b"a",
+    phrase(range(10**15)) + b"b",
     *(b"\x85R", b"\x86R", b"\x85\x81", b"}\x92", b"\x85b"),
 ]
 

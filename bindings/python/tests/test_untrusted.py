@@ -1,21 +1,27 @@
 """Bytes from Redis build only what the user listed, and a bad entry costs one fetch."""
 
 import dataclasses
+import enum
 import pickle
 import subprocess
 import sys
-from collections import Counter, deque
+import tracemalloc
+from collections import Counter, OrderedDict, deque
 from collections.abc import Collection
+from functools import reduce
+from uuid import UUID, SafeUUID
 
 import fuzz_unpickle
+import pydantic
 import pytest
-from models import Colour, Line, Order, Plain, Row, shape
+from models import Colour, Crate, Line, Order, Plain, Row, shape
 from support import never
 
 from herdgate import InvalidValue
 from herdgate._blocking import run
 from herdgate._codecs import Codecs
-from herdgate._native import Codec, Engine
+from herdgate._native import Codec, Engine, unpickle
+from herdgate._unsigned import NotListed, Rules
 
 ran = []
 
@@ -71,10 +77,10 @@ def called(module, name, argument):
 
 
 def with_own_hook(module, name, hook, opcode):
-    """An instance whose attribute, if it were taken for a method, would make a list of a range."""
+    """An instance whose attribute, if it were taken for a method, would be called unguarded."""
     attribute = b"}" + fuzz_unpickle.phrase(hook) + named("builtins", "list") + b"sb"
     instance = named(module, name) + b")\x81" + attribute
-    return crafted(instance + fuzz_unpickle.phrase(range(10**5)) + opcode)
+    return crafted(instance + fuzz_unpickle.phrase("text") + opcode)
 
 
 SET_VALUE = b"N}\x8c\x07_value_K\x09s\x86b"
@@ -104,6 +110,9 @@ BAD_PAYLOADS = {
     "an own append": with_own_hook("collections", "OrderedDict", "append", b"a"),
     "an own __setstate__": with_own_hook("collections", "OrderedDict", "__setstate__", b"b"),
     "a listed class's own __setstate__": with_own_hook("models", "Line", "__setstate__", b"b"),
+    "a range as a state": crafted(
+        named("models", "Crate") + b")\x81" + fuzz_unpickle.phrase(range(10**5)) + b"b"
+    ),
     "a fraction from an exponent": called("fractions", "Fraction", "1e9999"),
 }
 
@@ -111,7 +120,7 @@ BAD_PAYLOADS = {
 @pytest.mark.parametrize("max_memory", [0, "1MB"])
 @pytest.mark.parametrize("payload", BAD_PAYLOADS.values(), ids=BAD_PAYLOADS)
 def test_a_bad_entry_is_a_miss_that_one_fetch_repairs(connect, payload, max_memory):
-    types = [Order, Row]
+    types = [Crate, Order, Row]
     cache = connect(types=types, max_memory=max_memory)
     plant(cache, "k", payload, types=types)
     assert cache.get("k", "miss") == "miss"
@@ -131,6 +140,80 @@ def test_a_listed_subclass_of_a_standard_class_loads(strict, cls):
     value = cls({1: 2} if issubclass(cls, Collection) else 1)
     strict.set("k", value, types=cls)
     assert shape(strict.get("k", types=cls)) == shape(value)
+
+
+class Reduced:
+    def __init__(self, *parts):
+        self.parts = parts
+
+    def __reduce__(self):
+        return self.parts
+
+
+class Numbers(pydantic.RootModel[list[int]]):
+    pass
+
+
+class Refusal(Exception):
+    pass
+
+
+LONG = range(10**6)
+# Its `repr` doubles with each level.
+DOUBLED = reduce(lambda inner, _: [inner, inner], range(20), [])
+NAMED = Reduced(OrderedDict, (), {"__qualname__": DOUBLED})
+SWELLING = {
+    "an enum's complaint": Reduced(Colour, (DOUBLED,)),
+    "the name of another's attribute": Reduced(getattr, (1, DOUBLED)),
+    "an owner's name": Reduced(getattr, (NAMED, "x")),
+    "a validating constructor": Reduced(Numbers, (LONG,)),
+    "an exception's arguments": Reduced(Refusal, (), {"args": LONG}),
+}
+SWELLING = {name: pickle.dumps(value, 5) for name, value in SWELLING.items()}
+SWELLING["a UUID's safety"] = crafted(
+    named("uuid", "UUID") + b")\x81" + fuzz_unpickle.phrase({"is_safe": DOUBLED, "int": 1}) + b"b"
+)
+
+
+@pytest.mark.parametrize("payload", SWELLING.values(), ids=SWELLING)
+def test_a_short_entry_is_refused_before_it_takes_much_memory(payload):
+    rules = Rules([Colour, Numbers, Refusal])
+    tracemalloc.start()
+    try:
+        with pytest.raises((NotListed, TypeError, ValueError)):
+            unpickle(rules, payload)
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()
+
+
+class Corner(enum.Enum):
+    TOP = (0, 1)
+    BOTTOM = [2]  # noqa: RUF012
+
+
+class Access(enum.Flag):
+    READ, WRITE = 1, 2
+
+
+def test_the_guards_let_real_values_pass(connect):
+    types = [Corner, Access, Numbers, Refusal]
+    safe = UUID(int=1, is_safe=SafeUUID.safe)
+    value = [*Corner, Access.READ | Access.WRITE, Numbers([1]), safe, Refusal(1, 2)]
+    value[-1].code = 3
+    connect(types=types).set("k", value)
+    *read, refusal = connect(types=types).get("k")
+    assert read == value[:-1] and read[-1].is_safe is SafeUUID.safe
+    assert (refusal.args, refusal.code) == ((1, 2), 3)
+
+
+@pytest.mark.parametrize("hook", ["__reduce_ex__", "__reduce__"])
+def test_an_entry_cannot_make_callers_share_an_object(connect, hook):
+    cache = connect()
+    plant(cache, "k", pickle.dumps(Reduced(OrderedDict, (), {hook: str}), 5))
+    for _ in range(4):
+        cache.get("k")["mine"] = 1
+    assert cache.get("k") == {}
 
 
 def test_a_batch_fetches_only_its_bad_entries(connect):

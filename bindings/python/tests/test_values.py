@@ -7,6 +7,7 @@ import math
 import random
 import threading
 import weakref
+from collections import OrderedDict
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial, reduce
@@ -336,6 +337,16 @@ class Shadowed(Mixed):
     given = None
 
 
+class Borrower(Plain):
+    key = Slotted.given
+
+    def __init__(self, given):
+        super().__init__([given])
+
+    def parts(self):
+        return (self.contents,)
+
+
 class Private(pydantic.BaseModel, extra="allow"):
     given: int
     _hidden: list = pydantic.PrivateAttr(default_factory=lambda: [1])
@@ -347,7 +358,7 @@ class Private(pydantic.BaseModel, extra="allow"):
         return self.given, self._hidden, self.more, self.model_fields_set
 
 
-@pytest.mark.parametrize("cls", [Slotted, Mixed, Shadowed, Private])
+@pytest.mark.parametrize("cls", [Slotted, Mixed, Shadowed, Borrower, Private])
 def test_each_copy_has_its_own_slots_and_attributes(connect, cls):
     cache, peer = connect(types=cls), connect(types=cls)
     cache.get_or_fetch("k", lambda: cls(1))
@@ -357,6 +368,43 @@ def test_each_copy_has_its_own_slots_and_attributes(connect, cls):
         for part in copy.parts():
             if isinstance(part, (list, set)):
                 part.clear()
+
+
+class Link:
+    __slots__ = ("inner",)
+
+
+Link.alias = Link.inner
+
+
+def test_a_slot_with_two_names_is_copied_once():
+    cache, freed = Cache(), []
+    outer, outer.inner, outer.inner.inner = Link(), Link(), Link()
+    cache.get_or_fetch("k", lambda: outer)
+    cache.get("k")
+    Link.__del__ = lambda _: freed.append(1)
+    try:
+        kept = cache.get("k")
+    finally:
+        del Link.__del__
+    assert type(kept.inner.inner) is Link and freed == []
+
+
+class Stamped:
+    """Equal whatever it holds, as Django's models with one key are."""
+
+    __hash__ = None
+
+    def __eq__(self, other):
+        return True
+
+    def __getstate__(self):
+        return OrderedDict(stamps=vars(self).get("stamps", 0) + 1)
+
+
+def test_a_state_is_taken_once(cache):
+    values = [cache.get_or_fetch("k", Stamped) for _ in range(3)]
+    assert [(type(vars(value)), value.stamps) for value in values] == [(dict, 1)] * 3
 
 
 def test_instances_are_limited_in_nesting_and_keep_a_cycle():
