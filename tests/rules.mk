@@ -39,7 +39,7 @@ test-races: redis-server $(FLEET_NEEDS) $(addprefix $(C_STAGE)/,c_cases fork_cas
 		"$(PY) -m pytest -q -n $(FLEET_WORKERS) --maxschedchunk 1 $(RACES)" \
 		"$(PY) -m pytest -q -n 2 $(patsubst %,bindings/python/tests/test_%.py,flights process)" \
 		"$(PY) -m pytest -q -p no:cacheprovider $(C_DIR)/tests/test_cases.py" \
-		"node --test $(patsubst %,bindings/node/test/%.test.mjs,flights rides process tickets)"
+		"node --test $(patsubst %,bindings/node/test/%.test.mjs,flights waiters process tickets)"
 
 # The same tests on the oldest Redis that herdgate supports, and on Valkey. Needs micromamba.
 test-servers: $(FLEET_NEEDS) fastapi-tools $(BUILD)/redis-6.2 $(BUILD)/valkey

@@ -25,7 +25,7 @@ export class Call implements Recipient, Abortable {
   #waiter: Waiter | undefined
 
   constructor(
-    public receiver?: Receiver,
+    readonly receiver?: Receiver,
     keepsAlive = true,
   ) {
     this.#keepsAlive = keepsAlive

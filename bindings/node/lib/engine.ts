@@ -17,7 +17,6 @@ import { ReadMany } from './read-many.js'
 import { ReadOne, type Present } from './read-one.js'
 import type { Mode, Owner } from './read-through.js'
 import { RecordKind } from './report.js'
-import { Rides } from './rides.js'
 import { expect, type Step } from './steps.js'
 import { TicketTable } from './ticket-table.js'
 import type { Slot } from './tickets.js'
@@ -46,7 +45,6 @@ export class Engine implements Owner {
   readonly id = nextId()
   readonly views: Views
   readonly tickets: TicketTable
-  readonly rides: Rides
   readonly logs: Logs
   /** For users' tests: every read-through call is private. */
   passesThrough = false
@@ -55,7 +53,6 @@ export class Engine implements Owner {
   constructor(emitter: EventEmitter, options: CacheOptions | undefined) {
     this.views = new Views(this.id, options)
     this.tickets = new TicketTable(this.views.base.native)
-    this.rides = new Rides(this.tickets.words)
     this.logs = new Logs(this.id, emitter, this.views.base.native)
   }
 
@@ -96,11 +93,6 @@ export class Engine implements Owner {
       const tags = checkTags(options?.tags)
       const signal = checkSignal(options?.signal)
       const read = new ReadOne(this, view, signal, this.#mode(mode), key, tags, fetcher, present)
-      const ride = mode?.private ? undefined : this.rides.find(read)
-      if (ride !== undefined && this.#maySkipCore()) {
-        ride.board(read)
-        return read.board()
-      }
       read.history = this.tickets.takeHistory(key, options, tags)
       return read.run()
     } catch (error) {
@@ -190,7 +182,6 @@ export class Engine implements Owner {
   counted(): NativeView {
     const { native } = this.views.base
     native.countTicketHits(this.tickets.takeHits())
-    this.rides.count()
     return native
   }
 

@@ -1,6 +1,6 @@
 // What a call asks of the core. src/orders.rs carries the orders out, and says what each does.
 //
-// A `call`, `view`, `permit` or `ride` is an id, and `parent` the permit of the fetcher that calls, or 0.
+// A `call`, `view` or `permit` is an id, and `parent` the permit of the fetcher that calls, or 0.
 
 import type { Encoded } from './codec/codec.js'
 import type { History, Length, NativePort, Tags } from './native.js'
@@ -115,22 +115,6 @@ export class Orders {
     return this.#operands.begin(call, permit).send(Order.TimeOut)
   }
 
-  rideTicket(ride: number): Life {
-    return this.#operands.begin(NONE, ride).send(Order.RideTicket)
-  }
-
-  followRide(call: number, ride: number): Length {
-    return this.#operands.begin(call, ride).send(Order.FollowRide)
-  }
-
-  countRiders(ride: number, riders: number): void {
-    this.#operands.begin(NONE, ride).integer(riders).send(Order.CountRiders)
-  }
-
-  endRide(ride: number): void {
-    this.#operands.begin(NONE, ride).send(Order.EndRide)
-  }
-
   sharePayload(index: number): void {
     this.#operands.begin(NONE, index).send(Order.SharePayload)
   }
@@ -163,10 +147,6 @@ const enum Order {
   CompleteMany,
   Fail,
   TimeOut,
-  RideTicket,
-  FollowRide,
-  CountRiders,
-  EndRide,
   SharePayload,
   Drain,
 }

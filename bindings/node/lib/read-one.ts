@@ -8,14 +8,13 @@ import type { History, Length, Tags } from './native.js'
 import { orders } from './port.js'
 import { ReadThrough, rejecting, type Mode, type Owner } from './read-through.js'
 import type { Report } from './report.js'
-import type { Rider } from './rides.js'
 import type { Lead } from './steps.js'
 import type { View } from './views.js'
 
 /** Makes a call's result from a caller's value and the entry that it came from. */
 export type Present<T> = (value: unknown, held: Held) => T
 
-export class ReadOne<T> extends ReadThrough<T> implements Rider {
+export class ReadOne<T> extends ReadThrough<T> {
   history: History | undefined = undefined
   /** What this call's fetcher returned, which need not be decoded when it comes back. */
   #fetched: Encoded | undefined = undefined
@@ -62,9 +61,5 @@ export class ReadOne<T> extends ReadThrough<T> implements Rider {
 
   protected lookup(call: Call, parent: number, isPrivate: boolean): Length {
     return orders.lookup(call.id, this.view.id, parent, isPrivate, this)
-  }
-
-  protected override ride(id: number): void {
-    this.owner.rides.open(id, this)
   }
 }

@@ -12,7 +12,6 @@ import type { History, Length } from './native.js'
 import { parentPermit } from './nesting.js'
 import type { Waiter } from './port.js'
 import { RecordKind, type Report } from './report.js'
-import type { Rides } from './rides.js'
 import { expect, type Lead, type Receiver, type Step } from './steps.js'
 import type { TicketTable } from './ticket-table.js'
 import type { View } from './views.js'
@@ -21,7 +20,6 @@ import type { View } from './views.js'
 export interface Owner {
   readonly id: number
   readonly tickets: TicketTable
-  readonly rides: Rides
   readonly logs: Logs
   /** How many fetches are running, or being stored, with no caller. */
   backgroundFetches: number
@@ -46,7 +44,7 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
   constructor(
     protected readonly owner: Owner,
     readonly view: View,
-    readonly signal: AbortSignal | undefined,
+    private readonly signal: AbortSignal | undefined,
     private readonly mode: Mode | undefined,
   ) {}
 
@@ -60,35 +58,15 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
 
   /** Looks up, and follows the steps. */
   run(): Promise<T> {
-    const result = this.#promise()
-    this.#parent = parentPermit(this.cache)
-    this.#begin(undefined)
-    return result
-  }
-
-  /** In place of `run`, for a call that a ride is to answer. */
-  board(): Promise<T> {
-    this.#keepContext()
-    return this.#promise()
-  }
-
-  /** Takes the last step of a ride. */
-  answer(step: Step): void {
-    this.#context!.runInAsyncScope(this.#accept, this, step)
-  }
-
-  /** Leaves a ride, with a call that it has `begun`. */
-  goOn(begun: Call): void {
-    this.#context!.runInAsyncScope(this.#begin, this, begun)
+    return new Promise((resolve, reject) => {
+      this.#resolve = resolve
+      this.#reject = reject
+      this.#begin()
+    })
   }
 
   resume(): void {
     this.#context!.runInAsyncScope(this.#advance, this)
-  }
-
-  fail(reason: unknown): void {
-    this.#reject?.(reason)
-    this.#end()
   }
 
   /** The call's result, unless an entry cannot be decoded: then the next lookup is to reject it. */
@@ -97,36 +75,14 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
   abstract fetch(lead: Lead, context: Context): unknown
   abstract complete(call: Call, lead: Lead, result: unknown): Length
   protected abstract lookup(call: Call, parent: number, isPrivate: boolean): Length
-  /** Waits with later callers of the key. The core offers that only to a call for one key. */
-  protected ride?(id: number): void
 
-  #promise(): Promise<T> {
-    return new Promise((resolve, reject) => {
-      this.#resolve = resolve
-      this.#reject = reject
-    })
-  }
-
-  #keepContext(): void {
-    this.#context ??= new AsyncResource('herdgate')
-  }
-
-  #accept(step: Step): void {
+  #begin(): void {
+    this.#parent = parentPermit(this.cache)
+    this.#call = new Call(this)
     try {
-      if (!this.#conclude(step)) this.#begin(undefined)
+      this.#lookUp(this.#call)
     } catch (error) {
-      this.fail(error)
-    }
-  }
-
-  #begin(begun: Call | undefined): void {
-    const call = (this.#call = begun ?? new Call())
-    call.receiver = this
-    try {
-      if (begun) call.heed(this.signal)
-      else this.#lookUp(call)
-    } catch (error) {
-      return this.fail(error)
+      return this.#fail(error)
     }
     // Fetchers that call fetchers would otherwise share one stack, and overflow it.
     if (this.#parent === 0) this.#advance()
@@ -146,24 +102,20 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
         const step = call.take()
         if (step.kind === RecordKind.Lead) new Fetch(this, call, step).start()
         else if (step.kind === RecordKind.Background) void this.#fetchInBackground(step)
-        else if (step.kind === RecordKind.Ride) {
-          call.end()
-          this.#keepContext()
-          return this.ride!(step.ride)
-        } else if (this.#conclude(step)) return
+        else if (this.#conclude(step)) return
         else if (!call.hasEnded) this.#lookUp(call)
       }
-      this.#keepContext()
+      this.#context ??= new AsyncResource('herdgate')
       call.wait(this)
     } catch (error) {
-      this.fail(error)
+      this.#fail(error)
     }
   }
 
   /** False if an entry cannot be decoded. */
   #conclude(step: Step): boolean {
     if (step.kind === RecordKind.Failed) {
-      this.fail(step.error)
+      this.#fail(step.error)
       return true
     }
     const result = this.take(expect(RecordKind.Entries, step).entries as readonly Held[])
@@ -171,6 +123,11 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
     this.#resolve!(result)
     this.#end()
     return true
+  }
+
+  #fail(reason: unknown): void {
+    this.#reject?.(reason)
+    this.#end()
   }
 
   /** A call that has waited is old to V8, and would keep its result until a full collection. */

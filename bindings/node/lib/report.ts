@@ -16,7 +16,6 @@ export const enum RecordKind {
   Thrown = 5,
   Released = 6,
   Logs = 7,
-  Ride = 8,
 }
 
 const enum Presence {

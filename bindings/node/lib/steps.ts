@@ -17,7 +17,6 @@ export type Step =
   | Lead
   | { readonly kind: RecordKind.Entries; readonly entries: readonly (Held | undefined)[] }
   | { readonly kind: RecordKind.Number; readonly value: number }
-  | { readonly kind: RecordKind.Ride; readonly ride: number }
   | { readonly kind: RecordKind.Failed; readonly error: unknown }
 
 /** Takes a call's entries out of a report, while that is valid. */
@@ -45,8 +44,6 @@ export function readStep(kind: RecordKind, report: Report, receiver: Receiver | 
       return { kind, permit: report.integer(), remaining: report.number(), wanted: readPositions(report) }
     case RecordKind.Number:
       return { kind, value: report.number() }
-    case RecordKind.Ride:
-      return { kind, ride: report.integer() }
     default:
       return { kind: RecordKind.Failed, error: coreError(report.error()) }
   }

@@ -14,8 +14,7 @@ import { sameTags, type View } from './views.js'
 
 export class TicketTable {
   /** Signed, so that every word is an unboxed integer. The core's threads write to them. */
-  readonly words: Int32Array
-
+  readonly #words: Int32Array
   /** The first of what is held for each key. */
   readonly #byKey = new Map<string, Slot>()
   #tickets: Tickets
@@ -25,8 +24,8 @@ export class TicketTable {
   #swept: Slot = 0
 
   constructor(native: NativeView) {
-    this.words = new Int32Array(native.ticketWords())
-    this.#tickets = new Tickets(this.words)
+    this.#words = new Int32Array(native.ticketWords())
+    this.#tickets = new Tickets(this.#words)
   }
 
   /** What is held for a call with these options, whatever the state of its ticket. */
@@ -112,7 +111,7 @@ export class TicketTable {
 
   clear(): void {
     this.#byKey.clear()
-    this.#tickets = new Tickets(this.words)
+    this.#tickets = new Tickets(this.#words)
     this.#rows = []
   }
 

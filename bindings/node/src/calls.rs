@@ -1,10 +1,10 @@
-//! The calls that wait, and the permits and rides that are out, for one JavaScript environment.
+//! The calls that wait, and the permits that are out, for one JavaScript environment.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use foldhash::HashMap;
-use herdgate::{Cache, Entry, Fetch, Pending, Permit, Result, Ride, Step, WakeQueue};
+use herdgate::{Cache, Entry, Fetch, Pending, Permit, Result, Step, WakeQueue};
 
 use crate::report::{Record, Report};
 use crate::thrown::{self, ThrownValues};
@@ -19,8 +19,6 @@ pub enum Outcome {
     Step(Step),
     Entries(Vec<Option<Entry>>),
     Number(f64),
-    /// A wait that later callers may share.
-    Ride(Box<Ride>, Pending<Step>),
     Later(Pending<Outcome>),
 }
 
@@ -33,8 +31,7 @@ pub struct Calls {
     /// By call. JavaScript uses its ids again, so they stay small.
     seats: Vec<Seat>,
     permits: HashMap<u32, (Cache, Permit)>,
-    rides: HashMap<u32, Riding>,
-    /// The id of the latest permit or ride.
+    /// The id of the latest permit.
     last_id: u32,
 }
 
@@ -49,13 +46,6 @@ enum Wait {
     Outcome(Pending<Outcome>),
 }
 
-struct Riding {
-    cache: Cache,
-    ride: Box<Ride>,
-    /// The wait that came with the ride, until a call follows it.
-    first_wait: Option<Pending<Step>>,
-}
-
 impl Calls {
     pub fn new(queue: Arc<WakeQueue>, report: Report) -> Self {
         let thrown = ThrownValues::new(queue.waker(NOBODY.into()));
@@ -64,7 +54,6 @@ impl Calls {
             queue,
             seats: Vec::new(),
             permits: HashMap::default(),
-            rides: HashMap::default(),
             last_id: 0,
             thrown,
         }
@@ -81,16 +70,6 @@ impl Calls {
             if let Some((cache, permit)) = calls.permits.remove(&permit) {
                 calls.deliver(call, &cache, settle(permit).map(Outcome::Step));
             }
-        })
-    }
-
-    /// Makes `call` wait for a ride's callers: at first, and again after one of them has taken a permit.
-    pub fn follow(&mut self, call: u32, ride: u32) -> u32 {
-        self.reporting(|calls| {
-            let Some(Riding { cache, ride, first_wait }) = calls.rides.get_mut(&ride) else { return };
-            let (cache, step) =
-                (cache.clone(), first_wait.take().map_or_else(|| ride.resume(), |wait| Ok(Step::Wait(wait))));
-            calls.deliver(call, &cache, step.map(Outcome::Step));
         })
     }
 
@@ -114,19 +93,6 @@ impl Calls {
 
     pub fn release(&mut self, permit: u32) {
         self.permits.remove(&permit);
-    }
-
-    pub fn end_ride(&mut self, ride: u32) {
-        self.rides.remove(&ride);
-    }
-
-    pub fn count_riders(&self, ride: u32, riders: u32) {
-        self.rides.get(&ride).inspect(|riding| riding.ride.count(riders.into()));
-    }
-
-    /// Passes back the ticket under which callers may board a ride, and returns its life.
-    pub fn ride_ticket(&mut self, ride: u32) -> f64 {
-        self.rides.get(&ride).map_or(0.0, |riding| self.report.ticket(&riding.cache, Some(riding.ride.ticket())))
     }
 
     /// The fetch of a permit that is still out.
@@ -172,11 +138,6 @@ impl Calls {
             Ok(Outcome::Step(step)) => self.step(call, cache, step),
             Ok(Outcome::Entries(entries)) => self.report.entries(call, cache, entries.into_iter()),
             Ok(Outcome::Number(number)) => self.report.record(Record::Number, call, &[number]),
-            Ok(Outcome::Ride(ride, wait)) => {
-                let id = self.next_id();
-                self.report.record(Record::Ride, call, &[id.into()]);
-                self.rides.insert(id, Riding { cache: cache.clone(), ride, first_wait: Some(wait) });
-            }
             Ok(Outcome::Later(outcome)) => self.poll(call, cache.clone(), Wait::Outcome(outcome)),
             Err(error) => match thrown::id_of(&error) {
                 Some(id) => self.report.record(Record::Thrown, call, &[id.into()]),

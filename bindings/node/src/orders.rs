@@ -3,7 +3,7 @@
 //! A method of a native class costs several times what a plain function does, and each text or list
 //! among its arguments as much again. So all orders go through one function, with operands in shared memory.
 
-use herdgate::{Cache, Caller, Options, Pending, Permit, Request, Step};
+use herdgate::{Cache, Caller, Options, Pending, Permit, Request};
 use napi_derive::napi;
 
 use crate::calls::{Calls, Outcome};
@@ -62,16 +62,6 @@ pub enum Order {
     /// None.
     TimeOut,
 
-    // The subject is a ride.
-    /// None. Passes back the ticket under which callers may board.
-    RideTicket,
-    /// None. The call waits for the ride's callers, and a report is written.
-    FollowRide,
-    /// How many more callers have boarded.
-    CountRiders,
-    /// None.
-    EndRide,
-
     /// None. Copies the bytes of the reported entry whose index is the subject to the shared buffer.
     SharePayload,
     /// None. Reports on every call that has moved on.
@@ -101,16 +91,6 @@ pub fn carry_out(order: Order, operands: &mut Operands, calls: &mut Calls, views
             calls.settle(call, subject, |permit| fail(permit, error)).into()
         }
         Order::TimeOut => calls.settle(call, subject, Permit::time_out).into(),
-        Order::RideTicket => calls.ride_ticket(subject),
-        Order::FollowRide => calls.follow(call, subject).into(),
-        Order::CountRiders => {
-            calls.count_riders(subject, operands.integer());
-            0.0
-        }
-        Order::EndRide => {
-            calls.end_ride(subject);
-            0.0
-        }
         Order::SharePayload => {
             calls.report.share_payload(subject as usize);
             0.0
@@ -126,7 +106,10 @@ pub fn carry_out(order: Order, operands: &mut Operands, calls: &mut Calls, views
 
 fn begin(order: Order, operands: &mut Operands, calls: &Calls, cache: &Cache) -> herdgate::Result<Outcome> {
     match order {
-        Order::Lookup => lookup(cache, caller(operands, calls), &Asked::read(operands)),
+        Order::Lookup => {
+            let (caller, asked) = (caller(operands, calls), Asked::read(operands));
+            cache.lookup(asked.request(), caller).map(Outcome::Step)
+        }
         Order::LookupMany => {
             let (caller, asked) = (caller(operands, calls), operands.list(Asked::read));
             let requests: Vec<_> = asked.iter().map(Asked::request).collect();
@@ -179,23 +162,13 @@ impl<'a> Asked<'a> {
     }
 
     fn request(&self) -> Request<'_> {
-        Request { key: self.key, tags: &self.tags, hits: self.hits, rejected: self.rejected }
+        Request { tags: &self.tags, hits: self.hits, rejected: self.rejected, ..Request::new(self.key) }
     }
 }
 
 /// Reads the permit of the fetcher that calls, or 0, and whether the call is private.
 fn caller(operands: &mut Operands, calls: &Calls) -> Caller {
     Caller { parent: calls.fetch(operands.integer()).cloned(), blocking: false, private: operands.flag() }
-}
-
-fn lookup(cache: &Cache, caller: Caller, asked: &Asked) -> herdgate::Result<Outcome> {
-    if caller.parent.is_some() || caller.private || asked.rejected.is_some() {
-        return cache.lookup(asked.request(), caller).map(Outcome::Step);
-    }
-    Ok(match cache.lookup_with_ride(asked.request())? {
-        (Step::Wait(wait), Some(ride)) => Outcome::Ride(Box::new(ride), wait),
-        (step, _) => Outcome::Step(step),
-    })
 }
 
 fn tagged(

@@ -30,8 +30,6 @@ pub enum Record {
     Released = 6,
     /// Nothing. The id is that of a cache with logs to take.
     Logs = 7,
-    /// The id of a ride, which takes the place of the call.
-    Ride = 8,
 }
 
 /// The first numbers are not part of a report: they pass a ticket back.

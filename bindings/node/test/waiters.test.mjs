@@ -7,7 +7,7 @@ import { test } from 'node:test'
 import { setImmediate } from 'node:timers/promises'
 import { FetchTimeout } from 'herdgate'
 import { bare } from '../dist/engine.js'
-import { engineOf, manualOrigin, neverFetched, openCache, times, until, watchAddon } from './support.mjs'
+import { engineOf, manualOrigin, neverFetched, openCache, times } from './support.mjs'
 
 /** A cache in which `key` is being fetched. */
 async function fetching(t, options) {
@@ -18,18 +18,10 @@ async function fetching(t, options) {
   return { cache, run, abandon }
 }
 
-test('a waiter needs no native call, and is counted all the same', async (t) => {
+test('each waiter is counted, and gets a copy of its own', async (t) => {
   const { cache, run } = await fetching(t)
-  const nativeCalls = watchAddon(t)
-  const waiters = []
-  // A ride takes callers for some milliseconds, which a loaded machine can spend anywhere.
-  await until(() => {
-    const before = nativeCalls()
-    waiters.push(cache.getOrFetch('key', neverFetched))
-    return nativeCalls() === before
-  })
+  const waiters = times(5, () => cache.getOrFetch('key', neverFetched))
   assert.equal(cache.stats().coalesced, waiters.length)
-  waiters.push(cache.getOrFetch('key', neverFetched))
   run.resolve({ n: 1 })
   assert.equal(new Set(await Promise.all(waiters)).size, waiters.length)
   const { misses, coalesced } = cache.stats()
