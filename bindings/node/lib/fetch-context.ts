@@ -29,6 +29,11 @@ export class Context implements FetchContext {
     context.#controller.abort(reason)
   }
 
+  /** The id under which the addon knows a fetch. */
+  static permitOf(fetch: FetchContext): number {
+    return (fetch as Context).#permit
+  }
+
   get signal(): AbortSignal {
     return (this.#controller ??= new AbortController()).signal
   }

@@ -4,7 +4,7 @@ import type { Call } from './call.js'
 import { FetchTimeout } from './errors.js'
 import { Context } from './fetch-context.js'
 import type { Length } from './native.js'
-import { enter, leave, type Frame } from './nesting.js'
+import { closeFrame, openFrame, runInFrame, type Frame } from './nesting.js'
 import { dispatch, keepThrown, orders, port } from './port.js'
 import type { Lead } from './steps.js'
 import { clearTimeout, LONGEST_DELAY, setTimeout } from './time.js'
@@ -30,20 +30,20 @@ export class Fetch {
   readonly #frame: Frame
   #timer: NodeJS.Timeout | undefined
 
-  /** The step that follows the fetch goes to `call`. If that is aborted, so is the fetcher. */
+  /** Call `start` at once. The step that follows the fetch goes to `call`. If that is aborted, so is the fetcher. */
   constructor(fetching: Fetching, call: Call, lead: Lead) {
     this.#fetching = fetching
     this.#call = call
     this.#lead = lead
     this.#context = new Context(fetching.view, lead)
-    this.#frame = { cache: fetching.cache, permit: lead.permit, outer: undefined }
+    this.#frame = openFrame(fetching.cache, lead.permit, this.#context)
   }
 
   start(): void {
     this.#call.fetch = this
     let result: unknown
     try {
-      result = enter(this.#frame, () => {
+      result = runInFrame(this.#frame, () => {
         const returned = this.#fetching.fetch(this.#lead, this.#context)
         // A query builder starts its work when it is awaited, which must be inside the frame too.
         return isThenable(returned) ? Promise.resolve(returned) : returned
@@ -97,7 +97,7 @@ export class Fetch {
   /** False if the fetch has ended before, by timing out. */
   #end(): boolean {
     if (this.#frame.permit === 0) return false
-    leave(this.#frame)
+    closeFrame(this.#frame)
     clearTimeout(this.#timer)
     return true
   }

@@ -1,15 +1,18 @@
 // Knows which fetcher, if any, a call is made from.
 
 import { AsyncLocalStorage } from 'node:async_hooks'
+import type { FetchContext } from './fetcher.js'
 import { setImmediate } from './time.js'
 
-/** A running fetcher, as the code inside it sees it. */
+/** A running fetcher or a recording, as the code inside it sees it. */
 export interface Frame {
   readonly cache: number
   /** 0 once the fetch has ended. Work that it started may carry the frame for much longer. */
   permit: number
   /** The fetcher from which this one's call was made. */
   outer: Frame | undefined
+  /** The fetcher's argument. A recording has none. */
+  context: FetchContext | undefined
 }
 
 /** Disabled soon after the last fetcher ends, since on Node 20 it slows every promise in the process. */
@@ -27,16 +30,29 @@ export function parentPermit(cache: number): number {
   return (running | lingering) === 0 ? 0 : searchFrames(cache)
 }
 
-/** Runs a fetcher inside `frame`, which the caller must `leave` whatever happens. */
-export function enter<T>(frame: Frame, fetcher: () => T): T {
-  let outer = running++ === 0 ? undefined : storage.getStore()
-  while (outer?.permit === 0) outer = outer.outer
-  frame.outer = outer
-  return storage.run(frame, fetcher)
+/**
+ * The argument of the fetcher that is running this code, or `undefined` outside one. It is for code that is not
+ * given that argument, such as a `@Cached()` method: `currentFetch()?.addTags(`seller:${product.sellerId}`)`.
+ */
+export function currentFetch(): FetchContext | undefined {
+  return running === 0 ? undefined : storage.getStore()?.context
 }
 
-export function leave(frame: Frame): void {
+/** Opens a frame inside the current one. The caller must close it, whatever happens. */
+export function openFrame(cache: number, permit: number, context: FetchContext | undefined): Frame {
+  let outer = running++ === 0 ? undefined : storage.getStore()
+  while (outer?.permit === 0) outer = outer.outer
+  return { cache, permit, outer, context }
+}
+
+/** Runs `code`, and whatever it awaits or starts, inside `frame`. */
+export function runInFrame<T>(frame: Frame, code: () => T): T {
+  return frame.permit === 0 ? code() : storage.run(frame, code)
+}
+
+export function closeFrame(frame: Frame): void {
   frame.permit = 0
+  frame.context = undefined
   if (--running > 0) return
   lingering = LINGERED_CALLS
   if (!isWatchingTurn) setImmediate(onTurn).unref()
