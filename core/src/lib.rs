@@ -36,6 +36,7 @@ mod memory;
 mod options;
 mod policy;
 mod services;
+pub mod sql;
 mod stats;
 pub mod store;
 mod tags;

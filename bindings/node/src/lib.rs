@@ -10,6 +10,7 @@ mod orders;
 mod port;
 mod report;
 mod settings;
+pub mod sql;
 mod status;
 mod thrown;
 mod view;

@@ -67,6 +67,12 @@ mod native {
         humantime::parse_duration(&text.to_lowercase()).ok().map(|length| length.as_secs_f64())
     }
 
+    /// The name of what SQL does to its transaction, such as "Write".
+    #[pyfunction]
+    fn sql_effect(sql: &Bound<'_, pyo3::types::PyString>) -> String {
+        format!("{:?}", herdgate::sql::effect(&sql.to_string_lossy()))
+    }
+
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         fastcall::install::<Engine>(module.py())?;
@@ -74,6 +80,8 @@ mod native {
         fastcall::install::<View>(module.py())?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
         module.add("NOT_STORED", herdgate::http::NOT_STORED)?;
+        module.add("SQL_CAN_TELL", herdgate::sql::CAN_TELL)?;
+        module.add("SQL_HAS_WRITTEN", herdgate::sql::HAS_WRITTEN)?;
         module.add("PAGE_CODEC", Codec::for_pages(module.py()))?;
         module.add("PRIVATE_WHEN", fetch::private_when(module.py()))?;
         module.add("CURRENT_FETCH", fetch::variable(module.py())?)
