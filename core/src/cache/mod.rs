@@ -47,6 +47,12 @@ impl Cache {
         Ok(Self { shared: self.shared.clone(), rules: Arc::new(self.rules.for_call(options)?) })
     }
 
+    /// A view whose entries sit beside this one's under the same keys, and are invalidated with them.
+    /// It is for calls that share a key but may not share a value.
+    pub fn with_variant(&self, distinction: &[u8]) -> Self {
+        Self { shared: self.shared.clone(), rules: Arc::new(self.rules.with_variant(distinction)) }
+    }
+
     /// Begins a read-through call, which ends in [`Step::Hit`]. This is what bindings build on;
     /// Rust programs want [`get_or_fetch`](Self::get_or_fetch).
     pub fn lookup(&self, request: Request<'_>, caller: Caller) -> Result<Step> {

@@ -47,6 +47,7 @@ pub(super) enum Keys {
 #[derive(Clone, Default)]
 pub(super) struct Wishes {
     pub ttl: Option<Duration>,
+    pub ttl_limit: Option<Duration>,
     pub stale: Option<Duration>,
     pub stale_if_error: Option<Duration>,
     pub tags: Tags,
@@ -90,6 +91,12 @@ impl Fetch {
     /// Stores the result with this `ttl`. Readers that give a `ttl` per call still accept no older value.
     pub fn set_ttl(&self, ttl: Duration) {
         lock(&self.0.wishes).ttl = Some(endless_if_vast(ttl));
+    }
+
+    /// Stores the result for no longer than this, whatever its `ttl` is.
+    pub fn limit_ttl(&self, limit: Duration) {
+        let mut wishes = lock(&self.0.wishes);
+        wishes.ttl_limit = Some(wishes.ttl_limit.map_or(limit, |earlier| earlier.min(limit)));
     }
 
     /// The longest `stale` window that any reader may use for the result.

@@ -125,6 +125,7 @@ impl Permit {
                     (false, Some(ttl)) if matches!(fetch.0.keys, Keys::Many(_)) => ttl.min(rules.negative_ttl()),
                     (false, ttl) => ttl.unwrap_or(rules.negative_ttl()),
                 };
+                let ttl = wishes.ttl_limit.map_or(ttl, |limit| ttl.min(limit));
                 let life = policy::jittered(ttl, rules.jitter, services.random.draw());
                 claim.complete(Fetched {
                     value,

@@ -1,5 +1,7 @@
 //! What headers say about sharing a response. Wherever one is unclear, the answer is no.
 
+use std::time::Duration;
+
 use super::Header;
 
 /// These belong to one connection or one moment, or are ours to write.
@@ -19,14 +21,19 @@ const NOT_STORED: [&str; 11] = [
 const IN_NOT_MODIFIED: [&str; 5] = ["cache-control", "content-location", "etag", "expires", "vary"];
 
 pub(super) fn allow_sharing(headers: &[Header]) -> bool {
-    let forbids = |directive: &[u8]| {
-        let mut parts = directive.splitn(2, |byte| *byte == b'=').map(<[u8]>::trim_ascii);
-        let (name, argument) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        let is_zero = argument.iter().all(|byte| b"0\"".contains(byte));
-        is_one_of(name, &["private", "no-store", "no-cache"]) || (is_one_of(name, &["max-age", "s-maxage"]) && is_zero)
+    let forbids = |(name, argument): (&[u8], &[u8])| {
+        is_one_of(name, &["private", "no-store", "no-cache"])
+            || (is_one_of(name, &["max-age", "s-maxage"]) && seconds(argument).is_zero())
     };
     headers.iter().all(|(name, value)| is_well_formed(name, value) && !is_one_of(name, &["set-cookie", "set-cookie2"]))
-        && !items(headers, "cache-control").any(forbids)
+        && !directives(headers).any(forbids)
+}
+
+/// How long the response lets a shared cache keep it. `s-maxage` overrides `max-age`.
+pub(super) fn max_age(headers: &[Header]) -> Option<Duration> {
+    let shortest =
+        |wanted| directives(headers).filter(|(name, _)| is_one_of(name, &[wanted])).map(|(_, age)| seconds(age)).min();
+    shortest("s-maxage").or_else(|| shortest("max-age"))
 }
 
 /// The request headers that the response depends on, sorted and in lower case. `None` for `Vary: *`.
@@ -68,6 +75,20 @@ fn is_well_formed(name: &[u8], value: &[u8]) -> bool {
     is_token(name) && !value.iter().any(|byte| b"\r\n\0".contains(byte))
 }
 
+/// Each directive of `Cache-Control`, as its name and its argument.
+fn directives(headers: &[Header]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    items(headers, "cache-control").map(|directive| {
+        let mut parts = directive.splitn(2, |byte| *byte == b'=').map(<[u8]>::trim_ascii);
+        (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+    })
+}
+
+/// A directive's argument, quoted or not. Anything but a number counts as zero.
+fn seconds(argument: &[u8]) -> Duration {
+    let number = String::from_utf8_lossy(argument).trim_matches('"').parse::<f64>().unwrap_or(0.0);
+    Duration::from_secs(number as u64)
+}
+
 /// The members of a comma-separated list, over all headers of that name.
 fn items<'a>(headers: &'a [Header], wanted: &'a str) -> impl Iterator<Item = &'a [u8]> {
     let values = headers.iter().filter(move |(name, _)| is_one_of(name, &[wanted]));
@@ -81,6 +102,6 @@ fn is_one_of(name: &[u8], names: &[&str]) -> bool {
     names.iter().any(|other| name.eq_ignore_ascii_case(other.as_bytes()))
 }
 
-fn is_token(text: &[u8]) -> bool {
+pub(super) fn is_token(text: &[u8]) -> bool {
     !text.is_empty() && text.iter().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte))
 }

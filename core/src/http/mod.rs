@@ -3,7 +3,8 @@
 //! An integration makes an ordinary read-through call, without `background`, with the codec [`CODEC`]:
 //!
 //! 1. [`Exchange::begin`] gives the key, or says that the request bypasses the cache.
-//! 2. Its fetcher runs the handler, and does as [`Exchange::offer`] says with the response.
+//! 2. Its fetcher runs the handler, passes what that read to [`Exchange::note_reads`], does as
+//!    [`Exchange::offer`] says with the response, and calls [`Exchange::limit_life`].
 //! 3. [`Page::open`] decodes the entry, and [`Exchange::answer`] gives this caller's response, or
 //!    sends it round again with another key.
 //!
@@ -12,15 +13,20 @@
 
 mod headers;
 mod page;
+mod vary;
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 pub use page::Page;
+use vary::fingerprint;
+pub use vary::{Read, RequestHeaders, Route};
 
 use crate::cache::Cache;
+use crate::call::Fetch;
 use crate::entry::Value;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -33,13 +39,10 @@ pub const HIT: &str = "herdgate; hit";
 /// The `Cache-Status` of a hit that will expire, before its whole seconds of life.
 pub const HIT_WITH_TTL: &str = "herdgate; hit; ttl=";
 /// A handler that names more headers in `Vary` each time is given up on.
-const MOST_REGROUPS: u8 = 3;
+const MOST_REGROUPS: u8 = 5;
 
 /// A header's name and value.
 pub type Header = (Bytes, Bytes);
-
-/// Gives the value of a request header by its name in lower case; repeated ones joined by `, `.
-pub type RequestHeaders<'a> = &'a mut dyn FnMut(&str) -> Option<Vec<u8>>;
 
 /// Who may share a route's responses. Nothing is inferred from request headers.
 #[derive(Clone, Copy, Debug)]
@@ -143,6 +146,12 @@ pub struct Exchange {
     /// The headers whose values are in `key`.
     vary: Vec<String>,
     regroups: u8,
+    /// The parts of the request that this caller's handler read.
+    read: Vec<String>,
+    /// Set when the handler's response is one more variant of its URL.
+    variant_of: Option<(Route, Cache)>,
+    /// The life that the handler's response allows itself.
+    max_age: Option<Duration>,
     /// What this caller's own fetcher stored.
     stored: Option<Bytes>,
 }
@@ -164,6 +173,9 @@ impl Exchange {
             is_public: user.is_none(),
             vary: Vec::new(),
             regroups: 0,
+            read: Vec::new(),
+            variant_of: None,
+            max_age: None,
             stored: None,
         })
     }
@@ -178,14 +190,39 @@ impl Exchange {
         !self.is_head
     }
 
+    /// Keys the response that is offered next by the parts of the request that its handler read.
+    pub fn note_reads(&mut self, route: &Route, cache: &Cache, reads: &[Read]) {
+        self.read = route.names_of(reads);
+        self.variant_of = (self.regroups > 0 && !self.read.is_empty()).then(|| (route.clone(), cache.clone()));
+    }
+
+    /// Keeps the response that was offered no longer than its own `s-maxage` or `max-age`.
+    pub fn limit_life(&self, fetch: &Fetch) {
+        self.max_age.inspect(|max_age| fetch.limit_ttl(*max_age));
+    }
+
     /// Judges the handler's response.
-    pub fn offer(&mut self, response: Response, request: RequestHeaders<'_>) -> Outcome {
+    pub fn offer(&mut self, mut response: Response, request: RequestHeaders<'_>) -> Outcome {
         if response.status >= 500 {
             return Outcome::Failed;
         }
         let vary = headers::vary(&response.headers);
         let is_storable = matches!(response.status, 200 | 404 | 410) && headers::allow_sharing(&response.headers);
-        let Some(vary) = vary.filter(|_| is_storable && !self.is_head) else { return Outcome::Private };
+        let Some(mut vary) = vary.filter(|_| is_storable && !self.is_head) else { return Outcome::Private };
+        let unlisted = self.read.iter().filter_map(|name| vary::header_of(name));
+        let mut unlisted: Vec<_> = unlisted.filter(|name| !vary.iter().any(|listed| listed == name)).collect();
+        unlisted.dedup();
+        if !unlisted.is_empty() {
+            // Browsers and proxies must keep the variants apart too.
+            response.headers.push(header("vary", unlisted.join(", ")));
+        }
+        vary.extend_from_slice(&self.read);
+        vary.sort();
+        vary.dedup();
+        if let Some((route, cache)) = self.variant_of.take() {
+            route.count_variant(&cache, &vary);
+        }
+        self.max_age = headers::max_age(&response.headers);
         let found = response.status == 200;
         let bytes = page::write(response, &vary, &fingerprint(&vary, request));
         self.stored = Some(bytes.clone());
@@ -211,7 +248,11 @@ impl Exchange {
             // A proxy or CDN does not know the user's key.
             response.headers.push(header("cache-control", "private"));
         }
-        let status = match (self.stored.as_deref() == Some(page.entry.bytes()), cache.remaining(&page.entry)) {
+        let is_own = self.stored.as_deref() == Some(page.entry.bytes());
+        if !is_own {
+            vary::count_hit(&page.vary);
+        }
+        let status = match (is_own, cache.remaining(&page.entry)) {
             (true, _) => "herdgate; fwd=miss; stored".to_owned(),
             (false, Some(left)) => format!("{HIT_WITH_TTL}{}", left.as_secs()),
             (false, None) => HIT.to_owned(),
@@ -237,15 +278,6 @@ impl Exchange {
 
 fn header(name: &'static str, value: impl Into<Bytes>) -> Header {
     (name.into(), value.into())
-}
-
-/// Stands for the request's values of these headers, which may be credentials.
-fn fingerprint(names: &[String], request: RequestHeaders<'_>) -> [u8; 32] {
-    if names.is_empty() {
-        return [0; 32];
-    }
-    let values: Vec<_> = names.iter().map(|name| request(name)).collect();
-    digest(names.iter().zip(&values).flat_map(|(name, value)| [Some(name.as_bytes()), value.as_deref()]))
 }
 
 /// No two lists of parts give the same input, and an absent part differs from an empty one.

@@ -3,9 +3,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::*;
-use crate::{Caller, Config, Options, Step};
+use crate::{Caller, Config, Environment, Options, Step};
 
-type Pairs<'a> = &'a [(&'static str, &'static str)];
+type Pairs<'a> = &'a [(&'static str, &'a str)];
 
 const PUBLIC: Request<'static> = Request {
     method: "GET",
@@ -21,23 +21,40 @@ const PUBLIC: Request<'static> = Request {
 struct Site {
     cache: Cache,
     handled: Arc<AtomicU32>,
+    route: Route,
+    /// What the handler reads of each request.
+    reads: Vec<Read>,
 }
 
 impl Site {
     fn new() -> Self {
         let options = Options::new().codec(CODEC).jitter(0.0).beta(0.0);
-        Self { cache: Cache::new(Config::new().defaults(options)).unwrap(), handled: Arc::default() }
+        let environment = Environment { on_log: Some(Arc::new(|| ())), ..Environment::default() };
+        let cache = Cache::with_environment(Config::new().defaults(options), environment).unwrap();
+        Self { cache, handled: Arc::default(), route: Route::new("products", &[]).unwrap(), reads: Vec::new() }
+    }
+
+    fn reading(reads: &[Read], ignored: &[&str]) -> Self {
+        let ignored: Vec<_> = ignored.iter().map(|name| (*name).to_owned()).collect();
+        Self { reads: reads.to_vec(), route: Route::new("products", &ignored).unwrap(), ..Self::new() }
+    }
+
+    /// Which run of the handler answered each request.
+    fn runs(&self, requests: &[Pairs<'_>]) -> String {
+        let run = |sent: &Pairs<'_>| String::from_utf8(self.serve(&PUBLIC, sent, 200, &[]).body.into()).unwrap();
+        requests.iter().map(run).collect()
     }
 
     /// The handler answers with `status`, `headers` and the number of its run.
     fn serve(&self, request: &Request<'_>, sent: Pairs<'_>, status: u16, headers: Pairs<'_>) -> Response {
         let handle = || Response {
             status,
-            headers: headers.iter().map(|(name, value)| header(name, *value)).collect(),
+            headers: headers.iter().map(|(name, value)| header(name, (*value).to_owned())).collect(),
             body: (self.handled.fetch_add(1, Relaxed) + 1).to_string().into(),
         };
-        let sent = &mut |wanted: &str| {
-            sent.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.as_bytes().to_vec())
+        let sent = &mut |wanted: &str| match wanted {
+            "*" => Some(sent.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(",").into()),
+            _ => sent.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.as_bytes().to_vec()),
         };
         let Some(mut exchange) = Exchange::begin(request) else { return handle() };
         loop {
@@ -45,7 +62,9 @@ impl Site {
             let step = match step {
                 Step::Lead(permit) => {
                     let response = handle();
+                    exchange.note_reads(&self.route, &self.cache, &self.reads);
                     let Outcome::Store(value) = exchange.offer(response.clone(), sent) else { return response };
+                    exchange.limit_life(permit.fetch());
                     permit.complete(value).unwrap()
                 }
                 step => step,
@@ -212,4 +231,62 @@ fn overload_is_503_and_a_timeout_504() {
     );
     assert_eq!(Response::for_error(ErrorKind::FetchTimeout).unwrap().status, 504);
     assert_eq!(Response::for_error(ErrorKind::Fetcher), None);
+}
+
+#[test]
+fn a_header_that_the_handler_read_keys_the_response_even_when_absent() {
+    let site = Site::reading(&[Read::Header("Authorization".into())], &[]);
+    let (ann, bob) = ([("authorization", "ann")], [("authorization", "bob")]);
+    assert_eq!(site.runs(&[&[], &ann, &bob, &ann, &[("accept", "*/*")]]), "12321");
+    assert_eq!(value(&site.serve(&PUBLIC, &ann, 200, &[]), "vary"), Some("authorization"));
+}
+
+#[test]
+fn a_cookie_that_the_handler_read_keys_the_response_and_its_neighbours_do_not() {
+    let site = Site::reading(&[Read::Cookie("theme".into())], &[]);
+    let cookies = ["_ga=1", "theme=dark; _ga=2", "_ga=3;theme=dark", "theme=dark; theme=x", "_ga=4", "%74heme=dark"];
+    assert_eq!(cookies.map(|cookie| site.runs(&[&[("cookie", cookie)]])).concat(), "122314");
+    assert_eq!(value(&site.serve(&PUBLIC, &[], 200, &[]), "vary"), Some("cookie"));
+}
+
+#[test]
+fn tracing_and_ignored_headers_key_nothing() {
+    let reads = ["traceparent", "X-B3-SpanId", "X-Amz-Date"].map(|name| Read::Header(name.into()));
+    for reads in [&reads[..], &[Read::AllHeaders]] {
+        let site = Site::reading(reads, &[" X-Amz-* "]);
+        let sent = |id| [("traceparent", id), ("x-b3-spanid", id), ("x-amz-date", id)];
+        assert_eq!(site.runs(&[&sent("1"), &sent("2"), &[]]), "111");
+    }
+    assert!(Route::new("products", &["X-One, X-Two".into()]).is_err());
+}
+
+#[test]
+fn a_handler_that_reads_all_headers_is_keyed_by_one_that_only_a_later_request_has() {
+    let site = Site::reading(&[Read::AllHeaders], &[]);
+    assert_eq!(site.runs(&[&[("a", "1")], &[("a", "1"), ("b", "1")], &[("a", "1")]]), "121");
+}
+
+#[test]
+fn variants_that_never_repeat_are_reported_once() {
+    for (name, is_repeated, warnings) in [("x-nonce", false, 1), ("x-tenant", true, 0)] {
+        let site = Site::reading(&[Read::Header(name.into())], &[]);
+        for request in 0..500 {
+            site.runs(&[&[(name, &request.to_string()[..])][..]].repeat(1 + usize::from(is_repeated)));
+        }
+        let logs = site.cache.take_logs();
+        assert_eq!(logs.len(), warnings);
+        assert!(logs.iter().all(|log| log.message.contains("products") && log.message.contains(name)));
+    }
+}
+
+#[test]
+fn a_responses_own_shorter_age_bounds_its_life() {
+    for (directives, life) in [("max-age=5", 5), ("max-age=5, s-maxage=\"9\"", 9), ("max-age=999", 60)] {
+        let site = Site::new();
+        let run_after = |seconds| {
+            site.cache.advance_clock(Duration::from_secs(seconds));
+            site.serve(&PUBLIC, &[], 200, &[("cache-control", directives)]).body
+        };
+        assert_eq!([run_after(0), run_after(life - 2), run_after(2)], ["1", "1", "2"], "{directives}");
+    }
 }

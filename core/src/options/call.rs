@@ -18,6 +18,7 @@ pub(super) const CALL_NAMES: &[&str] = &[
     "version",
     "tags",
     "direct",
+    "inherit",
 ];
 
 /// Options for some calls ([`Cache::with`](crate::Cache::with)), or a cache's defaults.
@@ -35,6 +36,7 @@ pub struct Options {
     pub(super) codec: Option<String>,
     pub(super) version: Option<String>,
     pub(super) direct: Option<bool>,
+    pub(super) inherit: Option<bool>,
     pub(super) tags: Vec<String>,
 }
 
@@ -71,6 +73,9 @@ impl Options {
         /// Makes plain operations as consistent as Redis itself, for sessions and locks: no memory
         /// tier, jitter or queue, and an error when Redis does not confirm (false).
         direct: bool,
+        /// Whether an entry ends with the keys that its fetcher reads, and lives no longer than their
+        /// `ttl` (true). Their tags and privacy pass up either way.
+        inherit: bool,
     }
 
     /// Adds tags, by which entries can be invalidated.
@@ -110,6 +115,7 @@ impl Options {
             "codec" => self.codec = Some(given.label()?),
             "version" => self.version = Some(given.label()?),
             "direct" => self.direct = Some(given.switch()?),
+            "inherit" => self.inherit = Some(given.switch()?),
             _ => self.tags.extend(given.texts()?),
         }
         Ok(())

@@ -24,6 +24,7 @@ pub(crate) struct Rules {
     pub background: bool,
     pub timeout: Duration,
     pub direct: bool,
+    pub inherit: bool,
     pub tags: Tags,
     /// Which of a key's entries these calls read and write.
     pub variant: u64,
@@ -33,6 +34,8 @@ pub(crate) struct Rules {
     wait: Option<Duration>,
     codec: u64,
     version: u64,
+    /// Tells apart calls that share a key but not a value; 0 for ordinary calls.
+    distinction: u64,
 }
 
 impl Rules {
@@ -46,6 +49,7 @@ impl Rules {
             background: false,
             timeout: Duration::from_secs(25),
             direct: false,
+            inherit: true,
             tags: Tags::None,
             variant: 0,
             id: 0,
@@ -53,12 +57,17 @@ impl Rules {
             wait: None,
             codec: xxh3_64(b"bytes"),
             version: xxh3_64(b""),
+            distinction: 0,
         };
         built_in.overlaid(defaults, FOREVER)
     }
 
     pub fn for_call(&self, options: &Options) -> Result<Self> {
         self.overlaid(options, options.ttl.map_or(self.max_age, endless_if_vast))
+    }
+
+    pub fn with_variant(&self, distinction: &[u8]) -> Self {
+        Self { distinction: xxh3_64_with_seed(distinction, self.distinction), ..self.clone() }.identified()
     }
 
     pub fn negative_ttl(&self) -> Duration {
@@ -72,7 +81,7 @@ impl Rules {
     fn overlaid(&self, given: &Options, max_age: Duration) -> Result<Self> {
         let duration = |given: Option<Duration>, default| given.map_or(default, endless_if_vast);
         let label = |given: &Option<String>, default| given.as_ref().map_or(default, |text| xxh3_64(text.as_bytes()));
-        let mut rules = Self {
+        let rules = Self {
             ttl: duration(given.ttl, self.ttl),
             max_age,
             jitter: given.jitter.unwrap_or(self.jitter),
@@ -84,6 +93,7 @@ impl Rules {
             background: given.background.unwrap_or(self.background),
             timeout: duration(given.timeout, self.timeout),
             direct: given.direct.unwrap_or(self.direct),
+            inherit: given.inherit.unwrap_or(self.inherit),
             tags: self.tags.union(&Tags::parse(&given.tags)?),
             variant: 0,
             id: 0,
@@ -91,16 +101,22 @@ impl Rules {
             wait: given.wait.map(endless_if_vast).or(self.wait),
             codec: label(&given.codec, self.codec),
             version: label(&given.version, self.version),
+            distinction: self.distinction,
         };
         if rules.tags == Tags::Any {
             limits::check_tag_count(self.tags.hashes().len() + given.tags.len())?;
         }
         rules.check()?;
-        rules.variant = xxh3_64_with_seed(&rules.version.to_le_bytes(), rules.codec);
+        Ok(rules.identified())
+    }
+
+    /// Fills in `variant` and `id`.
+    fn identified(mut self) -> Self {
+        self.variant = xxh3_64_with_seed(&self.version.to_le_bytes(), self.codec) ^ self.distinction;
         let mut id = std::hash::DefaultHasher::new();
-        (rules.variant, rules.max_age, rules.beta.to_bits(), rules.direct, rules.ttl.is_zero()).hash(&mut id);
-        rules.id = id.finish();
-        Ok(rules)
+        (self.variant, self.max_age, self.beta.to_bits(), self.direct, self.ttl.is_zero(), self.tags.hashes())
+            .hash(&mut id);
+        Self { id: id.finish(), ..self }
     }
 
     fn check(&self) -> Result<()> {
