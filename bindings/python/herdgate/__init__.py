@@ -1,5 +1,6 @@
 """A read-through cache that keeps a stampede off the database."""
 
+from . import _imports
 from ._cache import Cache
 from ._errors import (
     Closed,
@@ -40,3 +41,5 @@ __all__ = [
     "Unconfirmed",
     "current_fetch",
 ]
+
+_imports.when_imported("sqlalchemy", _imports.follow_sqlalchemy)

@@ -66,9 +66,11 @@ def _fetch(lead: Lead, fetcher: Callable[..., object]) -> Any:
             )
     except Exception as error:
         return lead.fail(error)
+    else:
+        # Encoding counts as part of the fetch, since it runs the query of a lazy result.
+        return lead.complete(result)
     finally:
         CURRENT_FETCH.reset(outer)
-    return lead.complete(result)
 
 
 def _start_in_background(lead: Lead, fetcher: Callable[..., object]) -> None:

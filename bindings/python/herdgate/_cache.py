@@ -60,7 +60,7 @@ class Cache:
 
         Each caller gets its own copy, unless it passes `share=True`.
         """
-        value: T = self._engine.hit(key, options)
+        value: T = self._engine.hit(key, options, fetcher)
         if value is not ...:
             return value
         step: Step[T] = self._lookup(key, fetcher, options, blocks_thread())
@@ -70,7 +70,7 @@ class Cache:
         self, key: str, fetcher: Callable[[], Awaitable[T]], **options: Unpack[Options]
     ) -> T:
         """Like `get_or_fetch`, and it shares fetches with it. `fetcher` runs in this task."""
-        value: T = self._engine.hit(key, options)
+        value: T = self._engine.hit(key, options, fetcher)
         if value is not ...:
             return value
         step: Step[T] = self._lookup(key, fetcher, options, False)
@@ -285,7 +285,7 @@ class Cache:
     def _lookup(self, key: str, fetcher: Callable[[], object], options: Any, blocking: bool) -> Any:
         if not callable(fetcher):
             raise _not_a_fetcher(fetcher)
-        private = is_private() if private_when else False
+        private = is_private(fetcher) if private_when else False
         return self._engine.view(options).lookup(key, options.get("tags"), blocking, private)
 
     def _lookup_many(
@@ -294,7 +294,7 @@ class Cache:
         if not callable(fetcher):
             raise _not_a_fetcher(fetcher)
         view = self._engine.view(options)
-        return view.lookup_many(requests(ids, key, options.get("tags")), blocking, is_private())
+        return view.lookup_many(requests(ids, key, options.get("tags")), blocking, is_private(fetcher))
 
     def _writer(self, options: Mapping[str, object]) -> View:
         guard_exit()

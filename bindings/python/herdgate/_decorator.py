@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _BODY = """\
 if $private_when:
     for $check in $private_when:
-        if $check({collected}):
+        if $check($fetcher, {collected}):
             $step = $lookup({fields}, {tags}, {blocking}, True, ({positional}))
             return {run}($engine, $step, {fetcher})
 $step = $hit({each_field})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 from ._logs import logger
 from ._native import CURRENT_FETCH, PRIVATE_WHEN, Fetch, Lead
@@ -12,18 +13,29 @@ from ._native import CURRENT_FETCH, PRIVATE_WHEN, Fetch, Lead
 #: A framework closes its thread's database connections here.
 background_hooks: list[Callable[[], AbstractContextManager[object]]] = []
 
-#: Each is given a decorated call's positional and keyword arguments (none for a method), and says
+#: Each is given a call's fetcher and that function's positional and keyword arguments, and says
 #: whether the call must neither read nor share, as inside a transaction that has written.
 private_when = PRIVATE_WHEN
 
 
-def is_private(*args: object, **kwargs: object) -> bool:
-    """Whether a read-through call with these arguments must fetch for itself alone."""
+def is_private(fetcher: object, /, **kwargs: object) -> bool:
+    """Whether a read-through call with this fetcher and its arguments must fetch for itself alone."""
     # A plain loop, since this is on the path of every cached page.
     for check in private_when:  # noqa: SIM110
-        if check(args, kwargs):
+        if check(fetcher, (), kwargs):
             return True
     return False
+
+
+def private_if(fetch: Fetch, has_written: Callable[[Any], bool], source: object) -> None:
+    """Make the fetch private if `source` has uncommitted writes at its first use, or at the end.
+
+    A fetcher may so write in a transaction that it also ends.
+    """
+    if source not in fetch._checks:
+        fetch._checks[source] = has_written
+        if has_written(source):
+            fetch.make_private()
 
 
 def current_fetch() -> Fetch | None:

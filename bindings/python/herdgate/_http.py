@@ -2,7 +2,7 @@
 
 A framework's decorator makes one `Route` at start-up, and for each request calls
 
-    exchange = route.begin((method, scheme, host, path, query), user, context, headers)
+    exchange = route.begin((method, scheme, host, path, query), user, context, headers, handler)
     result = exchange.hit() or route.serve(exchange, handler, capture, tags)  # or `await aserve`
 
 `result` is an `Answer` to turn into a response (a hit, a 304, the leader's stored response, a
@@ -76,6 +76,7 @@ class Route:
         user: object,
         context: tuple[Text, ...],
         headers: dict[str, Any] | Sequence[tuple[bytes, bytes]],
+        handler: object,
         arguments: dict[str, object] | None = None,
     ) -> Exchange:
         """Start a request whose `target` is its method, scheme, host, path and query.
@@ -96,7 +97,7 @@ class Route:
             )
         key = _USER.render(user) if user else None
         exchange = Exchange(view, target, self._public, key, context, headers)
-        if private_when and (is_private(**arguments) if arguments else is_private()):
+        if private_when and is_private(handler, **arguments or {}):
             exchange.bypass()
         return exchange
 

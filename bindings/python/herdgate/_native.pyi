@@ -13,7 +13,7 @@ SQL_HAS_WRITTEN: str
 NOT_STORED: str
 PAGE_CODEC: Codec
 CURRENT_FETCH: ContextVar[Fetch | None]
-PRIVATE_WHEN: list[Callable[[tuple[object, ...], dict[str, object]], bool]]
+PRIVATE_WHEN: list[Callable[[object, tuple[object, ...], dict[str, object]], bool]]
 
 @type_check_only
 class Step(Generic[_T_co]):
@@ -26,7 +26,7 @@ class Engine:
     ) -> Engine: ...
     @property
     def namespace(self) -> str: ...
-    def hit(self, key: str, options: Mapping[str, object], /) -> Any: ...
+    def hit(self, key: str, options: Mapping[str, object], fetcher: object, /) -> Any: ...
     def view(self, options: Mapping[str, object]) -> View: ...
     def stats(self) -> dict[str, int]: ...
     def metrics(self) -> list[tuple[str, str, bool, tuple[str, str] | None, float]]: ...
@@ -38,7 +38,7 @@ class Engine:
 
 @final
 class View:
-    def hit(self, key: str, /) -> Any: ...
+    def hit(self, key: str, fetcher: object, /) -> Any: ...
     def lookup(self, key: str, tags: object, blocking: bool, private: bool) -> Step[Any]: ...
     def lookup_many(
         self, batch: Sequence[tuple[Any, str, object]], blocking: bool, private: bool
@@ -160,6 +160,9 @@ class Fetch:
 
     def fail_alone(self) -> None:
         """Keep a failure to this caller: waiters then take over, one at a time."""
+
+    @property
+    def _checks(self) -> dict[Any, Callable[[Any], bool]]: ...
 
 @final
 class Exchange:

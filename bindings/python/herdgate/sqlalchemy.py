@@ -1,17 +1,17 @@
 """Keeps the cache in step with SQLAlchemy's transactions, for sync and async sessions.
 
-Once this module is imported, a cached function or route that is given a session or a connection
-with uncommitted writes runs for its own caller only: it neither reads the cache nor fills it.
+A cached call that reaches a session or a connection with uncommitted writes runs for its own
+caller only. herdgate imports this module by itself in a program that imports SQLAlchemy.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, wraps
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakKeyDictionary, WeakSet
 
 from sqlalchemy import Connection, Engine, RootTransaction, event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
@@ -20,8 +20,9 @@ from sqlalchemy.util import await_only
 from ._awaiting import arun
 from ._blocking import run
 from ._cache import Cache
+from ._captures import within_reach
 from ._errors import InvalidKey, InvalidOption
-from ._fetch import current_fetch, private_when
+from ._fetch import current_fetch, private_if, private_when
 from ._sql import function_has_written, is_write
 
 if TYPE_CHECKING:
@@ -41,14 +42,19 @@ def invalidate_on_commit(
 ) -> None:
     """Delete `keys` and invalidate `tags` when the session commits, before its `commit` returns.
 
-    A rollback drops them. If the session has nothing to commit, its commit may be over already, so
+    If the session has joined a connection's transaction, they wait for the commit of that. A
+    rollback drops them. If the session has nothing to commit, its commit may be over already, so
     they also take effect now. A cached function gives its keys, as in `keys=product.key(42)`.
     """
-    unwrapped = _unwrap(session)
+    is_scoped = _unwrapper(type(session)) is _session_in_scope  # type: ignore[arg-type]
+    unwrapped = _unwrap(session() if is_scoped else session)  # type: ignore[operator]
     if not isinstance(unwrapped, Session) or not isinstance(cache, Cache):
         raise InvalidOption("`invalidate_on_commit` takes a session, and then a cache")
     invalidation = _Invalidation(cache, _texts(keys, "keys"), _texts(tags, "tags"))
-    _state_of(unwrapped).invalidations.append(invalidation)
+    state = _state_of(unwrapped)
+    state.invalidations.append(invalidation)
+    for transaction in _outer_transactions(unwrapped):
+        transaction.sessions.add(state)
     if not _has_written(unwrapped):
         steps = invalidation.start()
         # An async session's caller cannot be kept waiting here, and the steps go on without it.
@@ -68,28 +74,50 @@ class _Invalidation:
         return [*steps, view.invalidate_tags([self.tags])] if self.tags else steps
 
 
-@dataclass
+@dataclass(eq=False)
+class _Transaction:
+    """What is known of a connection's transaction."""
+
+    is_async: bool
+    is_open: bool = True
+    has_written: bool = False
+    #: The sessions that have run in it, whose invalidations wait for its commit.
+    sessions: set[_State] = field(default_factory=set)
+
+
+@dataclass(eq=False)
 class _State:
     """What is known of a session's outermost transaction."""
 
     invalidations: list[_Invalidation] = field(default_factory=list)
-    connections: list[Connection] = field(default_factory=list)
-    may_have_committed: bool = False
+    transactions: set[_Transaction] = field(default_factory=set)
+    is_committing: bool = False
+
+
+def _session_in_scope(scoped: Any) -> object:
+    """Calling a scoped session would make one, and may raise outside of its scope."""
+    try:
+        return _unwrap(scoped()) if scoped.registry.has() else None
+    except RuntimeError:
+        return None
 
 
 _STATE = "herdgate"
 _UNWRAPPERS: dict[str, Callable[[Any], object]] = {
     "Session": lambda session: session,
     "AsyncSession": attrgetter("sync_session"),
-    "scoped_session": lambda scoped: scoped(),
-    "async_scoped_session": lambda scoped: scoped().sync_session,
+    "scoped_session": _session_in_scope,
+    "async_scoped_session": _session_in_scope,
     "Connection": lambda connection: connection,
     "AsyncConnection": attrgetter("sync_connection"),
+    "Query": attrgetter("session"),
+    # Every mapped object has one among its attributes.
+    "InstanceState": attrgetter("session"),
 }
-_written: WeakSet[RootTransaction] = WeakSet()
-#: The sessions and connections that callers have given to cached calls, and so commit later.
-_lent: WeakSet[object] = WeakSet()
-_sessions: WeakKeyDictionary[Connection, ref[Session]] = WeakKeyDictionary()
+_transactions: WeakKeyDictionary[RootTransaction, _Transaction] = WeakKeyDictionary()
+#: The sessions that are in a transaction, and the transactions that have written. While there are
+#: none, a hit need not look for any.
+_active: WeakSet[Session | _Transaction] = WeakSet()
 
 
 def _texts(given: str | Collection[str], name: str) -> list[str]:
@@ -105,6 +133,21 @@ def _state_of(session: Session) -> _State:
     return state
 
 
+def _transaction_of(connection: Connection) -> _Transaction | None:
+    root = connection.get_transaction()
+    if root is None:
+        return None
+    known = _transactions.get(root)
+    return known or _transactions.setdefault(root, _Transaction(connection.dialect.is_async))
+
+
+def _outer_transactions(session: Session) -> list[_Transaction]:
+    """Return the transactions that the session joins when it is next used."""
+    binds = [session.bind, *getattr(session, "binds", {}).values()]
+    found = [_transaction_of(bind) for bind in binds if isinstance(bind, Connection)]
+    return [transaction for transaction in found if transaction]
+
+
 def _unwrap(value: object) -> object:
     """Return the `Session` or `Connection` that the value is or stands for, if any."""
     unwrapper = _unwrapper(type(value))  # type: ignore[arg-type]
@@ -118,58 +161,87 @@ def _unwrapper(cls: type) -> Callable[[Any], object] | None:
     return next(filter(None, map(_UNWRAPPERS.get, names)), None)
 
 
-def _is_given_writes(args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
-    for value in (*args, *kwargs.values()):
-        if (unwrapped := _unwrap(value)) is not None:
-            if _has_written(unwrapped):
-                return True
-            _lent.add(unwrapped)
+def _is_opaque(cls: type) -> bool:
+    """Whether the class is a library's own, whose attributes hold no session of the caller's."""
+    return str(cls.__module__).startswith(("sqlalchemy.", "herdgate.", "logging"))
+
+
+def _reaches_writes(fetcher: object, args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
+    if not _active:
+        return False
+    for value in within_reach(fetcher, (*args, *kwargs.values()), _is_opaque):
+        if (unwrapped := _unwrap(value)) is not None and _has_written(unwrapped):
+            return True
     return False
 
 
 def _has_written(value: Any) -> bool:
+    transactions: Iterable[_Transaction | None]
     if isinstance(value, Connection):
-        return value.get_transaction() in _written
+        transactions = [_transaction_of(value)]
     # Adding, changing or deleting an object begins a transaction.
-    if not value.in_transaction():
-        return False
-    is_pending = value.new or value.deleted or value.dirty
-    return bool(is_pending) or any(map(_has_written, _state_of(value).connections))
+    elif not value.in_transaction():
+        transactions = _outer_transactions(value)
+    elif value.new or value.deleted or value.dirty:
+        return True
+    else:
+        transactions = [*_state_of(value).transactions, *_outer_transactions(value)]
+    return any(each and each.is_open and each.has_written for each in transactions)
 
 
 @event.listens_for(Engine, "before_cursor_execute")
-def _note_statement(connection: Connection, _cursor: object, statement: str, *_: object) -> None:
-    if is_write(statement):
-        _note_write(connection)
+def _before_statement(connection: Connection, _cursor: object, statement: str, *_: object) -> None:
+    if fetch := current_fetch():
+        private_if(fetch, _has_written, connection)
+    if (transaction := _transaction_of(connection)) and is_write(statement):
+        _note_write(transaction)
 
 
 @event.listens_for(Engine, "after_cursor_execute")
-def _note_functions(connection: Connection, _cursor: object, statement: str, *_: object) -> None:
-    transaction = connection.get_transaction()
-    is_in_doubt = transaction and transaction not in _written
-    if (
-        is_in_doubt
-        and connection.dialect.name == "postgresql"
-        and function_has_written(statement, connection.connection, connection.info)
-    ):
-        _note_write(connection)
+def _after_statement(connection: Connection, _cursor: object, statement: str, *_: object) -> None:
+    transaction = _transaction_of(connection)
+    if transaction is None or transaction.has_written:
+        return
+    postgresql = connection.connection if connection.dialect.name == "postgresql" else None
+    if postgresql and function_has_written(statement, postgresql, connection.info):
+        _note_write(transaction)
 
 
-def _note_write(connection: Connection) -> None:
-    if transaction := connection.get_transaction():
-        _written.add(transaction)
+def _note_write(transaction: _Transaction) -> None:
+    transaction.has_written = True
+    _active.add(transaction)
+
+
+@event.listens_for(Engine, "rollback")
+@event.listens_for(Engine, "rollback_twophase")
+def _close(connection: Connection, *_: object) -> None:
+    if transaction := _transaction_of(connection):
+        transaction.is_open = False
+        _active.discard(transaction)
+
+
+@event.listens_for(Session, "do_orm_execute")
+def _before_query(query: Any) -> None:
+    _note_use(query.session)
+
+
+def _note_use(session: Session) -> None:
+    """A session answers with the objects that it holds, which may have changes that are not flushed."""
     if fetch := current_fetch():
-        session = _sessions.get(connection)
-        if connection in _lent or (session and session() in _lent):
-            fetch.make_private()
+        private_if(fetch, _has_written, session)
+
+
+@event.listens_for(Session, "after_transaction_create")
+def _begin(session: Session, _transaction: object) -> None:
+    _active.add(session)
 
 
 @event.listens_for(Session, "after_begin")
 def _note_connection(session: Session, _transaction: object, connection: Connection) -> None:
-    _sessions[connection] = ref(session)
-    connections = _state_of(session).connections
-    if connection not in connections:
-        connections.append(connection)
+    if transaction := _transaction_of(connection):
+        state = _state_of(session)
+        state.transactions.add(transaction)
+        transaction.sessions.add(state)
 
 
 @event.listens_for(Session, "before_commit")
@@ -177,17 +249,27 @@ def _note_connection(session: Session, _transaction: object, connection: Connect
 def _note_commit(session: Session) -> None:
     """A commit that raises may still have taken effect. Releasing a savepoint is no commit."""
     if not session.in_nested_transaction():
-        _state_of(session).may_have_committed = True
+        _state_of(session).is_committing = True
 
 
 @event.listens_for(Session, "after_transaction_end")
 def _end(session: Session, transaction: SessionTransaction) -> None:
-    state = session.info.pop(_STATE, None) if transaction.parent is None else None
-    if state is None or not state.may_have_committed:
+    if transaction.parent is not None:
         return
+    _active.discard(session)
+    state = session.info.pop(_STATE, None)
+    if state is None or not state.is_committing:
+        return
+    state.is_committing = False
+    # A transaction that is still open is an outer one, whose own commit will invalidate.
+    if not state.transactions or not all(each.is_open for each in state.transactions):
+        _invalidate([state], any(each.is_async for each in state.transactions))
+
+
+def _invalidate(sessions: Iterable[_State], is_async: bool) -> None:
+    invalidations = [each for state in sessions for each in state.invalidations]
     # All are started before any is waited for, so that a cancelled task loses none.
-    steps = [(each.cache._engine, step) for each in state.invalidations for step in each.start()]
-    is_async = any(connection.dialect.is_async for connection in state.connections)
+    steps = [(each.cache._engine, step) for each in invalidations for step in each.start()]
     for engine, step in steps:
         if is_async:
             await_only(arun(engine, step))
@@ -195,4 +277,32 @@ def _end(session: Session, transaction: SessionTransaction) -> None:
             run(engine, step)
 
 
-private_when.append(_is_given_writes)
+def _wrap_methods() -> None:
+    """SQLAlchemy has no event after a connection's commit, nor for a read of the identity map."""
+    commit, look_up = RootTransaction.commit, Session._identity_lookup
+
+    @wraps(commit)
+    def commit_and_invalidate(root: RootTransaction) -> None:
+        transaction = _transactions.get(root)
+        if transaction is None or not transaction.is_open:
+            return commit(root)
+        try:
+            return commit(root)
+        finally:
+            transaction.is_open = False
+            _active.discard(transaction)
+            # A session that is committing invalidates once all of its connections have.
+            joined = [state for state in transaction.sessions if not state.is_committing]
+            _invalidate(joined, transaction.is_async)
+
+    @wraps(look_up)
+    def note_and_look_up(session: Session, *args: Any, **kwargs: Any) -> Any:
+        _note_use(session)
+        return look_up(session, *args, **kwargs)
+
+    RootTransaction.commit = commit_and_invalidate  # type: ignore[assignment, method-assign]
+    Session._identity_lookup = note_and_look_up  # type: ignore[assignment, method-assign]
+
+
+_wrap_methods()
+private_when.append(_reaches_writes)

@@ -155,13 +155,13 @@ impl Engine {
 impl Fastcall for Engine {
     const NAME: &'static CStr = c"hit";
 
-    /// Takes a key and a dict of options. Gives the key's value if a ticket serves it, else `...`.
+    /// Takes a key, a dict of options and the fetcher. Gives the key's value if a ticket serves it, else `...`.
     #[inline(always)]
     fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>> {
-        let misuse = || PyTypeError::new_err("hit takes a key and a dict of options");
-        let [key, options] = arguments else { return Err(misuse().into()) };
+        let misuse = || PyTypeError::new_err("hit takes a key, a dict of options and the fetcher");
+        let [key, options, fetcher] = arguments else { return Err(misuse().into()) };
         let (key, options) = (keys::spelled(key)?.as_bytes(), exactly::<PyDict>(options).ok_or_else(misuse)?);
-        if !fetch::may_hit(py)? {
+        if !fetch::may_hit(fetcher)? {
             return Ok(py.Ellipsis().into_bound(py));
         }
         if options.is_empty() { self.plain.get().hit(py, key, None) } else { self.hit_under(options, key) }

@@ -23,6 +23,7 @@ pub struct Fetch {
     pub view: Py<View>,
     core: herdgate::Fetch,
     fails_alone: AtomicBool,
+    checks: PyOnceLock<Py<PyDict>>,
 }
 
 #[pymethods]
@@ -54,8 +55,14 @@ impl Fetch {
 
     /// Whether the outcome goes to this fetch's own caller only.
     #[getter]
-    fn private(&self) -> bool {
-        self.core.is_private()
+    fn private(&self, py: Python<'_>) -> bool {
+        self.core.is_private() || self.fails_a_check(py)
+    }
+
+    /// Maps objects to functions of them. If one returns true when the fetcher ends, the fetch is private.
+    #[getter(_checks)]
+    fn checks<'py>(&self, py: Python<'py>) -> &Bound<'py, PyDict> {
+        self.checks.get_or_init(py, || PyDict::new(py).unbind()).bind(py)
     }
 
     /// Sets the `ttl`, `stale` or `stale_if_error` that the result is stored with, or adds `tags`.
@@ -81,7 +88,24 @@ impl Fetch {
 
 impl Fetch {
     pub fn new(core: &herdgate::Fetch, view: Py<View>) -> Self {
-        Self { view, core: core.clone(), fails_alone: AtomicBool::new(false) }
+        Self { view, core: core.clone(), fails_alone: AtomicBool::new(false), checks: PyOnceLock::new() }
+    }
+
+    /// Runs the checks for the last time, and lets go of their objects.
+    pub fn finish_checks(&self, py: Python<'_>) {
+        if self.fails_a_check(py) {
+            self.core.make_private();
+        }
+        if let Some(checks) = self.checks.get(py) {
+            checks.bind(py).clear();
+        }
+    }
+
+    /// A check that raises counts as failed.
+    fn fails_a_check(&self, py: Python<'_>) -> bool {
+        let Some(checks) = self.checks.get(py) else { return false };
+        let fails = |pair: Object<'_>| pair.get_item(1)?.call1((pair.get_item(0)?,))?.is_truthy();
+        checks.bind(py).items().iter().any(|pair| fails(pair).unwrap_or(true))
     }
 
     pub fn fails_alone(&self) -> bool {
@@ -119,9 +143,9 @@ pub fn is_inside(py: Python<'_>) -> PyResult<bool> {
 
 /// Whether a call without arguments may be served by a ticket: it is neither inside a fetch nor private.
 #[inline(always)]
-pub fn may_hit(py: Python<'_>) -> PyResult<bool> {
-    let checks = private_when(py);
-    Ok(!is_inside(py)? && (checks.is_empty() || !is_private(checks)?))
+pub fn may_hit(fetcher: &Object<'_>) -> PyResult<bool> {
+    let checks = private_when(fetcher.py());
+    Ok(!is_inside(fetcher.py())? && (checks.is_empty() || !is_private(checks, fetcher)?))
 }
 
 /// See `_fetch.py`.
@@ -131,11 +155,11 @@ pub fn private_when(py: Python<'_>) -> &Bound<'_, PyList> {
     CHECKS.get_or_init(py, || PyList::empty(py).unbind()).bind(py)
 }
 
-fn is_private(checks: &Bound<'_, PyList>) -> PyResult<bool> {
-    static NO_ARGUMENTS: PyOnceLock<Py<PyTuple>> = PyOnceLock::new();
+fn is_private<'py>(checks: &Bound<'py, PyList>, fetcher: &Object<'py>) -> PyResult<bool> {
+    static NO_KEYWORDS: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
     let py = checks.py();
-    let make = || (PyTuple::empty(py), PyDict::new(py)).into_pyobject(py).map(Bound::unbind);
-    let arguments = NO_ARGUMENTS.get_or_try_init(py, make)?.bind(py);
+    let keywords = NO_KEYWORDS.get_or_init(py, || PyDict::new(py).unbind());
+    let arguments = (fetcher, PyTuple::empty(py), keywords).into_pyobject(py)?;
     for check in checks {
         if host::call(&check, arguments.clone())?.is_truthy()? {
             return Ok(true);

@@ -137,6 +137,7 @@ impl Lead {
         py: Python<'py>,
         how: impl FnOnce(Permit, Option<&mut Lookup>) -> Result<Step, Error>,
     ) -> PyResult<Object<'py>> {
+        self.fetch.get().finish_checks(py);
         let permit = lock(&self.permit).take();
         let (permit, _running) = permit.ok_or_else(ended)?;
         if self.background {

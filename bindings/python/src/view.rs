@@ -152,12 +152,14 @@ impl View {
 impl Fastcall for View {
     const NAME: &'static CStr = c"hit";
 
-    /// Takes a key. Gives its value if a ticket serves it, else `...`.
+    /// Takes a key and the fetcher. Gives the key's value if a ticket serves it, else `...`.
     #[inline(always)]
     fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>> {
-        let [key] = arguments else { return Err(PyTypeError::new_err("hit takes a key").into()) };
+        let [key, fetcher] = arguments else {
+            return Err(PyTypeError::new_err("hit takes a key and a fetcher").into());
+        };
         let key = keys::spelled(key)?.as_bytes();
-        if fetch::may_hit(py)? { self.hit(py, key, None) } else { Ok(py.Ellipsis().into_bound(py)) }
+        if fetch::may_hit(fetcher)? { self.hit(py, key, None) } else { Ok(py.Ellipsis().into_bound(py)) }
     }
 }
 

@@ -194,7 +194,7 @@ def test_a_failure_can_be_kept_from_waiters(cache):
 def test_a_hook_can_make_calls_private(cache, request):
     load = cache.cached(key="k", ignore="db")(lambda db: db)
     load("committed"), load("committed")
-    _fetch.private_when.append(lambda args, kwargs: args != ("clean",))
+    _fetch.private_when.append(lambda _, args, kwargs: args != ("clean",))
     request.addfinalizer(_fetch.private_when.pop)
     assert load("dirty") == cache.get_or_fetch("k", lambda: "dirty") == "dirty"
     assert cache.get_or_fetch_many(["k"], lambda _: {"k": "dirty"}) == {"k": "dirty"}

@@ -256,7 +256,7 @@ def test_a_module_may_be_reloaded(script, tmp_path):
 
 def test_a_hook_is_shown_every_argument(cache, request):
     seen = []
-    private_when.append(lambda *collected: seen.append(collected))
+    private_when.append(lambda _, *collected: seen.append(collected))
     request.addfinalizer(private_when.pop)
 
     @cache.cached

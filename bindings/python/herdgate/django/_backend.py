@@ -104,10 +104,10 @@ class HerdgateCache(BaseCache):
         if not callable(default):
             return super().get_or_set(key, default, timeout, version)
         # A key that has a ticket was checked on its way to it.
-        value = self._hit(made := self.make_key(key, version))
+        value = self._hit(made := self.make_key(key, version), default)
         if value is not ...:
             return value
-        if is_private():
+        if is_private(default):
             value = run(self._engine, self._core.filler.get(self._checked(made), _MISSING))
             return default() if value is _MISSING else value
         key, view, fetcher = (
@@ -129,10 +129,10 @@ class HerdgateCache(BaseCache):
                 return value
             await self.aadd(key, default, timeout, version)
             return await self.aget(key, default, version)
-        value = self._hit(made := self.make_key(key, version))
+        value = self._hit(made := self.make_key(key, version), default)
         if value is not ...:
             return value
-        if is_private():
+        if is_private(default):
             step = self._core.filler.get(self._checked(made), _MISSING)
             value = await arun(self._engine, step)
             if value is _MISSING and isawaitable(value := default()):

@@ -119,7 +119,7 @@ def _begin(route: Route, names: tuple[str, ...], request: Any, user: object) -> 
     context = names + active_locale()
     if request is not plain:
         context += request.accepted_media_type, str(request.version)
-    return route.begin(target, user, context, variables)
+    return route.begin(target, user, context, variables, None)
 
 
 def _host(request: Any) -> str:

@@ -40,7 +40,7 @@ def install() -> None:
     background_hooks.append(_outside_transactions)
 
 
-def has_written(_args: object, _kwargs: object) -> bool:
+def has_written(_fetcher: object, _args: object, _kwargs: object) -> bool:
     """Whether the calling code is inside a transaction that has written."""
     transactions = _open.get()
     if transactions is None:

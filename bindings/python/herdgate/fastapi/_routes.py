@@ -72,7 +72,9 @@ def cached_route(
             target = scope["method"], scheme, None, scope["path"], scope["query_string"]
             context: tuple[str, ...] = arguments.key(kwargs), root
             while True:
-                exchange = route.begin(target, user_key, context, scope["headers"], kwargs)
+                exchange = route.begin(
+                    target, user_key, context, scope["headers"], function, kwargs
+                )
                 if dependencies.status_code:
                     exchange.bypass()
                 try:

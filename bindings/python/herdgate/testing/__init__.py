@@ -70,7 +70,7 @@ def pass_through() -> Iterator[None]:
         private_when.remove(_always)
 
 
-def _always(_args: object, _kwargs: object) -> bool:
+def _always(_fetcher: object, _args: object, _kwargs: object) -> bool:
     return True
 
 

@@ -1,4 +1,6 @@
 import asyncio
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -7,7 +9,7 @@ from fastapi import Depends, FastAPI
 from sqlalchemy import create_engine, select, text, update
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scoped_session
-from support import until
+from support import never, until
 
 from harness import Postgres
 from herdgate import InvalidKey, InvalidOption
@@ -217,3 +219,156 @@ def test_wrong_arguments_are_refused_before_the_commit(db, cache):
         invalidate_on_commit(db, cache, tags=[42])
     with pytest.raises(InvalidOption, match="a session, and then a cache"):
         invalidate_on_commit(cache, db, tags="products")
+
+
+def read_prices(db):
+    return list(db.scalars(PRICES))
+
+
+@dataclass(slots=True)
+class Repository:
+    db: Session
+
+    def prices(self):
+        return read_prices(self.db)
+
+
+def on_self(cache, db):
+    class Shop:
+        def __init__(self):
+            self.products = Repository(db)
+
+        @cache.cached(key="prices")
+        def prices(self):
+            return self.products.prices()
+
+    return Shop().prices()
+
+
+def in_a_global(cache, db):
+    return cache.get_or_fetch("prices", eval("lambda: read(db)", {"read": read_prices, "db": db}))
+
+
+CAPTURES = {
+    "closure": lambda cache, db: cache.get_or_fetch("prices", lambda: read_prices(db)),
+    "default": lambda cache, db: cache.get_or_fetch("prices", lambda db=db: read_prices(db)),
+    "partial": lambda cache, db: cache.get_or_fetch("prices", partial(read_prices, db)),
+    "method": lambda cache, db: cache.get_or_fetch("prices", Repository(db).prices),
+    "decorated": lambda cache, db: cache.cached(key="prices")(lambda: read_prices(db))(),
+    "batch": lambda cache, db: cache.get_or_fetch_many(
+        ["prices"], lambda _: {"prices": read_prices(db)}
+    )["prices"],
+    "self": on_self,
+    "global": in_a_global,
+}
+
+
+@pytest.mark.parametrize("write", ["added", "statement"])
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_captured_session_counts_like_an_argument(db, cache, capture, write):
+    prices = partial(CAPTURES[capture], cache, db)
+    WRITES[write](db)
+    assert (99 in prices(), cache.get("prices")) == (True, None)
+    db.rollback()
+    assert prices() == prices() == cache.get("prices") == [30]
+    WRITES[write](db)
+    assert 99 in prices()
+    assert cache.get_or_fetch("prices", never) == [30]
+
+
+@pytest.mark.parametrize("write", ["changed", "statement"])
+@pytest.mark.parametrize("read", [read_prices, lambda db: [db.get(Product, 1).price]])
+def test_a_session_that_is_out_of_sight_fills_nothing(db, cache, write, read):
+    hidden = {"db": db, "product": db.get(Product, 1)}
+    WRITES[write](db)
+
+    def outer():
+        return cache.get_or_fetch("inner", lambda: read(hidden["db"]))
+
+    assert cache.get_or_fetch("outer", outer) == [99]
+    assert cache.get_many(["inner", "outer"]) == {}
+
+
+def test_a_fetcher_that_leaves_writes_uncommitted_is_not_stored(db, cache):
+    hidden = {"db": db}
+    assert cache.get_or_fetch("count", lambda: hidden["db"].execute(RAISE).rowcount) == 1
+    assert cache.get("count") is None
+
+
+def test_a_mapped_object_stands_for_its_session(db, cache):
+    product = db.get(Product, 1)
+    product.price = 99
+    assert (cache.get_or_fetch("price", lambda: product.price), cache.get("price")) == (99, None)
+
+
+@pytest.mark.parametrize("mode", ["rollback_only", "create_savepoint"])
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize(("end", "left"), [("commit", None), ("rollback", [30])])
+def test_a_joined_session_invalidates_at_the_real_commit(
+    engine, cache, prices, mode, when, end, left
+):
+    cache.set("prices", [30])
+    with engine.connect() as connection:
+        connection.begin()
+        with Session(connection, join_transaction_mode=mode) as db:
+            db.execute(RAISE)
+            if when == "before":
+                invalidate_on_commit(db, cache, keys="prices")
+            db.commit()
+            if when == "after":
+                invalidate_on_commit(db, cache, keys="prices")
+        with Session(connection) as later:
+            assert (prices(later), cache.get("prices")) == ([99], [30])
+        getattr(connection, end)()
+        assert cache.get("prices") == left
+
+
+def test_an_outer_commit_invalidates_for_a_session_that_only_flushed(engine, cache):
+    cache.set("prices", [30])
+    with Session() as db, engine.begin() as db.bind:
+        db.execute(RAISE)
+        invalidate_on_commit(db, cache, keys="prices")
+    assert cache.get("prices") is None
+
+
+def test_an_async_session_that_is_captured_and_joined(engine, cache, connect):
+    async def main():
+        awaited = create_async_engine(engine.url.set(drivername="sqlite+aiosqlite"))
+        async with awaited.begin() as connection, AsyncSession(connection) as db:
+
+            async def prices():
+                return list(await db.scalars(PRICES))
+
+            hidden = [prices]
+            await cache.aset("prices", [30])
+            await db.execute(RAISE)
+            assert await cache.aget_or_fetch("prices", prices) == [99]
+            assert await cache.aget_or_fetch("hidden", lambda: hidden[0]()) == [99]
+            invalidate_on_commit(db, cache, keys="prices")
+            await db.commit()
+            assert await cache.aget_many(["prices", "hidden"]) == {"prices": [30]}
+        assert await connect().aget("prices") is None
+        await awaited.dispose()
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "import herdgate; assert 'sqlalchemy' not in sys.modules; import sqlalchemy.orm",
+        "import sqlalchemy.orm, herdgate",
+        "import herdgate.sqlalchemy, sqlalchemy.orm",
+    ],
+)
+def test_the_rules_need_no_import_of_their_own(script, imports):
+    program = f"""
+        import sys
+        {imports}
+        cache = herdgate.Cache()
+        with sqlalchemy.orm.Session(sqlalchemy.create_engine("sqlite://")) as db:
+            db.execute(sqlalchemy.text("CREATE TABLE products AS SELECT 99"))
+            cache.get_or_fetch("price", lambda: db.scalar(sqlalchemy.text("SELECT * FROM products")))
+        print(cache.get("price"), type(sqlalchemy.__loader__).__name__)
+    """
+    assert script(program) == "None SourceFileLoader"
