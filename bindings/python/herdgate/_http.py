@@ -3,24 +3,26 @@
 A framework's decorator makes one `Route` at start-up, and for each request calls
 
     exchange = route.begin((method, scheme, host, path, query), user, context, headers, handler)
-    result = exchange.hit() or route.serve(exchange, handler, capture, tags)  # or `await aserve`
+    result = exchange.hit() or route.serve(exchange, handler, miss)  # or `await aserve`
 
 `result` is an `Answer` to turn into a response (a hit, a 304, the leader's stored response, a
 fallback, a 503 or a 504), or else what `handler()` returned, which goes to this caller alone and
 should get `Cache-Status: NOT_STORED`. The handler runs at most once. Its exception is raised to its
 own caller only, unless `stale_if_error` has a fallback; so a handler must catch the exceptions that
-stand for a status under 500, such as "not found", and return something for `capture` to describe.
+stand for a status under 500, such as "not found", and return something for `miss.capture` to describe.
 """
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache as memoize
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ._awaiting import arun
 from ._blocking import blocks_thread, run
 from ._errors import FetchTimeout, InvalidKey, InvalidOption, Overloaded
-from ._fetch import is_private, private_when
+from ._fetch import current_fetch, is_private, private_when
 from ._native import (
     CURRENT_FETCH,
     NOT_STORED,
@@ -28,6 +30,7 @@ from ._native import (
     Answer,
     Exchange,
     Template,
+    VaryRules,
     answer_error,
     check_audience,
 )
@@ -35,8 +38,9 @@ from ._native import (
 if TYPE_CHECKING:
     from ._cache import Cache
     from ._native import Step
+    from ._reads import Reads
 
-__all__ = ["NOT_STORED", "Answer", "Captured", "Route", "answer_error"]
+__all__ = ["NOT_STORED", "Answer", "Captured", "Miss", "Route", "answer_error", "obey"]
 
 R = TypeVar("R")
 Text = str | bytes
@@ -47,13 +51,46 @@ Captured = tuple[int, Sequence[tuple[Text, Text]], bytes] | None
 _USER = Template(["", ""], ["user"], True, "Return an id from `user`, or None to bypass the cache")
 
 
+@dataclass
+class Miss(Generic[R]):
+    """What a framework knows of a request that may have to run its handler."""
+
+    #: The handler's, for the log.
+    name: str
+    capture: Callable[[R], Captured]
+    tags: Collection[str] | None
+    #: The framework fills this while the handler runs.
+    reads: Reads
+
+
+def obey(exchange: Exchange, cache_control: Sequence[Text]) -> bool:
+    """Apply a response's own `max-age` or `s-maxage` to its fetch, and say whether it may be stored."""
+    headers = [("cache-control", value) for value in cache_control]
+    if exchange.offer(200, headers, b"") == "private":
+        return False
+    if fetch := current_fetch():
+        exchange.limit_life(fetch)
+    return True
+
+
 class Route:
     """One handler's place in a cache. It follows `Cache.configure`."""
 
     def __init__(
-        self, cache: Cache, public: object, user: object, options: Mapping[str, Any]
+        self,
+        cache: Cache,
+        public: object,
+        user: object,
+        ignore_headers: Collection[str],
+        options: Mapping[str, Any],
     ) -> None:
-        """`public` and `user` are the decorator's; `options` are those of a read-through call."""
+        """`options` are those of a read-through call, and the rest are the decorator's own."""
+        ignored = [ignore_headers] if isinstance(ignore_headers, str) else ignore_headers
+        if not isinstance(ignored, Collection) or not all(type(name) is str for name in ignored):
+            raise InvalidOption('`ignore_headers` must be a list of names, such as ["User-Agent"]')
+        self._vary_rules = memoize(lambda name: VaryRules(name, [*ignored]))
+        # This refuses a wrong name at start-up.
+        self._vary_rules("")
         if type(public) is not bool or not (user is None or callable(user)):
             raise InvalidOption(
                 "`public` must be True or False, and `user` a function that returns a user's id"
@@ -101,15 +138,9 @@ class Route:
             exchange.bypass()
         return exchange
 
-    def serve(
-        self,
-        exchange: Exchange,
-        handler: Callable[[], R],
-        capture: Callable[[R], Captured],
-        tags: Collection[str] | None,
-    ) -> Answer | R:
+    def serve(self, exchange: Exchange, handler: Callable[[], R], miss: Miss[R]) -> Answer | R:
         """Finish a request for which `exchange.hit()` has found nothing."""
-        call = _Call(exchange, capture, tags)
+        call = _Call(exchange, miss, self._vary_rules(miss.name))
 
         def fetcher() -> object:
             with call:
@@ -125,14 +156,10 @@ class Route:
             return answer_error(error) or call.own()
 
     async def aserve(
-        self,
-        exchange: Exchange,
-        handler: Callable[[], Awaitable[R]],
-        capture: Callable[[R], Captured],
-        tags: Collection[str] | None,
+        self, exchange: Exchange, handler: Callable[[], Awaitable[R]], miss: Miss[R]
     ) -> Answer | R:
         """Like `serve`."""
-        call = _Call(exchange, capture, tags)
+        call = _Call(exchange, miss, self._vary_rules(miss.name))
 
         async def fetcher() -> object:
             with call:
@@ -155,13 +182,11 @@ class _Failed(Exception):
 class _Call(Generic[R]):
     """What blocking and awaited requests have in common. It is entered around the handler."""
 
-    def __init__(
-        self, exchange: Exchange, capture: Callable[[R], Captured], tags: Collection[str] | None
-    ) -> None:
+    def __init__(self, exchange: Exchange, miss: Miss[R], vary_rules: VaryRules) -> None:
         self.has_handled = False
         self._exchange = exchange
-        self._capture = capture
-        self._tags = tags
+        self._miss = miss
+        self._vary_rules = vary_rules
         self._responses: list[R] = []
         self._errors: list[Exception] = []
 
@@ -172,13 +197,14 @@ class _Call(Generic[R]):
         view, key = self._exchange.view, self._exchange.key
         assert key is not None
         if self._exchange.may_fetch:
-            return view.lookup(key, self._tags, blocking, False)
+            return view.lookup(key, self._miss.tags, blocking, False)
         return view.get(key, None)
 
     def offer(self, response: R) -> object:
         """Return what to complete the fetch with."""
         self._responses.append(response)
-        captured = self._capture(response)
+        captured, reads = self._miss.capture(response), self._miss.reads
+        self._exchange.note_reads(self._vary_rules, reads.headers, reads.cookies, reads.all_headers)
         outcome = "private" if captured is None else self._exchange.offer(*captured)
         if outcome == "failed":
             raise _Failed

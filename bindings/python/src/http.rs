@@ -1,9 +1,10 @@
 //! The core's HTTP rules, and stored responses as values of the ticket table. See `_http.py`.
 
+use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::OnceLock;
 
-use herdgate::http::{self, Audience, Header, Outcome, Request, RequestHeaders, Response};
+use herdgate::http::{self, Audience, Header, Outcome, Read, Request, RequestHeaders, Response};
 use herdgate::{Bytes, Entry, ErrorKind, Value};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
@@ -12,6 +13,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
 use crate::errors::{FetchTimeout, InvalidValue, OrRaise, Overloaded};
+use crate::fetch::Fetch;
 use crate::host::Object;
 use crate::view::View;
 
@@ -25,6 +27,10 @@ pub struct Exchange {
     /// The request's, as `request_header` takes them.
     headers: Py<PyAny>,
 }
+
+/// A handler's name, and the request headers that never key its responses.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct VaryRules(http::Route);
 
 /// A response from the cache, for one caller.
 #[pyclass(frozen, module = "herdgate._native")]
@@ -63,6 +69,14 @@ pub fn answer_error(error: &Object<'_>) -> Option<Answer> {
         _ => return None,
     };
     Response::for_error(kind).map(|response| Answer::new(error.py(), response, &OnceLock::new()))
+}
+
+#[pymethods]
+impl VaryRules {
+    #[new]
+    fn new(py: Python<'_>, name: &str, ignore_headers: Vec<String>) -> PyResult<Self> {
+        http::Route::new(name, &ignore_headers).map(Self).or_raise(py)
+    }
 }
 
 #[pymethods]
@@ -135,6 +149,22 @@ impl Exchange {
         }
         self.bypass();
         Ok(None)
+    }
+
+    /// Keys the response that is offered next by what its handler read.
+    fn note_reads(&mut self, route: &VaryRules, headers: HashSet<String>, cookies: HashSet<String>, all_headers: bool) {
+        let named = headers.into_iter().map(Read::Header).chain(cookies.into_iter().map(Read::Cookie));
+        let reads: Vec<_> = named.chain(all_headers.then_some(Read::AllHeaders)).collect();
+        if let Some(rules) = &mut self.rules {
+            rules.note_reads(&route.0, &self.view.get().cache, &reads);
+        }
+    }
+
+    /// Applies the `max-age` or `s-maxage` of the response that was offered last.
+    fn limit_life(&self, fetch: &Fetch) {
+        if let Some(rules) = &self.rules {
+            rules.limit_life(&fetch.core);
+        }
     }
 
     /// Judges a response: what to store, or else `"private"` or `"failed"`.
@@ -232,10 +262,18 @@ impl FromPyObject<'_, '_> for Text {
 
 /// Finds a header by its name in lower case, among WSGI's variables (a dict) or ASGI's pairs.
 fn request_header(headers: &Object<'_>, name: &str) -> PyResult<Option<Vec<u8>>> {
+    if name == "*" {
+        return header_names(headers).map(Some);
+    }
     if let Ok(variables) = headers.cast::<PyDict>() {
         let mut variable = String::from(if matches!(name, "content-type" | "content-length") { "" } else { "HTTP_" });
         variable.extend(name.chars().map(|c| if c == '-' { '_' } else { c.to_ascii_uppercase() }));
-        let value = variables.get_item(variable)?.filter(|value| !value.is_none());
+        // An outer cached view watches its variables with a subclass, and must see this read.
+        let value = match variables.is_exact_instance_of::<PyDict>() {
+            true => variables.get_item(variable)?,
+            false => Some(variables.call_method1("get", (variable,))?),
+        };
+        let value = value.filter(|value| !value.is_none());
         return value.map(|value| Ok(value.extract::<Text>()?.to_vec())).transpose();
     }
     let mut values = Vec::new();
@@ -246,6 +284,21 @@ fn request_header(headers: &Object<'_>, name: &str) -> PyResult<Option<Vec<u8>>>
         }
     }
     Ok(if values.len() > 1 { Some(values.join(&b", "[..])) } else { values.pop() })
+}
+
+/// The names of all headers, in lower case and joined by commas.
+fn header_names(headers: &Object<'_>) -> PyResult<Vec<u8>> {
+    let mut names = Vec::new();
+    for item in headers.try_iter()? {
+        if !headers.is_instance_of::<PyDict>() {
+            names.push(item?.get_item(0)?.extract::<Text>()?.to_vec());
+            continue;
+        }
+        let variable = item?.str()?.to_string();
+        let unprefixed = matches!(&*variable, "CONTENT_TYPE" | "CONTENT_LENGTH").then_some(&*variable);
+        names.extend(variable.strip_prefix("HTTP_").or(unprefixed).map(|name| name.replace('_', "-").into_bytes()));
+    }
+    Ok(names.join(&b',').to_ascii_lowercase())
 }
 
 /// Fails if a header could not be read, since taking it for absent could pick another caller's page.

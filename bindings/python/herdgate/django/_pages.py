@@ -20,6 +20,7 @@ from .._native import Exchange
 from ._caches import read_through
 from ._locale import active_locale
 from ._responses import from_answer, not_stored
+from ._sessions import session_part
 from ._timeouts import seconds_of
 from ._visits import Visit
 
@@ -34,13 +35,15 @@ def cache_page(
     public: bool = False,
     user: Callable[[Any], object] | None = None,
     tags: Collection[str] = (),
+    ignore_headers: Collection[str] = (),
     **options: Any,
 ) -> Callable[[ViewFunction], ViewFunction]:
     """Cache a view's responses, and run it once for all the requests that want a missing one.
 
     The first three arguments are those of Django's decorator. Say who may share a response:
     `public=True`, or `user`, a function from the request to its user's or tenant's key. `tags` are
-    templates of the view's keyword arguments. `options` are those of a read-through call.
+    templates of the view's keyword arguments. A response is keyed by the headers and cookies that
+    the view read, apart from `ignore_headers`. `options` are those of a read-through call.
     """
     if "ttl" in options:
         raise InvalidOption("the ttl of cache_page is its first argument")
@@ -53,7 +56,7 @@ def cache_page(
     if not isinstance(cache, str | None):
         raise InvalidOption('`cache` is an alias in CACHES, such as "default"')
     options["ttl"] = math.inf if seconds is None else seconds
-    route = Route(read_through(cache or DEFAULT_CACHE_ALIAS), public, user, options)
+    route = Route(read_through(cache or DEFAULT_CACHE_ALIAS), public, user, ignore_headers, options)
     templates = [tags] if isinstance(tags, str) else tags
 
     # `method_decorator` calls this anew for each request, so it does little.
@@ -62,23 +65,25 @@ def cache_page(
         names = key_prefix or "", _name_of(view)
 
         def cached(request: Any, *args: Any, **kwargs: Any) -> Any:
-            exchange = _begin(route, names, request, user and user(request))
+            session = session_part(request)
+            exchange = _begin(route, names, request, session, user and user(request))
             if answer := exchange.hit():
                 return from_answer(answer)
             if exchange.key is None:
                 return not_stored(view(request, *args, **kwargs))
-            visit = Visit(view, seconds, public, request, args, kwargs)
-            result = route.serve(exchange, visit.run, visit.capture, visit.tags(templates))
+            visit = Visit(exchange, view, seconds, public, request, args, kwargs)
+            result = route.serve(exchange, visit.run, visit.miss(names[1], templates))
             return visit.respond(result)
 
         async def acached(request: Any, *args: Any, **kwargs: Any) -> Any:
-            exchange = _begin(route, names, request, user and await _ask(user, request))
+            session = session_part(request)
+            exchange = _begin(route, names, request, session, user and await _ask(user, request))
             if answer := exchange.hit():
                 return from_answer(answer)
             if exchange.key is None:
                 return not_stored(await view(request, *args, **kwargs))
-            visit = Visit(view, seconds, public, request, args, kwargs)
-            result = await route.aserve(exchange, visit.arun, visit.capture, visit.tags(templates))
+            visit = Visit(exchange, view, seconds, public, request, args, kwargs)
+            result = await route.aserve(exchange, visit.arun, visit.miss(names[1], templates))
             return visit.respond(result)
 
         return wraps(view)(acached if iscoroutinefunction(view) else cached)
@@ -106,7 +111,10 @@ def _name_of(view: Any) -> str:
     return f"{named.__module__}.{getattr(named, '__qualname__', type(named).__qualname__)}"
 
 
-def _begin(route: Route, names: tuple[str, ...], request: Any, user: object) -> Exchange:
+def _begin(
+    route: Route, names: tuple[str, ...], request: Any, session: str | None, user: object
+) -> Exchange:
+    """`session` was taken before `user`, which stands for whatever it reads itself."""
     plain = getattr(request, "_request", request)
     if not isinstance(plain, HttpRequest):
         raise TypeError("cache_page was given no request: on a method, use @method_decorator")
@@ -119,7 +127,12 @@ def _begin(route: Route, names: tuple[str, ...], request: Any, user: object) -> 
     context = names + active_locale()
     if request is not plain:
         context += request.accepted_media_type, str(request.version)
-    return route.begin(target, user, context, variables, None)
+    if session:
+        context += (session,)
+    exchange = route.begin(target, user, context, variables, None)
+    if session is None:
+        exchange.bypass()
+    return exchange
 
 
 def _host(request: Any) -> str:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from django.http import HttpResponse
 from django.utils.functional import SimpleLazyObject
+
+from .._reads import replaced
+from ._reads import RequestReads
 
 _SAY_WHO = "give `user=` instead of `public=True`"
 # Where Django's and REST framework's requests keep what they know of the visitor.
@@ -20,14 +24,16 @@ class Visitor:
     def __init__(self, request: Any, plain: Any, is_public: bool) -> None:
         """`plain` is Django's request, which `request` wraps if that is REST framework's."""
         self.used_session = False
+        self.reads = RequestReads(plain)
         self._request = request
         self._plain = plain
         self._is_public = is_public
-        self._session = _untraced(getattr(plain, "session", None))
+        self._session = untraced(getattr(plain, "session", None))
         self._used_identity = False
-        self._replaced: list[tuple[dict[str, Any], str, object, object]] = []
+        self._stand_ins = ExitStack()
 
     def __enter__(self) -> None:
+        self.reads.watch(self._stand_ins)
         self._had_auth = "auth" in vars(self._plain)
         self._read_session_before = getattr(self._session, "accessed", False)
         if self._session is not None:
@@ -41,9 +47,7 @@ class Visitor:
                 self._trace_identity(vars(self._request))
 
     def __exit__(self, *_exception: object) -> None:
-        for attributes, name, real, stand_in in self._replaced:
-            if attributes.get(name) is stand_in:
-                attributes[name] = real
+        self._stand_ins.close()
         if self._session is not None:
             self.used_session |= self._session.accessed
             self._session.accessed = self.used_session or self._read_session_before
@@ -68,8 +72,14 @@ class Visitor:
             return (
                 "a hit would skip its authentication; put cache_page on the handler, such as `get`"
             )
+        if self.reads.has_outdated_header():
+            return "it reads from `request.headers` a header that was since changed in `META`"
         if not self._is_public:
+            if self.used_session and not self._has_session_from_cookie():
+                return "it reads a session that did not come from the session cookie"
             return None
+        if variable := self.reads.client_variable:
+            return f"it reads {variable}; {_SAY_WHO}"
         if self.used_session or self._used_identity:
             return f"it reads the session or the user; {_SAY_WHO}"
         if self._read_session_before and self._session and self._session.session_key:
@@ -79,6 +89,11 @@ class Visitor:
             )
         return None
 
+    def _has_session_from_cookie(self) -> bool:
+        """Whether `Vary: Cookie` tells this visitor's session from the others."""
+        key = getattr(self._session, "session_key", None)
+        return key is None or key in dict.values(self._plain.COOKIES)
+
     def _trace_identity(self, attributes: dict[str, Any]) -> None:
         for name in _IDENTITY:
             self._trace(attributes, name, self._use_identity)
@@ -86,8 +101,7 @@ class Visitor:
     def _trace(self, attributes: dict[str, Any], name: str, use: Callable[[Any], object]) -> None:
         if (real := attributes.get(name)) is not None:
             stand_in = partial(_await, real, use) if name == "auser" else _Traced(real, use)
-            self._replaced.append((attributes, name, real, stand_in))
-            attributes[name] = stand_in
+            self._stand_ins.enter_context(replaced(attributes, name, stand_in))
 
     def _use_identity(self, real: object) -> object:
         self._used_identity = True
@@ -106,9 +120,9 @@ class _Traced(SimpleLazyObject):
         vars(self)["_herdgate_real"] = real
 
 
-def _untraced(value: Any) -> Any:
+def untraced(value: Any) -> Any:
     """A cached view may call another, whose own look at the session is no use of it."""
-    return _untraced(vars(value)["_herdgate_real"]) if type(value) is _Traced else value
+    return untraced(vars(value)["_herdgate_real"]) if type(value) is _Traced else value
 
 
 async def _await(auser: Callable[[], Awaitable[object]], use: Callable[[Any], object]) -> object:

@@ -15,8 +15,9 @@ from django.utils.cache import get_max_age, patch_response_headers, patch_vary_h
 
 from .._errors import InvalidOption
 from .._fetch import current_fetch
-from .._http import Answer, Captured
+from .._http import Answer, Captured, Miss, obey
 from .._logs import logger
+from .._native import Exchange
 from ._responses import from_answer, not_stored
 from ._visitor import Visitor
 
@@ -29,6 +30,7 @@ class Visit:
 
     def __init__(
         self,
+        exchange: Exchange,
         view: Any,
         seconds: float | None,
         is_public: bool,
@@ -36,7 +38,7 @@ class Visit:
         args: Any,
         kwargs: Any,
     ) -> None:
-        self._view, self._seconds = view, seconds
+        self._exchange, self._view, self._seconds = exchange, view, seconds
         self._request, self._args, self._kwargs = request, args, kwargs
         self._plain = getattr(request, "_request", request)
         # It raises for a host that is not allowed.
@@ -45,7 +47,10 @@ class Visit:
         self._api = None if request is self._plain else request.parser_context["view"]
         self._visitor = Visitor(request, self._plain, is_public)
 
-    def tags(self, templates: Collection[str]) -> list[str]:
+    def miss(self, name: str, templates: Collection[str]) -> Miss[Any]:
+        return Miss(name, self._capture, self._tags(templates), self._visitor.reads)
+
+    def _tags(self, templates: Collection[str]) -> list[str]:
         try:
             return [tag.format_map(self._kwargs) for tag in templates]
         except KeyError as missing:
@@ -76,12 +81,15 @@ class Visit:
                 return response
             return await sync_to_async(self._render)(response)
 
-    def capture(self, response: Any) -> Captured:
+    def _capture(self, response: Any) -> Captured:
         if not isinstance(response, HttpResponse):
             return None
         if response.status_code < 500 and (objection := self._visitor.objection(response)):
             _warn_once(getattr(self._view, "__qualname__", type(self._view).__name__), objection)
             return None
+        # Before `max-age` is added below, which is for browsers and must not bound the page's life.
+        if "Cache-Control" in response:
+            obey(self._exchange, [response["Cache-Control"]])
         # A copy, since the core may yet find the response private.
         stored = HttpResponse(headers=response.headers)
         if "Content-Type" not in response:
@@ -121,9 +129,9 @@ class Visit:
         return response.render() if callable(getattr(response, "render", None)) else response
 
     def _life(self, response: HttpResponse) -> float:
-        if self._seconds is not None:
-            return self._seconds
         own = get_max_age(response)
+        if self._seconds is not None:
+            return self._seconds if own is None else min(self._seconds, own)
         seconds: int = settings.CACHE_MIDDLEWARE_SECONDS if own is None else max(0, own)
         if fetch := current_fetch():
             fetch.set(ttl=seconds)

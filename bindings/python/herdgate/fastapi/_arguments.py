@@ -36,6 +36,7 @@ class Arguments:
     ) -> None:
         ignore = [ignore] if isinstance(ignore, str) else ignore
         keys = FunctionKeys(function, "", ignore, tags)
+        self.name = keys.name
         #: Takes the endpoint's arguments.
         self.tags = keys.tags
         self.awaits_user = inspect.iscoroutinefunction(user)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -14,15 +12,17 @@ from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 
 from .._errors import FetchTimeout, Overloaded
-from .._http import NOT_STORED, Answer, Captured, answer_error
+from .._http import NOT_STORED, Answer, Captured, answer_error, obey
 from .._native import Exchange
 from ._raised import RAISED, flatten, rebuild
+from ._reads import RequestReads
 
 Headers = list[tuple[bytes, bytes]]
 Outcome = Response | HTTPException
 
 #: The cache's value is added to a dependency's, where any other header's replaces it.
 _LISTS = frozenset([b"cache-control", b"link", b"vary"])
+_CACHE_CONTROL = (b"cache-control", "cache-control")
 _NOT_STORED = (b"cache-status", NOT_STORED.encode())
 
 
@@ -86,29 +86,17 @@ async def render(request: Request, dependencies: Response, result: Any, awaited:
 class Reply:
     """A miss's way to its response. It tells the dependencies' headers from the endpoint's."""
 
-    def __init__(self, exchange: Exchange, dependencies: Response) -> None:
+    def __init__(
+        self, exchange: Exchange, dependencies: Response, reads: RequestReads, public: bool
+    ) -> None:
         self._exchange = exchange
+        self._reads = reads
+        self._public = public
         self._dependencies = dependencies
         self._before: Headers = list(dependencies.raw_headers)
         #: Those of them that the endpoint's response goes out with, if it is not stored.
         self._unstored: Headers = []
         self._background: BackgroundTask | None = None
-        self._is_personal = False
-
-    @contextmanager
-    def watching(self, session: Any, public: bool) -> Iterator[None]:
-        """Surround the endpoint. `SessionMiddleware` adds its headers only after the cache."""
-        if not isinstance(getattr(session, "accessed", None), bool):
-            yield
-            return
-        accessed, modified = session.accessed, session.modified
-        session.accessed = session.modified = False
-        try:
-            yield
-        finally:
-            self._is_personal = session.modified or (public and session.accessed)
-            session.accessed |= accessed
-            session.modified |= modified
 
     def keep(self, response: Response) -> Response:
         """Note a response that the endpoint has made itself."""
@@ -126,11 +114,18 @@ class Reply:
         captured = _describe(outcome)
         if captured is None or captured[0] >= 500:
             return captured
-        limits = [header for header in self._before if header[0] == b"cache-control"]
-        if self._is_personal or (limits and self._exchange.offer(200, limits, b"") == "private"):
-            return None
         status, headers, body = captured
-        return status, [*headers, *(own for own in self._before if own[0] == b"vary")], body
+        reads = self._reads
+        if reads.changed_session or (self._public and (reads.used_session or reads.used_identity)):
+            return None
+        sent = [*headers, *self._before]
+        limits = [value for name, value in sent if name.lower() in _CACHE_CONTROL]
+        if limits and not obey(self._exchange, limits):
+            return None
+        vary = [own for own in self._before if own[0] == b"vary"]
+        if reads.used_session:
+            vary.append((b"vary", b"cookie"))
+        return status, [*headers, *vary], body
 
     def answer(self, answer: Answer) -> Response:
         """Return the cache's answer. Only the endpoint's own caller runs its background task."""

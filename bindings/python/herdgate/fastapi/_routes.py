@@ -19,10 +19,11 @@ from starlette.exceptions import HTTPException
 
 from .._cache import Cache
 from .._errors import InvalidOption
-from .._http import Answer, Route
+from .._http import Answer, Miss, Route
 from .._native import Exchange
 from ._arguments import Arguments
 from ._raised import Unfamiliar
+from ._reads import RequestReads, session_part
 from ._responses import Outcome, Reply, from_answer, render
 
 if TYPE_CHECKING:
@@ -41,18 +42,20 @@ def cached_route(
     public: bool = False,
     user: Callable[..., object] | None = None,
     ignore: Collection[str] = (),
+    ignore_headers: Collection[str] = (),
     **options: Unpack[Options],
 ) -> Callable[[Callable[..., Any]], Callable[..., Coroutine[Any, Any, Any]]]:
     """Cache an endpoint's response, `def` or `async def`. Put it below `@app.get(...)`.
 
     Say who may share a response: everybody (`public=True`), or the requests for which `user` gives
     the same key. Its parameters are any of the endpoint's, or `request`. Arguments that come from
-    dependencies, headers and cookies are part of the key, unless `ignore` names them. `tags` are
+    dependencies, headers and cookies are part of the key, unless `ignore` names them. So are the
+    headers and cookies that it reads from the request, apart from `ignore_headers`. `tags` are
     templates over the arguments, such as "product:{id}".
     """
     if not isinstance(cache, Cache):
         raise InvalidOption("pass the cache first, as in @cached_route(cache, public=True)")
-    route = Route(cache, public, user, options)
+    route = Route(cache, public, user, ignore_headers, options)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
         _check_order(function, sys._getframe(1))
@@ -64,18 +67,22 @@ def cached_route(
             if request is None or dependencies is None:
                 # Other code is calling the function, and wants its value.
                 return await run(*args, **kwargs)
+            scope = request.scope
+            # This is taken before `user` runs, which stands for whatever it reads itself.
+            session = "" if public else session_part(scope)
             user_key: Any = user and arguments.user(request, kwargs)
             if arguments.awaits_user:
                 user_key = await user_key
-            scope = request.scope
             scheme, root = scope.get("scheme", "http"), scope.get("root_path", "")
             target = scope["method"], scheme, None, scope["path"], scope["query_string"]
             context: tuple[str, ...] = arguments.key(kwargs), root
+            if session:
+                context += (session,)
             while True:
                 exchange = route.begin(
                     target, user_key, context, scope["headers"], function, kwargs
                 )
-                if dependencies.status_code:
+                if dependencies.status_code or session is None:
                     exchange.bypass()
                 try:
                     if answer := exchange.hit():
@@ -88,11 +95,12 @@ def cached_route(
         async def serve(
             exchange: Exchange, request: Request, dependencies: Response, args: Any, kwargs: Any
         ) -> Response:
-            reply = Reply(exchange, dependencies)
+            reads = RequestReads(request)
+            reply = Reply(exchange, dependencies, reads, public)
 
             async def handler() -> Outcome:
                 try:
-                    with reply.watching(request.scope.get("session"), public):
+                    with reads.watching():
                         result = await run(*args, **kwargs)
                 except HTTPException as error:
                     return error
@@ -100,8 +108,8 @@ def cached_route(
                     return reply.keep(result)
                 return reply.add_headers(await render(request, dependencies, result, awaited))
 
-            tags = arguments.tags(*args, **kwargs)
-            result = await route.aserve(exchange, handler, reply.capture, tags)
+            miss = Miss(arguments.name, reply.capture, arguments.tags(*args, **kwargs), reads)
+            result = await route.aserve(exchange, handler, miss)
             return reply.answer(result) if isinstance(result, Answer) else reply.own(result)
 
         awaited = run is function

@@ -278,3 +278,25 @@ def test_djangos_own_arguments(serve, use):
 def test_a_wrong_decorator_fails_at_start_up(timeout, options, named):
     with pytest.raises(InvalidOption, match=named):
         cache_page(timeout, **options)
+
+
+@pytest.mark.parametrize(
+    ("directives", "life"),
+    [("max-age=10", 10), ("s-maxage=10", 10), ("max-age=5, s-maxage=20", 20), ("max-age=99", 60)],
+)
+def test_a_responses_own_shorter_age_bounds_its_life(serve, use, directives, life):
+    use("memory", {"jitter": 0})
+    url = serve(headers={"Cache-Control": directives})
+    get(url)
+    age(life / 2)
+    assert get(url).text == "1"
+    age(life / 2 + 1)
+    assert get(url).text == "2"
+
+
+def test_the_max_age_that_cache_page_adds_does_not_bound_its_life(serve, use):
+    use("memory")
+    url = serve(timeout=timedelta(days=1000))
+    get(url)
+    age(timedelta(days=400))
+    assert get(url).text == "1"

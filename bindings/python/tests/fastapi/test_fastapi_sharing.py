@@ -197,7 +197,7 @@ def test_a_failure_is_never_shared_and_waiters_take_over_in_turn(site, kind):
 def test_stale_if_error_covers_a_failure_but_only_with_the_callers_own_page(cache, kind):
     site = Site(cache)
 
-    @site.route(public=True, ttl=10, stale_if_error=100)
+    @site.route(public=True, ttl=10, stale_if_error=100, ignore_headers=["x-fail"])
     async def page(request: Request):
         if "x-fail" in request.headers:
             return FAILURES[kind]("failed")

@@ -1,0 +1,175 @@
+"""A response is keyed by the headers, cookies and session data that went into it."""
+
+from itertools import count
+from typing import Annotated
+
+import pytest
+from asgi import Client, is_hit
+from fastapi import Depends, FastAPI, Request, Response
+from starlette.middleware.sessions import SessionMiddleware
+
+from herdgate.fastapi import cached_route
+from herdgate.testing import advance_clock
+
+SENDERS = [{}, {"x-name": "ann"}, {"x-name": "bob"}]
+
+
+def hand_on(request: Request):
+    return request
+
+
+def showing(cache, read, dependencies=(), **options):
+    """Makes a site that answers with what it read, and with the number of its run."""
+    app, runs = FastAPI(), count(1)
+
+    @app.get("/", dependencies=dependencies)
+    @cached_route(cache, ignore=["request"], **{"public": "user" not in options, **options})
+    def page(request: Annotated[Request, Depends(hand_on)]):
+        return f"{read(request) or ''}{next(runs)}"
+
+    return Client(app)
+
+
+def texts(site, senders):
+    return [site.get("/", sent).json() for sent in senders]
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda request: request.headers.get("X-Name"),
+        lambda request: "x-name" in request.headers and request.headers["x-name"],
+        lambda request: "".join(request.headers.getlist("x-name")),
+    ],
+)
+def test_a_header_that_is_read_keys_the_response_and_no_other_does(cache, read):
+    site, others = showing(cache, read), [{**sent, "x-other": "1"} for sent in SENDERS]
+    assert texts(site, SENDERS + others) == ["1", "ann2", "bob3"] * 2
+    assert site.get().headers["vary"] == "x-name"
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda request: dict(request.headers).get("x-name"),
+        lambda request: request.headers.mutablecopy().get("x-name"),
+        lambda request: dict(request.headers.raw).get(b"x-name", b"").decode(),
+        lambda request: dict(request.scope["headers"]).get(b"x-name", b"").decode(),
+        lambda request: Request(request.scope).headers.get("x-name"),
+    ],
+)
+def test_going_through_all_headers_keys_the_response_by_all_but_tracing(cache, read):
+    traced = [{**sent, "traceparent": "1"} for sent in SENDERS]
+    assert texts(showing(cache, read), SENDERS + traced) == ["1", "ann2", "bob3"] * 2
+
+
+@pytest.mark.parametrize(
+    ("read", "expected"),
+    [
+        (lambda request: request.cookies.get("name"), ["1", "ann2", "bob3", "ann2"]),
+        (lambda request: "".join(request.cookies.values()), ["1", "ann2", "bob3", "annx4"]),
+    ],
+)
+def test_cookies_key_the_response(cache, read, expected):
+    cookies = [{"cookie": text} for text in ("name=ann", "name=bob", "name=ann; a=x")]
+    assert texts(showing(cache, read), [{}, *cookies]) == expected
+
+
+def test_headers_that_a_dependency_hands_on_count(cache):
+    app = FastAPI()
+
+    def headers_of(request: Request):
+        return request.headers
+
+    @app.get("/")
+    @cached_route(cache, public=True, ignore=["headers"])
+    async def page(headers: Annotated[object, Depends(headers_of)]):
+        return headers.get("x-name")
+
+    assert texts(Client(app), SENDERS) == [None, "ann", "bob"]
+
+
+def test_urls_ignored_headers_and_a_dependencys_own_reads_do_not_count(cache):
+    def sign_in(request: Request):
+        assert dict(request.headers)
+
+    def read(request):
+        assert request.url == request.url_for("page") != request.headers.get("x-name")
+
+    site = showing(cache, read, [Depends(sign_in)], ignore_headers=["X-Name"])
+    assert texts(site, SENDERS) == ["1"] * 3
+
+
+@pytest.mark.parametrize("read", [lambda it: it.client.host, lambda it: it.scope.get("user")])
+def test_a_public_response_that_reads_who_is_calling_is_not_stored(cache, read):
+    site = showing(cache, read)
+    assert [is_hit(site.get()) for _ in range(2)] == [False, False]
+
+
+def with_sessions(site, before=None):
+    """Returns the headers of a guest without a session, and of two with a basket each."""
+
+    @site.app.get("/add")
+    def add(request: Request, basket: str):
+        request.session["basket"] = basket
+
+    @site.app.middleware("http")
+    async def prepare(request, call_next):
+        request.state.basket = before and before(request)
+        return await call_next(request)
+
+    site.app.add_middleware(SessionMiddleware, secret_key="secret")
+    cookies = [site.get(f"/add?basket={each}").headers["set-cookie"] for each in ("lamp", "rug")]
+    return [{}, *({"cookie": cookie.partition(";")[0]} for cookie in cookies)]
+
+
+BASKETS = [
+    lambda request: request.session.get("basket"),
+    lambda request: request.scope["session"].get("basket"),
+    lambda request: dict(request.session).get("basket"),
+]
+
+
+@pytest.mark.parametrize("basket", BASKETS)
+@pytest.mark.parametrize("reader", ["endpoint", "dependency", "middleware"])
+def test_under_user_what_is_read_from_a_session_stays_in_it(cache, basket, reader):
+    def prepare(request: Request):
+        request.state.basket = basket(request)
+
+    read = basket if reader == "endpoint" else lambda request: request.state.basket
+    dependencies = [Depends(prepare)] if reader == "dependency" else []
+    site = showing(cache, read, dependencies, user=lambda: "guest")
+    guests = with_sessions(site, basket if reader == "middleware" else None)
+    assert texts(site, guests * 2) == ["1", "lamp2", "rug3"] * 2
+
+
+def test_what_middleware_took_out_of_a_session_is_not_stored(cache):
+    site = showing(cache, lambda request: request.state.basket, user=lambda: "guest")
+    guests = with_sessions(site, lambda request: request.session.pop("basket", None))
+    assert texts(site, guests[::-1]) == ["rug1", "lamp2", "3"]
+
+
+def test_a_session_that_nothing_but_user_reads_does_not_confine_a_response(cache):
+    site = showing(cache, lambda _: "", user=lambda request: request.session.get("basket") and "a")
+    assert texts(site, with_sessions(site)[1:]) == ["1", "1"]
+
+
+@pytest.mark.parametrize("setter", ["endpoint", "dependency"])
+@pytest.mark.parametrize(
+    ("directives", "life"), [("max-age=10", 10), ("max-age=5, s-maxage=20", 20), ("max-age=99", 60)]
+)
+def test_a_responses_own_shorter_age_bounds_its_life(cache, setter, directives, life):
+    def limit(response: Response):
+        response.headers["cache-control"] = directives
+
+    app = FastAPI()
+    cached = cached_route(cache, public=True, ttl=60, jitter=0)
+    if setter == "endpoint":
+        app.get("/")(cached(limit))
+    else:
+        app.get("/", dependencies=[Depends(limit)])(cached(lambda: None))
+    Client(app).get()
+    advance_clock(life / 2, cache)
+    assert is_hit(Client(app).get())
+    advance_clock(life / 2 + 1, cache)
+    assert not is_hit(Client(app).get())
