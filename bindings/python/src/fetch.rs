@@ -11,7 +11,7 @@ use pyo3::types::{IntoPyDict, PyDict, PyList, PyTuple};
 
 use crate::errors::OrRaise;
 use crate::host::{self, Object};
-use crate::settings::setting;
+use crate::tags::named_setting;
 use crate::view::View;
 
 /// While this is zero, a hit need not read the context variable.
@@ -21,7 +21,7 @@ static RUNNING: AtomicUsize = AtomicUsize::new(0);
 #[pyclass(frozen, module = "herdgate")]
 pub struct Fetch {
     pub view: Py<View>,
-    core: herdgate::Fetch,
+    pub core: herdgate::Fetch,
     fails_alone: AtomicBool,
     checks: PyOnceLock<Py<PyDict>>,
 }
@@ -69,8 +69,8 @@ impl Fetch {
     #[pyo3(signature = (**options))]
     fn set(&self, py: Python<'_>, options: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
         for (name, value) in options.into_iter().flatten() {
-            let (name, value) = (name.extract()?, setting(&value)?);
-            self.core.set(name, value, Dialect::Python).or_raise(py)?;
+            let name = name.extract()?;
+            self.core.set(name, named_setting(name, &value)?, Dialect::Python).or_raise(py)?;
         }
         Ok(())
     }
