@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::ledger::Stamp;
+use crate::parts::Parts;
 use crate::tags::Tags;
 use crate::time::Time;
 
@@ -83,7 +85,7 @@ impl fmt::Debug for Entry {
 }
 
 /// Everything that is known about an entry.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct Record {
     pub id: u64,
     pub value: Value,
@@ -94,6 +96,8 @@ pub(crate) struct Record {
     pub fetch_time: Duration,
     pub tags: Tags,
     pub stamp: Stamp,
+    /// The keys that its fetcher read, if any.
+    pub parts: Option<Arc<Parts>>,
     /// Never refreshed early: a refresh would reset a counter or steal a lock.
     pub pinned: bool,
     /// Written with `direct`. Its changes are not announced, so it must stay out of memory.
@@ -101,6 +105,23 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// A record that has nothing but a value.
+    pub fn bare(value: Value) -> Self {
+        Self {
+            id: 0,
+            value,
+            born: Time(0),
+            expires: Time(0),
+            windows: Windows::default(),
+            fetch_time: Duration::ZERO,
+            tags: Tags::None,
+            stamp: Stamp::default(),
+            parts: None,
+            pinned: false,
+            direct: false,
+        }
+    }
+
     /// After this no reader may be given the entry.
     pub fn useless_at(&self) -> Time {
         self.expires + self.windows.longest()
@@ -118,14 +139,4 @@ impl Windows {
     pub fn longest(&self) -> Duration {
         self.stale.max(self.stale_if_error)
     }
-}
-
-/// A place in the order of tag invalidations and clears. Those after it may end an entry.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Stamp {
-    /// Which ledger in Redis `count` belongs to; 0 while none is known.
-    pub epoch: u64,
-    pub count: u64,
-    /// The same moment in this process's own order, which also covers unconfirmed invalidations.
-    pub version: u64,
 }

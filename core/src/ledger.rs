@@ -8,13 +8,23 @@ use std::sync::{Arc, PoisonError};
 
 use foldhash::HashMap;
 
-use crate::entry::Stamp;
 use crate::host::interleaved::{AtomicU64, RwLock, RwLockReadGuard};
 use crate::memory::TicketWords;
+use crate::snapshots::History;
 use crate::tags::Tags;
 
 /// The most tags whose last invalidation is known exactly, here and in Redis.
 pub(crate) const EXACT_RECORDS: usize = 131_072;
+
+/// A place in the order of tag invalidations and clears. Those after it may end an entry.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Stamp {
+    /// Which ledger in Redis `count` belongs to; 0 while none is known.
+    pub epoch: u64,
+    pub count: u64,
+    /// The same moment in this process's own order, which also covers unconfirmed invalidations.
+    pub version: u64,
+}
 
 /// What an invalidation ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +47,7 @@ pub(crate) struct Update {
 
 pub(crate) struct Ledger {
     state: RwLock<State>,
-    /// Counts the changes to `state`; written under its lock.
+    /// Counts the changes to `state`, and the entries that a part has ended.
     version: AtomicU64,
     words: Arc<TicketWords>,
 }
@@ -50,6 +60,7 @@ struct State {
     mirror: Records,
     /// Invalidations that Redis has not ordered, by `version`.
     local: Records,
+    history: History<Stamp>,
 }
 
 impl Ledger {
@@ -62,8 +73,21 @@ impl Ledger {
     }
 
     pub fn stamp(&self) -> Stamp {
+        self.read().stamp(self.version())
+    }
+
+    /// The stamp that an entry would have got at an earlier moment, unless that is too long ago.
+    pub fn stamp_at(&self, moment: u64) -> Option<Stamp> {
         let state = self.read();
-        Stamp { epoch: state.epoch, count: state.count, version: self.version() }
+        state.history.at(moment, state.stamp(self.version()))
+    }
+
+    /// Tells calls that begin from now on, and tickets if there can be any, that a part has ended an entry.
+    pub fn note_ended_entry(&self, may_have_tickets: bool) {
+        self.version.fetch_add(1, SeqCst);
+        if may_have_tickets {
+            self.words.doubt_all();
+        }
     }
 
     /// Whether no invalidation after `stamp` has ended an entry with these tags.
@@ -111,7 +135,9 @@ impl Ledger {
 
     fn change<T>(&self, change: impl FnOnce(&mut State, u64) -> T) -> T {
         let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
-        let outcome = change(&mut state, self.version.fetch_add(1, SeqCst) + 1);
+        let before = state.stamp(self.version.fetch_add(1, SeqCst));
+        state.history.note_change(before);
+        let outcome = change(&mut state, before.version + 1);
         self.words.doubt_all();
         outcome
     }
@@ -122,6 +148,10 @@ impl Ledger {
 }
 
 impl State {
+    fn stamp(&self, version: u64) -> Stamp {
+        Stamp { epoch: self.epoch, count: self.count, version }
+    }
+
     /// Records take effect even out of order: that can only invalidate more.
     fn merge(&mut self, update: &Update) -> bool {
         update.records.iter().for_each(|&(tag, count)| self.mirror.record(tag, count));

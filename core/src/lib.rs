@@ -34,8 +34,10 @@ mod ledger;
 pub mod limits;
 mod memory;
 mod options;
+mod parts;
 mod policy;
 mod services;
+mod snapshots;
 pub mod sql;
 mod stats;
 pub mod store;
@@ -55,6 +57,7 @@ pub use host::{Clock, Descriptor, Log, Pending, PerProcess, WakeQueue, forks, sp
 pub use log::Level;
 pub use memory::{Ticket, TicketWords};
 pub use options::{Config, Dialect, Options, Setting};
+pub use snapshots::moment;
 pub use stats::Stats;
 pub use store::RedisState;
 pub use time::FOREVER;

@@ -37,6 +37,11 @@ impl Tags {
         }
     }
 
+    /// Whether invalidating this tag ends an entry with these.
+    pub fn contains(&self, tag: u64) -> bool {
+        *self == Self::Any || self.hashes().binary_search(&tag).is_ok()
+    }
+
     pub fn union(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Any, _) | (_, Self::Any) => Self::Any,

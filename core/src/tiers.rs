@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::entry::Entry;
+use crate::entry::{Entry, Record};
 use crate::fleet::Fleet;
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, Stamp};
 use crate::memory::{Loan, Memory, Resident};
+use crate::parts::Dependents;
+use crate::snapshots::KeyHistory;
+use crate::tags::Tags;
 use crate::time::Time;
 
 /// While Redis cannot be asked, readers look this often whether it can again.
@@ -15,6 +18,8 @@ const RECHECK: Duration = Duration::from_secs(1);
 pub(crate) struct Tiers {
     pub memory: Memory,
     pub ledger: Arc<Ledger>,
+    pub dependents: Arc<Dependents>,
+    pub key_history: KeyHistory,
     /// `None` without Redis.
     pub fleet: Option<Arc<Fleet>>,
     pub memory_ttl: Duration,
@@ -59,9 +64,35 @@ impl Tiers {
         }
     }
 
-    /// Whether no tag invalidation or clear that this process knows of has ended the entry.
+    /// Whether no invalidation of a tag or a part, and no clear, that this process knows of has ended the entry.
     pub fn is_valid(&self, entry: &Entry) -> bool {
-        self.ledger.is_valid(&entry.0.tags, entry.0.stamp)
+        self.is_record_valid(&entry.0)
+    }
+
+    pub fn is_record_valid(&self, entry: &Record) -> bool {
+        self.ledger.is_valid(&entry.tags, entry.stamp) && !entry.parts.as_ref().is_some_and(|parts| parts.is_ended())
+    }
+
+    /// Whether none of a reader's tags has been invalidated since the entry's fetch began. They count
+    /// even if the entry was stored without them.
+    pub fn suits_reader(&self, entry: &Entry, tags: &Tags) -> bool {
+        *tags == Tags::None || self.ledger.is_valid(tags, entry.0.stamp)
+    }
+
+    /// Returns the ledger's stamp at a snapshot's moment, or `None` if one of the keys or their tags may
+    /// have been invalidated since.
+    pub fn stamp_of_snapshot<'a>(&self, moment: u64, mut keys: impl Iterator<Item = (&'a str, Tags)>) -> Option<Stamp> {
+        let stamp = self.ledger.stamp_at(moment)?;
+        let had_gap = self.fleet.as_ref().is_some_and(|fleet| fleet.trust.had_gap_since(moment));
+        let is_unchanged =
+            |(key, tags)| !self.key_history.was_invalidated_since(key, moment) && self.ledger.is_valid(&tags, stamp);
+        (!had_gap && keys.all(is_unchanged)).then_some(stamp)
+    }
+
+    /// Ends what was built from an invalidated key. Call this after the key has left memory.
+    pub fn note_invalidation(&self, key: &str) {
+        self.key_history.note_invalidation(key);
+        self.dependents.end(key);
     }
 
     /// Read this before learning anything about a key that is then passed to `keep`.

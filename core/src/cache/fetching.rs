@@ -164,7 +164,7 @@ impl Cache {
 
     fn log_unreceived(&self, outcome: Result<Step>) {
         if let Err(error) = outcome {
-            self.log(Level::Warn, format!("a background fetch failed: {:?}", error.to_string()));
+            self.log(Level::Warn, format!("a background fetch failed: {}", error.message()));
         }
     }
 }

@@ -15,7 +15,7 @@ pub use observing::Health;
 pub use shared::Environment;
 use shared::Shared;
 
-use crate::call::{self, Caller, Request, Ride, Step};
+use crate::call::{self, Caller, Fetch, Request, Ride, Step};
 use crate::error::Result;
 use crate::host::{Pending, gathered};
 use crate::options::{Config, Options, Rules};
@@ -68,6 +68,12 @@ impl Cache {
     /// Begins a read-through call for distinct keys, which ends in [`Step::Hits`].
     pub fn lookup_many(&self, requests: &[Request<'_>], caller: Caller) -> Result<Step> {
         gathered(|| call::lookup_many(self.shared.engine()?, &self.rules, requests, caller)).0
+    }
+
+    /// A [`Fetch`] that fetches nothing. Make it the parent of the calls that come before a fetch, such
+    /// as those of a request's guards, and pass it to that fetch's [`include`](Fetch::include).
+    pub fn record_reads(&self) -> Result<Fetch> {
+        Ok(Fetch::recording(self.shared.engine()?, &self.rules))
     }
 
     /// Waits until Redis has confirmed every write and invalidation so far. Fails with

@@ -16,7 +16,7 @@ use crate::limits;
 use crate::tags::Tags;
 
 impl Cache {
-    /// The key's value, if it is fresh. A `parent` inherits its tags.
+    /// The key's value, if it is fresh. A `parent` inherits its tags, and ends with the key.
     pub fn get(&self, key: &str, parent: Option<&Fetch>) -> Pending<Option<Entry>> {
         self.get_many(&[key], parent).map(|mut entries| entries.pop().flatten())
     }
@@ -27,6 +27,13 @@ impl Cache {
             Ok(engine) => engine,
             Err(error) => return Pending::ready(Err(error)),
         };
+        // Before a handler, direct reads are those of sessions and throttles, which every request rewrites.
+        let parent = parent.filter(|parent| parent.is_running() && !(self.rules.direct && parent.is_recording()));
+        let inheritance = parent.map(|parent| {
+            let keys: Vec<Arc<str>> = keys.iter().map(|key| key.as_ref().into()).collect();
+            keys.iter().for_each(|key| parent.begin_read(engine, key, &self.rules.tags));
+            (parent.clone(), engine.clone(), self.rules.clone(), keys)
+        });
         let mut remote: Vec<(usize, Arc<str>)> = Vec::new();
         let locally = |(index, key): (usize, &str)| {
             engine.get_locally(key, &self.rules).unwrap_or_else(|| {
@@ -35,9 +42,12 @@ impl Cache {
             })
         };
         let mut entries: Vec<_> = keys.iter().map(AsRef::as_ref).enumerate().map(locally).collect();
-        let parent = parent.filter(|parent| parent.is_running()).cloned();
         let inherit = move |entries: Vec<Option<Entry>>| {
-            parent.inspect(|parent| entries.iter().flatten().for_each(|entry| parent.inherit(&entry.0.tags)));
+            if let Some((parent, engine, rules, keys)) = inheritance {
+                for (key, entry) in keys.iter().zip(&entries) {
+                    parent.end_read(&engine, key, &rules.tags, entry.as_ref());
+                }
+            }
             entries
         };
         if remote.is_empty() {

@@ -10,7 +10,9 @@ use crate::host::{Clock, Logs, Notifier, Pending, PerProcess, Random, Runtime, T
 use crate::ledger::Ledger;
 use crate::memory::{Memory, TicketWords};
 use crate::options::Setup;
+use crate::parts::Dependents;
 use crate::services::Services;
+use crate::snapshots::KeyHistory;
 use crate::store::{Location, RedisStore, StoreFactory};
 use crate::tiers::Tiers;
 
@@ -107,14 +109,16 @@ impl Shared {
             logs: Logs::new(environment.on_log.clone()),
             counters: Arc::default(),
         });
-        let ledger = Arc::new(Ledger::new(words.clone()));
+        let (ledger, dependents) = (Arc::new(Ledger::new(words.clone())), Arc::<Dependents>::default());
         let fleet = |(store, database): &(StoreFactory, i64)| {
-            Arc::new(Fleet::new(setup, *database, store, words, ledger.clone(), services.clone()))
+            Arc::new(Fleet::new(setup, *database, store, words, ledger.clone(), dependents.clone(), services.clone()))
         };
         let tiers = Tiers {
             memory: Memory::new(setup.max_memory, words.clone(), services.counters.clone()),
             fleet: self.store.as_ref().map(fleet),
             ledger,
+            dependents,
+            key_history: KeyHistory::new(),
             memory_ttl: setup.memory_ttl,
         };
         Engine::start(setup, tiers, services)

@@ -41,7 +41,7 @@ impl Cache {
         self.ticketing_engine().is_some()
     }
 
-    /// A ticket serves only views for which this is the same.
+    /// A ticket serves only views for which this is the same, and only requests with the same [tags](Request::tags).
     #[inline]
     pub fn options_id(&self) -> u64 {
         self.rules.id
@@ -106,7 +106,8 @@ impl Cache {
     fn issue(&self, key: &str, entry: &Entry, decoded_bytes: usize) -> Option<(Ticket, Loan)> {
         let tiers = &self.ticketing_engine()?.tiers;
         let blank = self.shared.words.blank_ticket(key);
-        let resident = tiers.memory.get_for_loan(key, self.rules.variant).filter(|own| own.entry.id() == entry.id())?;
+        let is_same = |own: &Resident| own.entry.id() == entry.id() && own.entry.0.tags == entry.0.tags;
+        let resident = tiers.memory.get_for_loan(key, self.rules.variant).filter(is_same)?;
         let now = self.shared.clock.now();
         let (_, deadline, loan) = self.terms(tiers.judge(key, Some(resident), now), decoded_bytes, now)?;
         tiers.memory.lend(key, entry.id(), loan, now).then_some((Ticket { deadline, ..blank }, loan))
@@ -122,6 +123,7 @@ impl Cache {
     /// How long a ticket for what memory has would last, and what to note of it.
     fn terms(&self, recalled: Recalled, decoded_bytes: usize, now: Time) -> Option<(Resident, Time, Loan)> {
         let Recalled::Trusted(resident, until) = recalled else { return None };
+        self.shared.started()?.tiers.suits_reader(&resident.entry, &self.rules.tags).then_some(())?;
         let Terms { deadline, is_drawing } = policy::ticket_terms(&resident.entry.0, &self.rules, now);
         let deadline = deadline.min(until);
         let loan = Loan { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing };

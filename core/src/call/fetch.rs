@@ -2,7 +2,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use foldhash::HashSet;
@@ -12,7 +12,10 @@ use crate::engine::{Engine, SlotShare};
 use crate::entry::Entry;
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::host::{Pending, forks, lock};
-use crate::options::{Dialect, Given, Setting, endless_if_vast};
+use crate::ledger::Stamp;
+use crate::options::{Dialect, Given, Rules, Setting, endless_if_vast};
+use crate::parts::Parts;
+use crate::snapshots::last_moment;
 use crate::tags::Tags;
 
 thread_local! {
@@ -35,10 +38,38 @@ pub(super) struct Context {
     pub share: Option<Arc<SlotShare>>,
     pub running: AtomicBool,
     pub forks: u32,
+    /// The last moment before the fetch began.
+    pub moment: u64,
+    /// The option `inherit`.
+    pub inherits: bool,
+    pub parts: OnceLock<Arc<Parts>>,
     pub wishes: Mutex<Wishes>,
 }
 
+impl Context {
+    /// A context that fetches no key.
+    pub fn new(engine: &Arc<Engine>, rules: &Rules) -> Self {
+        Self {
+            engine: engine.clone(),
+            parent: None,
+            variant: rules.variant,
+            keys: Keys::None,
+            deadline: Instant::now() + rules.timeout,
+            previous: None,
+            share: None,
+            running: AtomicBool::new(true),
+            forks: forks(),
+            moment: last_moment(),
+            inherits: rules.inherit,
+            parts: OnceLock::new(),
+            wishes: Mutex::default(),
+        }
+    }
+}
+
 pub(super) enum Keys {
+    /// The fetch is a recording.
+    None,
     One(Arc<str>),
     Many(HashSet<Arc<str>>),
 }
@@ -52,6 +83,12 @@ pub(super) struct Wishes {
     pub stale_if_error: Option<Duration>,
     pub tags: Tags,
     pub private: bool,
+    /// The result rests on data that was invalidated before the fetch began.
+    pub outdated: bool,
+    /// The moment of the oldest snapshot that the fetcher read from, if that was before the fetch.
+    pub snapshot: Option<u64>,
+    /// In a recording, the tags and the stamp of each answer.
+    pub answers: Vec<(Tags, Stamp)>,
 }
 
 impl Fetch {
@@ -111,7 +148,7 @@ impl Fetch {
 
     /// Adds to the result's tags.
     pub fn add_tags(&self, tags: &[impl AsRef<str>]) -> Result<()> {
-        self.inherit(&Tags::parse(tags)?);
+        self.inherit_tags(&Tags::parse(tags)?);
         Ok(())
     }
 
@@ -145,17 +182,36 @@ impl Fetch {
         self.0.running.load(Relaxed) && self.0.forks == forks()
     }
 
-    pub(crate) fn inherit(&self, tags: &Tags) {
-        if *tags != Tags::None {
+    /// Says that the fetcher reads from a database snapshot that began at [`moment`](crate::moment).
+    /// The result is then stored only if neither its key nor its tags have been invalidated since.
+    pub fn read_as_of(&self, moment: u64) {
+        if moment <= self.0.moment {
             let mut wishes = lock(&self.0.wishes);
-            wishes.tags = wishes.tags.union(tags);
+            wishes.snapshot = Some(wishes.snapshot.map_or(moment, |older| older.min(moment)));
         }
+    }
+
+    /// Whether this is from [`Cache::record_reads`](crate::Cache::record_reads), and so fetches nothing.
+    pub fn is_recording(&self) -> bool {
+        matches!(self.0.keys, Keys::None)
+    }
+
+    /// Makes a recording take no more calls. It does nothing to a real fetch.
+    pub fn end_recording(&self) {
+        if self.is_recording() {
+            self.0.running.store(false, Relaxed);
+        }
+    }
+
+    pub(crate) fn recording(engine: &Arc<Engine>, rules: &Rules) -> Self {
+        Self(Arc::new(Context { inherits: true, ..Context::new(engine, rules) }))
     }
 
     /// Refuses a key that this fetch, or one that waits for it, is fetching.
     pub(super) fn check_recursion(&self, engine: &Arc<Engine>, key: &str, variant: u64) -> Result<()> {
         let is_fetching = |fetch: &Self| {
             let has_key = || match &fetch.0.keys {
+                Keys::None => false,
                 Keys::One(own) => **own == *key,
                 Keys::Many(own) => own.contains(key),
             };

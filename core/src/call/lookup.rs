@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
+use super::inheritance::end_read;
 use super::seeker::Seeker;
 use super::sight::Sight;
 use super::{Call, Fetch, Ride, Seekers, Step};
@@ -16,7 +17,7 @@ use crate::policy::Verdict;
 use crate::tags::Tags;
 
 /// One key to look up.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     /// The key.
     pub key: &'a str,
@@ -26,29 +27,34 @@ pub struct Request<'a> {
     pub hits: u32,
     /// The [`Entry::id`] of an answer that could not be decoded. It counts as a miss.
     pub rejected: Option<u64>,
+    /// Fetches that inherit this key's answer, as [`Caller::parent`] inherits every key's.
+    pub parents: &'a [Fetch],
 }
 
 impl<'a> Request<'a> {
     /// A first request for `key`.
     pub fn new(key: &'a str) -> Self {
-        Self { key, tags: &[], hits: 0, rejected: None }
+        Self { key, tags: &[], hits: 0, rejected: None, parents: &[] }
     }
 
-    /// On a hit too, or a wrong call would work until its entry expired.
-    fn check_tags(&self, rules: &Rules) -> Result<()> {
-        self.tags.iter().try_for_each(|tag| limits::check_name("tag", tag))?;
-        let most = rules.tags.hashes().len() + self.tags.len();
-        if most > limits::TAGS && rules.tags.union(&Tags::parse(self.tags)?) == Tags::Any {
-            return limits::check_tag_count(most);
+    /// Returns the reader's tags. A hit checks them too, or a wrong call would work until its entry expired.
+    pub(super) fn all_tags(&self, rules: &Rules) -> Result<Tags> {
+        let tags = rules.tags.union(&Tags::parse(self.tags)?);
+        if tags == Tags::Any {
+            limits::check_tag_count(rules.tags.hashes().len() + self.tags.len())?;
         }
-        Ok(())
+        Ok(tags)
+    }
+
+    pub(super) fn running_parents<'b>(&'b self, caller: &'b Caller) -> impl Iterator<Item = &'b Fetch> {
+        caller.parent.iter().chain(self.parents).filter(|parent| parent.is_running())
     }
 }
 
 /// Who makes a call.
 #[derive(Clone, Default)]
 pub struct Caller {
-    /// The fetch inside which the call is made. It inherits the answer's tags, and lends its slot.
+    /// The fetch inside which the call is made. It inherits from the answer, and lends its slot.
     pub parent: Option<Fetch>,
     /// Whether the call blocks its thread while it waits.
     pub blocking: bool,
@@ -89,7 +95,7 @@ pub(crate) fn lookup_many(
     let caller = admit(engine, rules, requests, caller)?;
     let mut seekers = Seekers::with_capacity(requests.len());
     for request in requests {
-        seekers.push(Seeker::new(request, rules, caller.private)?);
+        seekers.push(Seeker::new(request, begin_read(engine, rules, request, &caller)?, &caller));
     }
     let mut call = Call::new(engine, rules, seekers, caller, engine.services.clock.now());
     call.is_batch = true;
@@ -108,13 +114,16 @@ enum Begun {
 
 fn begin(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<'_>, caller: Caller) -> Result<Begun> {
     let caller = admit(engine, rules, &[request], caller)?;
+    let tags = begin_read(engine, rules, &request, &caller)?;
     let mut sight = Sight::of(engine, request.key, rules, Some(request.hits));
-    if let Some((entry, _)) = sight.entry.take_if(|(_, verdict)| *verdict == Verdict::Serve && !caller.private) {
+    let is_hit = |(entry, verdict): &mut (Entry, Verdict)| {
+        *verdict == Verdict::Serve && !caller.private && engine.tiers.suits_reader(entry, &tags)
+    };
+    if let Some((entry, _)) = sight.entry.take_if(is_hit) {
         engine.services.counters.memory_hits.add(1);
-        caller.parent.inspect(|parent| parent.inherit(&entry.0.tags));
-        return Ok(Begun::Hit(entry));
+        return Ok(Begun::Hit(end_read(engine, rules, request.key, &tags, request.running_parents(&caller), entry)));
     }
-    let seeker = Seeker::new(&Request { hits: 0, ..request }, rules, caller.private)?;
+    let seeker = Seeker::new(&Request { hits: 0, ..request }, tags, &caller);
     let mut call = Call::new(engine, rules, smallvec![seeker], caller, sight.now);
     Ok(Begun::Call { follows: call.look_first(sight), call })
 }
@@ -124,16 +133,22 @@ fn admit(engine: &Arc<Engine>, rules: &Rules, requests: &[Request<'_>], mut call
     limits::check_keys(requests.iter().map(|request| request.key))?;
     caller.parent.take_if(|parent| !parent.is_running());
     for request in requests {
-        request.check_tags(rules)?;
-        if let Some(parent) = &caller.parent {
+        for parent in request.running_parents(&caller) {
             parent.check_recursion(engine, request.key, rules.variant)?;
+            if caller.private {
+                parent.make_private();
+            }
         }
         if let Some(id) = request.rejected {
             engine.reject(request.key, rules.variant, id);
         }
     }
-    if let Some(parent) = caller.parent.as_ref().filter(|_| caller.private) {
-        parent.make_private();
-    }
     Ok(caller)
+}
+
+/// Tells the parents which key is about to be read, and returns the reader's tags.
+fn begin_read(engine: &Engine, rules: &Rules, request: &Request<'_>, caller: &Caller) -> Result<Tags> {
+    let tags = request.all_tags(rules)?;
+    request.running_parents(caller).for_each(|parent| parent.begin_read(engine, request.key, &tags));
+    Ok(tags)
 }

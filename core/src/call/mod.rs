@@ -3,6 +3,7 @@
 //! The core decides when to fetch; the binding runs the fetcher, on its own thread or loop.
 
 mod fetch;
+mod inheritance;
 mod lookup;
 mod permit;
 mod ride;
@@ -87,10 +88,10 @@ enum Progress {
 
 impl Call {
     fn new(engine: &Arc<Engine>, rules: &Arc<Rules>, seekers: Seekers, caller: Caller, began: Time) -> Box<Self> {
-        let lent = || caller.parent.as_ref().and_then(|parent| parent.slot_share(engine));
+        let lent = || seekers.iter().flat_map(|seeker| &seeker.parents).find_map(|parent| parent.slot_share(engine));
         Box::new(Self {
-            seekers,
             share: engine.has_slots().then(|| lent().unwrap_or_default()),
+            seekers,
             engine: engine.clone(),
             rules: rules.clone(),
             parent: caller.parent,

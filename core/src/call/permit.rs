@@ -1,19 +1,20 @@
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::fetch::{Context, Keys};
 use super::{Call, Fetch, Step};
-use crate::engine::{Claim, Fetched, Notice, Setback, SlotShare};
+use crate::engine::{Claim, Fetched, Notice, Setback, SlotShare, Verification};
 use crate::entry::{Value, Windows};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::host::{forks, gathered, lock};
 use crate::options::Rules;
 use crate::policy;
 use crate::tags::Tags;
-use crate::time::Time;
+use crate::time::{FOREVER, Time};
 
 /// Leave to run the fetcher, for one key or for several of a batch. Any thread may end it.
 ///
@@ -26,6 +27,8 @@ pub struct Permit {
     wanted: SmallVec<[usize; 1]>,
     /// Empty once the permit has ended.
     claims: Claims,
+    /// The fetches that wait for this one's outcome.
+    parents: Vec<Fetch>,
     /// The call that goes on afterwards, unless the fetch is in the background.
     call: Option<Box<Call>>,
     rules: Arc<Rules>,
@@ -39,16 +42,18 @@ impl Permit {
     /// Takes the claims that the call has gathered.
     pub(super) fn new(call: &mut Call, parent: Option<Fetch>) -> Self {
         call.claims.sort_unstable_by_key(|(index, _)| *index);
-        let (mut wanted, mut claims) = (SmallVec::new(), Claims::new());
+        let (mut wanted, mut claims, mut parents) = (SmallVec::new(), Claims::new(), Vec::new());
         for (index, claim) in std::mem::take(&mut call.claims) {
+            if claim.owner.is_some() {
+                parents.extend(call.seekers[index].parents.iter().cloned());
+            }
             wanted.push(index);
             claims.push((claim, call.seekers[index].tags.clone()));
         }
+        parents.dedup_by(|one: &mut Fetch, other| Arc::ptr_eq(&one.0, &other.0));
         let first = &claims[0].0;
         let context = Context {
-            engine: call.engine.clone(),
             parent,
-            variant: call.rules.variant,
             keys: match claims.len() {
                 1 => Keys::One(first.id.key.clone()),
                 _ => Keys::Many(claims.iter().map(|(claim, _)| claim.id.key.clone()).collect()),
@@ -56,9 +61,7 @@ impl Permit {
             deadline: claims.iter().map(|(claim, _)| claim.deadline).fold(first.deadline, Ord::min),
             previous: first.previous.clone().filter(|_| !call.is_batch),
             share: first.slot.as_ref().map(|slot| Arc::new(SlotShare::holding(slot))),
-            running: AtomicBool::new(true),
-            forks: forks(),
-            wishes: Mutex::default(),
+            ..Context::new(&call.engine, &call.rules)
         };
         let services = &call.engine.services;
         services.counters.fetches.add(1);
@@ -66,6 +69,7 @@ impl Permit {
             fetch: Fetch(Arc::new(context)),
             wanted,
             claims,
+            parents,
             call: None,
             rules: call.rules.clone(),
             began: services.clock.now(),
@@ -110,22 +114,45 @@ impl Permit {
             let message = format!("the fetcher gave {} values for {} keys", values.len(), self.wanted.len());
             return self.fail(Error::new(ErrorKind::InvalidValue, message));
         }
-        self.end(|claims, Self { fetch, rules, began, .. }, now| {
-            let (services, ended) = (&fetch.0.engine.services, Instant::now());
+        self.end(|claims, Self { fetch, rules, began, parents, .. }, now| {
+            let (engine, ended) = (&fetch.0.engine, Instant::now());
+            let services = &engine.services;
             services.counters.fetch_timeouts.add((ended >= fetch.0.deadline).into());
-            let wishes = lock(&fetch.0.wishes).clone();
+            let (mut wishes, parts) = (lock(&fetch.0.wishes).clone(), fetch.0.parts.get());
             let windows = Windows {
                 stale: wishes.stale.unwrap_or(rules.windows.stale),
                 stale_if_error: wishes.stale_if_error.unwrap_or(rules.windows.stale_if_error),
             };
-            for ((claim, tags), value) in claims.into_iter().zip(values) {
-                let ttl = match (value.found, wishes.ttl) {
+            let limit = wishes.ttl_limit.unwrap_or(FOREVER).min(parts.map_or(FOREVER, |parts| parts.shortest_ttl()));
+            let ttl_of = |found: bool| -> Duration {
+                let ttl = match (found, wishes.ttl) {
                     (true, ttl) => ttl.unwrap_or(rules.ttl),
                     // One `ttl` for a whole batch is not meant for the ids that it left out.
                     (false, Some(ttl)) if matches!(fetch.0.keys, Keys::Many(_)) => ttl.min(rules.negative_ttl()),
                     (false, ttl) => ttl.unwrap_or(rules.negative_ttl()),
                 };
-                let ttl = wishes.ttl_limit.map_or(ttl, |limit| ttl.min(limit));
+                ttl.min(limit)
+            };
+            let keys = || claims.iter().map(|(claim, tags)| (&*claim.id.key, tags.union(&wishes.tags)));
+            let snapshot = wishes.snapshot.map(|moment| engine.tiers.stamp_of_snapshot(moment, keys()));
+            if snapshot == Some(None) {
+                fetch.make_outdated();
+                wishes.outdated = true;
+            }
+            parents.iter().for_each(|parent| parent.inherit_flags_of(fetch));
+            parts.inspect(|parts| parts.attach(claims.len()));
+            let verification = (parts.is_some() || snapshot.is_some()).then(|| {
+                Arc::new(Verification {
+                    keys: claims.iter().map(|(claim, _)| claim.id.key.clone()).collect(),
+                    variant: rules.variant,
+                    life: ttl_of(true).max(ttl_of(false)).saturating_add(windows.longest()),
+                    parts: parts.cloned(),
+                    snapshot: wishes.snapshot,
+                    outcome: Default::default(),
+                })
+            });
+            for ((claim, tags), value) in claims.into_iter().zip(values) {
+                let ttl = ttl_of(value.found);
                 let life = policy::jittered(ttl, rules.jitter, services.random.draw());
                 claim.complete(Fetched {
                     value,
@@ -134,7 +161,11 @@ impl Permit {
                     ended: (now, ended),
                     fetch_time: now.since(*began),
                     tags: tags.union(&wishes.tags),
+                    parts: parts.cloned(),
+                    snapshot: snapshot.flatten(),
+                    verification: verification.clone(),
                     private: wishes.private,
+                    outdated: wishes.outdated,
                 });
             }
             Ok(())
@@ -165,7 +196,9 @@ impl Permit {
 
     fn end_badly(self, error: Error, shared: bool) -> Result<Step> {
         let in_background = self.call.is_none();
-        self.end(|claims, Self { fetch, .. }, _| {
+        self.end(|claims, Self { fetch, parents, .. }, _| {
+            // A parent may catch the error, and build its result on that.
+            parents.iter().for_each(|parent| parent.inherit_reads_of(fetch));
             let end = |(claim, _): (Box<Claim>, Tags)| match (fetch.is_private(), shared) {
                 (true, _) => claim.end(Setback::Private, Notice::Failed(error.clone())),
                 (false, false) => claim.end(Setback::Failed, Notice::Failed(error.clone())),

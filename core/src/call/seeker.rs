@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use log::Level;
+use smallvec::SmallVec;
 
+use super::inheritance::end_read;
 use super::sight::Sight;
-use super::{Call, Request};
+use super::{Call, Caller, Fetch, Request};
 use crate::engine::{Joined, Lane, Notice, Place, Recipient, Seat, Wish};
 use crate::entry::{Entry, Record};
 use crate::error::{Error, ErrorKind, Result, quoted};
@@ -19,6 +21,8 @@ use crate::time::Time;
 pub(super) struct Seeker {
     pub key: Arc<str>,
     pub tags: Tags,
+    /// The fetches that inherit from the answer.
+    pub parents: SmallVec<[Fetch; 1]>,
     pub stage: Stage,
     pub place: Option<Place>,
     /// An entry that is too old, or due for a refresh, to fall back on.
@@ -46,15 +50,20 @@ pub(super) enum Stage {
 type Found = (Entry, Option<Mark>);
 
 impl Seeker {
-    pub fn new(request: &Request<'_>, rules: &Rules, private: bool) -> Result<Self> {
-        let tags = rules.tags.union(&Tags::parse(request.tags)?);
-        Ok(Self { hits: request.hits, rejected: request.rejected, ..Self::of(request.key.into(), tags, private) })
+    pub fn new(request: &Request<'_>, tags: Tags, caller: &Caller) -> Self {
+        Self {
+            hits: request.hits,
+            rejected: request.rejected,
+            parents: request.running_parents(caller).cloned().collect(),
+            ..Self::of(request.key.into(), tags, caller.private)
+        }
     }
 
     pub fn of(key: Arc<str>, tags: Tags, private: bool) -> Self {
         Self {
             key,
             tags,
+            parents: SmallVec::new(),
             stage: Stage::New,
             place: None,
             held: None,
@@ -107,7 +116,12 @@ impl Call {
 
     fn seek(&mut self, index: usize, sight: Sight, found: Option<&Found>) -> Joined {
         let (engine, rules, seeker, now) = (&self.engine, &*self.rules, &mut self.seekers[index], sight.now);
-        let is_wanted = |entry: &Entry| !seeker.private && Some(entry.id()) != seeker.rejected;
+        let suits = |entry: &Entry| engine.tiers.suits_reader(entry, &seeker.tags);
+        let candidates = found.map(|(entry, _)| entry).into_iter().chain(sight.entry.as_ref().map(|(entry, _)| entry));
+        if let Some(unsuited) = candidates.into_iter().find(|entry| !suits(entry)) {
+            seeker.rejected = Some(unsuited.id());
+        }
+        let is_wanted = |entry: &Entry| !seeker.private && Some(entry.id()) != seeker.rejected && suits(entry);
         let (mut known, mut is_current) = (sight.entry.filter(|(entry, _)| is_wanted(entry)), true);
         if let Some((entry, mark)) = found.filter(|(entry, _)| known.is_none() && is_wanted(entry)) {
             known = Some((entry.clone(), policy::judge(&entry.0, rules, now, 0, || engine.services.random.draw())));
@@ -136,7 +150,7 @@ impl Call {
             held: seeker.held.as_ref().filter(|_| is_current),
             skip: seeker.held.as_ref().map(Entry::id).or(seeker.rejected),
             verifying: sight.suspect,
-            accepts: &|entry| Some(entry.id()) != seeker.rejected && policy::is_servable(&entry.0, rules, now),
+            accepts: &|entry| is_wanted(entry) && policy::is_servable(&entry.0, rules, now),
         };
         let seat = Seat {
             recipient: Recipient { mailbox: self.mailbox.clone(), index },
@@ -171,8 +185,12 @@ impl Call {
                 self.claims.push((index, claim));
                 self.enter(index, Stage::Leading);
             }
-            Notice::Found(entry, mark) if self.admits(&entry) => self.look_again(index, Some((entry, mark))),
-            Notice::Fetched(entry) if self.admits(&entry) && self.came_in_time_for(&entry) => {
+            Notice::Found(entry, mark) if self.admits(&entry, &Tags::None) => {
+                self.look_again(index, Some((entry, mark)))
+            }
+            Notice::Fetched(entry)
+                if self.admits(&entry, &self.seekers[index].tags) && self.came_in_time_for(&entry) =>
+            {
                 self.count_miss(index, true);
                 self.answer(index, entry);
             }
@@ -211,8 +229,9 @@ impl Call {
     }
 
     /// An entry that a later invalidation has ended still answers the calls from before that.
-    fn admits(&self, entry: &Entry) -> bool {
-        self.ledger_version <= entry.0.stamp.version || self.engine.tiers.is_valid(entry)
+    fn admits(&self, entry: &Entry, tags: &Tags) -> bool {
+        let tiers = &self.engine.tiers;
+        self.ledger_version <= entry.0.stamp.version || (tiers.is_valid(entry) && tiers.suits_reader(entry, tags))
     }
 
     /// A commit can take longer than the entry lives, and callers go on joining meanwhile.
@@ -234,6 +253,10 @@ impl Call {
         }
         let was_leading = matches!(self.seekers[index].stage, Stage::Leading);
         if !self.fall_back(index) {
+            if !was_leading {
+                // A parent that catches the error cannot learn what the failed fetcher had read.
+                self.seekers[index].parents.iter().for_each(Fetch::inherit_brief_life);
+            }
             return Err(error);
         }
         if was_leading && !std::mem::replace(&mut self.logged_failure, true) {
@@ -262,6 +285,7 @@ impl Call {
     fn serve(&mut self, index: usize, entry: Entry, now: Time) {
         if now >= policy::expiry(&entry.0, &self.rules) {
             self.count(|all| &all.stale_serves);
+            self.seekers[index].parents.iter().for_each(Fetch::inherit_brief_life);
         }
         self.answer(index, entry);
     }
@@ -270,9 +294,8 @@ impl Call {
         if let Some(place) = self.seekers[index].place.take() {
             self.engine.leave(&place);
         }
-        if let Some(parent) = &self.parent {
-            parent.inherit(&entry.0.tags);
-        }
+        let Seeker { key, tags, parents, .. } = &self.seekers[index];
+        let entry = end_read(&self.engine, &self.rules, key, tags, parents.iter(), entry);
         self.enter(index, Stage::Answered(entry));
     }
 

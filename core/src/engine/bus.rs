@@ -46,12 +46,16 @@ impl Drop for Leaving<'_> {
 }
 
 async fn listen(engine: &Engine, fleet: &Arc<Fleet>) {
-    let mut pause = FIRST_RETRY;
+    let (mut pause, mut has_listened) = (FIRST_RETRY, false);
     loop {
         match fleet.subscribe().await {
             Ok(messages) => {
                 // Whatever was published before the subscription began is a gap.
                 let (generation, began) = (fleet.trust.note_gap(), engine.services.clock.now());
+                if std::mem::replace(&mut has_listened, true) {
+                    // Other caches know nothing of this bus's gaps.
+                    engine.tiers.dependents.end_foreign(&engine.tiers.ledger);
+                }
                 if fleet.sync(false).await.is_ok() {
                     fleet.trust.prove(generation, began);
                     fleet.mark_started();
@@ -94,6 +98,7 @@ async fn receive(engine: &Engine, fleet: &Arc<Fleet>, mut messages: BoxStream<'s
                 fleet.trust.prove(generation, sent.min(engine.services.clock.now()));
                 silence.as_mut().reset(Instant::now() + PROOF);
             }
+            Some(Message::Echo(token)) => fleet.echoes.receive(token),
             None => return,
         }
     }

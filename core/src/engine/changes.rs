@@ -25,6 +25,7 @@ impl Engine {
             fetch_time: Duration::ZERO,
             tags: rules.tags.clone(),
             stamp: tiers.ledger.stamp(),
+            parts: None,
             pinned: exact,
             direct: rules.direct,
         }
@@ -41,6 +42,7 @@ impl Engine {
     ) {
         shard.invalidate(key);
         self.tiers.keep_alone(key, variant, entry, provenance, self.services.clock.now());
+        self.tiers.note_invalidation(key);
     }
 
     /// Evicts the key and detaches its flights.
@@ -51,6 +53,7 @@ impl Engine {
     pub(super) fn invalidate_in(&self, shard: &mut Shard, key: &str) {
         shard.invalidate(key);
         self.tiers.memory.remove(key);
+        self.tiers.note_invalidation(key);
     }
 
     /// As `invalidate`, and tells whether memory had a fresh entry.

@@ -8,11 +8,13 @@ use tokio::time::Instant;
 
 use super::flight::{Flight, FlightId, Lane, Phase};
 use super::table::Shard;
-use super::{Engine, Notice, Recipient, Slot};
-use crate::entry::{Entry, Record, Stamp, Value, Windows};
+use super::{Engine, Notice, Recipient, Slot, Verification};
+use crate::entry::{Entry, Record, Value, Windows};
 use crate::error::Error;
-use crate::fleet::Release;
+use crate::fleet::{PartsStored, Release};
+use crate::ledger::Stamp;
 use crate::limits;
+use crate::parts::Parts;
 use crate::tags::Tags;
 use crate::tiers::Provenance;
 use crate::time::Time;
@@ -40,7 +42,13 @@ pub(crate) struct Fetched {
     pub windows: Windows,
     pub fetch_time: Duration,
     pub tags: Tags,
+    pub parts: Option<Arc<Parts>>,
+    /// The ledger's stamp when the fetcher's snapshot began, if that was before the fetch.
+    pub snapshot: Option<Stamp>,
+    pub verification: Option<Arc<Verification>>,
     pub private: bool,
+    /// It rests on data that was invalidated before the fetch began, so no waiter may have it.
+    pub outdated: bool,
 }
 
 /// Why a fetch ended with nothing for its waiters.
@@ -67,7 +75,7 @@ impl Claim {
 
     pub fn complete(mut self: Box<Self>, fetched: Fetched) {
         let (engine, (born, ended)) = (self.engine.clone(), fetched.ended);
-        let mut entry = Record {
+        let entry = Record {
             id: engine.services.random.id(),
             value: fetched.value,
             born,
@@ -75,42 +83,73 @@ impl Claim {
             windows: fetched.windows,
             fetch_time: fetched.fetch_time,
             tags: fetched.tags,
-            stamp: self.stamp,
+            stamp: fetched.snapshot.unwrap_or(self.stamp),
+            parts: fetched.parts,
             pinned: false,
             direct: false,
         };
-        if fetched.private || ended >= self.deadline {
-            let setback = if fetched.private { Setback::Private } else { Setback::Failed };
+        let setbacks = [
+            (fetched.private, Setback::Private),
+            (ended >= self.deadline, Setback::Failed),
+            (fetched.outdated, Setback::Cancelled),
+        ];
+        if let Some((_, setback)) = setbacks.into_iter().find(|(applies, _)| *applies) {
             self.end(setback, Notice::Own(entry.into()));
             return;
         }
-        (self.settled, self.slot) = (true, None);
+        self.slot = None;
         let fits = limits::check_value(&self.id.key, &entry.value.bytes)
             .inspect_err(|error| {
                 engine.services.logs.write(Level::Warn, format!("a fetched value was returned but not stored: {error}"))
             })
             .is_ok();
         let storable = fits && !fetched.life.is_zero();
+        let Some((verification, fleet)) = fetched.verification.zip(engine.fleet().cloned()) else {
+            return self.commit(entry, storable, PartsStored::Yes);
+        };
+        if !storable || !self.can_commit(&engine.table.lock(self.id.shard), &entry) {
+            return self.commit(entry, storable, PartsStored::Failed);
+        }
+        // The flight goes on fetching meanwhile, so that its lease is renewed.
+        self.leave_thread();
+        engine.services.runtime.start(async move {
+            let verified = verification.run(&fleet).await;
+            self.commit(entry, storable, verified);
+        });
+    }
+
+    /// Whether the flight has the lease, and nothing is known to have invalidated its result.
+    fn can_commit(&self, shard: &Shard, entry: &Record) -> bool {
+        let is_leased = |flight: &Flight| !flight.detached && flight.fetching().is_some_and(|fetching| fetching.leased);
+        shard.flights.get(&self.id.number).is_some_and(is_leased)
+            && self.engine.tiers.is_record_valid(entry)
+            && self.engine.fleet().is_some_and(|fleet| fleet.is_in_step(&self.id.key))
+    }
+
+    /// Stores the result in Redis if the flight has the lease, and then ends the flight with it.
+    fn commit(mut self: Box<Self>, mut entry: Record, storable: bool, verified: PartsStored) {
+        self.settled = true;
+        let (engine, life) = (self.engine.clone(), entry.expires.since(entry.born));
+        let is_watched = !entry.parts.as_ref().is_some_and(|parts| parts.may_change_unnoticed());
+        let keep_unshared = (storable && is_watched && verified != PartsStored::Outdated).then_some(false);
 
         let mut shard = engine.table.lock(self.id.shard);
+        let is_current = verified != PartsStored::Outdated && self.can_commit(&shard, &entry);
         let flight = shard.flights.get_mut(&self.id.number);
         if flight.as_ref().is_some_and(|flight| engine.end_rides(flight)) {
             // Nobody may have boarded after the entry's birth.
             entry.born = engine.services.clock.now();
-            entry.expires = entry.born + fetched.life;
+            entry.expires = entry.born + life;
         }
         let leased = flight.filter(|flight| flight.fetching().is_some_and(|fetching| fetching.leased));
         let (Some(flight), Some(fleet)) = (leased, engine.fleet().cloned()) else {
-            return self.land(&mut shard, entry.into(), storable.then_some(false));
+            return self.land(&mut shard, entry.into(), keep_unshared);
         };
         let Lane::Stored(variant) = flight.lane else { unreachable!("only stored flights take leases") };
-        let is_current = !flight.detached
-            && engine.tiers.ledger.is_valid(&entry.tags, entry.stamp)
-            && fleet.is_in_step(&self.id.key);
-        if !storable || !is_current {
+        if !storable || !is_current || verified == PartsStored::Failed {
             let why = if is_current { Release::Unstored } else { Release::Abandoned };
             drop(fleet.release(&self.id.key, variant, flight.token, why));
-            return self.land(&mut shard, entry.into(), storable.then_some(false));
+            return self.land(&mut shard, entry.into(), keep_unshared);
         }
         (flight.phase, entry.id) = (Phase::Committing, flight.token);
         drop(shard);

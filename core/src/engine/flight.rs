@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::Notice;
 use super::seats::{Seat, Seats};
-use crate::entry::{Entry, Stamp};
+use crate::entry::Entry;
+use crate::ledger::Stamp;
 use crate::tags::Tags;
 
 /// Who shares a flight, and where its result goes.

@@ -64,7 +64,7 @@ impl Engine {
     /// Waits for the writes under way, then delivers the queue.
     pub async fn flush(&self) -> Result<()> {
         let Some(fleet) = self.fleet() else { return Ok(()) };
-        drop((self.turnstile.lock().await, self.writing.write().await));
+        fleet.writes.wait_for_all().await;
         match fleet.flush(PATIENCE).await {
             0 => Ok(()),
             count => {

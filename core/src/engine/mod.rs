@@ -16,6 +16,7 @@ mod reads;
 mod seats;
 mod slots;
 mod table;
+mod verification;
 mod watch;
 mod writes;
 
@@ -31,6 +32,7 @@ pub(crate) use seats::Seat;
 pub(crate) use slots::SlotShare;
 use slots::{Slot, Slots};
 use table::Table;
+pub(crate) use verification::Verification;
 pub use writes::Deleted;
 pub(crate) use writes::FleetWriter;
 
@@ -48,10 +50,6 @@ pub(crate) struct Engine {
     young: Mutex<watch::Young>,
     /// `None` without `max_fetches`.
     slots: Option<Slots>,
-    /// Each write to Redis holds this for reading, so that `flush` can wait for those under way.
-    writing: tokio::sync::RwLock<()>,
-    /// Writes pass this one at a time, so that they are sent in the order of their calls.
-    turnstile: tokio::sync::Mutex<()>,
     stopped: tokio::sync::watch::Sender<bool>,
 }
 
@@ -63,11 +61,10 @@ impl Engine {
             table: Table::new(),
             young: Mutex::default(),
             slots: setup.max_fetches.map(|count| Slots::new(count, setup.queue_timeout)),
-            writing: Default::default(),
-            turnstile: Default::default(),
             stopped: Default::default(),
         });
         if let Some(fleet) = engine.fleet() {
+            fleet.register();
             lifecycle::deliver_at_exit(&engine);
             engine.services.runtime.spawn(bus::attend(engine.clone(), fleet.clone()));
         }

@@ -11,6 +11,7 @@ use crate::options::Rules;
 use crate::policy;
 use crate::store::StoreError;
 use crate::tiers::{Provenance, Recalled};
+use crate::time::Time;
 
 impl Engine {
     /// The answer, unless Redis has to be asked for it.
@@ -21,7 +22,7 @@ impl Engine {
         }
         let now = services.clock.now();
         match tiers.recall(key, rules.variant, now) {
-            Recalled::Trusted(resident, _) if now < policy::expiry(&resident.entry.0, rules) => {
+            Recalled::Trusted(resident, _) if self.is_fresh_for(&resident.entry, rules, now) => {
                 services.counters.memory_hits.add(1);
                 Some(Some(resident.entry))
             }
@@ -68,8 +69,12 @@ impl Engine {
                 )
             }
         };
-        let entry = entry.filter(|entry| now < policy::expiry(&entry.0, rules));
+        let entry = entry.filter(|entry| self.is_fresh_for(entry, rules, now));
         if entry.is_some() { hits } else { &services.counters.misses }.add(1);
         Ok(entry)
+    }
+
+    fn is_fresh_for(&self, entry: &Entry, rules: &Rules, now: Time) -> bool {
+        now < policy::expiry(&entry.0, rules) && self.tiers.suits_reader(entry, &rules.tags)
     }
 }

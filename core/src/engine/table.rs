@@ -51,6 +51,8 @@ pub(super) struct Shard {
     by_key: HashMap<Arc<str>, SmallVec<[u64; 2]>>,
     /// By the key's hash: failed refreshes in a row, and when the next may start.
     backoffs: HashMap<u64, (u32, Time)>,
+    /// For each key that is being set in Redis: how many sets are under way, and its invalidations so far.
+    sets: HashMap<Arc<str>, (u32, u64)>,
     numbers: u64,
 }
 
@@ -112,7 +114,30 @@ impl Shard {
         for number in self.by_key.get(key).into_iter().flatten() {
             self.flights.entry(*number).and_modify(Flight::invalidate);
         }
+        if let Some((_, invalidations)) = self.sets.get_mut(key) {
+            *invalidations += 1;
+        }
         self.end_backoff(key);
+    }
+
+    /// Returns a number that `end_set` returns too, unless the key is invalidated in between.
+    pub fn begin_set(&mut self, key: &Arc<str>) -> u64 {
+        let (under_way, invalidations) = self.sets.entry(key.clone()).or_default();
+        *under_way += 1;
+        *invalidations
+    }
+
+    pub fn end_set(&mut self, key: &str) -> u64 {
+        let (under_way, invalidations) = self.sets.get_mut(key).expect("the set has begun");
+        let invalidations = *invalidations;
+        *under_way -= 1;
+        if *under_way == 0 {
+            self.sets.remove(key);
+        }
+        if self.sets.is_empty() && self.sets.capacity() > 64 {
+            self.sets = HashMap::default();
+        }
+        invalidations
     }
 
     pub fn is_backing_off(&self, key: &str, now: Time) -> bool {

@@ -37,20 +37,21 @@ impl FleetWriter {
         }
         let Self { engine, fleet, rules } = &self;
         let (_writing, turn) = self.begin(&keys).await;
-        let (generation, words) = (engine.tiers.generation(), &engine.tiers.memory.words);
+        let generation = engine.tiers.generation();
         let send = |(key, value): (&Arc<str>, Value)| {
             let entry = engine.new_entry(value, rules, rules.direct);
-            (words.mark(key), fleet.set(key, rules.variant, &entry), Entry::from(entry))
+            let invalidations = engine.table.lock_key(key).begin_set(key);
+            (invalidations, fleet.set(key, rules.variant, &entry), Entry::from(entry))
         };
         let sent: Vec<_> = keys.iter().zip(values).map(send).collect();
         drop(turn);
         let mut outcome = Ok(());
-        for (key, (mark, written, entry)) in keys.iter().zip(sent) {
+        for (key, (invalidations, written, entry)) in keys.iter().zip(sent) {
             let written = written.await;
             let mut shard = engine.table.lock_key(key);
-            // If anything else happened to the key meanwhile, only Redis knows which came last. Failures
+            // If the key was invalidated meanwhile, only Redis knows which came last. Failures
             // are not heard of in order either.
-            if words.is_unchanged(mark) {
+            if shard.end_set(key) == invalidations {
                 let provenance = Provenance { generation, shared: written.is_ok() };
                 engine.replace(&mut shard, key, rules.variant, &entry, provenance);
             } else {
@@ -114,9 +115,8 @@ impl FleetWriter {
 
     /// Waits for the write's turn, and first delivers the queued invalidations that bear on `keys`.
     async fn begin(&self, keys: &[Arc<str>]) -> (RwLockReadGuard<'_, ()>, MutexGuard<'_, ()>) {
-        let Self { engine, fleet, .. } = self;
-        let turn = engine.turnstile.lock().await;
-        let writing = engine.writing.read().await;
+        let fleet = &self.fleet;
+        let (writing, turn) = fleet.writes.begin().await;
         fleet.prepare().await;
         if keys.iter().any(|key| fleet.outbox.affects(key) && fleet.is_reachable(key)) {
             fleet.deliver(Some(keys)).await;

@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::format::Header;
 use super::scripts::{self, Fields, entry_words, malformed, micros, words};
 use super::{Answered, Fleet, Target};
-use crate::entry::{Record, Stamp};
+use crate::entry::Record;
+use crate::ledger::Stamp;
 use crate::store::{Script, StoreError};
 use crate::tags::Tags;
 
-/// The reply with which a script asks whether an entry's tags have been invalidated.
+/// The reply with which a script asks whether an entry's tags or parts have been invalidated.
 const QUESTION: u64 = 2;
 /// Each question is about another entry; so many in a row means that the key is being rewritten without pause.
 const MOST_QUESTIONS: usize = 64;
@@ -127,8 +128,10 @@ impl Fleet {
             if header.as_ref().is_some_and(|header| header.stamp.epoch != self.ledger.stamp().epoch) {
                 self.catch_up().await;
             }
-            let is_live =
-                header.is_some_and(|header| self.ledger.is_valid(&header.tags, Stamp { version, ..header.stamp }));
+            let is_live = match header.filter(|it| self.ledger.is_valid(&it.tags, Stamp { version, ..it.stamp })) {
+                Some(Header { parts: Some(list), .. }) => self.load_parts(list).await.is_some(),
+                valid => valid.is_some(),
+            };
             verdicts += &format!("{}{since},", if is_live { '+' } else { '-' });
         }
         Err(StoreError::Refused("the key changed too often to be checked".to_owned()))

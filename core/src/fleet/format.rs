@@ -7,8 +7,10 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::entry::{Record, Stamp, Value, Windows};
+use crate::entry::{Record, Value, Windows};
+use crate::ledger::Stamp;
 use crate::limits::VALUE_BYTES;
+use crate::parts::ListId;
 use crate::tags::Tags;
 use crate::time::FOREVER;
 
@@ -18,6 +20,8 @@ const COMPRESSED: u8 = 2;
 /// Redis changes a counter's digits in place, so the seal cannot cover them. They build no object.
 const COUNTER: u8 = 4;
 const ANY_TAG: u8 = 8;
+/// The last two tags name the list of the entry's parts. A release that does not know this flag can still read the entry.
+const HAS_PARTS: u8 = 16;
 /// Smaller values gain too little from compression.
 const COMPRESS_FROM: usize = 8192;
 /// LZ4 cannot do better, so a larger claim is damage, refused before anything is allocated.
@@ -31,6 +35,7 @@ pub(super) struct Header {
     pub windows: Windows,
     pub stamp: Stamp,
     pub tags: Tags,
+    pub parts: Option<ListId>,
 }
 
 impl Header {
@@ -42,9 +47,12 @@ impl Header {
             || number().map(|micros| if micros == u64::MAX { FOREVER } else { Duration::from_micros(micros) });
         let (fetch_time, windows) = (duration()?, Windows { stale: duration()?, stale_if_error: duration()? });
         let stamp = Stamp { epoch: number()?, count: number()?, version: 0 };
-        let hashes = (0..bytes.try_get_u16().ok()?).map(|_| bytes.try_get_u64().ok()).collect::<Option<_>>()?;
+        let count = bytes.try_get_u16().ok()?;
+        let mut hashes: Vec<_> = (0..count).map(|_| bytes.try_get_u64().ok()).collect::<Option<_>>()?;
+        let parts =
+            if flags & HAS_PARTS == 0 { None } else { Some(ListId { version: hashes.pop()?, name: hashes.pop()? }) };
         let tags = if flags & ANY_TAG == 0 { Tags::from_hashes(hashes) } else { Tags::Any };
-        (format == FORMAT).then_some(Self { flags, fetch_time, windows, stamp, tags })
+        (format == FORMAT).then_some(Self { flags, fetch_time, windows, stamp, tags, parts })
     }
 }
 
@@ -74,11 +82,13 @@ impl Seal {
         let plain = &entry.value.bytes;
         let compressed = (plain.len() >= COMPRESS_FROM).then(|| lz4_flex::block::compress_prepend_size(plain));
         let compressed = compressed.filter(|compressed| compressed.len() <= plain.len() / 8 * 7);
+        let list = entry.parts.as_ref().and_then(|parts| parts.list.get());
         let flags = [
             (entry.value.found, FOUND),
             (compressed.is_some(), COMPRESSED),
             (entry.value.as_counter().is_some(), COUNTER),
             (entry.tags == Tags::Any, ANY_TAG),
+            (list.is_some(), HAS_PARTS),
         ];
         let flags = flags.into_iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum();
         let value = compressed.map_or_else(|| plain.clone(), Bytes::from);
@@ -91,8 +101,9 @@ impl Seal {
         }
         header.put_u64(entry.stamp.epoch);
         header.put_u64(entry.stamp.count);
-        header.put_u16(tags.len() as u16);
-        tags.iter().for_each(|tag| header.put_u64(*tag));
+        let list = list.iter().flat_map(|list| [list.name, list.version]);
+        header.put_u16((tags.len() + list.clone().count()) as u16);
+        tags.iter().copied().chain(list).for_each(|tag| header.put_u64(tag));
         self.close(name, variant, &mut header, &value);
         (header, value)
     }

@@ -15,6 +15,8 @@ pub(crate) enum Message {
     Ledger(Update),
     /// Our own heartbeat, sent at this time, has come round.
     Beat(Time),
+    /// Our own echo with this token has come round.
+    Echo(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +37,9 @@ impl Message {
         let (kind, rest) = std::str::from_utf8(bytes).ok()?.split_once(' ')?;
         if kind == "b" {
             return Some(Self::Beat(Time(rest.parse().ok()?)));
+        }
+        if kind == "c" {
+            return Some(Self::Echo(rest.parse().ok()?));
         }
         let mut words = rest.splitn(if kind == "t" { 6 } else { 4 }, ' ');
         let mut number = || words.next()?.parse::<u64>().ok();

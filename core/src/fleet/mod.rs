@@ -2,6 +2,7 @@
 
 mod changes;
 mod delivery;
+mod echoes;
 mod format;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
@@ -10,9 +11,11 @@ mod message;
 mod mirror;
 mod names;
 mod outbox;
+mod parts;
 mod reading;
 mod scripts;
 mod trust;
+mod write_order;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -25,21 +28,26 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 pub(crate) use changes::Counted;
+use echoes::Echoes;
 use format::Seal;
 pub(crate) use leases::{Answer, Bid, LEASE, Release};
 pub(crate) use message::{Ending, Message};
 use names::Names;
 use outbox::Outbox;
 pub(crate) use outbox::Target;
+use parts::LoadedLists;
+pub(crate) use parts::PartsStored;
 pub(crate) use reading::Stored;
 use scripts::{Fields, Text};
 pub(crate) use trust::PROOF;
 use trust::Trust;
+use write_order::WriteOrder;
 
 use crate::host::lock;
 use crate::ledger::Ledger;
 use crate::memory::TicketWords;
 use crate::options::Setup;
+use crate::parts::Dependents;
 use crate::services::Services;
 use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory, silence};
 
@@ -51,6 +59,10 @@ pub(crate) type Answered<T> = Result<T, StoreError>;
 pub(crate) struct Fleet {
     pub trust: Arc<Trust>,
     pub outbox: Arc<Outbox>,
+    pub writes: WriteOrder,
+    pub echoes: Echoes,
+    lists: LoadedLists,
+    dependents: Arc<Dependents>,
     store: Arc<dyn Store>,
     names: Names,
     /// The current secret's, then the fallbacks'.
@@ -77,6 +89,7 @@ impl Fleet {
         open: &StoreFactory,
         words: &Arc<TicketWords>,
         ledger: Arc<Ledger>,
+        dependents: Arc<Dependents>,
         services: Arc<Services>,
     ) -> Self {
         scripts::prepare_all();
@@ -101,6 +114,10 @@ impl Fleet {
             store: open(StoreContext { sender: format!("{process} {}", names.channel), on_break, log }),
             trust,
             outbox,
+            writes: WriteOrder::default(),
+            echoes: Echoes::default(),
+            lists: LoadedLists::default(),
+            dependents,
             names,
             seals,
             process,

@@ -29,6 +29,11 @@ impl Names {
         name
     }
 
+    /// No key has such a name, since a key's own `%` is escaped.
+    pub fn of_list(&self, list: u64) -> Name {
+        Name::from_slice(format!("{}%parts:{list:016x}", self.prefix).as_bytes())
+    }
+
     pub fn key_in(&self, name: &str) -> Option<String> {
         Some(name.strip_prefix(&self.prefix)?.replace("%7B", "{").replace("%25", "%"))
     }

@@ -11,8 +11,9 @@ use super::format::Seal;
 use super::names::Name;
 use super::scripts::{DIRECT, Fields, PINNED, Text};
 use super::{Answered, Fleet, is_damage};
-use crate::entry::{Entry, Record, Stamp};
+use crate::entry::{Entry, Record};
 use crate::error::quoted;
+use crate::ledger::Stamp;
 use crate::options::endless_if_vast;
 use crate::store::Command;
 use crate::time::Time;
@@ -72,9 +73,9 @@ impl Fleet {
         self: &Arc<Self>,
         question: &Question<'_>,
         seals: &[Seal],
-        mut reply: Fields,
+        reply: Fields,
     ) -> Answered<Stored> {
-        let (now, mut fields) = (reply.number()?, reply.list()?);
+        let (now, mut fields) = reply.after_time()?;
         let control = fields.bytes().unwrap_or_default();
         for seal in seals {
             let line = Line::find(&control, seal.field(question.variant)).filter(|line| line.keep > now);
@@ -92,6 +93,17 @@ impl Fleet {
                 // Either the entry or our mirror is from an earlier ledger.
                 self.catch_up().await;
             }
+            let stamp = Stamp { version: question.known.version, ..header.stamp };
+            if !self.ledger.is_valid(&header.tags, stamp) {
+                return Ok(Stored::Useless(line.id));
+            }
+            let parts = match header.parts {
+                Some(list) => self.load_parts(list).await,
+                None => None,
+            };
+            if header.parts.is_some() && parts.is_none() {
+                return Ok(Stored::Useless(line.id));
+            }
             let local = |micros: u64| match micros.checked_sub(now) {
                 Some(ahead) => question.asked + endless_if_vast(Duration::from_micros(ahead)),
                 None => question.asked - Duration::from_micros(now - micros),
@@ -104,12 +116,12 @@ impl Fleet {
                 windows: header.windows,
                 fetch_time: header.fetch_time,
                 tags: header.tags,
-                stamp: Stamp { version: question.known.version, ..header.stamp },
+                stamp,
+                parts,
                 pinned: line.flags & PINNED != 0,
                 direct: line.flags & DIRECT != 0,
             };
-            let is_valid = self.ledger.is_valid(&entry.tags, entry.stamp);
-            return Ok(if is_valid { Stored::Sound(entry.into()) } else { Stored::Useless(line.id) });
+            return Ok(Stored::Sound(entry.into()));
         }
         Ok(Stored::Absent)
     }

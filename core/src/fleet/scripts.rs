@@ -37,6 +37,9 @@ scripts! {
     ADD: "control" "entries" "invalidation" "changes" "live" "add";
     INCR: "control" "entries" "invalidation" "changes" "live" "incr";
     TOUCH: "control" "entries" "invalidation" "changes" "live" "touch";
+    MARK: "control" "mark";
+    LIST: "control" "list";
+    ECHO: "echo";
     SYNC: "ledger" "sync";
     INVALIDATE: "ledger" "invalidate";
 }
@@ -72,7 +75,7 @@ pub(super) fn micros(duration: Duration) -> u64 {
 pub(super) fn entry_words(field: u64, entry: &Record, more: Option<u64>) -> Text {
     let flags = u64::from(entry.pinned) * PINNED
         + u64::from(entry.direct) * DIRECT
-        + u64::from(entry.tags != Tags::None) * TAGGED;
+        + u64::from(entry.tags != Tags::None || entry.parts.is_some()) * TAGGED;
     let (life, window) = (micros(entry.expires.since(entry.born)), micros(entry.windows.longest()));
     words([field, entry.id, life, window, entry.stamp.count, flags].into_iter().chain(more))
 }
@@ -109,6 +112,11 @@ impl Fields {
 
     pub fn list(&mut self) -> Result<Self, StoreError> {
         Self::of(self.0.next().ok_or_else(malformed)?)
+    }
+
+    /// Splits the reply to a read into Redis's time and the fields.
+    pub fn after_time(mut self) -> Result<(u64, Self), StoreError> {
+        Ok((self.number()?, self.list()?))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,3 +1,4 @@
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -5,6 +6,7 @@ use tokio::sync::watch;
 
 use crate::host::lock;
 use crate::memory::TicketWords;
+use crate::snapshots::last_moment;
 use crate::time::Time;
 
 /// A heartbeat that comes round proves the bus for this long after it was sent.
@@ -18,12 +20,19 @@ pub(crate) struct Trust {
     generation: watch::Sender<u64>,
     /// The lock also guards changes to `generation`.
     proven_until: Mutex<Time>,
+    /// The last moment before the current generation began.
+    last_gap: AtomicU64,
     words: Arc<TicketWords>,
 }
 
 impl Trust {
     pub fn new(words: Arc<TicketWords>) -> Self {
-        Self { generation: watch::Sender::new(0), proven_until: Mutex::new(UNPROVEN), words }
+        Self {
+            generation: watch::Sender::new(0),
+            proven_until: Mutex::new(UNPROVEN),
+            last_gap: AtomicU64::new(0),
+            words,
+        }
     }
 
     pub fn generation(&self) -> u64 {
@@ -40,10 +49,15 @@ impl Trust {
         now < *lock(&self.proven_until)
     }
 
+    pub fn had_gap_since(&self, moment: u64) -> bool {
+        self.last_gap.load(SeqCst) >= moment
+    }
+
     /// Begins a new generation, and returns it.
     pub fn note_gap(&self) -> u64 {
         let mut until = lock(&self.proven_until);
         *until = UNPROVEN;
+        self.last_gap.store(last_moment(), SeqCst);
         self.generation.send_modify(|generation| *generation += 1);
         self.words.doubt_all();
         self.generation()

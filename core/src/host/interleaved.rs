@@ -6,7 +6,7 @@ use std::sync;
 
 #[cfg(feature = "interleavings")]
 use shuttle::sync;
-pub(crate) use sync::atomic::{AtomicU32, AtomicU64};
+pub(crate) use sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 pub(crate) use sync::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 
 /// As [`super::lock`].

@@ -58,7 +58,8 @@ impl Place {
 
     pub fn weight(&self, key: &str) -> u64 {
         let of_variant = |Resident { entry, loan, .. }: &Resident| {
-            (OVERHEAD_BYTES + entry.bytes().len() + size_of_val(entry.0.tags.hashes())) as u64
+            let parts = entry.0.parts.as_ref().map_or(0, |parts| parts.weight());
+            (OVERHEAD_BYTES + entry.bytes().len() + size_of_val(entry.0.tags.hashes()) + parts) as u64
                 + u64::from(loan.decoded_bytes)
         };
         key.len() as u64 + self.variants.iter().map(of_variant).sum::<u64>()

@@ -1,6 +1,7 @@
 use super::*;
-use crate::entry::{Stamp, Windows};
+use crate::entry::Windows;
 use crate::host::Random;
+use crate::ledger::Stamp;
 use crate::options::Options;
 use crate::tags::Tags;
 use crate::time::FOREVER;
@@ -23,6 +24,7 @@ fn entry(life: Duration, fetch_time: Duration) -> Record {
         fetch_time,
         tags: Tags::None,
         stamp: Stamp::default(),
+        parts: None,
         pinned: false,
         direct: false,
     }

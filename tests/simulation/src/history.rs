@@ -19,6 +19,8 @@ pub struct Making {
     /// When the fetcher ended or was dropped, or the `set` returned.
     pub ended: Option<Moment>,
     pub how: Made,
+    /// The values that its fetcher read from the cache.
+    pub built_from: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

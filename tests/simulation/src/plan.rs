@@ -7,7 +7,11 @@ use herdgate::{Config, Options};
 use crate::dice::Dice;
 use crate::history::{Fault, Reach};
 
-pub const KEYS: usize = 3;
+pub const KEYS: usize = 5;
+/// The keys that each key's fetcher reads from the cache.
+pub const PARTS: [&[usize]; KEYS] = [&[], &[], &[], &[0, 1], &[3, 2]];
+/// The keys below this have no parts.
+pub const PLAIN_KEYS: usize = 3;
 pub const TAGS: usize = 2;
 /// Calls and faults begin within this time.
 pub const BUSY: Duration = Duration::from_secs(8);
@@ -68,4 +72,9 @@ impl Reach {
     pub fn covers(self, key: usize) -> bool {
         self == Self::Key(key) || self == Self::Tag(tag_of(key)) || self == Self::Everything
     }
+}
+
+/// Whether the invalidation reaches the key or one of its parts, at any depth.
+pub fn reaches_parts(reach: Reach, key: usize) -> bool {
+    reach.covers(key) || PARTS[key].iter().any(|part| reaches_parts(reach, *part))
 }

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use herdgate::{Cache, Clock, Entry, Environment, Fetch, Options};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::dice::Dice;
 use crate::history::{Invalidation, Made, Making, Reach, Read, Recorder, append};
 use crate::network::Wire;
-use crate::plan::{KEYS, Plan, TAGS, TIMEOUT, tag_of};
+use crate::plan::{KEYS, PARTS, PLAIN_KEYS, Plan, TAGS, TIMEOUT, tag_of};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -54,19 +55,26 @@ impl Process {
         }
         match self.dice.below(8) {
             0 => self.record_reads(&[key], async { Ok(vec![self.cache.get(&key.to_string(), None).await?]) }).await,
-            1 => self.read_batch([key, (key + 1 + self.dice.below(KEYS - 1)) % KEYS]).await,
+            1 => {
+                let other = key + 1 + self.dice.below(PLAIN_KEYS - 1);
+                self.read_batch([key % PLAIN_KEYS, other % PLAIN_KEYS]).await;
+            }
             2 => drop(timeout(self.dice.up_to(self.plan.longest_fetch), self.read_through(key)).await),
             _ => self.read_through(key).await,
         }
     }
 
     pub async fn read_through(&self, key: usize) {
+        self.record_reads(&[key], async { Ok(vec![Some(self.get_or_fetch(key).await?)]) }).await;
+    }
+
+    /// Boxed, since a fetcher calls it for its parts.
+    fn get_or_fetch(&self, key: usize) -> BoxFuture<'static, herdgate::Result<Entry>> {
         // Tags are given by the call, or known only when the result arrives.
         let cache = if self.dice.one_in(2) { self.tagged(key) } else { self.cache.clone() };
         let process = self.clone();
         let fetcher = move |fetch| async move { Ok(process.fetch(vec![key], fetch).await?.into_values().next()) };
-        self.record_reads(&[key], async { Ok(vec![Some(cache.get_or_fetch_async(&key.to_string(), fetcher).await?)]) })
-            .await;
+        Box::pin(async move { cache.get_or_fetch_async(&key.to_string(), fetcher).await })
     }
 
     async fn read_batch(&self, keys: [usize; 2]) {
@@ -85,6 +93,13 @@ impl Process {
         let running: Vec<_> =
             keys.iter().map(|key| Ending(self.recorder.clone(), self.begin_making(*key, Made::Fetching))).collect();
         fetch.add_tags(&keys.iter().map(|key| tag_of(*key).to_string()).collect::<Vec<_>>())?;
+        for part in PARTS[keys[0]] {
+            let entry = match self.dice.one_in(4) {
+                true => self.cache.get(&part.to_string(), Some(&fetch)).await?,
+                false => Some(self.get_or_fetch(*part).await?),
+            };
+            self.recorder.history().values[running[0].1].built_from.extend(entry.as_ref().map(value_of));
+        }
         sleep(if self.dice.one_in(40) { 2 * TIMEOUT } else { self.dice.up_to(self.plan.longest_fetch) }).await;
         if self.dice.one_in(10) {
             return Err("the origin failed".into());
@@ -136,9 +151,8 @@ impl Process {
         let reads = ReadsEnding(self.recorder.clone(), keys.iter().map(begin).collect());
         let entries = read.await;
         for (position, index) in reads.1.iter().enumerate() {
-            let value = |entry: &Entry| Ok(std::str::from_utf8(&entry.bytes()[1..]).unwrap().parse().unwrap());
             self.recorder.history().reads[*index].outcome = match &entries {
-                Ok(entries) => entries[position].as_ref().map(value),
+                Ok(entries) => entries[position].as_ref().map(value_of).map(Ok),
                 Err(error) => Some(Err(error.kind())),
             };
         }
@@ -146,12 +160,17 @@ impl Process {
 
     fn begin_making(&self, key: usize, how: Made) -> usize {
         let began = self.recorder.now();
-        append(&mut self.recorder.history().values, Making { process: self.number, key, began, ended: None, how })
+        let making = Making { process: self.number, key, began, ended: None, how, built_from: Vec::new() };
+        append(&mut self.recorder.history().values, making)
     }
 
     fn tagged(&self, key: usize) -> Cache {
         self.cache.with(&Options::new().tags([tag_of(key).to_string()])).unwrap()
     }
+}
+
+fn value_of(entry: &Entry) -> usize {
+    std::str::from_utf8(&entry.bytes()[1..]).unwrap().parse().unwrap()
 }
 
 /// Notes the end of a making, also if it is cancelled.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use herdgate::ErrorKind;
 
 use crate::history::{Fault, History, Invalidation, Made, Making, Reach, Read};
-use crate::plan::{JITTER, Plan, QUEUE_TIMEOUT, TIMEOUT};
+use crate::plan::{JITTER, PARTS, Plan, QUEUE_TIMEOUT, TIMEOUT, reaches_parts};
 use crate::world::LONGEST_FAULT;
 
 const SILENT_BUS_BOUND: Duration = Duration::from_secs(3);
@@ -80,7 +80,8 @@ impl Checker<'_> {
             false => self.has_reached(invalidation, read),
         };
         let broken = self.history.invalidations.iter().filter(ends_value).find(binds);
-        ensure(broken.is_none(), || format!("invalidation wins: {read:?} got {value:?} after {broken:?}"))
+        ensure(broken.is_none(), || format!("invalidation wins: {read:?} got {value:?} after {broken:?}"))?;
+        value.built_from.iter().try_for_each(|part| self.invalidation_wins(read, &self.history.values[*part]))
     }
 
     /// Whether another process's invalidation must hold for the read.
@@ -134,12 +135,18 @@ impl Checker<'_> {
             // The deadline counts from the lease, which a batch may get a little before it fetches.
             let is_running = other.ended.is_none_or(|ended| ended > fetch.began)
                 && start + slack + QUEUE_TIMEOUT < other.began.0 + TIMEOUT;
-            let first_half = self.plan.ttl.mul_f64((1.0 - JITTER) / 2.0);
+            // Each level of parts shortens the life by its own jitter.
+            let levels = if PARTS[fetch.key].is_empty() { 1 } else { 3 };
+            let first_half = self.plan.ttl.mul_f64((1.0 - JITTER).powi(levels) / 2.0);
+            // An entry with a stale part lives a second, and one whose parts the bus cannot vouch for is not stored.
+            let has_stale_windows = !(self.plan.stale + self.plan.stale_if_error).is_zero();
             let is_young = other.how == Made::Fetched
+                && (levels == 1 || !(has_stale_windows || is_deaf))
                 && other.ended.is_some_and(|ended| ended < fetch.began && start + slack < ended.0 + first_half);
             let intervenes = |invalidation: &Invalidation| {
                 // A batch's entries have each other's tags.
-                let may_cover = invalidation.reach.covers(fetch.key) || matches!(invalidation.reach, Reach::Tag(_));
+                let may_cover =
+                    reaches_parts(invalidation.reach, fetch.key) || matches!(invalidation.reach, Reach::Tag(_));
                 may_cover
                     && invalidation.began.0 <= start
                     && invalidation.returned.is_none_or(|returned| returned.0 + slack >= other.began.0)

@@ -14,6 +14,7 @@ fn entry(value: impl Into<Value>) -> Record {
         fetch_time: Duration::from_millis(80),
         tags: Tags::parse(&["products", "prices"]).unwrap(),
         stamp: Stamp { epoch: 7, count: 9, version: 0 },
+        parts: None,
         pinned: false,
         direct: false,
     }

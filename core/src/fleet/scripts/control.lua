@@ -1,5 +1,5 @@
--- The control field `~` of a key's hash: one line for each entry, lease, waiter and fence. Each ends in
--- `keep`, the time at which it is forgotten. To drop a line, set its `kind` to false.
+-- The control field `~` of a key's hash: one line for each entry, lease, waiter, fence and mark. Each ends
+-- in `keep`, the time at which it is forgotten. To drop a line, set its `kind` to false.
 
 local time = redis.call('TIME')
 local now, FOREVER = time[1] * 1e6 + time[2], 9e15
@@ -34,6 +34,9 @@ local function parse(key, text)
     elseif kind == 'F' then
       local process, serial, keep = text:match('^F (%d+) (%d+) (%d+)\n', at)
       line = keep and {kind = kind, process = process, serial = serial, keep = keep}
+    elseif kind == 'D' then
+      local id, keep = text:match('^D (%d+) (%d+)\n', at)
+      line = keep and #id <= 16 and {kind = kind, id = id, keep = keep}
     end
     if line then
       local keep = line.keep + 0
@@ -55,6 +58,8 @@ local function text_of(line)
       .. ' ' .. line.valid .. ' ' .. line.keep .. '\n'
   elseif line.kind == 'W' then
     return 'W ' .. line.variant .. ' ' .. line.id .. ' ' .. line.process .. ' ' .. line.keep .. '\n'
+  elseif line.kind == 'D' then
+    return 'D ' .. line.id .. ' ' .. line.keep .. '\n'
   end
   return 'F ' .. line.process .. ' ' .. line.serial .. ' ' .. line.keep .. '\n'
 end

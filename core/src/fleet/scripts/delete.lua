@@ -10,12 +10,12 @@ local function run(key, request)
     local entry = lines[i]
     if entry.kind == 'E' and entry.expires - now > 0 and entry.stamp - cleared >= 0 then existed = 1 end
   end
-  local known = invalidate(lines, before ~= '0' and before)
+  local known, had_direct = invalidate(lines, before ~= '0' and before)
   if serial ~= '0' then
     lines[#lines + 1] = {kind = 'F', process = ARGV[1]:match('%d+'), serial = serial, keep = digits(now + FENCE_KEPT)}
   end
   save(lines, true)
   -- Even with nothing here, a process may hold what Redis has evicted.
-  if known or (before == '0' and direct == '0') then publish('x', '0 0 ' .. key) end
+  if known or (before == '0' and not (had_direct and direct == '1')) then publish('x', '0 0 ' .. key) end
   return {now, existed}
 end

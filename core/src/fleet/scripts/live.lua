@@ -5,7 +5,7 @@ local function is_tagged(entry)
 end
 
 -- The first fresh entry among `variants`, or of any variant. Only the caller can tell whether an
--- entry's tags were invalidated: if `verdicts` does not say, the second result is the reply that asks.
+-- entry's tags or parts were invalidated: if `verdicts` does not say, the second result is the reply that asks.
 local function find_live(lines, cleared, verdicts, variants)
   for variant in (variants or '*'):gmatch('[^,]+') do
     for _, entry in ipairs(lines) do

@@ -1,0 +1,45 @@
+//! Waits until this process has heard of every invalidation of some keys that Redis has run so far.
+
+use std::sync::Mutex;
+
+use foldhash::HashMap;
+use futures_util::future::try_join_all;
+use tokio::sync::watch;
+
+use super::{Fleet, scripts};
+use crate::host::lock;
+
+/// Counts the echoes that have arrived for each token that somebody waits for.
+#[derive(Default)]
+pub(crate) struct Echoes(Mutex<HashMap<u64, watch::Sender<usize>>>);
+
+impl Echoes {
+    pub fn receive(&self, token: u64) {
+        lock(&self.0).get(&token).inspect(|count| count.send_modify(|count| *count += 1));
+    }
+}
+
+impl Fleet {
+    /// Returns false if the bus has not run without a gap since `generation` began, or is too slow to tell.
+    pub async fn hear_out(&self, keys: &[&str], generation: u64) -> bool {
+        let (token, (sender, mut received)) = (self.services.random.id(), watch::channel(0));
+        {
+            let mut waiting = lock(&self.echoes.0);
+            waiting.retain(|_, count| !count.is_closed());
+            waiting.insert(token, sender);
+        }
+        let text = token.to_string();
+        let echo = |key: &&str| self.run(&scripts::ECHO, &[&self.names.of(key), text.as_bytes()]);
+        if generation != self.trust.generation() || try_join_all(keys.iter().map(echo)).await.is_err() {
+            return false;
+        }
+        let has_arrived = tokio::select! {
+            biased;
+            all = received.wait_for(|count| *count >= keys.len()) => all.is_ok(),
+            () = self.services.runtime.sleep(self.timeout) => false,
+        };
+        // This process learns of its own writes from their replies, not from the bus.
+        self.writes.wait_for_all().await;
+        has_arrived && generation == self.trust.generation()
+    }
+}
