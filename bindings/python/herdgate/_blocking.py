@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from threading import get_ident, main_thread
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ._errors import InvalidValue
+from ._errors import InvalidValue, Overloaded
 from ._fetch import in_background
 from ._logs import forward_logs
 from ._native import CURRENT_FETCH, Engine, Lead, Wait
@@ -80,11 +81,15 @@ def _start_in_background(lead: Lead, fetcher: Callable[..., object]) -> None:
             from . import _threads
 
             lead.leave_thread()
-            _threads.submit(job, urgent=CURRENT_FETCH.get() is not None)
+            _threads.submit(job, urgent=lead.is_awaited and CURRENT_FETCH.get() is not None)
         else:
             from . import _gevent
 
             _gevent.spawn(job)
+    except Overloaded as error:
+        # A caller that has an old value goes on with it. Those that wait get the error.
+        with suppress(Overloaded):
+            lead.fail(error)
     except BaseException:
         lead.cancel()
         raise

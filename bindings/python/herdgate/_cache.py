@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import WeakSet
 
 from ._awaiting import arun
-from ._batches import distinct, pairs, requests
+from ._batches import distinct_keys, pairs, requests
 from ._blocking import blocks_thread, run
 from ._codecs import Codecs
 from ._errors import InvalidOption
@@ -142,19 +142,19 @@ class Cache:
 
     def get(self, key: str, default: Any = None, **options: Unpack[Options]) -> Any:
         """Return the key's fresh value, or `default`."""
-        return run(self._engine, self._engine.view(options).get(key, default))
+        return run(self._engine, self._engine.reader(options).get(key, default))
 
     async def aget(self, key: str, default: Any = None, **options: Unpack[Options]) -> Any:
         """Like `get`."""
-        return await arun(self._engine, self._engine.view(options).get(key, default))
+        return await arun(self._engine, self._engine.reader(options).get(key, default))
 
     def get_many(self, keys: Iterable[str], **options: Unpack[Options]) -> dict[str, Any]:
         """Return the fresh values of those keys that have one."""
-        return run(self._engine, self._engine.view(options).get_many(distinct(keys, "keys")))
+        return run(self._engine, self._engine.reader(options).get_many(distinct_keys(keys)))
 
     async def aget_many(self, keys: Iterable[str], **options: Unpack[Options]) -> dict[str, Any]:
         """Like `get_many`."""
-        return await arun(self._engine, self._engine.view(options).get_many(distinct(keys, "keys")))
+        return await arun(self._engine, self._engine.reader(options).get_many(distinct_keys(keys)))
 
     def set(self, key: str, value: object, **options: Unpack[Options]) -> bool:
         """Store a value, which no fetch that is under way can replace.
@@ -219,11 +219,11 @@ class Cache:
 
     def delete_many(self, keys: Iterable[str]) -> bool:
         """Like `delete`, for each key."""
-        return run(self._engine, self._writer({}).delete_many(distinct(keys, "keys")))[0]
+        return run(self._engine, self._writer({}).delete_many(distinct_keys(keys)))[0]
 
     async def adelete_many(self, keys: Iterable[str]) -> bool:
         """Like `delete_many`."""
-        return (await arun(self._engine, self._writer({}).delete_many(distinct(keys, "keys"))))[0]
+        return (await arun(self._engine, self._writer({}).delete_many(distinct_keys(keys))))[0]
 
     def invalidate_tags(self, *tags: str | Collection[str]) -> bool:
         """Like `delete`, for every entry that has any of the tags."""
@@ -294,7 +294,9 @@ class Cache:
         if not callable(fetcher):
             raise _not_a_fetcher(fetcher)
         view = self._engine.view(options)
-        return view.lookup_many(requests(ids, key, options.get("tags")), blocking, is_private(fetcher))
+        return view.lookup_many(
+            requests(ids, key, options.get("tags")), blocking, is_private(fetcher)
+        )
 
     def _writer(self, options: Mapping[str, object]) -> View:
         guard_exit()

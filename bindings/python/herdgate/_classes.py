@@ -41,7 +41,7 @@ def listed(types: object) -> list[object]:
         return []
     items = list(types) if isinstance(types, (list, tuple, set, frozenset)) else [types]
     for item in items:
-        if not (isinstance(item, type) or _arguments(item)):
+        if not (isinstance(item, type) or arguments_of(item)):
             raise InvalidOption(
                 "`types` takes classes, or annotations such as list[Product]; "
                 f"got a value of type {type(item).__qualname__}"
@@ -60,7 +60,7 @@ def reachable(annotations: list[object]) -> Layouts:
         if id(annotation) in seen:
             continue
         seen[id(annotation)] = annotation
-        pending += _arguments(annotation)
+        pending += arguments_of(annotation)
         if _is_class(annotation) and not _is_standard(annotation):
             fields = _fields(annotation)
             pending += fields.values()
@@ -102,7 +102,8 @@ def signature_of(function: Any) -> Signature:
     return signature(function)
 
 
-def _annotations(annotated: Any) -> dict[str, object]:
+def annotations_of(annotated: Any) -> dict[str, object]:
+    """Return the annotations of a class itself or of a function, without evaluating them."""
     if sys.version_info >= (3, 14):
         from annotationlib import Format, get_annotations
 
@@ -112,8 +113,8 @@ def _annotations(annotated: Any) -> dict[str, object]:
     return get_annotations(annotated)
 
 
-def _arguments(annotation: Any) -> list[object]:
-    """The annotations that this one is made of."""
+def arguments_of(annotation: Any) -> list[object]:
+    """Return the annotations that this one is made of."""
     origin = typing.get_origin(annotation)
     if origin is typing.Literal:
         return [type(value) for value in typing.get_args(annotation)]
@@ -157,16 +158,17 @@ def _declared(cls: type) -> Iterator[tuple[str, object]]:
     for name in (*own.get("_fields", ()), *([slots] if isinstance(slots, str) else slots)):
         yield name, None
     constructor: Any = own.get("__init__")
-    hints = _annotations(cls)
+    hints = annotations_of(cls)
     if not hints and hasattr(constructor, "__code__"):
         # A plain class says what it holds only in its constructor.
-        hints = dict.fromkeys(_assigned(constructor)) | _annotations(constructor)
+        hints = dict.fromkeys(assigned_in(constructor)) | annotations_of(constructor)
         hints.pop("return", None)
     for name, hint in hints.items():
         yield name, resolve(hint, cls.__module__, {**_inner_classes(cls), cls.__name__: cls})
 
 
-def _assigned(function: Any) -> list[str]:
+def assigned_in(function: Any) -> list[str]:
+    """Return the names of the attributes that a function sets."""
     from dis import get_instructions
 
     return [step.argval for step in get_instructions(function) if step.opname == "STORE_ATTR"]

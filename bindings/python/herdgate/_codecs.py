@@ -5,18 +5,22 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable
 from functools import lru_cache, partial
+from io import BytesIO
 from types import ModuleType
 from typing import Any
 
 from ._classes import Layouts, fingerprint, listed, name_of, reachable
 from ._equality import find_change
 from ._errors import InvalidOption, InvalidValue, LimitExceeded
-from ._native import Codec, unpickle
+from ._layouts import Find, RecordingPickler, checked_loads, find_anywhere, record
+from ._native import VALUE_BYTES, Codec, json_size, unpickle
 from ._unsigned import NotListed, Rules
 
-Encode = Callable[[Any], bytes]
 Decode = Callable[[bytes], Any]
 
+#: A fetched value is returned even if it is too large to store. JSON may swell it by this much.
+_MOST_REPEATED = 4 * VALUE_BYTES
+_TOO_LARGE = "the value is over the limit of 64 MiB encoded; cache it in parts"
 _PLAIN_DATA = "Return plain data or a class that pickle keeps, or pass a `codec` that handles it"
 _ORM_MODULES = ("sqlalchemy.", "django.db.")
 _ORM_DATA = (
@@ -43,8 +47,7 @@ class Codecs:
         types = self._types + listed(options.get("types"))
         if codec is None or codec == "pickle":
             # Without Redis no other process or release reads an entry, so classes do not matter.
-            classes = reachable(types) if shared else frozenset()
-            return _pickle_codec(classes, trusted=signed or not shared)
+            return _pickle_codec(reachable(types), signed=signed) if shared else _LOCAL_PICKLE
         if isinstance(codec, Codec):
             return codec
         if codec == "json":
@@ -55,25 +58,58 @@ class Codecs:
 
 
 @lru_cache(maxsize=1024)
-def _pickle_codec(layouts: Layouts, *, trusted: bool) -> Codec:
-    decode: Decode = (
-        pickle.loads if trusted else partial(unpickle, Rules(cls for cls, _ in layouts))
-    )
+def _pickle_codec(layouts: Layouts, *, signed: bool) -> Codec:
+    find: Find = find_anywhere
+    decode = _load_trusted
+    if not signed:
+        rules = Rules(cls for cls, _ in layouts)
+        find, decode = rules.find, partial(checked_loads, partial(unpickle, rules), rules.find)
     name = f"pickle:{fingerprint(layouts)}" if layouts else "pickle"
-    return Codec(name, _dump_pickle, decode, partial(_verify, decode, _PLAIN_DATA))
+    return _pickling(name, find, decode, partial(_verify, decode, _PLAIN_DATA))
 
 
-def _dump_pickle(value: object) -> bytes:
-    """Native code has seen to counters, here and in decoding."""
+def _pickling(
+    name: str, find: Find | None, decode: Decode, verify: Callable[[Any, bytes], object]
+) -> Codec:
+    encode, limited = (partial(_dump_pickle, find, file) for file in (BytesIO, _LimitedFile))
+    return Codec(name, encode, decode, verify, limited)
+
+
+class _LimitedFile(BytesIO):
+    """Stops a pickler at the first piece that would pass the limit."""
+
+    def write(self, piece: Any) -> int:
+        if self.tell() + memoryview(piece).nbytes > VALUE_BYTES:
+            raise LimitExceeded(_TOO_LARGE)
+        return super().write(piece)
+
+
+def _dump_pickle(find: Find | None, new_file: type[BytesIO], value: object) -> bytes:
+    """Record the classes that `find` finds. Native code has seen to counters, here and in decoding."""
+    file = new_file()
     try:
-        return pickle.dumps(value, 5)
+        if find is None:
+            pickle.dump(value, file, 5)
+            return file.getvalue()
+        pickler = RecordingPickler(file)
+        pickler.dump(value)
+        return record(pickler.classes, find) + file.getvalue()
     except Exception as error:
         raise _refusal(value, error, _PLAIN_DATA) from error
 
 
+_load_trusted = partial(checked_loads, pickle.loads, find_anywhere)
+_LOCAL_PICKLE = _pickling(
+    "pickle",
+    None,
+    pickle.loads,
+    lambda value, data: _verify(pickle.loads, _PLAIN_DATA, value, data),
+)
 #: Keeps whatever pickle does, even if that comes back as another type. Only for a cache that has a
 #: secret or no Redis.
-LENIENT_PICKLE = Codec("pickle", _dump_pickle, pickle.loads, lambda _, data: pickle.loads(data))
+LENIENT_PICKLE = _pickling(
+    "pickle", find_anywhere, _load_trusted, lambda _, data: pickle.loads(data)
+)
 
 
 @lru_cache(maxsize=1)
@@ -83,7 +119,10 @@ def _json_codec() -> Codec:
     dump = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
     load = json.JSONDecoder().decode
 
-    def encode(value: object) -> bytes:
+    def encode(value: object, is_limited: bool = False) -> bytes:
+        size, repeated = json_size(value)
+        if (is_limited and size > VALUE_BYTES) or repeated > _MOST_REPEATED:
+            raise LimitExceeded(_TOO_LARGE)
         try:
             return dump(value).encode()
         except Exception as error:
@@ -92,7 +131,8 @@ def _json_codec() -> Codec:
     def decode(payload: bytes) -> Any:
         return load(payload.decode())
 
-    return Codec("json", encode, decode, partial(_verify, decode, _JSON_DATA))
+    verify = partial(_verify, decode, _JSON_DATA)
+    return Codec("json", encode, decode, verify, partial(encode, is_limited=True))
 
 
 def _dump_bytes(value: object) -> bytes:
@@ -107,7 +147,7 @@ def _dump_bytes(value: object) -> bytes:
 _BYTES = Codec("bytes", _dump_bytes, bytes, lambda value, _payload: value)
 
 
-def _custom_pair(codec: Any) -> tuple[Encode, Decode, str]:
+def _custom_pair(codec: Any) -> tuple[Callable[[Any], object], Decode, str]:
     if isinstance(codec, (tuple, list)) and len(codec) == 2 and all(map(callable, codec)):
         return codec[0], codec[1], f"{_function_name(codec[0])},{_function_name(codec[1])}"
     if callable(getattr(codec, "dumps", None)) and callable(getattr(codec, "loads", None)):
@@ -167,6 +207,8 @@ def _verify(decode: Decode, advice: str, value: object, payload: bytes) -> objec
 
 
 def _refusal(value: object, error: Exception, advice: str) -> Exception:
+    if isinstance(error, LimitExceeded):
+        return LimitExceeded(*error.args)
     if isinstance(error, RecursionError):
         return LimitExceeded("the value is nested too deeply to encode: flatten it")
     name = name_of(type(value))

@@ -17,7 +17,7 @@ from ._errors import InvalidKey, InvalidOption
 from ._fetch import private_when
 from ._keys import FunctionKeys
 from ._native import Site
-from ._signatures import PREFIX, by_keyword, by_position, collecting, compile_function, forwarding
+from ._signatures import PREFIX, by_keyword, by_position, collecting, compile_function
 from ._wrappers import wrapped_alike
 
 if TYPE_CHECKING:
@@ -31,12 +31,12 @@ _BODY = """\
 if $private_when:
     for $check in $private_when:
         if $check($fetcher, {collected}):
-            $step = $lookup({fields}, {tags}, {blocking}, True, ({positional}))
+            $step = $lookup({fields}, {blocking}, True, ({positional}))
             return {run}($engine, $step, {fetcher})
 $step = $hit({each_field})
 if $step is not ...:
     return $step
-$step = $lookup({fields}, {tags}, {blocking}, False, ({positional}))
+$step = $lookup({fields}, {blocking}, False, ({positional}))
 return {run}($engine, $step, {fetcher})
 """.replace("$", PREFIX)
 _ANY_ARGUMENTS = Signature(
@@ -63,7 +63,6 @@ class Decorated:
         names = {
             "fetcher": function,
             "fields": self._keys.fields,
-            "tags": self._keys.tags,
             "private_when": private_when,
             "blocks_thread": blocks_thread,
             "partial": partial,
@@ -76,13 +75,12 @@ class Decorated:
     def wrapper(self) -> Callable[..., Any]:
         """Return the function that callers get."""
         awaited = inspect.iscoroutinefunction(self._function)
-        signature, pattern = self._keys.signature, self._keys.pattern
-        fields, each_field = pattern.source, ", ".join(pattern.expressions)
+        signature, each_field = self._keys.signature, self._keys.each_field
+        fields = f"({each_field})"
         if not inspect.isfunction(self._function) or hasattr(self._function, "__wrapped__"):
             # Another decorator may care how the arguments are spelled.
             signature, fields = _ANY_ARGUMENTS, f"{PREFIX}fields(*args, **kwargs)"
-            each_field = fields if len(pattern.expressions) == 1 else f"*{fields}"
-        arguments = forwarding(signature)
+            each_field = f"*{fields}"
         fetcher, keywords = f"{PREFIX}fetcher", by_keyword(signature)
         body = _BODY.format(
             fetcher=f"{PREFIX}partial({fetcher}, {keywords})" if keywords else fetcher,
@@ -90,7 +88,6 @@ class Decorated:
             collected=collecting(signature),
             fields=fields,
             each_field=each_field,
-            tags=f"{PREFIX}tags({arguments})" if self._options.get("tags") else None,
             blocking=False if awaited else f"{PREFIX}blocks_thread()",
             run=f"await {PREFIX}arun" if awaited else f"{PREFIX}run",
         )
@@ -144,7 +141,8 @@ class Decorated:
         returned = reachable([resolve(annotation, self._function.__module__, {})])
         types = listed(self._options.get("types")) + [cls for cls, _ in returned]
         engine = self._cache._engine
-        site = Site(engine.view(self._options | {"types": types}), self._keys.pattern.template)
+        view = engine.view(self._options | {"types": types})
+        site = Site(view, self._keys.pattern.template, self._keys.tag_templates)
         self._scope |= {
             f"{PREFIX}engine": engine,
             f"{PREFIX}hit": site.hit,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from ._logs import logger
+from ._logs import log_background_failure
 from ._native import CURRENT_FETCH, PRIVATE_WHEN, Fetch, Lead
 
 #: Each gives a context manager to enter around every background fetcher, where that fetcher runs.
@@ -41,7 +41,7 @@ def private_if(fetch: Fetch, has_written: Callable[[Any], bool], source: object)
 def current_fetch() -> Fetch | None:
     """Return the fetch that the calling code is running for, or `None` outside a fetcher."""
     fetch = CURRENT_FETCH.get()
-    return fetch if fetch is not None and fetch.running else None
+    return fetch if fetch is not None and fetch.running and not fetch._is_recording else None
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def in_background(lead: Lead) -> Iterator[None]:
             for hook in background_hooks:
                 hooks.enter_context(hook())
             yield
-    except Exception:
-        logger().warning("a background fetch failed", exc_info=True)
+    except Exception as error:
+        log_background_failure(error)
     finally:
         lead.cancel()

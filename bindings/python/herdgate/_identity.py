@@ -55,13 +55,17 @@ def _identity_of(cls: Any) -> Identity | None:
     if issubclass(cls, Enum):
         # A combination of flags may have no name, and another member's value may be any object.
         parts = _fields(cls, ["_value_" if issubclass(cls, Flag) else "_name_"])
-        return Identity(name, parts, attrgetter("value"))
+        mixin = next((_BUILT_IN[b] for b in (str, int, float, bytes) if issubclass(cls, b)), None)
+        subclass = name if mixin else None
+        return Identity(name, parts, attrgetter("value"), subclass=subclass, built_in=mixin)
+    standard: Any = next(filter(_is_standard, cls.__mro__), cls)
+    subclass = None if cls is standard else name
     if issubclass(cls, UUID):
-        return Identity(name, _fields(cls, ["int"]), str)
+        return Identity(name_of(standard), _fields(cls, ["int"]), str, subclass=subclass)
     if issubclass(cls, (datetime, time)):
-        return Identity(name, _moment, _isoformat)
+        return Identity(name_of(standard), _moment, _isoformat, subclass=subclass)
     if issubclass(cls, date):
-        return Identity(name, _isoformat, _isoformat)
+        return Identity(name_of(standard), _isoformat, _isoformat, subclass=subclass)
     if cls is timezone:
         # Its `str` is only its name, and "CST" names several.
         return Identity(name, repr, lambda zone: str(timezone(zone.utcoffset(None))))
@@ -80,11 +84,42 @@ def _identity_of(cls: Any) -> Identity | None:
         return Identity(name, _record(cls, [field.name for field in fields(cls)]))
     if hasattr(cls, "__attrs_attrs__"):
         return Identity(name, _record(cls, [field.name for field in cls.__attrs_attrs__]))
+    if subclass and cls.__eq__ is standard.__eq__:
+        return _of_standard_subclass(cls, standard)
     for base, read in _BUILT_IN.items():
         if issubclass(cls, base):
-            text = read if base in (str, int, float) else None
-            return Identity(name, _with_attributes(cls, read), text)
+            return _of_built_in_subclass(cls, base, read)
     return None
+
+
+def _is_standard(cls: type) -> bool:
+    return is_standard_class(cls) or name_of(cls) in ("datetime.datetime", "datetime.time")
+
+
+def _of_standard_subclass(cls: type, base: Any) -> Identity:
+    """An instance has the key of the equal standard value, unless it has attributes of its own."""
+    read = _with_attributes(cls, base.__str__, dir(base))
+
+    def parts(value: object) -> object:
+        text, attributes = read(value)
+        return (text, attributes) if attributes else text
+
+    return Identity(base.__name__, parts, base.__str__, subclass=name_of(cls))
+
+
+def _of_built_in_subclass(cls: type, base: type, read: Read) -> Identity:
+    """An instance has the key of the equal built-in value, unless it has attributes of its own."""
+    name, parts = name_of(cls), _with_attributes(cls, read)
+    # Native code does not write these itself.
+    if base in (OrderedDict, deque, bytearray):
+        return Identity(name_of(base), parts, subclass=None if cls is base else name)
+
+    def built_in(value: object) -> object:
+        equal, attributes = parts(value)
+        return None if attributes else equal
+
+    text = read if base in (str, int, float) else None
+    return Identity(name, parts, text, subclass=name, built_in=built_in)
 
 
 def _fields(cls: type, names: list[str]) -> list[str] | Read:
@@ -105,7 +140,9 @@ def _record(cls: Any, names: list[str]) -> list[str] | Read:
     return _with_attributes(cls, lambda value: [getattr(value, name) for name in names], names)
 
 
-def _with_attributes(cls: type, read: Read, covered: Collection[str] = ()) -> Read:
+def _with_attributes(
+    cls: type, read: Read, covered: Collection[str] = ()
+) -> Callable[[Any], tuple[object, dict[str, object]]]:
     """Add the attributes that `read` has not `covered`, except those that are only memos."""
     members = {name: member for base in cls.__mro__[::-1] for name, member in vars(base).items()}
     memos = [name for name, member in members.items() if isinstance(member, cached_property)]
@@ -120,13 +157,14 @@ def _with_attributes(cls: type, read: Read, covered: Collection[str] = ()) -> Re
         and name not in skipped
     ]
 
-    def parts(value: object) -> object:
+    def parts(value: object) -> tuple[object, dict[str, object]]:
         attributes = getattr(value, "__dict__", None)
         held = {n: item for n, item in attributes.items() if n not in skipped} if attributes else {}
         for name in slots:
             if hasattr(value, name):
                 held[name] = getattr(value, name)
-        return read(value), held
+        # The order in which they were set means nothing.
+        return read(value), dict(sorted(held.items()))
 
     return parts
 

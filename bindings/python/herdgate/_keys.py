@@ -38,9 +38,18 @@ class FunctionKeys:
         #: The globals that `pattern.source` needs.
         self.scope: dict[str, Any] = {}
         self.pattern = self._key_pattern(function, key, self._ignored(ignore))
-        #: Takes the function's arguments, and gives what `pattern.template.render` takes.
-        self.fields = self._compile(self.signature, self.pattern.source)
         tag_patterns = parse_tags(tags, self.signature.parameters)
+        keyed = self.pattern.expressions
+        tagged = dict.fromkeys(field for tag in tag_patterns for field in tag.expressions)
+        expressions = keyed + [field for field in tagged if field not in keyed]
+        #: The source of a call's fields: those of its key, and then any others that its tags need.
+        self.each_field = "".join(f"{expression}, " for expression in expressions)
+        #: Takes the function's arguments, and gives a tuple of the fields.
+        self.fields = self._compile(self.signature, f"({self.each_field})")
+        #: Each with the positions of its own fields in that tuple.
+        self.tag_templates = [
+            (tag.template, list(map(expressions.index, tag.expressions))) for tag in tag_patterns
+        ]
         self._guard_fields(positions_under(function), callable(key), tag_patterns)
         #: Takes the function's arguments.
         self.tags = self._tagger(tag_patterns)
@@ -56,7 +65,7 @@ class FunctionKeys:
             raise InvalidKey(
                 f"{error}; pass the arguments that are part of the key: {', '.join(names)}"
             ) from None
-        return self.pattern.template.render(fields)
+        return self.pattern.template.key(fields)
 
     def _ignored(self, ignore: Collection[str]) -> Collection[str]:
         ignore = [ignore] if isinstance(ignore, str) else ignore

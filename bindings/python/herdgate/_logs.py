@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ._errors import HerdgateError
 from ._native import Engine
 
 if TYPE_CHECKING:
@@ -17,6 +18,13 @@ def logger() -> logging.Logger:
     import logging
 
     return logging.getLogger("herdgate")
+
+
+def log_background_failure(error: Exception) -> None:
+    """A fetcher's own message may hold a secret, so only the record's `error` attribute has it."""
+    is_ours = isinstance(error, HerdgateError)
+    cause = str(error) if is_ours else f"its fetcher raised {type(error).__qualname__}"
+    logger().warning("a background fetch failed: %s", cause, extra={"error": error})
 
 
 def forward_logs(engine: Engine) -> None:

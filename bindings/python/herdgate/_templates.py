@@ -26,7 +26,7 @@ class Pattern(NamedTuple):
 
     @property
     def source(self) -> str:
-        """The expression for what `template.render` takes: the only field, or else a tuple."""
+        """The expression for what the template's methods take: the only field, or else a tuple."""
         return f"({', '.join(self.expressions)})"
 
 

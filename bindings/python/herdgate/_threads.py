@@ -5,13 +5,17 @@ They are daemons, so that a hung fetcher cannot hold up the exit, and end when t
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 
+from ._errors import Overloaded
 from ._forks import register_at_fork
 
 THREADS = 64
+#: The most jobs that wait for a thread.
+QUEUED = 4096
 
 # Both are changed only by single operations, which are atomic. A lock could be re-entered by a
 # finaliser that uses the cache.
@@ -21,9 +25,15 @@ _free_slots = deque([None] * THREADS)
 
 def submit(job: Callable[[], None], *, urgent: bool) -> None:
     """Run `job` soon. An urgent job is not queued: a job that holds a thread is waiting for it."""
+    if not getattr(sys.modules.get("uwsgi"), "has_threads", True):
+        # Without `enable-threads`, uWSGI stops every Python thread between requests.
+        _start(job).join()
+        return
     if urgent:
         _start(job)
         return
+    if len(_jobs) >= QUEUED:
+        raise Overloaded(f"{QUEUED} background fetches are waiting for one of {THREADS} threads")
     _jobs.append(job)
     if _take_slot():
         try:
@@ -34,8 +44,10 @@ def submit(job: Callable[[], None], *, urgent: bool) -> None:
             raise
 
 
-def _start(target: Callable[[], None]) -> None:
-    threading.Thread(target=target, name="herdgate-fetch", daemon=True).start()
+def _start(target: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=target, name="herdgate-fetch", daemon=True)
+    thread.start()
+    return thread
 
 
 def _take_slot() -> bool:

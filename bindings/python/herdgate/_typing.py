@@ -45,6 +45,7 @@ class Options(TypedDict, total=False):
     types: object
     version: str | int
     tags: Collection[str]
+    inherit: bool
     direct: bool
 
 

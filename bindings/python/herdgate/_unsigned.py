@@ -27,9 +27,11 @@ _STANDARD = {
     "zoneinfo": {"ZoneInfo"},
     # The time zone of every datetime that pydantic has parsed.
     "pydantic_core._pydantic_core": {"TzInfo"},
+    # What asyncpg gives for a uuid column.
+    "asyncpg.pgproto.pgproto": {"UUID"},
 }
 # Their classes do little, whatever they are called with.
-_SAFE_MODULES = {"datetime", "decimal", "uuid"}
+_SAFE_MODULES = {"asyncpg.pgproto.pgproto", "datetime", "decimal", "uuid"}
 _MADE_FROM: dict[type, type] = {set: list, frozenset: list, bytearray: bytes}
 _SCALARS = {bool, bytes, float, int, str, type(None)}
 _PYDANTIC_STATE = (

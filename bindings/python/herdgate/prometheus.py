@@ -63,7 +63,7 @@ class _Writer:
         self.caches = Exported()
         self._instruments: dict[Metric, Counter | Gauge] = {}
         self._start()
-        atexit.register(self._write, is_last=True)
+        atexit.register(self._write_last)
         # A fork in mid-write would leave the child with one of the client's locks held for good.
         register_at_fork(
             before=lambda: self._lock.acquire(),
@@ -73,6 +73,7 @@ class _Writer:
 
     def _start(self) -> None:
         self._lock = threading.Lock()
+        self._pid = os.getpid()
         self._written: dict[tuple[Metric, tuple[str, ...]], float] = {}
         threading.Thread(target=self._work, name="herdgate-metrics", daemon=True).start()
 
@@ -82,6 +83,11 @@ class _Writer:
         while lock is self._lock:
             time.sleep(_INTERVAL)
             self._write(is_last=False)
+
+    def _write_last(self) -> None:
+        # A uWSGI worker that has made no call still has its parent's readings.
+        if self._pid == os.getpid():
+            self._write(is_last=True)
 
     def _write(self, *, is_last: bool) -> None:
         with self._lock:

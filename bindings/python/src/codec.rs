@@ -1,11 +1,13 @@
 //! Values to bytes and back.
 
+use herdgate::limits::VALUE_BYTES;
 use herdgate::{Bytes, Entry, Value};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
+use crate::errors::LimitExceeded;
 use crate::host::{self, Object, exactly};
 use crate::http::Page;
 use crate::planner::{self, Planned, Scope};
@@ -20,6 +22,8 @@ pub struct Codec {
     #[pyo3(get)]
     pub name: String,
     encode: Py<PyAny>,
+    /// As `encode`, but it stops at the size limit. It is not for fetched values, which are returned even if too large.
+    encode_limited: Option<Py<PyAny>>,
     decode: Py<PyAny>,
     /// Decodes a value's payload, and raises unless that gives the value back.
     verify: Py<PyAny>,
@@ -43,17 +47,25 @@ pub struct Fetched {
 #[pymethods]
 impl Codec {
     #[new]
-    fn new(name: String, encode: Py<PyAny>, decode: Py<PyAny>, verify: Py<PyAny>) -> Self {
+    #[pyo3(signature = (name, encode, decode, verify, encode_limited=None))]
+    fn new(
+        name: String,
+        encode: Py<PyAny>,
+        decode: Py<PyAny>,
+        verify: Py<PyAny>,
+        encode_limited: Option<Py<PyAny>>,
+    ) -> Self {
         let exact = match name.split(':').next() {
             Some("pickle") => Some(Scope::Plain),
             Some("json") => Some(Scope::Json),
             _ => None,
         };
-        Self { name, encode, decode, verify, exact }
+        Self { name, encode, encode_limited, decode, verify, exact }
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.encode)?;
+        visit.call(&self.encode_limited)?;
         visit.call(&self.decode)?;
         visit.call(&self.verify)
     }
@@ -62,7 +74,7 @@ impl Codec {
 impl Codec {
     /// It has no functions, since the core encodes and decodes responses.
     pub fn for_pages(py: Python<'_>) -> Self {
-        Self::new(herdgate::http::CODEC.into(), py.None(), py.None(), py.None())
+        Self::new(herdgate::http::CODEC.into(), py.None(), py.None(), py.None(), None)
     }
 
     /// The stored form of a value that is only written. Refuses one that would not come back.
@@ -70,7 +82,10 @@ impl Codec {
         if let Some(bytes) = self.counter(value) {
             return Ok(bytes.into());
         }
-        let payload = self.encode(value)?;
+        let payload = encode(self.encode_limited.as_ref().unwrap_or(&self.encode), value)?;
+        if payload.as_bytes().len() > VALUE_BYTES {
+            return Err(LimitExceeded::new_err("the value is over the limit of 64 MiB encoded; cache it in parts"));
+        }
         let survey = self.exact.map(|scope| planner::survey(value, scope)).transpose()?;
         if !survey.is_some_and(|survey| survey.can_be_planned) {
             planner::survey(&self.verify(value, &payload)?, Scope::Any)?;
@@ -83,8 +98,8 @@ impl Codec {
         if result.is_none() && self.exact.is_none() {
             return Ok((Value::not_found(), None));
         }
-        let encode = || self.encode(result).map(|payload| Bytes::copy_from_slice(payload.as_bytes()));
-        let payload = self.counter(result).map_or_else(encode, Ok)?;
+        let encoded = || encode(&self.encode, result).map(|payload| Bytes::copy_from_slice(payload.as_bytes()));
+        let payload = self.counter(result).map_or_else(encoded, Ok)?;
         let mut fresh = match self.exact.map(|scope| planner::plan(result, scope)).transpose()? {
             Some(planned) if planned.plan.is_some() => Fresh { planned, decoded: None },
             _ => {
@@ -151,10 +166,6 @@ impl Codec {
         Some(Bytes::copy_from_slice(itoa::Buffer::new().format(count).as_bytes()))
     }
 
-    fn encode<'py>(&self, value: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(host::call(self.encode.bind(value.py()), (value,))?.cast_into()?)
-    }
-
     fn verify<'py>(&self, value: &Object<'py>, payload: &Bound<'py, PyBytes>) -> PyResult<Object<'py>> {
         host::call(self.verify.bind(value.py()), (value, payload))
     }
@@ -180,6 +191,10 @@ impl Fetched {
     pub fn into_value_of(self, entry: &Entry) -> Option<Fresh> {
         (self.payload == entry.bytes()).then_some(self.fresh)
     }
+}
+
+fn encode<'py>(function: &Py<PyAny>, value: &Object<'py>) -> PyResult<Bound<'py, PyBytes>> {
+    Ok(host::call(function.bind(value.py()), (value,))?.cast_into()?)
 }
 
 /// Whether the entry says "not found" and holds no value, not even `None`.

@@ -10,18 +10,19 @@ use herdgate::{Cache, Config, Dialect, Environment, FOREVER, Options, Setting};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
-use pyo3::{PyTraverseError, PyVisit};
+use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::codec::Codec;
 use crate::errors::{InvalidOption, OrRaise};
-use crate::fastcall::Fastcall;
+use crate::fastcall::{Fastcall, declared};
 use crate::guarded::Guarded;
 use crate::host::{self, Object, exactly};
 use crate::raised::Fallible;
 use crate::settings::{Fingerprint, setting};
 use crate::table::Table;
+use crate::tags::{TagsId, named_setting};
 use crate::view::View;
-use crate::{fetch, keys};
+use crate::{fetch, forks, keys};
 
 /// Past this, options are probably computed for each call, and the views are forgotten.
 const VIEWS: usize = 1024;
@@ -60,7 +61,7 @@ impl Engine {
             match name.extract()? {
                 "share" => share = read_share(&value, false)?,
                 "codec" | "types" => {}
-                name => (config.set(name, setting(&value)?, Dialect::Python)).or_raise(py)?,
+                name => (config.set(name, named_setting(name, &value)?, Dialect::Python)).or_raise(py)?,
             }
         }
         // Logs stay queued until a Python thread collects them.
@@ -82,7 +83,18 @@ impl Engine {
         }
         let mut fingerprint = Fingerprint::default();
         fingerprint.add_options(options)?;
+        // A decorator's wrong tags are refused where it is written.
+        fingerprint.tags.as_ref().map(TagsId::of_option).transpose()?;
         self.find_view(options, &mut fingerprint)
+    }
+
+    /// As `view`, with the tags, for `get` and `get_many`.
+    fn reader(&self, options: &Bound<'_, PyDict>) -> PyResult<Py<View>> {
+        let (py, view) = (options.py(), self.view(options)?);
+        match options.get_item(intern!(py, "tags"))? {
+            Some(tags) => Py::new(py, view.get().tagged(&tags)?),
+            None => Ok(view),
+        }
     }
 
     #[getter]
@@ -91,12 +103,13 @@ impl Engine {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        self.counted(py).stats().fields().into_py_dict(py)
+        self.counted(py)?.stats().fields().into_py_dict(py)
     }
 
     /// The fields of `Metric` in `_metrics.py`.
-    fn metrics(&self, py: Python<'_>) -> Vec<Metric> {
-        self.counted(py).metrics().into_iter().map(|m| (m.name, m.help, m.is_counter, m.label, m.value)).collect()
+    fn metrics(&self, py: Python<'_>) -> PyResult<Vec<Metric>> {
+        let metrics = self.counted(py)?.metrics().into_iter();
+        Ok(metrics.map(|m| (m.name, m.help, m.is_counter, m.label, m.value)).collect())
     }
 
     /// The fields of `Health` in `_reports.py`.
@@ -164,24 +177,27 @@ impl Fastcall for Engine {
         if !fetch::may_hit(fetcher)? {
             return Ok(py.Ellipsis().into_bound(py));
         }
-        if options.is_empty() { self.plain.get().hit(py, key, None) } else { self.hit_under(options, key) }
+        if options.is_empty() {
+            self.plain.get().hit(py, key, TagsId::NONE, None)
+        } else {
+            self.hit_under(options, key)
+        }
     }
 }
 
 impl Engine {
     /// The cache, once it has been told of the hits that tickets have served.
-    fn counted(&self, py: Python<'_>) -> &Cache {
+    fn counted(&self, py: Python<'_>) -> PyResult<&Cache> {
+        forks::notice(py)?;
         self.maker.cache.count_ticket_hits(self.maker.table.get().take_all_hits(py));
-        &self.maker.cache
+        Ok(&self.maker.cache)
     }
 
     fn hit_under<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> Fallible<Object<'py>> {
         let (py, mut fingerprint) = (options.py(), Fingerprint::default());
         fingerprint.add_options(options)?;
-        if fingerprint.past_limits {
-            return Ok(py.Ellipsis().into_bound(py));
-        }
-        self.find_view(options, &mut fingerprint)?.into_bound(py).get().hit(py, key, None)
+        let tags = fingerprint.tags.as_ref().map_or(Ok(TagsId::NONE), TagsId::of_option)?;
+        self.find_view(options, &mut fingerprint)?.into_bound(py).get().hit(py, key, tags, None)
     }
 
     fn find_view(&self, options: &Bound<'_, PyDict>, fingerprint: &mut Fingerprint<'_>) -> PyResult<Py<View>> {
@@ -189,6 +205,12 @@ impl Engine {
         if let Some(known) = self.views.lock(py).get(&fingerprint.bytes[..]) {
             return Ok(known.view.clone_ref(py));
         }
+        declared(py, || self.add_view(options, fingerprint))
+    }
+
+    #[cold]
+    fn add_view(&self, options: &Bound<'_, PyDict>, fingerprint: &mut Fingerprint<'_>) -> PyResult<Py<View>> {
+        let py = options.py();
         let view = self.maker.view(options)?;
         let known =
             Known { view: view.clone_ref(py), objects: fingerprint.objects.drain(..).map(Bound::unbind).collect() };

@@ -1,5 +1,6 @@
 //! A fetcher's context, and how a call finds the fetch that it is made inside.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -10,7 +11,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyTuple};
 
 use crate::errors::OrRaise;
-use crate::host::{self, Object};
+use crate::host::{self, Object, lock};
 use crate::tags::named_setting;
 use crate::view::View;
 
@@ -24,6 +25,11 @@ pub struct Fetch {
     pub core: herdgate::Fetch,
     fails_alone: AtomicBool,
     checks: PyOnceLock<Py<PyDict>>,
+    /// A `moment` that was taken as the fetch began.
+    #[pyo3(get, name = "_began")]
+    began: u64,
+    /// Counts a recording as a fetcher, until it ends.
+    recording: Mutex<Option<Running>>,
 }
 
 #[pymethods]
@@ -84,11 +90,42 @@ impl Fetch {
     fn fail_alone(&self) {
         self.fails_alone.store(true, Relaxed);
     }
+
+    /// Says that the fetcher reads from a snapshot that may be as old as the `moment`.
+    #[pyo3(name = "_read_as_of")]
+    fn read_as_of(&self, moment: u64) {
+        self.core.read_as_of(moment);
+    }
+
+    /// Whether this only records the cached calls that are made before a response's fetch.
+    #[getter(_is_recording)]
+    fn is_recording(&self) -> bool {
+        self.core.is_recording()
+    }
+
+    #[pyo3(name = "_end_recording")]
+    fn end_recording(&self) {
+        self.core.end_recording();
+        lock(&self.recording).take();
+    }
+
+    /// Makes the result inherit from the calls in a recording.
+    #[pyo3(name = "_include")]
+    fn include(&self, recording: &Self) {
+        self.core.include(&recording.core);
+    }
 }
 
 impl Fetch {
     pub fn new(core: &herdgate::Fetch, view: Py<View>) -> Self {
-        Self { view, core: core.clone(), fails_alone: AtomicBool::new(false), checks: PyOnceLock::new() }
+        Self {
+            view,
+            core: core.clone(),
+            fails_alone: AtomicBool::new(false),
+            checks: PyOnceLock::new(),
+            began: moment(),
+            recording: Mutex::new(None),
+        }
     }
 
     /// Runs the checks for the last time, and lets go of their objects.
@@ -111,6 +148,19 @@ impl Fetch {
     pub fn fails_alone(&self) -> bool {
         self.fails_alone.load(Relaxed)
     }
+}
+
+/// Starts a recording, which stands for a fetch in `CURRENT_FETCH`.
+#[pyfunction]
+pub fn record_reads(view: Bound<'_, View>) -> PyResult<Fetch> {
+    let core = view.get().cache.record_reads().or_raise(view.py())?;
+    Ok(Fetch { recording: Mutex::new(Some(Running::new())), ..Fetch::new(&core, view.unbind()) })
+}
+
+/// A point in this process's order of events, to take before a database's snapshot can begin.
+#[pyfunction]
+pub fn moment() -> u64 {
+    herdgate::moment()
 }
 
 /// Counts a fetcher for as long as it may be running.

@@ -31,6 +31,12 @@ where
     unsafe { Bound::from_owned_ptr_or_err(py, result) }
 }
 
+/// PyO3 attaches a thread through `PyGILState_Ensure`, which deadlocks in a subinterpreter.
+pub fn is_in_subinterpreter(_attached: Python<'_>) -> bool {
+    // SAFETY: the thread is attached, so it has an interpreter. The main one has the id 0.
+    unsafe { ffi::PyInterpreterState_GetID(ffi::PyInterpreterState_Get()) != 0 }
+}
+
 /// `object.__getattribute__`, which is twice as quick as `getattr` on a class that has `__getattr__`.
 #[inline]
 pub fn attribute<'py>(object: &Object<'py>, name: &Py<PyString>) -> PyResult<Object<'py>> {

@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 use crate::errors::{FetchTimeout, InvalidValue, OrRaise, Overloaded};
 use crate::fetch::Fetch;
 use crate::host::Object;
+use crate::tags::TagsId;
 use crate::view::View;
 
 /// One request's way through the cache.
@@ -125,10 +126,11 @@ impl Exchange {
         self.rules = None;
     }
 
-    /// This caller's response, if tickets lead to one.
-    fn hit(&mut self, py: Python<'_>) -> PyResult<Option<Answer>> {
+    /// This caller's response, if tickets for its tags lead to one.
+    fn hit(&mut self, tags: &Object<'_>) -> PyResult<Option<Answer>> {
+        let (py, tags) = (tags.py(), TagsId::of_option(tags)?);
         while let Some(key) = self.key() {
-            let held = self.view.get().ticketed_outside_fetch(py, key)?;
+            let held = self.view.get().ticketed_outside_fetch(py, key, tags)?;
             let Some(Ok(page)) = held.map(Bound::cast_into::<Page>) else { break };
             if let Some(answer) = self.answer(py, Some(page.get()))? {
                 return Ok(Some(answer));

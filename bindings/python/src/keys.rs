@@ -1,10 +1,13 @@
 //! Keys and tags from arguments. Built-in types are written without running Python code.
+//!
+//! A key is what an invalidation reaches. Calls that have one key but may not share a value, such as
+//! those with a dict in two orders, also get a *distinction*, which selects a variant of the key.
 
 use std::io::Write;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use herdgate::limits::{KEY_BYTES, NESTING};
+use herdgate::limits::{KEY_BYTES, NESTING, VALUE_BYTES};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -16,6 +19,35 @@ use crate::buffer::Buffer;
 use crate::errors::{InvalidKey, LimitExceeded, class_name};
 use crate::fastcall::declared;
 use crate::host::{self, Object, exactly};
+use crate::tags;
+
+/// What each item of an argument counts for against the limit, besides its text.
+const ITEM_BYTES: usize = 32;
+
+/// A key or a tag, as it is written.
+#[derive(Default)]
+pub struct Key {
+    pub text: Buffer,
+    /// What the text does not say about the arguments. It is UTF-8, and empty for most calls.
+    /// It holds no argument's own value, so that the ids of a batch have few different ones.
+    pub distinction: Vec<u8>,
+}
+
+impl Key {
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.text).expect("keys are written in UTF-8")
+    }
+
+    /// Says which item the distinction has been about since it had the length `start`.
+    #[inline(always)]
+    fn end_item(&mut self, position: usize, start: usize) -> PyResult<()> {
+        let length = self.distinction.len() - start;
+        if length > 0 {
+            write!(self.distinction, "@{position},{length};")?;
+        }
+        Ok(())
+    }
+}
 
 /// Fixed text around a number of fields.
 #[pyclass(frozen, module = "herdgate._native")]
@@ -39,39 +71,83 @@ impl Template {
     }
 
     /// The key for `values`: the field's value if there is exactly one, else a tuple of them.
-    pub fn render(&self, values: &Object<'_>) -> PyResult<String> {
-        let mut key = Buffer::default();
-        self.write(&self.unpack(values)?, &mut key)?;
-        Ok(text_of(&key))
+    fn key(&self, values: &Object<'_>) -> PyResult<String> {
+        Ok(self.write(&self.unpack(values)?)?.as_str().into())
     }
 
-    /// As `render`, but never hashed to fit: a tag is invalidated by its text.
+    /// As `key`, with the distinction.
+    fn key_and_distinction<'py>(&self, values: &Object<'py>) -> PyResult<(String, Bound<'py, PyBytes>)> {
+        let key = self.write(&self.unpack(values)?)?;
+        Ok((key.as_str().into(), PyBytes::new(values.py(), &key.distinction)))
+    }
+
+    /// The key and the distinction in one text, for an entry that nobody invalidates by its key.
+    fn render(&self, values: &Object<'_>) -> PyResult<String> {
+        let mut key = self.write(&self.unpack(values)?)?;
+        key.text.put(&key.distinction);
+        Ok(key.as_str().into())
+    }
+
+    /// As `key`, but never hashed to fit: a tag is invalidated by its text.
     fn render_tag(&self, values: &Object<'_>) -> PyResult<String> {
-        let mut tag = Buffer::default();
-        self.write_in_full(&self.unpack(values)?, true, &mut tag)?;
-        Ok(text_of(&tag))
+        Ok(self.write_tag(&self.unpack(values)?)?.as_str().into())
     }
 }
 
 impl Template {
-    #[inline(always)]
-    pub fn write(&self, values: &[Object<'_>], key: &mut Buffer) -> PyResult<()> {
-        self.write_in_full(values, false, key)?;
-        if key.len() > KEY_BYTES {
-            *key = hashed_to_fit(key);
-        }
-        Ok(())
+    pub fn field_count(&self) -> usize {
+        self.fields.len()
     }
 
     #[inline(always)]
-    fn write_in_full(&self, values: &[Object<'_>], is_tag: bool, key: &mut Buffer) -> PyResult<()> {
+    pub fn write(&self, values: &[Object<'_>]) -> PyResult<Key> {
+        let mut key = self.write_in_full(values, false)?;
+        if key.text.len() > KEY_BYTES {
+            key.text = hashed_to_fit(&key.text);
+        }
+        Ok(key)
+    }
+
+    pub fn write_tag(&self, values: &[Object<'_>]) -> PyResult<Key> {
+        let tag = self.write_in_full(values, true)?;
+        tags::check_length(&tag.text)?;
+        Ok(tag)
+    }
+
+    #[inline(always)]
+    fn write_in_full(&self, values: &[Object<'_>], is_tag: bool) -> PyResult<Key> {
         if values.len() != self.fields.len() {
             return Err(PyTypeError::new_err("a template takes one value for each field"));
         }
-        key.put(self.literals[0].as_bytes());
+        let (mut key, mut spans) = (Key::default(), SmallVec::<[Range<usize>; 4]>::new());
+        let mut writer = Writer { template: self, field: 0, is_tag, room: VALUE_BYTES };
+        key.text.put(self.literals[0].as_bytes());
         for (field, (value, literal)) in values.iter().zip(&self.literals[1..]).enumerate() {
-            Writer { template: self, field, is_tag }.value(value, self.typed, 0, key)?;
-            key.put(literal.as_bytes());
+            let (text_start, start) = (key.text.len(), key.distinction.len());
+            writer.field = field;
+            writer.value(value, self.typed, 0, &mut key)?;
+            key.end_item(field, start)?;
+            spans.push(text_start..key.text.len());
+            key.text.put(literal.as_bytes());
+        }
+        if !self.typed && !is_tag && spans.len() > 1 {
+            self.distinguish_splits(values, &spans, &mut key)?;
+        }
+        Ok(key)
+    }
+
+    /// If the text between two fields also occurs inside one of them, the key can be split in several
+    /// ways. The distinction then says which occurrence divides this call's fields.
+    fn distinguish_splits(&self, values: &[Object<'_>], spans: &[Range<usize>], key: &mut Key) -> PyResult<()> {
+        for (field, (left, right)) in spans.iter().zip(&spans[1..]).enumerate() {
+            let separator = self.literals[field + 1].as_bytes();
+            let occurs_at = |start: &usize| key.text[*start..right.end].starts_with(separator);
+            let earlier = left.clone().filter(occurs_at).count();
+            // After a number, say, a later split would need a field of another type.
+            let may_be_later = values[field].is_instance_of::<PyString>();
+            if earlier > 0 || (may_be_later && (left.end + 1..=right.end).any(|start| occurs_at(&start))) {
+                write!(key.distinction, "split {field},{earlier};")?;
+            }
         }
         Ok(())
     }
@@ -90,6 +166,10 @@ pub struct Identity {
     parts: Parts,
     /// Gives an instance's plain spelling for a user's template, if it has one.
     text: Option<Py<PyAny>>,
+    /// The class's own name, if it is a subclass whose instances have the keys of its standard base.
+    subclass: Option<String>,
+    /// Gives the equal built-in value that stands for an instance in a key, or else `None`.
+    built_in: Option<Py<PyAny>>,
 }
 
 #[derive(FromPyObject)]
@@ -101,10 +181,16 @@ enum Parts {
 #[pymethods]
 impl Identity {
     #[new]
-    #[pyo3(signature = (name, parts, text=None))]
-    fn new(name: String, parts: Parts, text: Option<Py<PyAny>>) -> Self {
+    #[pyo3(signature = (name, parts, text=None, *, subclass=None, built_in=None))]
+    fn new(
+        name: String,
+        parts: Parts,
+        text: Option<Py<PyAny>>,
+        subclass: Option<String>,
+        built_in: Option<Py<PyAny>>,
+    ) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        Self { serial: MADE.fetch_add(1, Relaxed), name, parts, text }
+        Self { serial: MADE.fetch_add(1, Relaxed), name, parts, text, subclass, built_in }
     }
 }
 
@@ -140,32 +226,52 @@ struct Writer<'a> {
     field: usize,
     /// Different values may share a tag, which at worst invalidates too much.
     is_tag: bool,
+    /// How many more bytes may be read. A small argument that holds one list many times has a vast text.
+    room: usize,
 }
 
 impl Writer<'_> {
     #[inline(always)]
-    fn value(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Buffer) -> PyResult<()> {
+    fn value(&mut self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Key) -> PyResult<()> {
+        self.take_room(ITEM_BYTES)?;
         if let Some(number) = exactly::<PyInt>(value) {
             match host::small_integer(number) {
-                Some(number) => key.put(itoa::Buffer::new().format(number).as_bytes()),
-                None => key.put(big_integer(value)?.to_str()?.as_bytes()),
+                Some(number) => key.text.put(itoa::Buffer::new().format(number).as_bytes()),
+                None => return self.value(big_integer(value)?.as_any(), false, depth, key),
             }
         } else if let Some(text) = exactly::<PyString>(value) {
+            let text = utf8(text)?;
+            self.take_room(text.len())?;
             match typed {
-                true => quote(utf8(text)?, key),
-                false => key.put(utf8(text)?.as_bytes()),
+                true => quote(text, &mut key.text),
+                false => key.text.put(text.as_bytes()),
             }
         } else if value.is_none() {
             if !typed && !self.is_tag {
                 return Err(self.ambiguous_none());
             }
-            key.put(b"None");
+            key.text.put(b"None");
         } else if let Some(flag) = exactly::<PyBool>(value) {
-            key.put(if flag.is_true() { b"True" } else { b"False" });
+            key.text.put(if flag.is_true() { b"True" } else { b"False" });
         } else {
             return self.other(value, typed, depth + 1, key);
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn take_room(&mut self, bytes: usize) -> PyResult<()> {
+        self.room = self.room.checked_sub(bytes).ok_or_else(|| self.too_large())?;
+        Ok(())
+    }
+
+    #[cold]
+    fn too_large(&self) -> PyErr {
+        LimitExceeded::new_err(format!(
+            "`{}` is too large to be part of a key: the limit is 64 MiB, at {ITEM_BYTES} bytes an item plus its text. \
+             Pass a hash of it, and leave it out with `ignore=`",
+            self.template.fields[self.field]
+        ))
     }
 
     #[cold]
@@ -177,11 +283,12 @@ impl Writer<'_> {
         ))
     }
 
-    fn other(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Buffer) -> PyResult<()> {
+    fn other(&mut self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Key) -> PyResult<()> {
         if let Some(number) = exactly::<PyFloat>(value) {
-            Ok(write!(key, "{:?}", number.value())?)
+            Ok(write!(key.text, "{:?}", number.value())?)
         } else if let Some(bytes) = exactly::<PyBytes>(value) {
-            Ok(write!(key, "b\"{}\"", bytes.as_bytes().escape_ascii())?)
+            self.take_room(bytes.as_bytes().len())?;
+            Ok(write!(key.text, "b\"{}\"", bytes.as_bytes().escape_ascii())?)
         } else if depth > NESTING {
             Err(LimitExceeded::new_err(format!(
                 "`{}` is nested more than {NESTING} deep, or contains itself, so it cannot be part of a key",
@@ -192,37 +299,47 @@ impl Writer<'_> {
         } else if let Some(list) = exactly::<PyList>(value) {
             self.sequence(b"[]", list.iter(), depth, key)
         } else if let Some(dict) = exactly::<PyDict>(value) {
-            unordered(b"{", dict.copy()?.iter(), key, |(name, item), text| {
-                self.value(&name, true, depth, text)?;
-                text.put(b":");
-                self.value(&item, true, depth, text)
-            })
+            let order = sorted(b"{", dict.copy()?.iter(), key, |(name, item), pair| {
+                self.item(0, &name, depth, pair)?;
+                pair.text.put(b":");
+                self.item(1, &item, depth, pair)
+            })?;
+            if !order.is_sorted() {
+                write!(key.distinction, "order {order:?};")?;
+            }
+            Ok(())
         } else if value.is_exact_instance_of::<PySet>() || value.is_exact_instance_of::<PyFrozenSet>() {
-            unordered(b"set{", value.try_iter()?, key, |item, text| self.value(&item?, true, depth, text))
+            sorted(b"set{", value.try_iter()?, key, |item, member| self.value(&item?, true, depth, member)).map(drop)
         } else {
             self.instance(value, typed, depth, key)
         }
     }
 
+    fn item(&mut self, position: usize, value: &Object<'_>, depth: usize, key: &mut Key) -> PyResult<()> {
+        let start = key.distinction.len();
+        self.value(value, true, depth, key)?;
+        key.end_item(position, start)
+    }
+
     fn sequence<'py>(
-        &self,
+        &mut self,
         brackets: &[u8; 2],
         items: impl Iterator<Item = Object<'py>>,
         depth: usize,
-        key: &mut Buffer,
+        key: &mut Key,
     ) -> PyResult<()> {
-        key.put(&brackets[..1]);
+        key.text.put(&brackets[..1]);
         for (position, item) in items.enumerate() {
             if position > 0 {
-                key.put(b",");
+                key.text.put(b",");
             }
-            self.value(&item, true, depth, key)?;
+            self.item(position, &item, depth, key)?;
         }
-        key.put(&brackets[1..]);
+        key.text.put(&brackets[1..]);
         Ok(())
     }
 
-    fn instance(&self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Buffer) -> PyResult<()> {
+    fn instance(&mut self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Key) -> PyResult<()> {
         let Ok(identity) = identity_of(value)?.cast_into::<Identity>() else {
             return Err(InvalidKey::new_err(format!(
                 "`{}` holds a {}, which has no stable identity and cannot be part of a key. {}",
@@ -232,25 +349,32 @@ impl Writer<'_> {
             )));
         };
         let (py, identity) = (value.py(), identity.get());
-        if let (Some(text), false) = (&identity.text, typed) {
-            return self.value(&host::call(text.bind(py), (value,))?, false, depth, key);
+        let read = |function: &Py<PyAny>| host::call(function.bind(py), (value,));
+        if let Some(subclass) = &identity.subclass {
+            write!(key.distinction, "class {subclass};")?;
         }
-        key.put(identity.name.as_bytes());
-        key.put(b"<");
+        if let (Some(text), false) = (&identity.text, typed) {
+            return self.value(&read(text)?, false, depth, key);
+        }
+        if let Some(built_in) = identity.built_in.as_ref().map(read).transpose()?.filter(|value| !value.is_none()) {
+            return self.value(&built_in, true, depth, key);
+        }
+        key.text.put(identity.name.as_bytes());
+        key.text.put(b"<");
         match &identity.parts {
-            Parts::Function(parts) => self.value(&host::call(parts.bind(py), (value,))?, true, depth, key)?,
+            Parts::Function(parts) => self.value(&read(parts)?, true, depth, key)?,
             Parts::Attributes(names) => {
-                for name in names {
+                for (position, name) in names.iter().enumerate() {
                     let attribute = host::attribute(value, name).or_else(|missing| {
                         declared(py, || drop(missing));
                         value.getattr(name)
                     })?;
-                    self.value(&attribute, true, depth, key)?;
-                    key.put(b",");
+                    self.item(position, &attribute, depth, key)?;
+                    key.text.put(b",");
                 }
             }
         }
-        key.put(b">");
+        key.text.put(b">");
         Ok(())
     }
 }
@@ -266,29 +390,34 @@ pub fn identity_of<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
     }
 }
 
-/// Writes the items in the order of their texts.
-fn unordered<T>(
+/// Writes the items in the order of their texts, and gives their earlier positions in that order.
+fn sorted<T>(
     opening: &[u8],
     items: impl Iterator<Item = T>,
-    key: &mut Buffer,
-    write: impl Fn(T, &mut Buffer) -> PyResult<()>,
-) -> PyResult<()> {
-    let (mut texts, mut spans) = (Buffer::default(), SmallVec::<[Range<usize>; 8]>::new());
+    key: &mut Key,
+    mut write: impl FnMut(T, &mut Key) -> PyResult<()>,
+) -> PyResult<SmallVec<[usize; 8]>> {
+    let (mut all, mut spans) = (Key::default(), SmallVec::<[(Range<usize>, Range<usize>); 8]>::new());
     for item in items {
-        let start = texts.len();
-        write(item, &mut texts)?;
-        spans.push(start..texts.len());
+        let starts = (all.text.len(), all.distinction.len());
+        write(item, &mut all)?;
+        spans.push((starts.0..all.text.len(), starts.1..all.distinction.len()));
     }
-    spans.sort_unstable_by_key(|span| &texts[span.clone()]);
-    key.put(opening);
-    for (position, span) in spans.into_iter().enumerate() {
+    let parts = |index: usize| (&all.text[spans[index].0.clone()], &all.distinction[spans[index].1.clone()]);
+    let mut order: SmallVec<[usize; 8]> = (0..spans.len()).collect();
+    order.sort_by_key(|index| parts(*index));
+    key.text.put(opening);
+    for (position, (text, distinction)) in order.iter().copied().map(parts).enumerate() {
         if position > 0 {
-            key.put(b",");
+            key.text.put(b",");
         }
-        key.put(&texts[span]);
+        key.text.put(text);
+        let start = key.distinction.len();
+        key.distinction.extend_from_slice(distinction);
+        key.end_item(position, start)?;
     }
-    key.put(b"}");
-    Ok(())
+    key.text.put(b"}");
+    Ok(order)
 }
 
 #[inline]
@@ -324,8 +453,4 @@ fn hashed_to_fit(key: &[u8]) -> Buffer {
         short.put(format!("{byte:02x}").as_bytes());
     }
     short
-}
-
-fn text_of(key: &[u8]) -> String {
-    str::from_utf8(key).expect("keys are written in UTF-8").to_owned()
 }

@@ -11,9 +11,11 @@ mod engine;
 mod errors;
 mod fastcall;
 mod fetch;
+mod forks;
 mod guarded;
 mod host;
 mod http;
+mod json_size;
 mod keys;
 mod lookup;
 mod names;
@@ -30,6 +32,7 @@ mod shortcuts;
 mod site;
 mod steps;
 mod table;
+mod tags;
 mod unpickle;
 mod view;
 mod wakeups;
@@ -45,11 +48,13 @@ mod native {
     use crate::{
         codec::Codec,
         engine::Engine,
-        fetch::Fetch,
-        http::{Answer, Exchange, answer_error, check_audience},
+        fetch::{Fetch, moment, record_reads},
+        http::{Answer, Exchange, VaryRules, answer_error, check_audience},
+        json_size::json_size,
         keys::{Identity, Template},
         site::Site,
         steps::{Lead, Wait},
+        tags::read,
         unpickle::unpickle,
         view::View,
         wakeups::Wakeups,
@@ -75,10 +80,19 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        if host::is_in_subinterpreter(module.py()) {
+            return Err(pyo3::exceptions::PyImportError::new_err(
+                "herdgate runs only in a process's main interpreter, and this is a subinterpreter. Under mod_wsgi, \
+                 set `WSGIApplicationGroup %{GLOBAL}`; under uWSGI, set `single-interpreter = true`",
+            ));
+        }
         fastcall::install::<Engine>(module.py())?;
         fastcall::install::<Site>(module.py())?;
         fastcall::install::<View>(module.py())?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+        module.add("BATCH_KEYS", herdgate::limits::BATCH_KEYS)?;
+        module.add("KEY_BYTES", herdgate::limits::KEY_BYTES)?;
+        module.add("VALUE_BYTES", herdgate::limits::VALUE_BYTES)?;
         module.add("NOT_STORED", herdgate::http::NOT_STORED)?;
         module.add("SQL_CAN_TELL", herdgate::sql::CAN_TELL)?;
         module.add("SQL_HAS_WRITTEN", herdgate::sql::HAS_WRITTEN)?;

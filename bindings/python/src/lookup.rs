@@ -9,19 +9,22 @@ use smallvec::SmallVec;
 
 use crate::codec::{self, Fetched};
 use crate::errors::{InvalidValue, LimitExceeded, OrRaise};
-use crate::fetch;
 use crate::host::Object;
-use crate::settings;
 use crate::steps::{Lead, Outcome, Wait};
 use crate::table::Waiter;
+use crate::tags::TagsId;
 use crate::view::{Found, View};
+use crate::{fetch, forks};
 
-/// How many undecodable entries of one key a call looks past before it gives up.
+/// How many undecodable entries of one key a call looks past before it fetches for itself alone.
 const REJECTIONS: u8 = 3;
 
 /// It is always boxed, since each step hands it on.
 pub struct Lookup {
+    /// The view of the items that the core was last asked for.
     pub view: Py<View>,
+    /// The view of the items that have no distinction.
+    plain_view: Py<View>,
     /// For the fetcher of one key, if it takes any.
     pub arguments: Option<Py<PyTuple>>,
     items: SmallVec<[Item; 1]>,
@@ -46,6 +49,8 @@ pub struct Item {
     /// What a batch's caller and fetcher call it.
     pub id: Option<Py<PyAny>>,
     pub fetched: Option<Fetched>,
+    /// See `keys.rs`.
+    distinction: Vec<u8>,
     tags: Vec<String>,
     rejected: Option<u64>,
     rejections: u8,
@@ -54,7 +59,12 @@ pub struct Item {
 
 impl Item {
     pub fn new(key: impl Into<String>, tags: Vec<String>, id: Option<Py<PyAny>>) -> Self {
-        Self { key: key.into(), id, fetched: None, tags, rejected: None, rejections: 0, found: None }
+        let (key, distinction) = (key.into(), Vec::new());
+        Self { key, id, fetched: None, distinction, tags, rejected: None, rejections: 0, found: None }
+    }
+
+    pub fn distinguished(self, distinction: Vec<u8>) -> Self {
+        Self { distinction, ..self }
     }
 }
 
@@ -62,6 +72,7 @@ impl Lookup {
     pub fn new(view: &Bound<'_, View>, items: SmallVec<[Item; 1]>, answer: Answer) -> Box<Self> {
         Box::new(Self {
             view: view.clone().unbind(),
+            plain_view: view.clone().unbind(),
             arguments: None,
             items,
             asked: SmallVec::new(),
@@ -71,9 +82,8 @@ impl Lookup {
         })
     }
 
-    pub fn of_key(view: &Bound<'_, View>, key: impl Into<String>, tags: &Object<'_>) -> PyResult<Box<Self>> {
-        let item = Item::new(key, settings::tags(tags)?, None);
-        Ok(Self::new(view, [item].into(), Answer::One(view.py().None())))
+    pub fn of_item(view: &Bound<'_, View>, item: Item) -> Box<Self> {
+        Self::new(view, [item].into(), Answer::One(view.py().None()))
     }
 
     pub fn is_batch(&self) -> bool {
@@ -123,6 +133,7 @@ impl Lookup {
     }
 
     fn begin(&mut self, py: Python<'_>) -> PyResult<()> {
+        forks::notice(py)?;
         // The core would count only the keys that have no ticket.
         if self.items.len() > BATCH_KEYS {
             return Err(LimitExceeded::new_err(format!(
@@ -134,17 +145,24 @@ impl Lookup {
         // A single key's ticket has been tried by now.
         if self.is_batch() && self.caller.parent.is_none() && !self.caller.private {
             for item in &mut self.items {
-                let longest = item.tags.iter().map(String::len).max();
-                if settings::within_limits(item.tags.len(), longest.unwrap_or(0)) {
-                    item.found = self.view.get().ticketed(py, item.key.as_bytes())?;
-                }
+                let plain = self.plain_view.get();
+                let variant = (!item.distinction.is_empty()).then(|| plain.variant(py, &item.distinction));
+                let view = variant.as_ref().unwrap_or(plain);
+                item.found = view.ticketed(py, item.key.as_bytes(), TagsId::of(&item.tags))?;
             }
         }
         Ok(())
     }
 
+    /// Asks for the unanswered items of one variant, since a call of the core has only one.
     fn ask(mut self: Box<Self>, py: Python<'_>) -> PyResult<Object<'_>> {
         self.asked = self.unanswered();
+        let distinction = self.asked.first().map_or(&[][..], |first| &self.items[*first].distinction);
+        self.asked.retain(|position| self.items[*position].distinction == distinction);
+        self.view = match distinction {
+            [] => self.plain_view.clone_ref(py),
+            _ => Py::new(py, self.plain_view.get().variant(py, distinction))?,
+        };
         let view = self.view.get();
         let requests = self.asked.iter().map(|position| {
             let item = &self.items[*position];
@@ -153,6 +171,7 @@ impl Lookup {
                 tags: &item.tags,
                 hits: view.table.get().take_hits(py, view.place(item.key.as_bytes())),
                 rejected: item.rejected,
+                parents: &[],
             }
         });
         let mut requests: SmallVec<[Request<'_>; 1]> = requests.collect();
@@ -176,24 +195,22 @@ impl Lookup {
     }
 
     fn receive(mut self: Box<Self>, py: Python<'_>, entries: impl IntoIterator<Item = Entry>) -> PyResult<Object<'_>> {
-        let mut again = false;
         for (position, entry) in entries.into_iter().enumerate() {
             let id = entry.id();
             let Some(cause) = self.admit(py, position, entry)? else {
                 continue;
             };
             let item = self.asked(position);
-            (item.rejected, item.rejections, again) = (Some(id), item.rejections + 1, true);
+            (item.rejected, item.rejections) = (Some(id), item.rejections + 1);
             if item.rejections > REJECTIONS {
-                let error = InvalidValue::new_err(
-                    "another writer keeps storing values that this codec cannot decode: \
-                     give the two different keys or a `version`",
-                );
+                let error = InvalidValue::new_err("the codec cannot decode what it has encoded; make it deterministic");
                 error.set_cause(py, Some(cause));
                 return Err(error);
             }
+            // Two releases whose classes differ replace each other's entries for as long as both run.
+            self.caller.private |= item.rejections == REJECTIONS;
         }
-        if again { self.ask(py) } else { self.finish(py) }
+        if self.items.iter().any(|item| item.found.is_none()) { self.ask(py) } else { self.finish(py) }
     }
 
     /// Gives the reason if the entry cannot be decoded.
@@ -201,7 +218,7 @@ impl Lookup {
         let item = &mut self.items[self.asked[position]];
         let fresh = item.fetched.take().and_then(|fetched| fetched.into_value_of(&entry));
         let is_omitted = codec::is_omitted(&entry);
-        match self.view.get().admit(py, &item.key, entry, fresh, self.waiter.is_some()) {
+        match self.view.get().admit(py, &item.key, TagsId::of(&item.tags), entry, fresh, self.waiter.is_some()) {
             Ok(value) => item.found = Some(Found { value, is_omitted }),
             Err(error) if error.is_instance_of::<PyException>(py) => return Ok(Some(error)),
             Err(interrupt) => return Err(interrupt),

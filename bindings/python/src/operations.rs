@@ -9,14 +9,15 @@ use pyo3::types::PyBool;
 
 use crate::errors::{InvalidValue, OrRaise, class_name};
 use crate::host::Object;
-use crate::settings;
 use crate::steps::{Outcome, Wait};
+use crate::{forks, tags};
 
 /// The operation's answer, or a `Wait` for it.
 pub fn reply<T>(py: Python<'_>, mut pending: Pending<T>) -> PyResult<Object<'_>>
 where
     T: for<'py> IntoPyObject<'py> + Send + 'static,
 {
+    forks::notice(py)?;
     if let Some(answer) = pending.try_take() {
         return answer.or_raise(py)?.into_bound_py_any(py);
     }
@@ -29,7 +30,7 @@ pub fn tagged<'a>(cache: &'a Cache, tags: &Object<'_>) -> PyResult<Cow<'a, Cache
     if tags.is_none() {
         return Ok(Cow::Borrowed(cache));
     }
-    let options = Options::new().tags(settings::tags(tags)?);
+    let options = Options::new().tags(tags::read(tags)?);
     cache.with(&options).map(Cow::Owned).or_raise(tags.py())
 }
 

@@ -401,7 +401,7 @@ fn leaf_bytes(value: &Object<'_>) -> Option<usize> {
     }
 }
 
-fn within_limit(depth: usize) -> PyResult<usize> {
+pub fn within_limit(depth: usize) -> PyResult<usize> {
     if depth > NESTING {
         let message = format!("the value is nested more than {NESTING} deep: flatten it");
         return Err(LimitExceeded::new_err(message));

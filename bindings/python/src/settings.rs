@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use herdgate::Setting;
-use herdgate::limits::{KEY_BYTES, TAGS};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDelta, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
 use smallvec::SmallVec;
@@ -20,34 +19,15 @@ pub fn setting(value: &Object<'_>) -> PyResult<Setting> {
     Ok(Setting::List(items.collect::<PyResult<_>>()?))
 }
 
-/// The `tags` option: one tag, a collection of them, or `None`.
-pub fn tags(value: &Object<'_>) -> PyResult<Vec<String>> {
-    let mut tags = Vec::new();
-    each_tag(value, |tag| tags.push(tag.to_owned()))?;
-    Ok(tags)
-}
-
-/// Tags to invalidate, where `None` is more likely a mistake than a wish to do nothing.
-pub fn required_tags(value: &Object<'_>) -> PyResult<Vec<String>> {
-    match value.is_none() {
-        true => Err(InvalidOption::new_err("`tags` takes a str or a list of them, not None")),
-        false => tags(value),
-    }
-}
-
-/// Whether the core takes these tags. If not, a call must reach it even on a hit, to be refused.
-pub fn within_limits(tags: usize, longest: usize) -> bool {
-    tags <= TAGS && longest <= KEY_BYTES
-}
-
 /// What tells one call's options from another's, found without running Python code.
 #[derive(Default)]
 pub struct Fingerprint<'py> {
-    /// Every option but the tags, which often differ for each key and have no say in a hit.
+    /// Every option but the tags, which often differ for each key.
     pub bytes: Buffer,
     /// The objects whose addresses are in `bytes`. They must live as long as it is kept.
     pub objects: SmallVec<[Object<'py>; 2]>,
-    pub past_limits: bool,
+    /// The `tags` option, if it was given.
+    pub tags: Option<Object<'py>>,
 }
 
 impl<'py> Fingerprint<'py> {
@@ -55,11 +35,7 @@ impl<'py> Fingerprint<'py> {
     pub fn add_options(&mut self, options: &Bound<'py, PyDict>) -> PyResult<()> {
         for (name, value) in host::items(options) {
             match name.cast::<PyString>()?.to_str()? {
-                "tags" => {
-                    let (mut count, mut longest) = (0, 0);
-                    each_tag(&value, |tag| (count, longest) = (count + 1, longest.max(tag.len())))?;
-                    self.past_limits = !within_limits(count, longest);
-                }
+                "tags" => self.tags = Some(value),
                 name => {
                     self.add_text(name);
                     self.add_value(&value)?;
@@ -145,30 +121,14 @@ fn scalar(value: &Object<'_>) -> PyResult<Setting> {
     })
 }
 
-fn is_collection(value: &Object<'_>) -> bool {
+pub fn is_collection(value: &Object<'_>) -> bool {
     value.is_instance_of::<PyList>()
         || value.is_instance_of::<PyTuple>()
         || value.is_instance_of::<PySet>()
         || value.is_instance_of::<PyFrozenSet>()
 }
 
-fn each_tag(value: &Object<'_>, mut take: impl FnMut(&str)) -> PyResult<()> {
-    let mut take = |tag: &Object<'_>| match tag.cast::<PyString>() {
-        Ok(tag) => text_of(tag).map(&mut take),
-        Err(_) => Err(InvalidOption::new_err(format!("`tags` takes a str or a list of them, not {}", class_name(tag)))),
-    };
-    if let Some(list) = exactly::<PyList>(value) {
-        list.iter().try_for_each(|tag| take(&tag))
-    } else if is_collection(value) {
-        value.try_iter()?.try_for_each(|tag| take(&tag?))
-    } else if value.is_none() {
-        Ok(())
-    } else {
-        take(value)
-    }
-}
-
-fn text_of<'a>(text: &'a Bound<'_, PyString>) -> PyResult<&'a str> {
+pub fn text_of<'a>(text: &'a Bound<'_, PyString>) -> PyResult<&'a str> {
     let message = "an option cannot hold a lone surrogate: it is not Unicode";
     text.to_str().map_err(|_| InvalidOption::new_err(message))
 }

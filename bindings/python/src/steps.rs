@@ -48,6 +48,12 @@ impl Lead {
         }
     }
 
+    /// Whether the caller of a background fetch has no value to go on with, and waits for this one.
+    #[getter]
+    fn is_awaited(&self) -> bool {
+        matches!(&*lock(&self.call), Some((_, Some(Step::Wait(_)))))
+    }
+
     /// Says that the fetcher runs on another thread than its caller's.
     fn leave_thread(&self) {
         if let Some((permit, _)) = &*lock(&self.permit) {

@@ -20,7 +20,7 @@ use crate::words::Words;
 /// What holding a value takes besides its key and itself, in a table that may be half empty.
 pub const HELD_BYTES: usize = 2 * size_of::<Held>() + shortcuts::BYTES + size_of::<Decoded>() + 64;
 
-/// Sets of options that can have a ticket for one key at a time.
+/// Sets of options and tags that can have a ticket for one key at a time.
 const PASSES_PER_KEY: usize = 8;
 
 #[pyclass(frozen, module = "herdgate._native")]
@@ -37,7 +37,7 @@ pub struct Place<'a> {
     pub key: &'a [u8],
 }
 
-/// A ticket, for the calls that have one set of options.
+/// A ticket, for the calls that have one set of options and tags.
 pub struct Pass {
     options: u64,
     ticket: Ticket,
@@ -159,7 +159,7 @@ impl Table {
     }
 
     pub fn hold(&self, py: Python<'_>, cache: &Cache, place: Place<'_>, decoded: Py<Decoded>, pass: Option<Pass>) {
-        let sweep = 16 + decoded.get().bytes() / 256;
+        let bytes = decoded.get().bytes();
         let hash = self.hash(place);
         // Declared before the lock is taken, so that it is freed after the lock is released.
         let mut dropped = SmallVec::<[Held; 2]>::new();
@@ -179,8 +179,8 @@ impl Table {
             passes: pass.into_iter().collect(),
             hits: 0,
         };
+        state.sweep(cache, bytes, &mut dropped);
         if is_ticketed {
-            state.sweep(cache, sweep, &mut dropped);
             let rehash = |held: &Held| self.hash(held.place());
             state.held.insert_unique(hash, held, rehash);
         } else if state.waiters.contains_key(&hash) {
@@ -188,6 +188,12 @@ impl Table {
         } else {
             dropped.push(held);
         }
+    }
+
+    /// Drops some revoked values, for an entry of this size that the table does not hold.
+    pub fn sweep(&self, py: Python<'_>, cache: &Cache, bytes: usize) {
+        let mut dropped = SmallVec::new();
+        self.state.lock(py).sweep(cache, bytes, &mut dropped);
     }
 
     pub fn empty(&self, py: Python<'_>) {
@@ -225,10 +231,10 @@ impl Table {
 }
 
 impl State {
-    /// Drops revoked values from the next few buckets. A large insert pays for more of them.
-    fn sweep(&mut self, cache: &Cache, buckets: usize, dropped: &mut SmallVec<[Held; 2]>) {
+    /// Drops revoked values from the next few buckets. An insert of many `bytes` pays for more of them.
+    fn sweep(&mut self, cache: &Cache, bytes: usize, dropped: &mut SmallVec<[Held; 2]>) {
         let all = self.held.num_buckets();
-        for _ in 0..buckets.min(all) {
+        for _ in 0..(16 + bytes / 256).min(all) {
             self.cursor = (self.cursor + 1) & (all - 1);
             if let Ok(mut slot) = self.held.get_bucket_entry(self.cursor)
                 && slot.get().passes.iter().all(|pass| cache.is_revoked(&pass.ticket))

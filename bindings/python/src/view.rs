@@ -2,9 +2,10 @@
 
 use std::ffi::CStr;
 
-use herdgate::{Cache, Entry, Ticket};
+use herdgate::{Cache, Entry, Ticket, Value};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::codec::{Codec, Fresh};
@@ -15,8 +16,9 @@ use crate::host::{Object, exactly};
 use crate::lookup::{Answer, Item, Lookup};
 use crate::raised::Fallible;
 use crate::table::{HELD_BYTES, Pass, Place, Served, Table};
+use crate::tags::{self, TagsId};
 use crate::words::Words;
-use crate::{keys, operations, settings};
+use crate::{keys, operations};
 
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct View {
@@ -36,9 +38,16 @@ pub struct Found {
     pub is_omitted: bool,
 }
 
-/// Every method returns a step: its result, or a `Lead` or a `Wait` on the way to it.
+type BatchItem<'py> = (Py<PyAny>, (Object<'py>, Bound<'py, PyBytes>), Object<'py>);
+
+/// Every operation returns a step: its result, or a `Lead` or a `Wait` on the way to it.
 #[pymethods]
 impl View {
+    /// The view with the `tags` option laid over it, for `get` and `get_many`.
+    pub fn tagged(&self, tags: &Object<'_>) -> PyResult<Self> {
+        Ok(self.over(tags.py(), operations::tagged(&self.cache, tags)?.into_owned()))
+    }
+
     fn lookup<'py>(
         view: Bound<'py, Self>,
         key: &Object<'py>,
@@ -46,19 +55,20 @@ impl View {
         blocking: bool,
         private: bool,
     ) -> PyResult<Object<'py>> {
-        Lookup::of_key(&view, keys::spelled(key)?, tags)?.read_through(view.py(), blocking, private)
+        let item = Item::new(keys::spelled(key)?, tags::read(tags)?, None);
+        Lookup::of_item(&view, item).read_through(view.py(), blocking, private)
     }
 
-    /// `batch` holds `(id, key, tags)` for distinct keys. The result maps ids to values.
+    /// `batch` holds `(id, (key, distinction), tags)`, with no key and distinction twice. The result maps ids to values.
     fn lookup_many<'py>(
         view: Bound<'py, Self>,
-        batch: Vec<(Py<PyAny>, Object<'py>, Object<'py>)>,
+        batch: Vec<BatchItem<'py>>,
         blocking: bool,
         private: bool,
     ) -> PyResult<Object<'py>> {
-        let items = batch.into_iter().map(|(id, key, tags)| {
-            let tags = settings::tags(&tags)?;
-            Ok(Item::new(keys::spelled(&key)?, tags, Some(id)))
+        let items = batch.into_iter().map(|(id, (key, distinction), tags)| {
+            let item = Item::new(keys::spelled(&key)?, tags::read(&tags)?, Some(id));
+            Ok(item.distinguished(distinction.as_bytes().into()))
         });
         let lookup = Lookup::new(&view, items.collect::<PyResult<_>>()?, Answer::Batch);
         lookup.read_through(view.py(), blocking, private)
@@ -67,7 +77,7 @@ impl View {
     fn get<'py>(view: Bound<'py, Self>, key: &Object<'py>, default: Py<PyAny>) -> PyResult<Object<'py>> {
         let py = view.py();
         let key = keys::spelled(key)?;
-        if let Some(value) = view.get().ticketed_outside_fetch(py, key)? {
+        if let Some(value) = view.get().ticketed_outside_fetch(py, key, TagsId::NONE)? {
             return Ok(value);
         }
         let item = Item::new(key, Vec::new(), None);
@@ -83,24 +93,25 @@ impl View {
     }
 
     fn set<'py>(&self, key: &Object<'py>, value: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
-        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.codec.get().pack(value)?);
+        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.pack(value)?);
         operations::reply(key.py(), cache.set(keys::spelled(key)?, value))
     }
 
     fn set_many<'py>(&self, pairs: Vec<(Object<'py>, Object<'py>)>, tags: &Object<'py>) -> PyResult<Object<'py>> {
         let pairs = pairs.iter();
-        let pairs = pairs.map(|(key, value)| Ok((keys::spelled(key)?.into(), self.codec.get().pack(value)?)));
+        let pairs = pairs.map(|(key, value)| Ok((keys::spelled(key)?.into(), self.pack(value)?)));
         let pairs = pairs.collect::<PyResult<_>>()?;
         operations::reply(tags.py(), operations::tagged(&self.cache, tags)?.set_many(pairs))
     }
 
     fn add<'py>(&self, key: &Object<'py>, value: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
-        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.codec.get().pack(value)?);
+        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.pack(value)?);
         operations::reply(key.py(), cache.add(keys::spelled(key)?, value))
     }
 
     fn incr<'py>(&self, key: &Object<'py>, delta: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
         let (cache, delta) = (operations::tagged(&self.cache, tags)?, operations::delta(delta)?);
+        self.table.get().sweep(key.py(), &self.cache, 0);
         operations::reply(key.py(), cache.incr(keys::spelled(key)?, delta))
     }
 
@@ -124,9 +135,7 @@ impl View {
 
     /// Each of `groups` is a tag or a collection of them.
     fn invalidate_tags<'py>(&self, py: Python<'py>, groups: Vec<Object<'py>>) -> PyResult<Object<'py>> {
-        let groups = groups.iter().map(settings::required_tags);
-        let tags = groups.collect::<PyResult<Vec<_>>>()?.concat();
-        operations::reply(py, self.cache.invalidate_tags(&tags))
+        operations::reply(py, self.cache.invalidate_tags(&tags::read_groups(&groups)?))
     }
 
     fn clear<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
@@ -159,7 +168,7 @@ impl Fastcall for View {
             return Err(PyTypeError::new_err("hit takes a key and a fetcher").into());
         };
         let key = keys::spelled(key)?.as_bytes();
-        if fetch::may_hit(fetcher)? { self.hit(py, key, None) } else { Ok(py.Ellipsis().into_bound(py)) }
+        if fetch::may_hit(fetcher)? { self.hit(py, key, TagsId::NONE, None) } else { Ok(py.Ellipsis().into_bound(py)) }
     }
 }
 
@@ -175,11 +184,20 @@ impl View {
         }
     }
 
+    /// The view of the entries that calls with this distinction have. See `keys.rs`.
+    pub fn variant(&self, py: Python<'_>, distinction: &[u8]) -> Self {
+        self.over(py, self.cache.with_variant(distinction))
+    }
+
+    fn over(&self, py: Python<'_>, cache: Cache) -> Self {
+        Self::new(cache, self.table.clone_ref(py), self.codec.clone_ref(py), self.share)
+    }
+
     /// The whole of a hit, after which `words` are a shortcut to it. Gives `...` if the call has to go to
     /// the core, where a cached `...` is found too. The caller must not be inside a fetcher.
     #[inline(always)]
-    pub fn hit<'py>(&self, py: Python<'py>, key: &[u8], words: Option<&Words>) -> Fallible<Object<'py>> {
-        match self.held(py, key, words) {
+    pub fn hit<'py>(&self, py: Python<'py>, key: &[u8], tags: TagsId, words: Option<&Words>) -> Fallible<Object<'py>> {
+        match self.held(py, key, tags, words) {
             Some(held) => self.serve(held),
             None => Ok(py.Ellipsis().into_bound(py)),
         }
@@ -195,8 +213,8 @@ impl View {
     }
 
     /// The key's value, if a ticket serves it. The caller must not be inside a fetcher.
-    pub fn ticketed(&self, py: Python<'_>, key: &[u8]) -> PyResult<Option<Found>> {
-        let Some(held) = self.held(py, key, None) else { return Ok(None) };
+    pub fn ticketed(&self, py: Python<'_>, key: &[u8], tags: TagsId) -> PyResult<Option<Found>> {
+        let Some(held) = self.held(py, key, tags, None) else { return Ok(None) };
         let Some(decoded) = exactly::<Decoded>(&held).map(Bound::get) else {
             return Ok(Some(Found { value: held.unbind(), is_omitted: false }));
         };
@@ -204,8 +222,13 @@ impl View {
     }
 
     /// As `ticketed`, for any caller.
-    pub fn ticketed_outside_fetch<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Option<Object<'py>>> {
-        let found = if fetch::is_inside(py)? { None } else { self.ticketed(py, key.as_bytes())? };
+    pub fn ticketed_outside_fetch<'py>(
+        &self,
+        py: Python<'py>,
+        key: &str,
+        tags: TagsId,
+    ) -> PyResult<Option<Object<'py>>> {
+        let found = if fetch::is_inside(py)? { None } else { self.ticketed(py, key.as_bytes(), tags)? };
         Ok(found.map(|found| found.value.into_bound(py)))
     }
 
@@ -215,13 +238,15 @@ impl View {
         &self,
         py: Python<'_>,
         key: &str,
+        tags: TagsId,
         entry: Entry,
         fresh: Option<Fresh>,
         is_waiter: bool,
     ) -> PyResult<Py<PyAny>> {
         let (table, place) = (self.table.get(), self.place(key.as_bytes()));
         let held = table.decoded(py, place, &entry).filter(|held| held.get().codec.is(&self.codec));
-        if let Some(held) = held.as_ref().filter(|_| is_waiter && table.has_pass(py, &self.cache, place, self.options))
+        if let Some(held) =
+            held.as_ref().filter(|_| is_waiter && table.has_pass(py, &self.cache, place, self.pass_id(tags)))
         {
             // An earlier caller of the herd has seen to the ticket.
             return held.get().value(py, self.share, fresh).map(Bound::unbind);
@@ -230,15 +255,17 @@ impl View {
         let known_weight = fresh.as_ref().map(|fresh| weight(key, fresh.bytes_kept(self.share)));
         let early = is_alone.then(|| self.cache.ticket(key, &entry, known_weight.unwrap_or(0)));
         if let Some(None) = early {
+            table.sweep(py, &self.cache, entry.bytes().len());
             // Nobody else will use it, so there is nothing to plan or weigh.
             let value = fresh.map_or_else(|| self.codec.get().open(py, &entry), |fresh| fresh.into_value(py));
             return value.map(Bound::unbind);
         }
-        let decoded = held.map_or_else(|| Py::new(py, Decoded::new(self.codec.clone_ref(py), entry)), Ok)?;
+        let decoded = held.map_or_else(|| Py::new(py, Decoded::new(self.codec.clone_ref(py), entry.clone())), Ok)?;
         let value = decoded.get().value(py, self.share, fresh)?.unbind();
-        let weighed = || self.cache.ticket(key, &decoded.get().entry, weight(key, decoded.get().bytes()));
+        // The held entry will not do here: only the answer says which tags this reader has.
+        let weighed = || self.cache.ticket(key, &entry, weight(key, decoded.get().bytes()));
         let ticket = early.filter(|_| known_weight.is_some()).unwrap_or_else(weighed);
-        self.hold(py, key, decoded, ticket);
+        self.hold(py, key, tags, decoded, ticket);
         Ok(value)
     }
 
@@ -248,27 +275,40 @@ impl View {
         Place { variant, key }
     }
 
+    /// Which of a key's tickets serves this view's calls with these tags.
+    #[inline(always)]
+    fn pass_id(&self, tags: TagsId) -> u64 {
+        self.options ^ tags.0
+    }
+
+    /// The stored form of a value to write. Making room for it may evict entries whose values the table holds.
+    fn pack(&self, value: &Object<'_>) -> PyResult<Value> {
+        let packed = self.codec.get().pack(value)?;
+        self.table.get().sweep(value.py(), &self.cache, packed.bytes.len());
+        Ok(packed)
+    }
+
     /// The caller's value, or else its `Decoded`, if a ticket serves the key.
     #[inline(always)]
-    fn held<'py>(&self, py: Python<'py>, key: &[u8], words: Option<&Words>) -> Option<Object<'py>> {
-        match self.table.get().hit(py, &self.cache, self.place(key), self.options, words)? {
+    fn held<'py>(&self, py: Python<'py>, key: &[u8], tags: TagsId, words: Option<&Words>) -> Option<Object<'py>> {
+        match self.table.get().hit(py, &self.cache, self.place(key), self.pass_id(tags), words)? {
             Served::Good(held) => Some(held),
-            Served::Lapsed(decoded) => declared(py, || self.renew(key, decoded)),
+            Served::Lapsed(decoded) => declared(py, || self.renew(key, tags, decoded)),
         }
     }
 
     #[inline(never)]
-    fn renew<'py>(&self, key: &[u8], decoded: Bound<'py, Decoded>) -> Option<Object<'py>> {
+    fn renew<'py>(&self, key: &[u8], tags: TagsId, decoded: Bound<'py, Decoded>) -> Option<Object<'py>> {
         // Only a full lookup forwards the core's logs.
         let key = str::from_utf8(key).ok().filter(|_| !self.cache.has_logs())?;
         let ticket = self.cache.renew(key, decoded.get().entry.id(), weight(key, decoded.get().bytes()))?;
-        self.hold(decoded.py(), key, decoded.clone().unbind(), Some(ticket));
+        self.hold(decoded.py(), key, tags, decoded.clone().unbind(), Some(ticket));
         Some(decoded.into_any())
     }
 
-    fn hold(&self, py: Python<'_>, key: &str, decoded: Py<Decoded>, ticket: Option<Ticket>) {
+    fn hold(&self, py: Python<'_>, key: &str, tags: TagsId, decoded: Py<Decoded>, ticket: Option<Ticket>) {
         let ready = decoded.get().ready(self.share).filter(|_| !decoded.get().is_omitted);
-        let pass = ticket.map(|ticket| Pass::new(self.options, ticket, ready.map(|r| r.clone_ref(py))));
+        let pass = ticket.map(|ticket| Pass::new(self.pass_id(tags), ticket, ready.map(|r| r.clone_ref(py))));
         self.table.get().hold(py, &self.cache, self.place(key.as_bytes()), decoded, pass);
     }
 }

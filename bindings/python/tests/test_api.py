@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import inspect
 import math
 import threading
@@ -47,6 +48,14 @@ def test_options_may_differ_for_every_call(cache):
     for number in range(3000):
         assert cache.get_or_fetch("k", lambda: 1, ttl=1000 + number, tags=[str(number)]) == 1
     assert (cache.stats().fetches, cache.stats()["memory_hits"]) == (1, 2999)
+
+
+def test_hits_whose_options_always_differ_keep_few_views(cache):
+    cache.get_or_fetch("k", list, ttl="1h")
+    # A dropped view that is not freed at once stays until a call leaves the hit path.
+    for number in range(5000):
+        cache.get_or_fetch("k", never, ttl="1h", timeout=1 + number)
+    assert sum(type(each).__name__ == "View" for each in gc.get_objects()) < 2500
 
 
 @pytest.mark.parametrize(

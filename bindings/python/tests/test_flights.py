@@ -13,7 +13,7 @@ import uvloop
 from support import Gate, in_thread, never, until, wait_for_waiters
 
 from harness import PATIENCE, eventually
-from herdgate import Cache, FetchTimeout, InvalidValue, RecursiveFetch, current_fetch
+from herdgate import Cache, FetchTimeout, InvalidValue, Overloaded, RecursiveFetch, current_fetch
 from herdgate._loops import LoopHost
 
 request = contextvars.ContextVar("request")
@@ -198,7 +198,7 @@ def test_a_fetcher_sees_its_callers_context(cache, background, refresh, awaited)
 
 
 @pytest.mark.parametrize("awaited", [False, True])
-def test_a_failed_background_refresh_is_logged_once(caplog, awaited):
+def test_a_failed_background_refresh_is_logged_once_without_its_text(caplog, awaited):
     cache, gate = Cache(background=True, stale=1000), Gate(OSError("origin down"))
 
     async def main():
@@ -213,9 +213,10 @@ def test_a_failed_background_refresh_is_logged_once(caplog, awaited):
     asyncio.run(main())
     gc.collect()
     cache.stats()
-    assert [(r.name, r.levelno, r.exc_info[1]) for r in caplog.records] == [
+    assert [(r.name, r.levelno, r.error) for r in caplog.records] == [
         ("herdgate", logging.WARNING, gate.outcome)
     ]
+    assert "its fetcher raised OSError" in caplog.text and "origin down" not in caplog.text
 
 
 def test_background_threads_are_bounded_and_end():
@@ -229,6 +230,30 @@ def test_background_threads_are_bounded_and_end():
     gate.open()
     eventually(lambda: threads() == 0)
     assert {cache.get(str(number)) for number in range(200)} == {"value"}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_refreshes_past_the_queue_are_dropped_and_misses_are_refused(caplog, nested):
+    cache, gate = Cache(background=True, stale=1000, ttl=10, timeout=1000), Gate()
+    keys = list(map(str, range(64 + 4096 + 100)))
+    cache.set_many(dict.fromkeys(keys, "old"))
+    cache._engine.advance_clock(20)
+    threads = lambda: sum(t.name == "herdgate-fetch" for t in threading.enumerate())  # noqa: E731
+    eventually(lambda: threads() == 0)
+
+    def read_all():
+        return {cache.get_or_fetch(key, gate) for key in keys}
+
+    try:
+        found = cache.get_or_fetch("all", read_all, background=False) if nested else read_all()
+        assert (found, threads()) == ({"old"}, 64)
+        assert cache.stats().flights <= 64 + 4096
+        with pytest.raises(Overloaded, match="4096 background fetches"):
+            cache.get_or_fetch("missing", never)
+    finally:
+        gate.open()
+    eventually(lambda: threads() == 0)
+    assert cache.get_or_fetch("missing", list) == [] and not caplog.records
 
 
 def test_a_blocking_call_refuses_an_async_fetcher(cache):

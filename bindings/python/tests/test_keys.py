@@ -116,8 +116,8 @@ def test_every_spelling_of_a_call_is_one_entry(cache):
     cached = cache.cached(search)
     results = [cached("a"), cached("a", 1), cached("a", page=1), cached("a", exact=False)]
     assert results == [search("a")] * 4
-    assert cached("a", 2, "w", x=1, text=2) == cached("a", 2, "w", text=2, x=1)
-    assert cache.stats().fetches == 2
+    assert cache.stats().fetches == 1
+    assert cached.key("a", 2, "w", x=1, text=2) == cached.key("a", 2, "w", text=2, x=1)
     assert cached.key("a") == 'test_keys.search(text="a",page=1,words=(),exact=False,filters={})'
 
 

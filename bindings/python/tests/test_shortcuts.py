@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 
 import pytest
-from models import Colour, Crate, Line, Plain, Product, random_value
+from models import Colour, Crate, Line, Plain, Product, children, random_value
 
 from herdgate import Cache
 
@@ -27,12 +27,20 @@ def numbered(cache, **options):
     return function
 
 
+def kinds(value):
+    """What a key leaves out: the classes in a value, and the order of its dicts."""
+    if isinstance(value, (set, frozenset)):
+        return sorted(repr(kinds(member)) for member in value)
+    order = list(map(repr, value)) if isinstance(value, dict) else None
+    return type(value), order, list(map(kinds, children(value)))
+
+
 @dataclass
 class Box:
     contents: object
 
 
-def test_calls_share_a_result_exactly_if_they_share_a_key(cache):
+def test_calls_share_a_result_exactly_if_their_arguments_are_alike(cache):
     function, rng, results = numbered(cache, ignore="numbers"), random.Random(5), {}
     values = [0, 1, -1, 256, 2**55, -(2**55), 2**56, 2**63 - 1, -(2**63), 2**64, 0.0, -0.0, 1.0]
     values += [None, True, False, Colour.RED, Box(1), Crate(1), Box(Box(1)), Box([1]), Box((1,))]
@@ -47,7 +55,12 @@ def test_calls_share_a_result_exactly_if_they_share_a_key(cache):
     for _ in range(CALLS):
         for arguments in copy.deepcopy(calls):
             result = function(*arguments)
-            assert results.setdefault(function.key(*arguments), result) == result
+            alike = (
+                function.key(*arguments),
+                repr(kinds(arguments[0])),
+                repr(kinds([*arguments, None][1])),
+            )
+            assert results.setdefault(alike, result) == result
     assert len(set(results.values())) == len(results) > 1000
 
 

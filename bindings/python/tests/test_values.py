@@ -291,9 +291,30 @@ def test_hits_that_decode_anew_keep_nothing():
 
 
 def test_decoded_values_leave_with_their_entries():
-    cache = Cache(max_memory="200KB", share=True)
-    held = [weakref.ref(cache.get_or_fetch(str(n), lambda: Plain("x" * 1000))) for n in range(3000)]
+    cache, held = Cache(max_memory="200KB", share=True), []
+    for key in map(str, range(3000)):
+        cache.get_or_fetch(key, lambda: Plain("x" * 1000))
+        held.append(weakref.ref(cache.get_or_fetch(key, never)))
     assert 0 < sum(ref() is not None for ref in held) < 300
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda cache, key: cache.get_or_fetch(key, lambda: "x" * 1000),
+        lambda cache, key: cache.set(key, "x" * 1000),
+        lambda cache, key: cache.set_many({key: "x" * 1000}),
+        lambda cache, key: cache.add(key, "x" * 1000),
+        lambda cache, key: cache.incr(key),
+    ],
+)
+def test_decoded_values_leave_when_entries_without_tickets_evict_them(store):
+    cache = Cache(max_memory="200KB", share=True)
+    held = [weakref.ref(cache.get_or_fetch(f"held:{n}", lambda: Plain(1))) for n in range(50)]
+    assert all(ref() for ref in held)
+    for number in range(5000):
+        store(cache, str(number))
+    assert not any(ref() for ref in held)
 
 
 def test_a_dropped_cache_frees_its_values():
