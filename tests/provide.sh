@@ -8,6 +8,7 @@ find_wanted() {
         postgresql) programs=$(pg_config --bindir 2>/dev/null) && command -v "$programs/postgres" ;;
         libpq | cpp-httplib) pkg-config --variable=includedir "$wanted" 2>/dev/null ;;
         python3-venv) "${PYTHON:-python3}" -c 'import ensurepip; print(*ensurepip.__path__)' 2>/dev/null ;;
+        mod_wsgi) ls /usr/lib/apache2/modules/mod_wsgi.so 2>/dev/null ;;
         *) command -v "$wanted" ;;
     esac
 }
@@ -21,6 +22,8 @@ packages_in() {
         apt-get:postgresql) echo postgresql libpq-dev ;;
         apt-get:libpq) echo libpq-dev ;;
         apt-get:cpp-httplib) echo libcpp-httplib-dev ;;
+        apt-get:mod_wsgi) echo apache2-bin libapache2-mod-wsgi-py3 ;;
+        apt-get:uwsgi_python3) echo uwsgi-plugin-python3 ;;
         apt-get:*) echo "$wanted" ;;
         dnf:postgresql) echo postgresql-server libpq-devel ;;
         dnf:libpq | dnf:cpp-httplib) echo "$wanted-devel" ;;

@@ -5,6 +5,7 @@ TESTS += hosts-test
 HOSTS_PYTEST = CARGO_OUT=$(CARGO_OUT) $(PY) -m pytest -q -n 4 --maxschedchunk 1 tests/hosts
 
 hosts-test: redis-server $(FLEET_NEEDS) $(VENV)/.hosts-tools
+	@if command -v apt-get >/dev/null; then tests/provide.sh mod_wsgi && tests/provide.sh uwsgi_python3; fi
 	$(HOSTS_PYTEST) -m "not slow" $(PYTEST_FLAGS)
 
 hosts-test-slow: redis-server $(FLEET_NEEDS) $(VENV)/.hosts-tools
