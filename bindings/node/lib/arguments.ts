@@ -7,6 +7,11 @@ import { limits, type Settings, type Tags } from './native.js'
 /** `what` is "key" or "tag". */
 export function checkName(what: string, name: unknown): string {
   if (typeof name !== 'string') throw new InvalidKey(`a ${what} must be a string, not ${typeName(name)}: convert it`)
+  // A character takes at most three bytes for each of its UTF-16 units.
+  if (3 * name.length > limits.keyBytes && Buffer.byteLength(name) > limits.keyBytes) {
+    const size = `${Buffer.byteLength(name)} bytes, and the limit is ${limits.keyBytes}`
+    throw new LimitExceeded(`the ${what} ${JSON.stringify(name.slice(0, 80))}... has ${size}; hash its long part`)
+  }
   // UTF-8 has no form for these, so two different names would become one.
   if (!name.isWellFormed()) throw new InvalidKey(`a ${what} has a lone surrogate: cut text between whole characters`)
   return name
@@ -17,12 +22,12 @@ export function checkTags(tags: unknown): Tags {
   if (tags === undefined || tags === null) return undefined
   if (typeof tags === 'string') return [checkName('tag', tags)]
   if (!isIterable(tags)) throw new InvalidOption(`\`tags\` must be a list of strings; got ${typeName(tags)}`)
-  return Array.from(tags, (tag) => checkName('tag', tag))
+  return readTags(tags)
 }
 
 /** Arguments that are tags or lists of them, as one list. */
 export function checkTagLists(lists: readonly unknown[]): string[] {
-  return (lists.some(Array.isArray) ? lists.flat() : lists).map((tag) => checkName('tag', tag))
+  return readTags(lists.some(Array.isArray) ? flatten(lists) : lists)
 }
 
 /** A batch as a list. An endless iterable is refused too. */
@@ -63,11 +68,21 @@ export function checkSignal(signal: AbortSignal | undefined | null): AbortSignal
   return signal
 }
 
-/** Passes options to the core with `apply`, and raises its refusal as an error of the right class. */
+/** Passes options to the core with `apply`. */
 export function withSettings<T>(options: Settings, apply: (settings: Settings) => T): T {
-  const settings: Settings = options.map(([name, value]) => [name, setting(name, value, false)])
+  const settings = prepareSettings(options)
+  return callCore(() => apply(settings))
+}
+
+/** Options in the form that the addon reads. */
+export function prepareSettings(options: Settings): Settings {
+  return options.map(([name, value]) => [name, setting(name, value, false)])
+}
+
+/** Makes a native call, and raises the core's refusal as an error of the right class. */
+export function callCore<T>(call: () => T): T {
   try {
-    return apply(settings)
+    return call()
   } catch (error) {
     throw coreError((error as Error).message)
   }
@@ -77,13 +92,32 @@ export function isIterable(value: unknown): value is Iterable<unknown> {
   return typeof value === 'object' && value !== null && Symbol.iterator in value
 }
 
+/** Repeats do not count against the limit on tags, so the larger limit of a batch stops an endless iterable. */
+function readTags(tags: Iterable<unknown>): string[] {
+  const list: string[] = []
+  for (const tag of tags) if (list.push(checkName('tag', tag)) > limits.batchKeys) throw tooManyTags()
+  if (list.length <= limits.tags) return list
+  const distinct = new Set(list)
+  if (distinct.size > limits.tags) throw tooManyTags()
+  return [...distinct]
+}
+
+function tooManyTags(): LimitExceeded {
+  return new LimitExceeded(`more than ${limits.tags} tags were given, which is the limit; use fewer, broader tags`)
+}
+
+function* flatten(lists: readonly unknown[]): Iterable<unknown> {
+  for (const list of lists) yield* Array.isArray(list) ? list : [list]
+}
+
 function setting(name: string, value: unknown, inList: boolean): unknown {
   if (typeof value === 'string' && !value.isWellFormed())
     throw new InvalidOption(`\`${name}\` has a lone surrogate: cut text between whole characters`)
   if (value === null || PRIMITIVES.has(typeof value) || types.isUint8Array(value)) return value
   if (value instanceof URL) return value.href
-  if (Array.isArray(value) && !inList) return Array.from(value, (item) => setting(name, item, true))
-  return { type: typeName(value) }
+  if (!Array.isArray(value) || inList) return { type: typeName(value) }
+  if (value.length > limits.batchKeys) throw new LimitExceeded(`\`${name}\` has ${value.length} items; use fewer`)
+  return Array.from(value, (item) => setting(name, item, true))
 }
 
 const PRIMITIVES = new Set(['undefined', 'boolean', 'number', 'string'])

@@ -3,7 +3,7 @@
 import { types } from 'node:util'
 import { InvalidValue, typeName } from '../errors.js'
 import type { CustomCodec } from '../options.js'
-import { Codec, Decoded, type Encoded } from './codec.js'
+import { Codec, Decoded, tooLarge, type Encoded } from './codec.js'
 import { Plan } from './tree.js'
 
 export class BytesCodec extends Codec {
@@ -23,11 +23,12 @@ export class BytesCodec extends Codec {
     })
   }
 
-  protected encodeFound(value: unknown): Encoded {
+  protected encodeFound(value: unknown, maxBytes: number): Encoded {
     const written = this.#custom ? this.#written(this.#custom, value) : value
     if (!types.isUint8Array(written)) {
       throw new InvalidValue(`codec 'bytes' cannot cache a value of type ${typeName(value)}: pass a Buffer`)
     }
+    if (written.length > maxBytes) throw tooLarge(maxBytes)
     const bytes = new Uint8Array(written)
     const decoded = this.#keep(bytes)
     if (this.#custom) decoded.copy() // What cannot be decoded must not be stored.

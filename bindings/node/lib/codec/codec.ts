@@ -1,5 +1,6 @@
 // What every codec has in common: "not found", and the decoded value that copies are made from.
 
+import { LimitExceeded } from '../errors.js'
 import type { NativePort } from '../native.js'
 import { build, buildShared } from './tree.js'
 
@@ -57,9 +58,10 @@ export abstract class Codec {
   /** A codec that has no form for `null` stores it as a batch's omitted id. */
   protected readonly storedNull: Encoded = OMITTED
 
-  encode(value: unknown): Encoded {
+  /** Stops with `LimitExceeded` as soon as the value is sure to need more than `maxBytes`. */
+  encode(value: unknown, maxBytes = MAX_FETCHED_BYTES): Encoded {
     if (value === null) return this.storedNull
-    return value === undefined ? UNDEFINED : this.encodeFound(value)
+    return value === undefined ? UNDEFINED : this.encodeFound(value, maxBytes)
   }
 
   /**
@@ -75,8 +77,15 @@ export abstract class Codec {
   /** Takes the place of `decode` where the core does the decoding. `undefined` if the entry is damaged. */
   open?(port: NativePort, index: number, length: number): Decoded | undefined
 
-  protected abstract encodeFound(value: unknown): Encoded
+  protected abstract encodeFound(value: unknown, maxBytes: number): Encoded
   protected abstract decodeFound(source: Buffer, start: number, end: number): Decoded
+}
+
+/** A fetched value that is too large to store still reaches its callers, up to about V8's longest string. */
+const MAX_FETCHED_BYTES = 512 << 20
+
+export function tooLarge(maxBytes: number): LimitExceeded {
+  return new LimitExceeded(`the value has more than ${maxBytes >> 20} MiB, which is the limit; cache it in parts`)
 }
 
 /** What is stored for an id that a batch's fetcher omitted. Batches leave it out, and other reads give `null`. */

@@ -4,6 +4,8 @@ import { types } from 'node:util'
 import { InvalidValue, LimitExceeded, typeName } from '../errors.js'
 import { limits } from '../native.js'
 import type { Classes, Registered } from './classes.js'
+import { tooLarge } from './codec.js'
+import { isLargeInteger } from './json-text.js'
 import { fits, MAX_SHAPE_KEYS, type Owner, type Shape, type Shapes } from './shapes.js'
 import { Kind, TYPED_ARRAYS, type Node } from './tree.js'
 
@@ -13,43 +15,66 @@ export class Flattener {
   readonly used: Shape[] = []
   /** Whether building the tree runs a user's hook, and so can fail. */
   hasHooks = false
+  /** With `jsonOnly`, whether the value holds an integer past 2^53, as a number or a BigInt. */
+  hasLargeIntegers = false
 
   readonly #classes: Classes
   readonly #shapes: Shapes
   readonly #jsonOnly: boolean
+  readonly #maxBytes: number
   /** The kinds of the shapes that are too late in `used` to search for, by their text. */
   #laterKinds: Map<string, number> | undefined
   /** The containers above the current value, and the key or position taken in each. */
   readonly #ancestors: object[] = []
   readonly #path: (string | number)[] = []
   #containers = 0
+  #items = 0
+  /** The least that the payload will take. A value that is referred to twice is written twice. */
+  #bytes = 0
 
-  constructor(classes: Classes, shapes: Shapes, jsonOnly: boolean) {
+  constructor(classes: Classes, shapes: Shapes, jsonOnly: boolean, maxBytes: number) {
     this.#classes = classes
     this.#shapes = shapes
     this.#jsonOnly = jsonOnly
+    this.#maxBytes = maxBytes
   }
 
   /** The tree of `value`, which shares nothing mutable with it. `depth` counts its ancestors. */
   flatten(value: unknown, depth = 0): unknown {
     // Not a `switch`, for which V8 would make the type's name and compare text.
     if (typeof value === 'string') {
+      this.#countBytes(value.length)
       // Decoders replace lone surrogates, and some drop a leading byte order mark.
       if (value.isWellFormed() && value.charCodeAt(0) !== 0xfeff) return value
       return [Kind.Utf16, Buffer.from(value, 'utf16le')]
     }
     if (typeof value === 'number') {
-      if (this.#jsonOnly && (!Number.isFinite(value) || Object.is(value, -0))) {
-        this.#refuse(`the number ${value === 0 ? '-0' : value}`, depth, NOT_JSON)
-      }
+      if (this.#jsonOnly) this.#checkJsonNumber(value, depth)
       return Object.is(value, -0) ? [Kind.NegativeZero] : value
     }
     if (typeof value === 'boolean' || value === null) return value
     if (typeof value === 'object') return this.#object(value, depth)
+    if (typeof value === 'bigint') return this.#bigInt(value, depth)
     if (typeof value === 'function' || typeof value === 'symbol') {
       this.#refuse(`a ${typeof value}`, depth, 'store plain data in its place')
     }
     return this.#jsonOnly ? this.#refuse(`a value of type ${typeof value}`, depth, NOT_JSON) : value
+  }
+
+  #checkJsonNumber(value: number, depth: number): void {
+    if (!Number.isFinite(value) || Object.is(value, -0)) {
+      this.#refuse(`the number ${value === 0 ? '-0' : value}`, depth, NOT_JSON)
+    }
+    if (isLargeInteger(value)) this.hasLargeIntegers = true
+  }
+
+  #bigInt(value: bigint, depth: number): bigint {
+    if (BigInt.asIntN(64, value) !== value) this.#countBytes(value.toString(16).length >> 1)
+    if (!this.#jsonOnly) return value
+    // It would come back as a number.
+    if (!isLargeInteger(value)) this.#refuse('a BigInt below 2^53', depth, NOT_JSON)
+    this.hasLargeIntegers = true
+    return value
   }
 
   #object(value: object, depth: number): Node {
@@ -76,6 +101,7 @@ export class Flattener {
     }
     if (name === 'Map' && types.isMap(value)) return this.#bare(value, depth, this.#map(value, depth))
     if (!types.isTypedArray(value)) return undefined
+    this.#countBytes(value.byteLength)
     const bytes = new Uint8Array(value.buffer, value.byteOffset, value.byteLength).slice()
     if (Object.getPrototypeOf(value) === Buffer.prototype) return [Kind.Buffer, bytes]
     const type = value[Symbol.toStringTag]
@@ -97,15 +123,15 @@ export class Flattener {
 
   #hooked(value: object, { name, hooks }: Registered, depth: number): Node {
     this.hasHooks = true
-    this.#enter(value, depth)
+    this.#enter(value, 1, depth)
     this.#path[depth] = `encoded ${name}`
     return [this.#kind(name, []), this.flatten(hooks!.encode(value), depth + 1)]
   }
 
   #fields(value: object, owner: Owner, depth: number): Node {
-    this.#enter(value, depth)
-    this.#refuseSymbolKeys(value, depth)
     const keys = Object.keys(value)
+    this.#enter(value, keys.length, depth)
+    this.#refuseSymbolKeys(value, depth)
     const isDictionary = owner === true && keys.length > MAX_SHAPE_KEYS
     const node = isDictionary ? nodeOf(Kind.Dictionary, 2 * keys.length) : nodeOf(this.#kind(owner, keys), keys.length)
     let next = 1
@@ -113,6 +139,7 @@ export class Flattener {
       const key = keys[i]
       this.#path[depth] = key
       if (isDictionary) node[next++] = this.flatten(key, depth + 1)
+      else if (this.#jsonOnly) this.#countBytes(key.length)
       node[next++] = this.flatten((value as Record<string, unknown>)[key], depth + 1)
     }
     return node
@@ -125,7 +152,7 @@ export class Flattener {
   }
 
   #list(kind: Kind, container: object, items: unknown[], depth: number): Node {
-    this.#enter(container, depth)
+    this.#enter(container, items.length, depth)
     const node = nodeOf(kind, items.length)
     for (let i = 0; i < node.length - 1; i++) {
       const item = items[i]
@@ -137,9 +164,11 @@ export class Flattener {
   }
 
   #map(value: Map<unknown, unknown>, depth: number): Node {
-    this.#enter(value, depth)
+    this.#enter(value, 0, depth)
     const node: Node = [Kind.Map]
     for (const [key, item] of value) {
+      // Counted one by one, since a getter can add to the Map while it is read.
+      this.#countItems(2)
       this.#path[depth] = typeof key === 'string' ? key : node.length >> 1
       node.push(this.flatten(key, depth + 1), this.flatten(item, depth + 1))
     }
@@ -161,12 +190,25 @@ export class Flattener {
     const shape = this.#shapes.of(owner, keys)
     const known = this.#laterKinds?.get(shape.text)
     if (known !== undefined) return known
+    if (!this.#jsonOnly) this.#countBytes(shape.text.length)
     const kind = Kind.FirstShape + used.length
     if (used.push(shape) > SEARCHED_SHAPES) (this.#laterKinds ??= new Map()).set(shape.text, kind)
     return kind
   }
 
-  #enter(container: object, depth: number): void {
+  #countBytes(bytes: number): void {
+    if ((this.#bytes += bytes) > this.#maxBytes) throw tooLarge(this.#maxBytes)
+  }
+
+  #countItems(items: number): void {
+    this.#countBytes(items)
+    if ((this.#items += items) > MAX_ITEMS) {
+      throw new LimitExceeded(`the value holds more than ${MAX_ITEMS} items and fields: cache it in parts`)
+    }
+  }
+
+  #enter(container: object, items: number, depth: number): void {
+    this.#countItems(items)
     this.#ancestors[depth] = container
     if (++this.#containers > MAX_CONTAINERS) {
       throw new LimitExceeded(`the value holds more than ${MAX_CONTAINERS} objects and arrays: cache it in parts`)
@@ -203,6 +245,8 @@ export class Flattener {
 
 /** Stops a small value whose shared references multiply, since each is written out in full. */
 const MAX_CONTAINERS = 2 ** 23
+/** An item can take one byte in a payload, but takes eight in a tree. */
+const MAX_ITEMS = 2 ** 26
 const SEARCHED_SHAPES = 8
 const SHOWN_STEPS = 16
 const NOT_JSON = "JSON would change it, so convert it first or leave out codec: 'json'"

@@ -23,11 +23,11 @@ export class MessagePackCodec extends Codec {
     this.#payloads = new Payloads(this.#shapes)
   }
 
-  protected encodeFound(value: unknown): Encoded {
+  protected encodeFound(value: unknown, maxBytes: number): Encoded {
     if (Number.isSafeInteger(value) && !Object.is(value, -0)) {
       return { bytes: String(value), found: true, decoded: new Decoded(value, 0) }
     }
-    const flattener = new Flattener(this.#classes, this.#shapes, false)
+    const flattener = new Flattener(this.#classes, this.#shapes, false, maxBytes)
     const packed = new Packed(flattener.flatten(value), flattener.used, this.#payloads)
     if (flattener.hasHooks) packed.decoded.copy() // What cannot be built must not be stored.
     return packed
