@@ -1,10 +1,11 @@
 // A batch's ids: from ids to keys, and from the fetcher's answer to values.
 
 import { isDeepStrictEqual, types } from 'node:util'
-import { checkBatch, checkName, checkTags } from './arguments.js'
+import { checkName, checkTags } from './arguments.js'
 import { OMITTED } from './codec/codec.js'
 import { InvalidKey, InvalidOption, InvalidValue, typeName } from './errors.js'
 import type { Context } from './fetch-context.js'
+import type { Held } from './held.js'
 import type { History, Tags } from './native.js'
 import type { BatchOptions } from './options.js'
 
@@ -15,35 +16,35 @@ export interface Item {
   readonly id: unknown
   readonly key: string
   readonly tags: Tags
+  /** The fetches that inherit this id's answer alone, by permit. Only a loader's items have any. */
+  readonly parents?: readonly number[]
   history: History | undefined
+  /** The entry that answered a lookup. */
+  held: Held | undefined
   value: unknown
 }
 
-/** Gives each id its key and tags. */
-export function itemsOf(ids: Iterable<unknown>, { key, tags }: BatchOptions<unknown>): Item[] {
+/** A function that gives an id its key and tags. Throws if the options are wrong. */
+export function itemMaker({ key, tags }: BatchOptions<unknown>): (id: unknown) => Item {
   if (key !== undefined && typeof key !== 'function' && !(typeof key === 'string' && key.includes(ID))) {
     throw new InvalidOption(`\`key\` must be a function, or a template with ${ID} in it, as in 'product:${ID}'`)
   }
   const templates = typeof tags === 'function' ? undefined : checkTags(tags)
-  return checkBatch('ids', ids).map((id) => ({
+  return (id) => ({
     id,
     key: checkName('key', typeof key === 'function' ? key(id) : fill(key ?? ID, id)),
     tags: typeof tags === 'function' ? checkTags(tags(id)) : templates?.map((tag) => checkName('tag', fill(tag, id))),
     history: undefined,
+    held: undefined,
     value: undefined,
-  }))
+  })
 }
 
-/** Refuses different ids that have one key, since all would get the first one's value. */
-export function checkRepeats(items: readonly Item[]): void {
-  const ids = new Map<string, unknown>()
-  for (const { id, key } of items) {
-    if (!ids.has(key)) ids.set(key, id)
-    else if (!isSameId(ids.get(key), id)) {
-      const shown = JSON.stringify(key.slice(0, 80))
-      throw new InvalidKey(`two different ids have the key ${shown}; \`key\` must use all that tells ids apart`)
-    }
-  }
+/** Refuses different ids that have one key, since both would get the first one's value. */
+export function checkRepeat(first: Item, { id, key }: Item): void {
+  if (isSameId(first.id, id)) return
+  const shown = JSON.stringify(key.slice(0, 80))
+  throw new InvalidKey(`two different ids have the key ${shown}; \`key\` must use all that tells ids apart`)
 }
 
 /** What a batch's fetcher returned for each of the `ids` that it was given, or else `OMITTED`. */
@@ -52,16 +53,22 @@ export function answersIn(result: unknown, ids: readonly unknown[]): unknown[] {
     throw new InvalidValue(`a batch's fetcher must return a Map or an object from id to value, not ${typeName(result)}`)
   }
   const names = ids.map(nameOf)
-  const answers = new Map<unknown, unknown>(names.map((name) => [name, OMITTED]))
+  // A `key` function can tell 1 from '1'. Then only the ids themselves say whose each answer is.
+  const isExact = new Set(names).size < names.length
+  if (isExact && !types.isMap(result)) {
+    throw new InvalidValue("an object cannot tell ids such as 1 and '1' apart; return a Map from the batch's fetcher")
+  }
+  const asked = isExact ? ids : names
+  const answers = new Map<unknown, unknown>(asked.map((name) => [name, OMITTED]))
   for (const [id, value] of types.isMap(result) ? result : Object.entries(result as object)) {
     const name = nameOf(id)
-    if (!answers.has(name)) {
+    if (!answers.has(isExact ? id : name)) {
       const shown = typeof name === 'string' ? JSON.stringify(name.slice(0, 80)) : `of type ${typeName(name)}`
       throw new InvalidValue(`the fetcher returned the id ${shown}, which was not asked for; return only the ids given`)
     }
-    answers.set(name, value)
+    answers.set(isExact ? id : name, value)
   }
-  return names.map((name) => answers.get(name))
+  return asked.map((name) => answers.get(name))
 }
 
 const ID = '{id}'

@@ -4,6 +4,8 @@ import type { ManyFetcher } from './batch.js'
 import { bare, Engine, type Write } from './engine.js'
 import { InvalidKey, InvalidValue, LimitExceeded, typeName } from './errors.js'
 import type { BatchFetcher, Fetcher } from './fetcher.js'
+import { BatchLoader, type Loader } from './loader.js'
+import { limits } from './native.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
 import { orders } from './port.js'
 import type { Health, LogEvent, Stats } from './status.js'
@@ -57,6 +59,14 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     return values as Promise<Map<Id, T>>
   }
 
+  /**
+   * Makes a loader, whose `load(id)` calls of one tick become one `getOrFetchMany`. A fetcher that loads an
+   * id inherits that id's key, tags and life, and no other's. Throws if the arguments are wrong.
+   */
+  loader<Id, T>(fetcher: BatchFetcher<Id, T>, options?: BatchOptions<Id>): Loader<Id, T> {
+    return new BatchLoader(this.#engine, fetcher as ManyFetcher, options as BatchOptions<unknown>) as Loader<Id, T>
+  }
+
   /** The key's fresh value, or `undefined`. It never fetches, or waits for a fetch. */
   get<T = unknown>(key: string, options?: CallOptions): Promise<T | undefined> {
     return (this.#engine.promise(key, options) ?? this.#engine.get(key, options, bare)) as Promise<T | undefined>
@@ -70,7 +80,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   /** Stores a value. False means that Redis has not confirmed it: the key is invalidated there later. */
   set(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
     return this.#store(options, (view, call, tags) => {
-      return orders.set(call, view.id, tags, checkName('key', key), view.codec.encode(value))
+      return orders.set(call, view, tags, checkName('key', key), view.codec.encode(value, limits.valueBytes))
     })
   }
 
@@ -82,15 +92,15 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     return this.#store(options, (view, call, tags) => {
       const pairs = pairsOf(entries)
       const keys = pairs.map(([key]) => checkName('key', key))
-      const values = pairs.map(([, value]) => view.codec.encode(value))
-      return orders.setMany(call, view.id, tags, keys, values)
+      const values = pairs.map(([, value]) => view.codec.encode(value, limits.valueBytes))
+      return orders.setMany(call, view, tags, keys, values)
     })
   }
 
   /** Stores a value unless the key has one, and says whether it did. Rejects with `Unconfirmed`. */
   add(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
     return this.#store(options, (view, call, tags) => {
-      return orders.add(call, view.id, tags, checkName('key', key), view.codec.encode(value))
+      return orders.add(call, view, tags, checkName('key', key), view.codec.encode(value, limits.valueBytes))
     })
   }
 
@@ -104,7 +114,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     }
     this.#engine.tickets.sweep(1)
     const count = await this.#engine.write(options, Number, (view, call, tags) =>
-      orders.incr(call, view.id, tags, checkName('key', key), delta),
+      orders.incr(call, view, tags, checkName('key', key), delta),
     )
     if (!Number.isSafeInteger(count)) throw new LimitExceeded('the counter is past 2^53; read it with get, as a BigInt')
     return count
@@ -112,7 +122,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Gives the key's entry a new life of `ttl`, and says whether there was one. */
   touch(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, (view, call) => orders.touch(call, view.id, checkName('key', key)))
+    return this.#confirm(options, (view, call) => orders.touch(call, view, checkName('key', key)))
   }
 
   /**
@@ -120,33 +130,33 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * has not confirmed it yet: it has taken effect here, and is delivered when Redis answers.
    */
   delete(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, (view, call) => orders.delete(call, view.id, checkName('key', key)))
+    return this.#confirm(options, (view, call) => orders.delete(call, view, checkName('key', key)))
   }
 
   /** Removes several keys. Resolves as `delete` does. */
   deleteMany(keys: Iterable<string>, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, (view, call) => orders.deleteMany(call, view.id, checkKeys(keys)))
+    return this.#confirm(options, (view, call) => orders.deleteMany(call, view, checkKeys(keys)))
   }
 
   /** Ends every entry that has one of the tags, however many there are. Resolves as `delete` does. */
   invalidateTags(...tags: (string | readonly string[])[]): Promise<boolean> {
-    return this.#confirm(undefined, (view, call) => orders.invalidateTags(call, view.id, checkTagLists(tags)))
+    return this.#confirm(undefined, (view, call) => orders.invalidateTags(call, view, checkTagLists(tags)))
   }
 
   /** Ends every entry of the namespace. Resolves as `delete` does. */
   clear(): Promise<boolean> {
-    return this.#confirm(undefined, (view, call) => orders.clear(call, view.id))
+    return this.#confirm(undefined, (view, call) => orders.clear(call, view))
   }
 
   /** Delivers the invalidations that Redis has not confirmed, or rejects with `Unconfirmed`. */
   async flush(): Promise<void> {
-    await this.#confirm(undefined, (view, call) => orders.flush(call, view.id))
+    await this.#confirm(undefined, (view, call) => orders.flush(call, view))
   }
 
   /** Flushes, and lets go of memory and connections. Later calls reject with `Closed`. */
   async close(): Promise<void> {
     try {
-      await this.#confirm(undefined, (view, call) => orders.close(call, view.id))
+      await this.#confirm(undefined, (view, call) => orders.close(call, view))
     } finally {
       this.#engine.tickets.clear()
       this.#engine.logs.collect()

@@ -1,8 +1,8 @@
 // A cache's calls, with what framework integrations need beyond the public API.
 
 import type { EventEmitter } from 'node:events'
-import { checkFetcher, checkKeys, checkName, checkOptions, checkSignal, checkTags } from './arguments.js'
-import { checkRepeats, itemsOf, type Item, type ManyFetcher } from './batch.js'
+import { checkBatch, checkFetcher, checkKeys, checkName, checkOptions, checkSignal, checkTags } from './arguments.js'
+import { checkRepeat, itemMaker, type Item, type ManyFetcher } from './batch.js'
 import { ask } from './call.js'
 import { OMITTED } from './codec/codec.js'
 import { InvalidOption } from './errors.js'
@@ -17,6 +17,7 @@ import { ReadMany } from './read-many.js'
 import { ReadOne, type Present } from './read-one.js'
 import type { Mode, Owner } from './read-through.js'
 import { RecordKind } from './report.js'
+import { RunningKeys } from './running-keys.js'
 import { expect, type Step } from './steps.js'
 import { TicketTable } from './ticket-table.js'
 import type { Slot } from './tickets.js'
@@ -46,6 +47,7 @@ export class Engine implements Owner {
   readonly views: Views
   readonly tickets: TicketTable
   readonly logs: Logs
+  readonly runningKeys = new RunningKeys()
   /** For users' tests: every read-through call is private. */
   passesThrough = false
   backgroundFetches = 0
@@ -109,13 +111,17 @@ export class Engine implements Owner {
     checkFetcher(fetcher)
     const { key: _key, tags: _tags, ...options } = batchOptions
     const view = this.views.of(options)
-    const items = itemsOf(ids, batchOptions)
+    const items = checkBatch('ids', ids).map(itemMaker(batchOptions))
     const signal = checkSignal(options.signal)
 
     const byKey = new Map<string, Item>()
     const missing: Item[] = []
     for (const item of items) {
-      if (byKey.has(item.key)) continue
+      const first = byKey.get(item.key)
+      if (first !== undefined) {
+        checkRepeat(first, item)
+        continue
+      }
       byKey.set(item.key, item)
       const held = this.hitWithTags(item.key, options, item.tags)
       item.value = held ? held.takeForBatch() : UNDECODABLE
@@ -124,10 +130,9 @@ export class Engine implements Owner {
       missing.push(item)
     }
     const hasRepeats = byKey.size < items.length
-    if (hasRepeats) checkRepeats(items)
     // An empty batch still goes to the core, which knows whether the cache is closed.
     if (missing.length > 0 || items.length === 0) {
-      const fetched = await new ReadMany(this, view, signal, this.#mode(undefined), missing, fetcher).run()
+      const fetched = await this.readMany(view, signal, missing, fetcher)
       fetched.forEach((value, i) => (missing[i].value = value))
     }
     const result = new Map<unknown, unknown>()
@@ -136,6 +141,11 @@ export class Engine implements Owner {
       if (value !== OMITTED) result.set(item.id, value)
     }
     return result
+  }
+
+  /** Reads through for items with distinct keys, which no ticket has served. */
+  readMany(view: View, signal: AbortSignal | undefined, items: Item[], fetcher: ManyFetcher): Promise<unknown[]> {
+    return new ReadMany(this, view, signal, this.#mode(undefined), items, fetcher).run()
   }
 
   /** `get`, for a caller that has tried `hit` or `promise`. A miss is `undefined`. */
@@ -212,17 +222,17 @@ export class Engine implements Owner {
     return this.#maySkipCore() && !tickets.isEmpty ? tickets.serve(key, options, tags) : undefined
   }
 
-  /** The core must see a fetcher's reads, whose tags its result inherits. */
+  /** The core must see a fetcher's reads, since its result depends on them. */
   #maySkipCore(): boolean {
-    return !this.passesThrough && parentPermit(this.id) === 0
+    return !this.passesThrough && parentPermit() === 0
   }
 
   async #read(keys: readonly string[], options: CallOptions | undefined): Promise<readonly (Held | undefined)[]> {
     const view = this.views.of(options)
     const tags = checkTags(options?.tags)
     const step = await ask(
-      (call) => orders.get(call, view.id, tags, parentPermit(this.id), keys),
-      { receive: (position, report) => this.tickets.receive(keys[position], view, tags, report) },
+      (call) => orders.get(call, view, tags, parentPermit(), keys),
+      { receive: (position, report) => this.tickets.receive(keys[position], view, tags, report, undefined, tags) },
       checkSignal(options?.signal),
     )
     return expect(RecordKind.Entries, step).entries

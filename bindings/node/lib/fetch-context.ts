@@ -16,6 +16,7 @@ export class Context implements FetchContext {
   readonly #permit: number
   readonly #endsAt: number
   #controller: AbortController | undefined
+  #wasSignalRead = false
   #previous: { value: unknown } | undefined
 
   constructor(view: View, lead: Lead) {
@@ -29,12 +30,18 @@ export class Context implements FetchContext {
     context.#controller.abort(reason)
   }
 
+  /** Whether the fetcher has read its signal, and that is aborted. */
+  static mayHaveStopped(context: Context): boolean {
+    return context.#wasSignalRead && context.#controller!.signal.aborted
+  }
+
   /** The id under which the addon knows a fetch. */
   static permitOf(fetch: FetchContext): number {
     return (fetch as Context).#permit
   }
 
   get signal(): AbortSignal {
+    this.#wasSignalRead = true
     return (this.#controller ??= new AbortController()).signal
   }
 
@@ -77,7 +84,7 @@ export class Context implements FetchContext {
   #readPrevious(): unknown {
     const view = this.#view
     // The core has the answer at hand, so this is never a promise.
-    const step = ask((call) => orders.previous(call, view.id, this.#permit), {
+    const step = ask((call) => orders.previous(call, view, this.#permit), {
       receive: (_, report) => new Held('', view, undefined, report.id, report.decode('', view.codec, undefined)),
     }) as Step
     const value = expect(RecordKind.Entries, step).entries[0]?.take()

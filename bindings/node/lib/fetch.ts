@@ -6,16 +6,19 @@ import { Context } from './fetch-context.js'
 import type { Length } from './native.js'
 import { closeFrame, openFrame, runInFrame, type Frame } from './nesting.js'
 import { dispatch, keepThrown, orders, port } from './port.js'
+import type { RunningKeys } from './running-keys.js'
 import type { Lead } from './steps.js'
 import { clearTimeout, LONGEST_DELAY, setTimeout } from './time.js'
 import type { View } from './views.js'
 
 /** What differs between the fetch of one key and that of a batch. */
 export interface Fetching {
-  readonly cache: number
+  readonly runningKeys: RunningKeys
   readonly view: View
   /** Whether a failure is kept from the flight's waiters, who then take over one at a time. */
   readonly failsAlone: boolean
+  /** The keys that a permit is for. */
+  keysOf(lead: Lead): readonly string[]
   /** Calls the user's fetcher. */
   fetch(lead: Lead, context: Context): unknown
   /** Encodes its result and completes the permit. If it throws, the permit is still out. */
@@ -36,11 +39,12 @@ export class Fetch {
     this.#call = call
     this.#lead = lead
     this.#context = new Context(fetching.view, lead)
-    this.#frame = openFrame(fetching.cache, lead.permit, this.#context)
+    this.#frame = openFrame(lead.permit, this.#context)
   }
 
   start(): void {
     this.#call.fetch = this
+    this.#fetching.runningKeys.add(this.#fetching.keysOf(this.#lead))
     let result: unknown
     try {
       result = runInFrame(this.#frame, () => {
@@ -66,6 +70,8 @@ export class Fetch {
 
   #returned(result: unknown): void {
     if (!this.#end()) return
+    // A fetcher that catches its abort may return a part or a fallback, which must not reach the others.
+    if (Context.mayHaveStopped(this.#context)) return port.release(this.#lead.permit)
     let report: Length
     try {
       report = this.#fetching.complete(this.#call, this.#lead, result)
@@ -98,6 +104,7 @@ export class Fetch {
   #end(): boolean {
     if (this.#frame.permit === 0) return false
     closeFrame(this.#frame)
+    this.#fetching.runningKeys.remove(this.#fetching.keysOf(this.#lead))
     clearTimeout(this.#timer)
     return true
   }

@@ -20,6 +20,8 @@ export class Held {
   /** When the value was fetched and when it expires, on the clock of `now`. */
   bornAt = 0
   expiresAt = 0
+  /** The reader's tags, if the core must be told them for each ticket. */
+  ticketTags: Tags = undefined
   /** False once the core has refused a renewal, so that a burst of callers asks only once. */
   isRenewable = true
   /** The same key, held for other options. */

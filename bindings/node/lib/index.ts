@@ -12,6 +12,7 @@ export {
   Unconfirmed,
 } from './errors.js'
 export type { BatchFetcher, FetchContext, Fetcher } from './fetcher.js'
+export type { Loader } from './loader.js'
 export { currentFetch } from './nesting.js'
 export type {
   BatchOptions,

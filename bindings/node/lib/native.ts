@@ -41,12 +41,18 @@ export type Address = [
   isPublic: boolean,
   user: string | undefined,
   handler: string,
+  language: string | undefined,
 ]
 export type HeaderOf = (name: string) => string | undefined
+
+/** What all requests for one cached route share. */
+export type NativeRoute = object
 
 export interface NativeExchange {
   key(): string
   mayFetch(): boolean
+  noteReads(route: NativeRoute, view: NativeView, headers: string[], cookies: string[], allHeaders: boolean): void
+  limitLife(port: NativePort, permit: number): void
   offer(
     status: number,
     headers: [name: string, value: string][],
@@ -71,10 +77,19 @@ export interface NativePort {
   release(permit: number): void
   adjust(permit: number, settings: Settings): void
   makePrivate(permit: number): void
+  readAsOf(permit: number, moment: number): void
+  recordReads(view: NativeView): NativeRecording
+}
+
+export interface NativeRecording {
+  id(): number
+  includeIn(permit: number): void
+  end(): void
 }
 
 export interface NativeView {
-  with(settings: Settings): NativeView
+  copy(): NativeView
+  derive(base: NativeView, settings: Settings, variant: string | undefined): void
   id(): number
   ticketWords(): ArrayBuffer
   countTicketHits(hits: number): void
@@ -89,9 +104,12 @@ export interface NativeView {
 interface Addon {
   Port: new (onWake: () => void, numbers: Buffer, bytes: Buffer, hasLibuv: boolean) => NativePort
   View: { open(port: NativePort, id: number, settings: Settings): NativeView }
-  limits(): { batchKeys: number; nesting: number }
+  limits(): { keyBytes: number; valueBytes: number; tags: number; batchKeys: number; nesting: number }
   fingerprint(text: string): string
   beforeExit(): void
+  moment(): number
+  Route: new (name: string, ignoreHeaders: readonly string[]) => NativeRoute
+  SESSION_PART: string
   HTTP_CODEC: string
   NOT_STORED: string
   HIT: string

@@ -6,7 +6,6 @@ import { setImmediate } from './time.js'
 
 /** A running fetcher or a recording, as the code inside it sees it. */
 export interface Frame {
-  readonly cache: number
   /** 0 once the fetch has ended. Work that it started may carry the frame for much longer. */
   permit: number
   /** The fetcher from which this one's call was made. */
@@ -16,7 +15,7 @@ export interface Frame {
 }
 
 /** Disabled soon after the last fetcher ends, since on Node 20 it slows every promise in the process. */
-const storage = new AsyncLocalStorage<Frame>()
+const storage = new AsyncLocalStorage<Frame | undefined>()
 let running = 0
 /** How many more calls it stays enabled for, in this turn of the loop, in case another fetcher follows. */
 let lingering = 0
@@ -25,9 +24,9 @@ let isWatchingTurn = false
 /** Disabling and enabling it cost as much as it adds to about this many calls. */
 const LINGERED_CALLS = 16
 
-/** The permit of the innermost fetcher of this cache that encloses the caller, or 0. */
-export function parentPermit(cache: number): number {
-  return (running | lingering) === 0 ? 0 : searchFrames(cache)
+/** The permit of the innermost fetcher or recording that encloses the caller, whichever cache it belongs to, or 0. */
+export function parentPermit(): number {
+  return (running | lingering) === 0 ? 0 : searchFrames()
 }
 
 /**
@@ -39,15 +38,20 @@ export function currentFetch(): FetchContext | undefined {
 }
 
 /** Opens a frame inside the current one. The caller must close it, whatever happens. */
-export function openFrame(cache: number, permit: number, context: FetchContext | undefined): Frame {
+export function openFrame(permit: number, context: FetchContext | undefined): Frame {
   let outer = running++ === 0 ? undefined : storage.getStore()
   while (outer?.permit === 0) outer = outer.outer
-  return { cache, permit, outer, context }
+  return { permit, outer, context }
 }
 
 /** Runs `code`, and whatever it awaits or starts, inside `frame`. */
 export function runInFrame<T>(frame: Frame, code: () => T): T {
   return frame.permit === 0 ? code() : storage.run(frame, code)
+}
+
+/** Runs `code`, and whatever it awaits or starts, outside every frame. */
+export function runOutsideFrames<T>(code: () => T): T {
+  return storage.run(undefined, code)
 }
 
 export function closeFrame(frame: Frame): void {
@@ -59,13 +63,13 @@ export function closeFrame(frame: Frame): void {
   isWatchingTurn = true
 }
 
-function searchFrames(cache: number): number {
+function searchFrames(): number {
   if (running === 0) {
     if (--lingering === 0) storage.disable()
     return 0
   }
   for (let frame = storage.getStore(); frame; frame = frame.outer) {
-    if (frame.cache === cache && frame.permit !== 0) return frame.permit
+    if (frame.permit !== 0) return frame.permit
   }
   return 0
 }

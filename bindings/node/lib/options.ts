@@ -63,8 +63,13 @@ export interface EntryOptions {
   types?: Types | undefined
   /** Change it when a value's structure changes: versions do not read each other's entries. */
   version?: string | number | undefined
-  /** Names by which `invalidateTags` can end the entry. */
+  /** Names by which `invalidateTags` can end the entry. On a read they count even if it was stored without them. */
   tags?: readonly string[] | undefined
+  /**
+   * Whether the entry ends with the keys that its fetcher read, and lives no longer than they do. Their
+   * tags and privacy pass to it in any case. Default: true.
+   */
+  inherit?: boolean | undefined
   /**
    * For sessions and locks: `get`, `set` and the other plain operations skip memory and jitter, and
    * reject with `Unconfirmed` when Redis does not answer. Default: false.
@@ -72,13 +77,21 @@ export interface EntryOptions {
   direct?: boolean | undefined
 }
 
+/**
+ * @internal The name of a call's option whose text selects a variant of the key. Calls with different texts do not
+ * share a value, but one `delete` ends them all.
+ */
+export const VARIANT = Symbol('herdgate.variant')
+
 /** The options of one call. */
 export interface CallOptions extends EntryOptions {
   /** Ends this call, with the signal's reason. Other callers are not affected, and a write goes on. */
   signal?: AbortSignal | undefined
+  /** @internal */
+  [VARIANT]?: string | undefined
 }
 
-/** The options of `getOrFetchMany`. */
+/** The options of `getOrFetchMany` and `loader`. */
 export interface BatchOptions<Id> extends Omit<CallOptions, 'tags'> {
   /** Each id's key: a template such as `'product:{id}'`, or a function. By default the id is the key. */
   key?: string | ((id: Id) => string) | undefined

@@ -1,6 +1,6 @@
 // What a call asks of the core. src/orders.rs carries the orders out, and says what each does.
 //
-// A `call`, `view` or `permit` is an id, and `parent` the permit of the fetcher that calls, or 0.
+// A `call` or `permit` is an id, and `parent` the permit of the fetcher that calls, or 0.
 
 import type { Encoded } from './codec/codec.js'
 import type { History, Length, NativePort, Tags } from './native.js'
@@ -11,6 +11,12 @@ export interface Request {
   readonly key: string
   readonly tags: Tags
   readonly history: History | undefined
+  readonly parents?: readonly number[]
+}
+
+/** Its id is read last, since the user's code can change it while an order's values are encoded. */
+interface View {
+  readonly id: number
 }
 
 /** The milliseconds that the ticket in `issuedTicket` lasts, or 0 if there is none. */
@@ -23,78 +29,78 @@ export class Orders {
     this.#operands = new Operands(port)
   }
 
-  lookup(call: number, view: number, parent: number, isPrivate: boolean, request: Request): Length {
-    const operands = this.#operands.begin(call, view).integer(parent).flag(isPrivate)
+  lookup(call: number, view: View, parent: number, isPrivate: boolean, request: Request): Length {
+    const operands = this.#operands.begin(call, view.id).integer(parent).flag(isPrivate)
     writeRequest(operands, request)
     return operands.send(Order.Lookup)
   }
 
-  lookupMany(call: number, view: number, parent: number, isPrivate: boolean, requests: readonly Request[]): Length {
-    const operands = this.#operands.begin(call, view).integer(parent).flag(isPrivate).integer(requests.length)
+  lookupMany(call: number, view: View, parent: number, isPrivate: boolean, requests: readonly Request[]): Length {
+    const operands = this.#operands.begin(call, view.id).integer(parent).flag(isPrivate).integer(requests.length)
     for (const request of requests) writeRequest(operands, request)
     return operands.send(Order.LookupMany)
   }
 
-  previous(call: number, view: number, permit: number): Length {
-    return this.#operands.begin(call, view).integer(permit).send(Order.Previous)
+  previous(call: number, view: View, permit: number): Length {
+    return this.#operands.begin(call, view.id).integer(permit).send(Order.Previous)
   }
 
-  get(call: number, view: number, tags: Tags, parent: number, keys: readonly string[]): Length {
-    return this.#operands.begin(call, view).tags(tags).integer(parent).texts(keys).send(Order.Get)
+  get(call: number, view: View, tags: Tags, parent: number, keys: readonly string[]): Length {
+    return this.#operands.begin(call, view.id).tags(tags).integer(parent).texts(keys).send(Order.Get)
   }
 
-  set(call: number, view: number, tags: Tags, key: string, value: Encoded): Length {
-    return this.#operands.begin(call, view).tags(tags).text(key).value(value).send(Order.Set)
+  set(call: number, view: View, tags: Tags, key: string, value: Encoded): Length {
+    return this.#operands.begin(call, view.id).tags(tags).text(key).value(value).send(Order.Set)
   }
 
-  setMany(call: number, view: number, tags: Tags, keys: readonly string[], values: readonly Encoded[]): Length {
-    const operands = this.#operands.begin(call, view).tags(tags).integer(keys.length)
+  setMany(call: number, view: View, tags: Tags, keys: readonly string[], values: readonly Encoded[]): Length {
+    const operands = this.#operands.begin(call, view.id).tags(tags).integer(keys.length)
     keys.forEach((key, i) => operands.text(key).value(values[i]))
     return operands.send(Order.SetMany)
   }
 
-  add(call: number, view: number, tags: Tags, key: string, value: Encoded): Length {
-    return this.#operands.begin(call, view).tags(tags).text(key).value(value).send(Order.Add)
+  add(call: number, view: View, tags: Tags, key: string, value: Encoded): Length {
+    return this.#operands.begin(call, view.id).tags(tags).text(key).value(value).send(Order.Add)
   }
 
-  incr(call: number, view: number, tags: Tags, key: string, delta: number): Length {
-    return this.#operands.begin(call, view).tags(tags).text(key).number(delta).send(Order.Incr)
+  incr(call: number, view: View, tags: Tags, key: string, delta: number): Length {
+    return this.#operands.begin(call, view.id).tags(tags).text(key).number(delta).send(Order.Incr)
   }
 
-  touch(call: number, view: number, key: string): Length {
-    return this.#operands.begin(call, view).text(key).send(Order.Touch)
+  touch(call: number, view: View, key: string): Length {
+    return this.#operands.begin(call, view.id).text(key).send(Order.Touch)
   }
 
-  delete(call: number, view: number, key: string): Length {
-    return this.#operands.begin(call, view).text(key).send(Order.Delete)
+  delete(call: number, view: View, key: string): Length {
+    return this.#operands.begin(call, view.id).text(key).send(Order.Delete)
   }
 
-  deleteMany(call: number, view: number, keys: readonly string[]): Length {
-    return this.#operands.begin(call, view).texts(keys).send(Order.DeleteMany)
+  deleteMany(call: number, view: View, keys: readonly string[]): Length {
+    return this.#operands.begin(call, view.id).texts(keys).send(Order.DeleteMany)
   }
 
-  invalidateTags(call: number, view: number, tags: readonly string[]): Length {
-    return this.#operands.begin(call, view).texts(tags).send(Order.InvalidateTags)
+  invalidateTags(call: number, view: View, tags: readonly string[]): Length {
+    return this.#operands.begin(call, view.id).texts(tags).send(Order.InvalidateTags)
   }
 
-  clear(call: number, view: number): Length {
-    return this.#operands.begin(call, view).send(Order.Clear)
+  clear(call: number, view: View): Length {
+    return this.#operands.begin(call, view.id).send(Order.Clear)
   }
 
-  flush(call: number, view: number): Length {
-    return this.#operands.begin(call, view).send(Order.Flush)
+  flush(call: number, view: View): Length {
+    return this.#operands.begin(call, view.id).send(Order.Flush)
   }
 
-  close(call: number, view: number): Length {
-    return this.#operands.begin(call, view).send(Order.Close)
+  close(call: number, view: View): Length {
+    return this.#operands.begin(call, view.id).send(Order.Close)
   }
 
-  ticket(view: number, key: string, index: number, weight: number): Life {
-    return this.#operands.begin(NONE, view).text(key).number(index).number(weight).send(Order.Ticket)
+  ticket(view: View, tags: Tags, key: string, index: number, weight: number): Life {
+    return this.#operands.begin(NONE, view.id).tags(tags).text(key).number(index).number(weight).send(Order.Ticket)
   }
 
-  renew(view: number, key: string, id: number, weight: number): Life {
-    return this.#operands.begin(NONE, view).text(key).number(id).number(weight).send(Order.Renew)
+  renew(view: View, tags: Tags, key: string, id: number, weight: number): Life {
+    return this.#operands.begin(NONE, view.id).tags(tags).text(key).number(id).number(weight).send(Order.Renew)
   }
 
   complete(call: number, permit: number, value: Encoded): Length {
@@ -153,8 +159,10 @@ const enum Order {
 
 const NONE = 0
 
-function writeRequest(operands: Operands, { key, tags, history }: Request): void {
+function writeRequest(operands: Operands, { key, tags, history, parents }: Request): void {
   operands.text(key).tags(tags)
   operands.integer(history?.hits ?? 0).flag(history?.rejected !== undefined)
   if (history?.rejected !== undefined) operands.number(history.rejected)
+  operands.integer(parents?.length ?? 0)
+  parents?.forEach((parent) => operands.integer(parent))
 }

@@ -29,7 +29,7 @@ export class ReadMany extends ReadThrough<unknown[]> {
   }
 
   take(entries: readonly Held[]): unknown[] | typeof UNDECODABLE {
-    const values = entries.map((held) => held.takeForBatch())
+    const values = entries.map((held, i) => (this.items[i].held = held).takeForBatch())
     if (!values.includes(UNDECODABLE)) return values
     this.items.forEach((item, i) => {
       item.history = values[i] === UNDECODABLE ? rejecting(entries[i], this.#fetched[i]?.decoded) : undefined
@@ -40,6 +40,10 @@ export class ReadMany extends ReadThrough<unknown[]> {
   receive(position: number, report: Report): Held {
     const { key, tags } = this.items[position]
     return this.owner.tickets.receive(key, this.view, tags, report, this.#fetched[position])
+  }
+
+  keysOf(lead: Lead): readonly string[] {
+    return lead.wanted.map((position) => this.items[position].key)
   }
 
   fetch(lead: Lead, context: Context): unknown {
@@ -54,7 +58,7 @@ export class ReadMany extends ReadThrough<unknown[]> {
   }
 
   protected lookup(call: Call, parent: number, isPrivate: boolean): Length {
-    return orders.lookupMany(call.id, this.view.id, parent, isPrivate, this.items)
+    return orders.lookupMany(call.id, this.view, parent, isPrivate, this.items)
   }
 
   #idsOf(lead: Lead): unknown[] {

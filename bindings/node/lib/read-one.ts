@@ -50,6 +50,10 @@ export class ReadOne<T> extends ReadThrough<T> {
     return held
   }
 
+  keysOf(): readonly string[] {
+    return [this.key]
+  }
+
   fetch(_: Lead, context: Context): unknown {
     return this.fetcher.call(undefined, context)
   }
@@ -60,6 +64,6 @@ export class ReadOne<T> extends ReadThrough<T> {
   }
 
   protected lookup(call: Call, parent: number, isPrivate: boolean): Length {
-    return orders.lookup(call.id, this.view.id, parent, isPrivate, this)
+    return orders.lookup(call.id, this.view, parent, isPrivate, this)
   }
 }

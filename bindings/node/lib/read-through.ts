@@ -12,15 +12,16 @@ import type { History, Length } from './native.js'
 import { parentPermit } from './nesting.js'
 import type { Waiter } from './port.js'
 import { RecordKind, type Report } from './report.js'
+import type { RunningKeys } from './running-keys.js'
 import { expect, type Lead, type Receiver, type Step } from './steps.js'
 import type { TicketTable } from './ticket-table.js'
 import type { View } from './views.js'
 
 /** The parts of a cache that its calls use. */
 export interface Owner {
-  readonly id: number
   readonly tickets: TicketTable
   readonly logs: Logs
+  readonly runningKeys: RunningKeys
   /** How many fetches are running, or being stored, with no caller. */
   backgroundFetches: number
 }
@@ -36,6 +37,7 @@ export interface Mode {
 export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
   #call: Call | undefined
   #parent = 0
+  #retries = 0
   #resolve: ((result: T) => void) | undefined
   #reject: ((reason: unknown) => void) | undefined
   /** The caller's `AsyncLocalStorage` context, in which its fetcher and decoder run. Taken at its first wait. */
@@ -48,8 +50,8 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
     private readonly mode: Mode | undefined,
   ) {}
 
-  get cache(): number {
-    return this.owner.id
+  get runningKeys(): RunningKeys {
+    return this.owner.runningKeys
   }
 
   get failsAlone(): boolean {
@@ -72,12 +74,13 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
   /** The call's result, unless an entry cannot be decoded: then the next lookup is to reject it. */
   abstract take(entries: readonly Held[]): T | typeof UNDECODABLE
   abstract receive(position: number, report: Report): Held
+  abstract keysOf(lead: Lead): readonly string[]
   abstract fetch(lead: Lead, context: Context): unknown
   abstract complete(call: Call, lead: Lead, result: unknown): Length
   protected abstract lookup(call: Call, parent: number, isPrivate: boolean): Length
 
   #begin(): void {
-    this.#parent = parentPermit(this.cache)
+    this.#parent = parentPermit()
     this.#call = new Call(this)
     try {
       this.#lookUp(this.#call)
@@ -112,14 +115,19 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
     }
   }
 
-  /** False if an entry cannot be decoded. */
+  /** False if an entry cannot be decoded, and the call is to look up again. */
   #conclude(step: Step): boolean {
     if (step.kind === RecordKind.Failed) {
       this.#fail(step.error)
       return true
     }
     const result = this.take(expect(RecordKind.Entries, step).entries as readonly Held[])
-    if (result === UNDECODABLE) return false
+    if (result === UNDECODABLE) {
+      if (++this.#retries <= MAX_RETRIES) return false
+      throw new InvalidValue(
+        'another writer keeps storing values that this codec cannot decode: give the two different keys or a `version`',
+      )
+    }
     this.#resolve!(result)
     this.#end()
     return true
@@ -150,10 +158,15 @@ export abstract class ReadThrough<T> implements Fetching, Receiver, Waiter {
   }
 }
 
+/** How many times a call looks past entries that it cannot decode. */
+const MAX_RETRIES = 3
+
 /** Has the next lookup reject an entry that could not be decoded. Throws if that is the call's `own` result. */
 export function rejecting(held: Held, own: Decoded | undefined): History {
-  if (held.decoded !== undefined && held.decoded === own) {
-    throw new InvalidValue('the decoder failed on a value that it had just decoded; make it deterministic')
-  }
+  if (held.decoded !== undefined && held.decoded === own) throw unreliableDecoder()
   return { hits: 0, rejected: held.id }
+}
+
+export function unreliableDecoder(): InvalidValue {
+  return new InvalidValue('the decoder failed on a value that it had just decoded; make it deterministic')
 }

@@ -74,8 +74,11 @@ export class TicketTable {
     return hits
   }
 
-  /** Takes an entry from a report, decoding it only if it is new, and holds it if the core allows. */
-  receive(key: string, view: View, tags: Tags, report: Report, fetched?: Encoded): Held {
+  /**
+   * Takes an entry from a report, decoding it only if it is new, and holds it if the core allows.
+   * A plain read passes its tags as `ticketTags` too: unlike a lookup's, its entry does not show them to the core.
+   */
+  receive(key: string, view: View, tags: Tags, report: Report, fetched?: Encoded, ticketTags?: Tags): Held {
     const { time } = report
     let decoded: Decoded | undefined
     let copies = view.share ? 2 : 1
@@ -93,7 +96,8 @@ export class TicketTable {
     if (weight === undefined) return held
 
     held.weight = HELD_BYTES + key.length + copies * weight
-    const life = orders.ticket(view.id, key, report.index, held.weight)
+    held.ticketTags = ticketTags
+    const life = orders.ticket(view, ticketTags, key, report.index, held.weight)
     if (life > 0) this.#hold(held, this.#tickets.add(time, life))
     // A heavy entry evicts many.
     this.sweep(life > 0 ? SWEPT_PER_INSERT + held.weight / BYTES_PER_SWEPT : 1)
@@ -151,7 +155,7 @@ export class TicketTable {
 
   #renew(slot: Slot, time: number): Slot | undefined {
     const held = this.held(slot)
-    const life = held.isRenewable ? orders.renew(held.view.id, held.key, held.id, held.weight) : 0
+    const life = held.isRenewable ? orders.renew(held.view, held.ticketTags, held.key, held.id, held.weight) : 0
     held.isRenewable = life > 0
     if (!held.isRenewable) return undefined
     this.#tickets.replace(slot, time, life)

@@ -49,6 +49,10 @@ export class Tickets {
     this.#free.push(slot)
   }
 
+  /**
+   * Reads the words with plain loads, since `Atomics.load` makes a hit a tenth slower. An aligned load is
+   * never torn, and V8 cannot reuse an earlier one, because reading `time` was a native call.
+   */
   holds(slot: Slot, time: number): boolean {
     const at = Field.Count * slot
     const fields = this.#fields

@@ -5,6 +5,8 @@ import timers from 'node:timers'
 
 export const { clearTimeout, setImmediate, setInterval, setTimeout } = timers
 
+export const { nextTick } = process
+
 /** Monotonic milliseconds. */
 export const now: () => number = performance.now.bind(performance)
 

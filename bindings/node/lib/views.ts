@@ -1,30 +1,49 @@
 // A view is a cache under one set of options. Views are kept, so that options are parsed once.
 
-import { checkOptions, withSettings } from './arguments.js'
+import { callCore, checkOptions, prepareSettings, withSettings } from './arguments.js'
 import { chooseCodec } from './codec/choose.js'
 import type { Codec } from './codec/codec.js'
 import { InvalidOption, typeName } from './errors.js'
 import { addon, type NativeView, type Settings, type Tags } from './native.js'
+import { VARIANT, type CallOptions } from './options.js'
 import { port } from './port.js'
 
 type Given = Readonly<Record<string, unknown>>
 
 export class View {
-  /** Names `native` in orders. */
-  readonly id: number
   /** Whether this is the view of a call without options. */
   readonly #isBase: boolean
+  #native: NativeView | undefined
+  #id = 0
 
   constructor(
-    readonly native: NativeView,
+    /** Gives this view a native one, at first and again after `detach`. */
+    private readonly attach: (view: View) => NativeView,
     readonly codec: Codec,
     readonly share: boolean,
     /** The call options that this view stands for, in their order, without `signal` and `tags`. */
     private readonly names: readonly string[] = [],
     private readonly values: readonly unknown[] = [],
+    private readonly variant?: string,
   ) {
-    this.id = native.id()
-    this.#isBase = names.length === 0
+    this.#isBase = names.length === 0 && variant === undefined
+    this.#attach()
+  }
+
+  /** Use it at once: making another view can take it away. */
+  get native(): NativeView {
+    return this.#native ?? this.#attach()
+  }
+
+  /** Names `native` in an order. */
+  get id(): number {
+    if (this.#native === undefined) this.#attach()
+    return this.#id
+  }
+
+  /** Gives up the native view, which now stands for other options. */
+  detach(): void {
+    this.#native = undefined
   }
 
   /** Whether a call with these options belongs to this view. It allocates nothing. */
@@ -33,6 +52,7 @@ export class View {
   }
 
   #matchesGiven(options: object): boolean {
+    if ((options as CallOptions)[VARIANT] !== this.variant) return false
     let i = 0
     for (const name in options) {
       const value = (options as Given)[name]
@@ -42,6 +62,12 @@ export class View {
     }
     return i === this.names.length
   }
+
+  #attach(): NativeView {
+    this.#native = this.attach(this)
+    this.#id = this.#native.id()
+    return this.#native
+  }
 }
 
 export class Views {
@@ -49,8 +75,9 @@ export class Views {
   readonly base: View
   readonly #codec: unknown
   readonly #types: unknown
+  /** The views that have a native one, apart from `base`. */
   readonly #kept: View[] = []
-  #made = 0
+  #attached = 0
 
   constructor(cache: number, options: unknown) {
     checkOptions(options)
@@ -61,7 +88,7 @@ export class Views {
     this.#types = snapshot(types ?? undefined)
     const chosen = chooseCodec(this.#codec, this.#types)
     const native = withSettings(settingsOf(rest, chosen), (settings) => addon.View.open(port, cache, settings))
-    this.base = new View(native, chosen, checkShare(share) ?? false)
+    this.base = new View(() => native, chosen, checkShare(share) ?? false)
   }
 
   /** The view for a call's options. Throws if they are wrong. */
@@ -70,22 +97,37 @@ export class Views {
     checkOptions(options)
     if (this.base.matches(options)) return this.base
     for (const view of this.#kept) if (view.matches(options)) return view
-    const view = this.#make(entriesOf(options, selectsView))
-    this.#kept[this.#made++ % KEPT_VIEWS] = view
-    return view
+    return this.#make(entriesOf(options, selectsView), (options as CallOptions)[VARIANT])
   }
 
-  #make(given: Settings): View {
+  #make(given: Settings, variant: string | undefined): View {
     const { codec, types, share, ...rest } = Object.fromEntries(given)
     const chosen =
       (codec ?? types ?? null) === null ? this.base.codec : chooseCodec(codec ?? this.#codec, types ?? this.#types)
+    const settings = prepareSettings(settingsOf(rest, chosen))
     return new View(
-      withSettings(settingsOf(rest, chosen), (settings) => this.base.native.with(settings)),
+      (view) => this.#attach(view, settings, variant),
       chosen,
       checkShare(share) ?? this.base.share,
       given.map(([name]) => name),
       given.map(([, value]) => snapshot(value)),
+      variant,
     )
+  }
+
+  /**
+   * Takes over the native view of the oldest kept one. A discarded native object is freed only when the
+   * event loop turns, which a loop of awaited hits never lets it do.
+   */
+  #attach(view: View, settings: Settings, variant: string | undefined): NativeView {
+    const position = this.#attached % KEPT_VIEWS
+    const oldest: View | undefined = this.#kept[position]
+    const native = oldest?.native ?? this.base.native.copy()
+    callCore(() => native.derive(this.base.native, settings, variant))
+    oldest?.detach()
+    this.#kept[position] = view
+    this.#attached++
+    return native
   }
 }
 
@@ -116,7 +158,7 @@ function checkShare(share: unknown): boolean | undefined {
 
 /** Copies a list or a literal, which its owner may change later. */
 function snapshot(value: unknown): unknown {
-  if (Array.isArray(value)) return [...value]
+  if (Array.isArray(value)) return value.slice()
   return typeName(value) === 'Object' ? { ...(value as object) } : value
 }
 

@@ -1,4 +1,4 @@
-//! The calls that wait, and the permits that are out, for one JavaScript environment.
+//! The calls that wait, and the permits and recordings that are out, for one JavaScript environment.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -31,7 +31,8 @@ pub struct Calls {
     /// By call. JavaScript uses its ids again, so they stay small.
     seats: Vec<Seat>,
     permits: HashMap<u32, (Cache, Permit)>,
-    /// The id of the latest permit.
+    recordings: HashMap<u32, Fetch>,
+    /// The id of the latest permit or recording.
     last_id: u32,
 }
 
@@ -54,6 +55,7 @@ impl Calls {
             queue,
             seats: Vec::new(),
             permits: HashMap::default(),
+            recordings: HashMap::default(),
             last_id: 0,
             thrown,
         }
@@ -95,9 +97,20 @@ impl Calls {
         self.permits.remove(&permit);
     }
 
-    /// The fetch of a permit that is still out.
-    pub fn fetch(&self, permit: u32) -> Option<&Fetch> {
-        self.permits.get(&permit).map(|(_, permit)| permit.fetch())
+    /// Returns the id under which [`fetch`](Self::fetch) finds the recording.
+    pub fn add_recording(&mut self, recording: Fetch) -> u32 {
+        let id = self.next_id();
+        self.recordings.insert(id, recording);
+        id
+    }
+
+    pub fn remove_recording(&mut self, id: u32) {
+        self.recordings.remove(&id);
+    }
+
+    /// The fetch of a permit that is still out, or a recording that has not ended.
+    pub fn fetch(&self, id: u32) -> Option<&Fetch> {
+        self.permits.get(&id).map(|(_, permit)| permit.fetch()).or_else(|| self.recordings.get(&id))
     }
 
     /// Waking it reports that `cache` has logs.

@@ -8,6 +8,7 @@ pub mod http;
 mod operands;
 mod orders;
 mod port;
+mod recording;
 mod report;
 mod settings;
 pub mod sql;
@@ -26,6 +27,12 @@ pub use view::View;
 /// The core's limits that JavaScript enforces.
 #[napi(object)]
 pub struct Limits {
+    /// The longest key or tag, in bytes.
+    pub key_bytes: u32,
+    /// The largest value that is stored, in bytes.
+    pub value_bytes: u32,
+    /// The most distinct tags in a list.
+    pub tags: u32,
     /// The most keys in a batch.
     pub batch_keys: u32,
     /// The deepest nesting of a value.
@@ -35,13 +42,25 @@ pub struct Limits {
 /// The core's limits that JavaScript enforces.
 #[napi]
 pub fn limits() -> Limits {
-    Limits { batch_keys: limits::BATCH_KEYS as u32, nesting: limits::NESTING as u32 }
+    Limits {
+        key_bytes: limits::KEY_BYTES as u32,
+        value_bytes: limits::VALUE_BYTES as u32,
+        tags: limits::TAGS as u32,
+        batch_keys: limits::BATCH_KEYS as u32,
+        nesting: limits::NESTING as u32,
+    }
 }
 
 /// A short name for `text`, the same in every process.
 #[napi]
 pub fn fingerprint(text: String) -> String {
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
+}
+
+/// Marks the present, for [`Port::read_as_of`].
+#[napi]
+pub fn moment() -> f64 {
+    herdgate::moment() as f64
 }
 
 /// Tries briefly to deliver every cache's unconfirmed invalidations.

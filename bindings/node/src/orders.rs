@@ -3,7 +3,7 @@
 //! A method of a native class costs several times what a plain function does, and each text or list
 //! among its arguments as much again. So all orders go through one function, with operands in shared memory.
 
-use herdgate::{Cache, Caller, Options, Pending, Permit, Request};
+use herdgate::{Cache, Caller, Fetch, Options, Pending, Permit, Request};
 use napi_derive::napi;
 
 use crate::calls::{Calls, Outcome};
@@ -47,9 +47,9 @@ pub enum Order {
     Close,
 
     // The subject is a view. These pass a ticket back.
-    /// A key, the index of a reported entry, and its decoded weight.
+    /// Tags, a key, the index of a reported entry, and its decoded weight.
     Ticket,
-    /// A key, the id of the entry that JavaScript holds, and its decoded weight. The ticket comes with a hit.
+    /// Tags, a key, the id of the entry that JavaScript holds, and its decoded weight. The ticket comes with a hit.
     Renew,
 
     // The subject is a permit. These write a report.
@@ -72,15 +72,15 @@ pub enum Order {
 pub fn carry_out(order: Order, operands: &mut Operands, calls: &mut Calls, views: &Views) -> f64 {
     let (call, subject) = (operands.integer(), operands.integer());
     match order {
-        Order::Ticket | Order::Renew => {
-            let cache = &views[subject as usize];
+        Order::Ticket | Order::Renew => tagged(&views[subject as usize], operands.tags(), |cache| {
             let (key, entry, weight) = (operands.text(), operands.number(), operands.number() as usize);
             let ticket = match order {
                 Order::Ticket => cache.ticket(key, &calls.report.entries[entry as usize], weight),
                 _ => cache.renew(key, entry as u64, weight),
             };
-            calls.report.ticket(cache, ticket)
-        }
+            Ok(calls.report.ticket(cache, ticket))
+        })
+        .unwrap_or(0.0),
         Order::Complete => calls.settle(call, subject, |permit| permit.complete(operands.value())).into(),
         Order::CompleteMany => {
             calls.settle(call, subject, |permit| permit.complete_many(operands.list(Operands::value))).into()
@@ -107,11 +107,11 @@ pub fn carry_out(order: Order, operands: &mut Operands, calls: &mut Calls, views
 fn begin(order: Order, operands: &mut Operands, calls: &Calls, cache: &Cache) -> herdgate::Result<Outcome> {
     match order {
         Order::Lookup => {
-            let (caller, asked) = (caller(operands, calls), Asked::read(operands));
+            let (caller, asked) = (caller(operands, calls), Asked::read(operands, calls));
             cache.lookup(asked.request(), caller).map(Outcome::Step)
         }
         Order::LookupMany => {
-            let (caller, asked) = (caller(operands, calls), operands.list(Asked::read));
+            let (caller, asked) = (caller(operands, calls), operands.list(|item| Asked::read(item, calls)));
             let requests: Vec<_> = asked.iter().map(Asked::request).collect();
             cache.lookup_many(&requests, caller).map(Outcome::Step)
         }
@@ -143,26 +143,28 @@ fn begin(order: Order, operands: &mut Operands, calls: &Calls, cache: &Cache) ->
     }
 }
 
-/// A request, with the tags that it borrows.
+/// A request, with the tags and parents that it borrows.
 struct Asked<'a> {
     key: &'a str,
     tags: Vec<String>,
     hits: u32,
     rejected: Option<u64>,
+    parents: Vec<Fetch>,
 }
 
 impl<'a> Asked<'a> {
-    fn read(operands: &mut Operands<'a>) -> Self {
+    fn read(operands: &mut Operands<'a>, calls: &Calls) -> Self {
         Self {
             key: operands.text(),
             tags: operands.tags().unwrap_or_default(),
             hits: operands.integer(),
             rejected: operands.flag().then(|| operands.number() as u64),
+            parents: operands.list(Operands::integer).into_iter().filter_map(|id| calls.fetch(id).cloned()).collect(),
         }
     }
 
     fn request(&self) -> Request<'_> {
-        Request { tags: &self.tags, hits: self.hits, rejected: self.rejected, ..Request::new(self.key) }
+        Request { key: self.key, tags: &self.tags, hits: self.hits, rejected: self.rejected, parents: &self.parents }
     }
 }
 
@@ -171,11 +173,11 @@ fn caller(operands: &mut Operands, calls: &Calls) -> Caller {
     Caller { parent: calls.fetch(operands.integer()).cloned(), blocking: false, private: operands.flag() }
 }
 
-fn tagged(
+fn tagged<T>(
     cache: &Cache,
     tags: Option<Vec<String>>,
-    begin: impl FnOnce(&Cache) -> herdgate::Result<Outcome>,
-) -> herdgate::Result<Outcome> {
+    begin: impl FnOnce(&Cache) -> herdgate::Result<T>,
+) -> herdgate::Result<T> {
     match tags {
         Some(tags) => begin(&cache.with(&Options::new().tags(tags))?),
         None => begin(cache),

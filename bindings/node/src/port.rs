@@ -11,10 +11,11 @@ use crate::calls::Calls;
 use crate::http::Page;
 use crate::operands::Operands;
 use crate::orders::{self, Order};
+use crate::recording::Recording;
 use crate::report::Report;
 use crate::settings::{self, Given};
-use crate::view::Views;
-use crate::waking;
+use crate::view::{View, Views};
+use crate::{throw, waking};
 
 /// What is asked seldom is a method here, and the rest is an order.
 #[napi]
@@ -93,5 +94,19 @@ impl Port {
         if let Some(fetch) = self.calls.borrow().fetch(permit) {
             fetch.make_private();
         }
+    }
+
+    /// Says that a fetch reads from a snapshot which may be as old as `moment`.
+    #[napi(catch_unwind)]
+    pub fn read_as_of(&self, permit: u32, moment: f64) {
+        if let Some(fetch) = self.calls.borrow().fetch(permit) {
+            fetch.read_as_of(moment as u64);
+        }
+    }
+
+    /// Starts a recording for a fetch of a view's cache.
+    #[napi(catch_unwind)]
+    pub fn record_reads(&self, view: &View) -> Result<Recording> {
+        Ok(Recording::new(&self.calls, view.cache.record_reads().map_err(throw)?))
     }
 }

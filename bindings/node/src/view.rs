@@ -40,12 +40,24 @@ impl View {
         Ok(Self::among(&port.views, Cache::with_environment(config, environment).map_err(throw)?))
     }
 
-    /// The same cache with more options.
+    /// Another view of this cache, with an id of its own.
+    #[napi]
+    pub fn copy(&self) -> View {
+        Self::among(&self.views, self.cache.clone())
+    }
+
+    /// Turns this view into `base` with more options, and perhaps a variant of its own.
+    /// It stays as it was if they are refused.
     #[napi(catch_unwind)]
-    pub fn with(&self, given: Given) -> Result<View> {
+    pub fn derive(&mut self, base: &View, given: Given, variant: Option<String>) -> Result<()> {
         let mut options = Options::new();
         settings::apply(given, |name, value, dialect| options.set(name, value, dialect))?;
-        Ok(Self::among(&self.views, self.cache.with(&options).map_err(throw)?))
+        self.cache = base.cache.with(&options).map_err(throw)?;
+        if let Some(variant) = variant {
+            self.cache = self.cache.with_variant(variant.as_bytes());
+        }
+        self.views.borrow_mut()[self.id] = self.cache.clone();
+        Ok(())
     }
 
     /// The subject of this view's orders.

@@ -54,6 +54,17 @@ test('a cancelled fetcher that finishes all the same answers the waiters', async
   assert.equal(await waiter, 'value')
 })
 
+test('what a fetcher returns after it could see its abort is neither stored nor shared', async (t) => {
+  const cache = openCache(t)
+  const controller = new AbortController()
+  const swallowing = ({ signal }) => setImmediate('whole', { signal }).catch(() => 'partial')
+  const leader = cache.getOrFetch('key', swallowing, { signal: controller.signal })
+  const waiter = cache.getOrFetch('key', swallowing)
+  controller.abort()
+  await assert.rejects(leader, { name: 'AbortError' })
+  assert.deepEqual([await waiter, await cache.get('key')], ['whole', 'whole'])
+})
+
 test('a cancelled fetcher that never ends is replaced at its deadline', async (t) => {
   const cache = openCache(t)
   const controller = new AbortController()

@@ -129,6 +129,22 @@ test('different ids with one key are refused, and equal ones are not', async (t)
   assert.deepEqual([...(await read(1, '1', 1n, [2], [2])).values()], Array(5).fill('found'))
 })
 
+test("ids 1 and '1' get their own answers if their keys differ", async (t) => {
+  const cache = openCache(t)
+  const read = (fetcher) => cache.getOrFetchMany([1, '1'], fetcher, { key: (id) => `${typeof id}:${id}` })
+  await assert.rejects(read(() => ({ 1: 'whose?' })), /return a Map/)
+  const values = await read((ids) => new Map(ids.map((id) => [id, typeof id])))
+  assert.deepEqual([values.get(1), values.get('1')], ['number', 'string'])
+})
+
+test('an id is put in a template as text, whatever it holds', async (t) => {
+  const cache = openCache(t)
+  const ids = ['a:b', 'a', 'b:a', '{id}', '$1', '__proto__', '']
+  const echo = (wanted) => Object.fromEntries(wanted.map((id) => [id, id]))
+  assert.deepEqual([...(await cache.getOrFetchMany(ids, echo, { key: 'k:{id}:{id}' })).values()], ids)
+  assert.deepEqual([...(await cache.getMany(ids.map((id) => `k:${id}:${id}`))).values()], ids)
+})
+
 test('a wrong answer to a batch stores nothing', async (t) => {
   const cache = openCache(t)
   await assert.rejects(

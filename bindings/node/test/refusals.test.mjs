@@ -4,7 +4,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { inspect } from 'node:util'
 import { Cache, HerdgateError, InvalidKey, InvalidOption, LimitExceeded } from 'herdgate'
-import { neverFetched, openCache, until } from './support.mjs'
+import { neverFetched, openCache, runScript, until } from './support.mjs'
 
 const refusal = (type, message) => (error) => {
   assert.ok(error instanceof type && error instanceof HerdgateError, error)
@@ -102,6 +102,54 @@ test('each limit admits its own size and refuses one more', async (t) => {
   }
   assert.deepEqual(await cache.get('deep'), nested(256))
   await assert.rejects(cache.getOrFetchMany(names(100_001), neverFetched), LimitExceeded)
+})
+
+test('input past a limit is refused before it is built', async () => {
+  const script = async () => {
+    const cache = new Cache()
+    const text = 'x'.repeat(2 ** 20)
+    const many = (item) => Array(50_000).fill(item)
+    const endless = function* (make) {
+      for (let i = 0; ; i++) yield make(i)
+    }
+    const calls = [
+      () => cache.set('key', many(text)),
+      () => cache.set('key', many(text), { codec: 'json' }),
+      () => cache.add('key', many({ [text]: 1 }), { codec: 'json' }),
+      () => cache.setMany({ key: many(Buffer.from(text)) }),
+      () => cache.set('key', many(`\ud800${text}`)),
+      () => cache.set('key', many(1n << 8_000_000n)),
+      () => cache.set('key', Array(70).fill(Array(200_000).fill('long'))),
+      () => cache.set('key', Buffer.alloc(2 ** 30), { codec: 'bytes' }),
+      () => cache.getOrFetch('key', () => many(text)),
+      () => cache.getOrFetchMany([1], () => ({ 1: many(text) }), { codec: 'json' }),
+      () => cache.getOrFetch('key', () => 1, { tags: endless(String) }),
+      () => cache.get('key', { tags: endless(() => 'same') }),
+      () => cache.getOrFetchMany([1], () => ({}), { tags: () => endless(String) }),
+      () => cache.getOrFetch('key', ({ addTags }) => addTags(...Array(5000).fill(many('tag')))),
+      () => cache.invalidateTags(many(text)),
+      () => cache.deleteMany(many(text)),
+      () => cache.getMany(endless(String)),
+      () => cache.loader(() => ({})).loadMany(endless(String)),
+      () => cache.get('key', { version: Array(2 ** 32 - 1) }),
+    ]
+    for (const call of calls) {
+      const outcome = await call().catch((error) => error)
+      const megabytes = process.resourceUsage().maxRSS >> 10
+      if (outcome?.name !== 'LimitExceeded' || megabytes > 700) return console.log(`${call}`, outcome, megabytes)
+    }
+    console.log('all refused')
+  }
+  const { stdout, stderr } = await runScript(script, { flags: ['--max-old-space-size=512'] })
+  assert.equal(stdout, 'all refused\n', stderr)
+})
+
+test('a repeated tag counts once against the limit', async (t) => {
+  const cache = openCache(t)
+  await cache.getOrFetch('key', ({ addTags }) => (addTags(Array(5000).fill('same'), 'last'), 1))
+  assert.equal(await cache.get('key'), 1)
+  await cache.invalidateTags('last')
+  assert.equal(await cache.get('key'), undefined)
 })
 
 test('a batch may be larger than the shared buffers', async (t) => {

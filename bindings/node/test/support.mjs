@@ -43,6 +43,11 @@ export function neverFetched() {
   throw new Error('the origin was asked')
 }
 
+/** Which of `keys` have an entry. */
+export async function stored(cache, ...keys) {
+  return [...(await cache.getMany(keys)).keys()]
+}
+
 /** A cache that is closed when the test ends. Its logs are in `logs`. */
 export function openCache(t, options) {
   const cache = Object.assign(new Cache(options), { logs: [] })

@@ -56,6 +56,23 @@ test('a ticket serves only the options that it was issued for', async (t) => {
   assert.equal(await cache.getOrFetch('key', () => 'young', { ttl: '1m' }), 'young')
 })
 
+test('options that differ on every call use a bounded number of native views', async (t) => {
+  const cache = openCache(t)
+  const { views } = engineOf(cache)
+  const ids = new Set(times(1000, (i) => views.of({ timeout: 60_000 + i }).id))
+  assert.ok(ids.size <= 64)
+})
+
+test('a call keeps its options, however many others are used meanwhile', async (t) => {
+  const cache = openCache(t)
+  const useOthers = () => times(200, (i) => void cache.get('other', { version: `other ${i}` }))
+  const value = Object.defineProperty({}, 'n', { enumerable: true, get: () => (useOthers(), 1) })
+  await cache.set('set', value, { version: 'mine' })
+  await cache.getOrFetch('fetched', async () => value, { version: 'mine' })
+  const values = await cache.getMany(['set', 'fetched'], { version: 'mine' })
+  assert.deepEqual([...values.values()], [{ n: 1 }, { n: 1 }])
+})
+
 test('a lapsed ticket is renewed in one native call, and keeps its value', async (t) => {
   const cache = openCache(t, { ttl: '1h', beta: 0, share: true })
   const value = await cache.getOrFetch('key', () => ({ n: 1 }))

@@ -3,6 +3,7 @@ import { after, test } from 'node:test'
 import { setImmediate } from 'node:timers/promises'
 import { runInNewContext } from 'node:vm'
 import { InvalidValue } from 'herdgate'
+import { chooseCodec } from '../dist/codec/choose.js'
 import { neverFetched, openCache, startRedis } from './support.mjs'
 
 const redis = await startRedis()
@@ -156,6 +157,58 @@ test('the json codec keeps JSON and refuses the rest', async (t) => {
   const cache = openCache(t, { codec: 'json' })
   for (const item of [new Date(), { a: undefined }, [NaN], -0, 1n, new Map(), Buffer.alloc(1), new User()]) {
     await assert.rejects(cache.set('key', item), { name: 'InvalidValue', message: /JSON would change it/ })
+  }
+})
+
+test("the json codec never rounds another language's integer", async (t) => {
+  const read = (text) => chooseCodec('json').decode(true, Buffer.from(text), 0, text.length)
+  const cases = [
+    ['9007199254740993', 9007199254740993n],
+    [' -9007199254740992 ', -9007199254740992n],
+    ['[9007199254740991,9007199254740993.0,1e+16]', [2 ** 53 - 1, 2 ** 53, 1e16]],
+    ['[0.12345678901234568]', [0.12345678901234568]],
+    ['{"id": 18446744073709551615,"a":[1e-1000000000000000]}', { id: 2n ** 64n - 1n, a: [0] }],
+    [String.raw`["\" 9007199254740993 \\",9007199254740993]`, ['" 9007199254740993 \\', 9007199254740993n]],
+  ]
+  for (const [text, value] of cases) {
+    const decoded = read(text)
+    for (let copy = 0; copy < 3; copy++) assert.deepEqual(decoded.copy(), value)
+    for (const result of await everywhere(t, value, { codec: 'json' })) assert.deepEqual(result, value)
+  }
+})
+
+test('the json codec writes a BigInt as an integer, and a large number as a float', (t) => {
+  // oxlint-disable-next-line no-extend-native -- as many applications do
+  BigInt.prototype.toJSON = () => 'changed'
+  t.after(() => delete BigInt.prototype.toJSON)
+  const { bytes } = chooseCodec('json').encode({ integer: 2n ** 60n, float: 2 ** 60, small: 5 })
+  assert.equal(String(bytes), '{"integer":1152921504606846976,"float":1.152921504606847e+18,"small":5}')
+})
+
+test('a counter past 2^53 is read exactly', async (t) => {
+  for (const codec of ['msgpack', 'json']) {
+    const cache = openCache(t, { ...redis.options(), codec })
+    await cache.incr('count', Number.MAX_SAFE_INTEGER)
+    await assert.rejects(cache.incr('count', 2), { name: 'LimitExceeded' })
+    assert.equal(await cache.get('count'), 2n ** 53n + 1n)
+  }
+})
+
+test('a call gives up on a key that is written again and again with what it cannot decode', async (t) => {
+  const cache = openCache(t)
+  const writer = { name: 'shared', encode: String, decode: String }
+  const write = () => cache.set('key', 'foreign', { codec: writer })
+  let attempts = 0
+  const decode = () => {
+    if (++attempts < 1000) void write()
+    throw new Error('not my format')
+  }
+  const options = { codec: { ...writer, decode } }
+  for (const read of [cache.getOrFetch.bind(cache, 'key'), cache.getOrFetchMany.bind(cache, ['key'])]) {
+    attempts = 0
+    await write()
+    await assert.rejects(read(neverFetched, options), { name: 'InvalidValue', message: /another writer/ })
+    assert.ok(attempts <= 5)
   }
 })
 

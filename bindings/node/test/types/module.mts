@@ -1,4 +1,4 @@
-import { Cache, type CallOptions, type LogEvent } from 'herdgate'
+import { Cache, currentFetch, type CallOptions, type FetchContext, type Loader, type LogEvent } from 'herdgate'
 
 type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false
 declare function typeOf<Actual>(value: Actual): { is<Expected>(same: Same<Actual, Expected>): void }
@@ -26,6 +26,12 @@ const byMap = await cache.getOrFetchMany([1], async (ids) => new Map(ids.map((id
 typeOf(byMap).is<Map<number, string>>(true)
 const byObject = await cache.getOrFetchMany(['a'], (ids) => Object.fromEntries(ids.map((id) => [id, id.length])))
 typeOf(byObject).is<Map<string, number>>(true)
+
+const names = cache.loader(async (ids: number[]) => new Map(ids.map((id) => [id, String(id)])), { inherit: false })
+typeOf(names).is<Loader<number, string>>(true)
+typeOf(await names.load(1)).is<string | null>(true)
+typeOf(await names.loadMany([1])).is<(string | null | Error)[]>(true)
+typeOf(currentFetch()).is<FetchContext | undefined>(true)
 
 cache.on('log', (event) => typeOf(event).is<LogEvent>(true))
 
