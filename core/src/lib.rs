@@ -47,7 +47,7 @@ mod time;
 
 pub use bytes::Bytes;
 pub use cache::{Cache, Environment, Health, Metric};
-pub use call::{Caller, Entered, Fetch, Permit, Request, Ride, Step};
+pub use call::{Caller, Entered, Fetch, Permit, Request, Step};
 pub use engine::{Deleted, before_exit};
 pub use entry::{Entry, Value};
 pub use error::{Error, ErrorKind, Result};

@@ -32,30 +32,35 @@ impl Clock for StoppedClock {
 struct Service {
     cache: Cache,
     origin: Arc<Origin>,
+    /// Whether the fetcher of "k" reads the origin through the key "part".
+    is_nested: bool,
 }
 
 impl Service {
     /// What a binding does: the ticket, or else the steps.
     fn read(&self) -> u32 {
-        let look_up = || self.follow(self.cache.lookup_held("k", Caller::default()).unwrap());
+        let look_up = || self.follow("k", self.cache.lookup_held("k", Caller::default()).unwrap());
         version_of(&self.cache.ticket_hit("k").unwrap_or_else(look_up))
     }
 
-    /// A caller, and a later one that shares its answer if the ride's ticket holds.
-    fn read_with_rider(&self) {
-        let (step, ride) = self.cache.lookup_with_ride(Request::new("k")).unwrap();
+    /// A caller that may come at any point of an invalidation.
+    fn read_late(&self) {
         thread::sleep(Duration::ZERO);
         let announced = self.origin.announced.load(SeqCst);
-        let has_boarded = ride.is_some_and(|ride| self.cache.honours(&ride.ticket()));
-        assert!(version_of(&self.follow(step)) >= announced || !has_boarded);
+        assert!(self.read() >= announced);
     }
 
-    fn follow(&self, mut step: Step) -> Entry {
+    fn follow(&self, key: &str, mut step: Step) -> Entry {
         loop {
             step = match step {
                 Step::Hit(entry) => {
-                    self.cache.hold("k", &entry);
+                    self.cache.hold(key, &entry);
                     return entry;
+                }
+                Step::Lead(permit) if self.is_nested && key == "k" => {
+                    let caller = Caller { parent: Some(permit.fetch().clone()), ..Caller::default() };
+                    let part = self.follow("part", self.cache.lookup(Request::new("part"), caller).unwrap());
+                    permit.complete(part.bytes().to_vec()).unwrap()
                 }
                 Step::Lead(permit) => {
                     self.origin.queries.fetch_add(1, SeqCst);
@@ -88,7 +93,7 @@ fn explore(scenario: fn(&Service) -> Vec<thread::JoinHandle<()>>, queries: std::
         };
         let cache = Cache::with_environment(Config::new().defaults(Options::new().tags(["t"])), environment).unwrap();
         assert!(cache.health().is_ok());
-        let service = Service { cache, origin: Arc::default() };
+        let service = Service { cache, origin: Arc::default(), is_nested: false };
         scenario(&service).into_iter().for_each(|thread| thread.join().unwrap());
         assert_eq!(service.read(), service.origin.version.load(SeqCst));
         assert!(queries.contains(&service.origin.queries.load(SeqCst)));
@@ -115,7 +120,7 @@ fn invalidating(service: &Service, invalidate: fn(&Cache)) -> Vec<thread::JoinHa
         service.origin.announced.store(1, SeqCst);
         assert_eq!(service.read(), 1);
     });
-    threads.into_iter().chain([writer, service.beside(Service::read_with_rider)]).collect()
+    threads.into_iter().chain([writer, service.beside(Service::read_late)]).collect()
 }
 
 #[test]
@@ -135,16 +140,24 @@ fn a_cancelled_caller_leaves_the_key_to_the_others() {
 }
 
 #[test]
-fn no_ticket_ride_or_flight_outlives_a_delete() {
+fn no_ticket_or_flight_outlives_a_delete() {
     explore(|service| invalidating(service, |cache| assert!(cache.delete("k").wait().unwrap().confirmed)), 1..=2);
 }
 
 #[test]
-fn no_ticket_ride_or_flight_outlives_a_set() {
+fn no_ticket_or_flight_outlives_a_set() {
     explore(|service| invalidating(service, |cache| assert!(cache.set("k", "1").wait().unwrap())), 0..=2);
 }
 
 #[test]
-fn no_ticket_ride_or_flight_outlives_a_tags_invalidation() {
+fn no_ticket_or_flight_outlives_a_tags_invalidation() {
     explore(|service| invalidating(service, |cache| assert!(cache.invalidate_tags(&["t"]).wait().unwrap())), 1..=2);
+}
+
+#[test]
+fn no_ticket_or_flight_outlives_the_delete_of_a_part() {
+    fn delete(cache: &Cache) {
+        assert!(cache.delete("part").wait().unwrap().confirmed);
+    }
+    explore(|service| invalidating(&Service { is_nested: true, ..service.clone() }, delete), 1..=3);
 }

@@ -15,7 +15,7 @@ pub use observing::Health;
 pub use shared::Environment;
 use shared::Shared;
 
-use crate::call::{self, Caller, Fetch, Request, Ride, Step};
+use crate::call::{self, Caller, Fetch, Request, Step};
 use crate::error::Result;
 use crate::host::{Pending, gathered};
 use crate::options::{Config, Options, Rules};
@@ -57,12 +57,6 @@ impl Cache {
     /// Rust programs want [`get_or_fetch`](Self::get_or_fetch).
     pub fn lookup(&self, request: Request<'_>, caller: Caller) -> Result<Step> {
         gathered(|| call::lookup(self.shared.engine()?, &self.rules, request, caller)).0
-    }
-
-    /// As [`lookup`](Self::lookup), for a [default](Caller::default) caller on an event loop. If it has
-    /// to wait for another's flight, the loop's next callers of the key may share its wait.
-    pub fn lookup_with_ride(&self, request: Request<'_>) -> Result<(Step, Option<Ride>)> {
-        gathered(|| call::lookup_with_ride(self.shared.engine()?, &self.rules, request)).0
     }
 
     /// Begins a read-through call for distinct keys, which ends in [`Step::Hits`].

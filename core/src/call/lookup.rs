@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use super::inheritance::end_read;
 use super::seeker::Seeker;
 use super::sight::Sight;
-use super::{Call, Fetch, Ride, Seekers, Step};
+use super::{Call, Fetch, Seekers, Step};
 use crate::engine::Engine;
 use crate::entry::Entry;
 use crate::error::Result;
@@ -62,30 +62,6 @@ pub struct Caller {
     pub private: bool,
 }
 
-pub(crate) fn lookup(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<'_>, caller: Caller) -> Result<Step> {
-    match begin(engine, rules, request, caller)? {
-        Begun::Hit(entry) => Ok(Step::Hit(entry)),
-        Begun::Call { call, .. } => call.step(),
-    }
-}
-
-pub(crate) fn lookup_with_ride(
-    engine: &Arc<Engine>,
-    rules: &Arc<Rules>,
-    request: Request<'_>,
-) -> Result<(Step, Option<Ride>)> {
-    let blank = engine.tiers.memory.words.blank_ticket(request.key);
-    match begin(engine, rules, request, Caller::default())? {
-        Begun::Hit(entry) => Ok((Step::Hit(entry), None)),
-        Begun::Call { mut call, follows } => {
-            let ride = follows.then(|| Ride::on(&mut call, blank));
-            let step = call.step()?;
-            let ride = ride.filter(|_| matches!(step, Step::Wait(_)));
-            Ok((step, ride))
-        }
-    }
-}
-
 pub(crate) fn lookup_many(
     engine: &Arc<Engine>,
     rules: &Arc<Rules>,
@@ -102,17 +78,7 @@ pub(crate) fn lookup_many(
     call.step()
 }
 
-/// A call for one key, after its first look.
-enum Begun {
-    Hit(Entry),
-    /// It `follows` if it has a seat in another's flight.
-    Call {
-        call: Box<Call>,
-        follows: bool,
-    },
-}
-
-fn begin(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<'_>, caller: Caller) -> Result<Begun> {
+pub(crate) fn lookup(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<'_>, caller: Caller) -> Result<Step> {
     let caller = admit(engine, rules, &[request], caller)?;
     let tags = begin_read(engine, rules, &request, &caller)?;
     let mut sight = Sight::of(engine, request.key, rules, Some(request.hits));
@@ -121,11 +87,12 @@ fn begin(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<'_>, caller:
     };
     if let Some((entry, _)) = sight.entry.take_if(is_hit) {
         engine.services.counters.memory_hits.add(1);
-        return Ok(Begun::Hit(end_read(engine, rules, request.key, &tags, request.running_parents(&caller), entry)));
+        return Ok(Step::Hit(end_read(engine, rules, request.key, &tags, request.running_parents(&caller), entry)));
     }
     let seeker = Seeker::new(&Request { hits: 0, ..request }, tags, &caller);
     let mut call = Call::new(engine, rules, smallvec![seeker], caller, sight.now);
-    Ok(Begun::Call { follows: call.look_first(sight), call })
+    call.look_first(sight);
+    call.step()
 }
 
 /// Checks the requests, and forgets a parent that has ended.

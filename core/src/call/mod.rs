@@ -6,7 +6,6 @@ mod fetch;
 mod inheritance;
 mod lookup;
 mod permit;
-mod ride;
 mod seeker;
 mod sight;
 
@@ -17,10 +16,8 @@ use tokio::time::Instant;
 
 pub use fetch::{Entered, Fetch};
 pub use lookup::{Caller, Request};
-pub(crate) use lookup::{lookup, lookup_many, lookup_with_ride};
+pub(crate) use lookup::{lookup, lookup_many};
 pub use permit::Permit;
-use ride::Group;
-pub use ride::Ride;
 use seeker::{Seeker, Stage};
 use sight::Sight;
 
@@ -75,8 +72,6 @@ struct Call {
     /// The end of `wait`, once a seeker is blocked.
     deadline: Option<Instant>,
     logged_failure: bool,
-    /// The callers that ride on this call.
-    group: Option<Group>,
 }
 
 /// Where a call has got to.
@@ -108,14 +103,13 @@ impl Call {
             answered: 0,
             deadline: None,
             logged_failure: false,
-            group: None,
         })
     }
 
-    /// For a call of one key. True if it follows another's flight.
-    fn look_first(&mut self, sight: Sight) -> bool {
+    /// Begins a call for one key, with what the caller has already read from memory.
+    fn look_first(&mut self, sight: Sight) {
         self.admitted = 1;
-        self.look(0, sight, None)
+        self.look(0, sight, None);
     }
 
     fn step(mut self: Box<Self>) -> Result<Step> {
@@ -127,8 +121,7 @@ impl Call {
 
     async fn wait(mut self: Box<Self>) -> Result<Step> {
         loop {
-            // The last to board a ride has the whole of `wait` too.
-            let wait = self.rules.wait() + self.group.as_ref().map(|_| ride::boarding(&self.rules)).unwrap_or_default();
+            let wait = self.rules.wait();
             let deadline = (self.blocked > 0).then(|| *self.deadline.get_or_insert_with(|| Instant::now() + wait));
             let filled = std::future::poll_fn(|context| self.mailbox.poll_filled(context));
             let is_late = match deadline {

@@ -32,7 +32,7 @@ pub(super) struct Seeker {
     /// The hits that the key's last ticket served.
     pub hits: u32,
     private: bool,
-    pub counted_as_miss: bool,
+    counted_as_miss: bool,
 }
 
 pub(super) enum Stage {
@@ -52,25 +52,16 @@ type Found = (Entry, Option<Mark>);
 impl Seeker {
     pub fn new(request: &Request<'_>, tags: Tags, caller: &Caller) -> Self {
         Self {
-            hits: request.hits,
-            rejected: request.rejected,
-            parents: request.running_parents(caller).cloned().collect(),
-            ..Self::of(request.key.into(), tags, caller.private)
-        }
-    }
-
-    pub fn of(key: Arc<str>, tags: Tags, private: bool) -> Self {
-        Self {
-            key,
+            key: request.key.into(),
             tags,
-            parents: SmallVec::new(),
+            parents: request.running_parents(caller).cloned().collect(),
             stage: Stage::New,
             place: None,
             held: None,
             refreshing: false,
-            rejected: None,
-            hits: 0,
-            private,
+            rejected: request.rejected,
+            hits: request.hits,
+            private: caller.private,
             counted_as_miss: false,
         }
     }
@@ -78,26 +69,25 @@ impl Seeker {
 
 impl Call {
     /// Answers the key from memory or from what Redis has `found`, or else takes a seat in a flight.
-    /// True if that follows another's flight.
-    pub(super) fn look(&mut self, index: usize, mut sight: Sight, found: Option<Found>) -> bool {
+    pub(super) fn look(&mut self, index: usize, mut sight: Sight, found: Option<Found>) {
         loop {
             let now = sight.now;
             match self.seek(index, sight, found.as_ref()) {
-                Joined::Seated { place, blocked, follows } => {
+                Joined::Seated { place, blocked } => {
                     self.seekers[index].place = Some(place);
                     if blocked {
                         self.block(index)
                     } else {
                         self.enter(index, Stage::Asking)
                     }
-                    return follows;
+                    return;
                 }
                 Joined::Serve(entry) => {
                     if !self.seekers[index].counted_as_miss {
                         self.count(if found.is_some() { |all| &all.redis_hits } else { |all| &all.memory_hits });
                     }
                     self.serve(index, entry, now);
-                    return false;
+                    return;
                 }
                 Joined::FetchPrivately => self.seekers[index].private = true,
                 Joined::LookAgain => {}
@@ -133,11 +123,6 @@ impl Call {
             Some((entry, verdict)) => (Some(entry), verdict == Verdict::Refresh),
             None => (None, false),
         };
-        if self.group.is_some() {
-            // The next flight may have its result already. It must be in time for the last rider.
-            engine.tiers.memory.words.revoke(&seeker.key);
-            self.began = now;
-        }
 
         let wish = Wish {
             key: &seeker.key,
@@ -178,9 +163,6 @@ impl Call {
             Notice::Blocked => self.block(index),
             Notice::Setback => drop(self.fall_back(index)),
             Notice::Lead(claim) if !claim.is_expired() => {
-                if let Some(group) = self.group.take() {
-                    group.part(self.deadline, seeker.private);
-                }
                 self.count_fetch(index);
                 self.claims.push((index, claim));
                 self.enter(index, Stage::Leading);
@@ -323,6 +305,6 @@ impl Call {
     }
 
     fn count(&self, figure: Figure) {
-        figure(&self.engine.services.counters).add(1 + self.group.as_ref().map_or(0, |group| group.note(figure)));
+        figure(&self.engine.services.counters).add(1);
     }
 }

@@ -129,18 +129,13 @@ impl Claim {
     /// Stores the result in Redis if the flight has the lease, and then ends the flight with it.
     fn commit(mut self: Box<Self>, mut entry: Record, storable: bool, verified: PartsStored) {
         self.settled = true;
-        let (engine, life) = (self.engine.clone(), entry.expires.since(entry.born));
+        let engine = self.engine.clone();
         let is_watched = !entry.parts.as_ref().is_some_and(|parts| parts.may_change_unnoticed());
         let keep_unshared = (storable && is_watched && verified != PartsStored::Outdated).then_some(false);
 
         let mut shard = engine.table.lock(self.id.shard);
         let is_current = verified != PartsStored::Outdated && self.can_commit(&shard, &entry);
         let flight = shard.flights.get_mut(&self.id.number);
-        if flight.as_ref().is_some_and(|flight| engine.end_rides(flight)) {
-            // Nobody may have boarded after the entry's birth.
-            entry.born = engine.services.clock.now();
-            entry.expires = entry.born + life;
-        }
         let leased = flight.filter(|flight| flight.fetching().is_some_and(|fetching| fetching.leased));
         let (Some(flight), Some(fleet)) = (leased, engine.fleet().cloned()) else {
             return self.land(&mut shard, entry.into(), keep_unshared);
@@ -251,7 +246,6 @@ impl Engine {
     fn end_fetch(&self, shard: &mut Shard, id: &FlightId, setback: Setback) -> Option<Flight> {
         let leased = shard.flights.get(&id.number)?.fetching()?.leased;
         let flight = shard.remove(id.number)?;
-        self.end_rides(&flight);
         if let (true, Some(fleet), Lane::Stored(variant)) = (leased, self.fleet(), flight.lane) {
             let why = match setback {
                 Setback::Cancelled => Release::Abandoned,
@@ -264,14 +258,5 @@ impl Engine {
             shard.back_off(&id.key, self.services.clock.now(), self.services.random.draw());
         }
         Some(flight)
-    }
-
-    /// Keeps later callers from boarding the waits for a fetch that has ended. False if nobody waits.
-    fn end_rides(&self, flight: &Flight) -> bool {
-        let has_waiters = !flight.seats.is_empty();
-        if has_waiters {
-            self.tiers.memory.words.revoke(&flight.key);
-        }
-        has_waiters
     }
 }

@@ -28,8 +28,7 @@ pub(crate) struct Wish<'a> {
 
 pub(crate) enum Joined {
     /// `blocked` if it waits for somebody else already; if not, a notice will say when it does.
-    /// It `follows` if the flight was another's, and has no result yet.
-    Seated { place: Place, blocked: bool, follows: bool },
+    Seated { place: Place, blocked: bool },
     /// A refresh is under way, or must wait: serve this.
     Serve(Entry),
     /// The key changed since the caller looked.
@@ -79,15 +78,14 @@ impl Engine {
         let seat_number = shard.next_number();
         let place = |flight| Place { key: key.clone(), shard: index, flight, seat: seat_number };
         if let Some((number, flight)) = current.and_then(|number| Some((number, shard.flights.get_mut(&number)?))) {
-            let follows = !matches!(flight.phase, Phase::Committing);
-            return Joined::Seated { place: place(number), blocked: flight.seat(seat_number, seat), follows };
+            return Joined::Seated { place: place(number), blocked: flight.seat(seat_number, seat) };
         }
         let mut flight = Flight::new(key.clone(), lane);
         (flight.held, flight.skip, flight.verifying) = (wish.held.cloned(), wish.skip, wish.verifying);
         flight.seat(seat_number, seat);
         let number = shard.insert(flight);
         self.drive(shard, id(number), lane);
-        Joined::Seated { place: place(number), blocked: false, follows: false }
+        Joined::Seated { place: place(number), blocked: false }
     }
 
     pub fn leave(&self, place: &Place) {

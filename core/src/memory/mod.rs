@@ -113,10 +113,7 @@ impl Memory {
     }
 
     pub fn remove(&self, key: &str) {
-        if !self.write(|shelf| shelf.remove(key)) {
-            // A ride has a ticket but no entry.
-            self.words.revoke(key);
-        }
+        self.write(|shelf| shelf.remove(key));
         self.words.note_change(key);
     }
 
