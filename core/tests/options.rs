@@ -116,3 +116,13 @@ fn a_fetched_value_over_the_limit_is_returned_but_not_stored() {
     assert_eq!(entry.bytes().len(), limits::VALUE_BYTES + 1);
     assert!(cache.get("k", None).wait().unwrap().is_none());
 }
+
+#[test]
+fn a_namespace_with_a_pasted_line_break_is_refused_unless_it_is_meant() {
+    for namespace in ["shop\n", "shop\r\n", " shop"] {
+        let config = Config::new().namespace(namespace);
+        let error = Cache::new(config.clone()).unwrap_err();
+        assert!(error.message().contains(&format!("{namespace:?}")) && error.message().contains("verbatim_namespace"));
+        assert_eq!(Cache::new(config.verbatim_namespace(true)).unwrap().namespace(), namespace);
+    }
+}

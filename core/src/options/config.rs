@@ -2,12 +2,21 @@ use std::time::Duration;
 
 use super::call::{CALL_NAMES, binding_names};
 use super::{Dialect, Given, Options, Rules, Setting, endless_if_vast};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, quoted};
 use crate::limits;
 use crate::time::FOREVER;
 
-pub(super) const CACHE_NAMES: &[&str] =
-    &["redis", "namespace", "secret", "max_memory", "memory_ttl", "max_fetches", "queue_timeout", "redis_timeout"];
+pub(super) const CACHE_NAMES: &[&str] = &[
+    "redis",
+    "namespace",
+    "verbatim_namespace",
+    "secret",
+    "max_memory",
+    "memory_ttl",
+    "max_fetches",
+    "queue_timeout",
+    "redis_timeout",
+];
 
 /// Less room than this holds next to nothing, and was most likely meant as a number of entries or MB.
 const LEAST_MEMORY: u64 = 1024;
@@ -17,6 +26,7 @@ const LEAST_MEMORY: u64 = 1024;
 pub struct Config {
     redis: Option<String>,
     namespace: Option<String>,
+    verbatim_namespace: Option<bool>,
     secrets: Option<Vec<Vec<u8>>>,
     max_memory: Option<u64>,
     memory_ttl: Option<Duration>,
@@ -37,6 +47,8 @@ impl Config {
         redis: &str,
         /// Keeps this application's keys apart from others' on the same Redis.
         namespace: &str,
+        /// Accepts a namespace that begins or ends with white space, which is otherwise taken for a pasting error.
+        verbatim_namespace: bool,
         /// The size of the memory tier in bytes (64 MiB); 0 turns it off.
         max_memory: u64,
         /// A shorter life for entries in the memory tier.
@@ -76,6 +88,7 @@ impl Config {
             ("secret", _) => self.secrets = Some(given.items().iter().map(secret_bytes).collect::<Result<_>>()?),
             _ if CALL_NAMES.contains(&name) => self.defaults.read(&given)?,
             (_, Setting::Null) => {}
+            ("verbatim_namespace", _) => self.verbatim_namespace = Some(given.switch()?),
             ("max_memory", _) => self.max_memory = Some(given.size()?),
             ("memory_ttl", _) => self.memory_ttl = Some(given.duration()?),
             ("max_fetches", _) => self.max_fetches = Some(given.count()?),
@@ -93,6 +106,16 @@ impl Config {
         }
         if self.secrets.as_ref().is_some_and(|secrets| secrets.is_empty() || secrets.iter().any(Vec::is_empty)) {
             return Err(missing("secret"));
+        }
+        if let Some(padded) = self.namespace.as_ref().filter(|name| name.trim() != *name)
+            && self.verbatim_namespace != Some(true)
+        {
+            return Err(Error::option(format!(
+                "the `namespace` {} begins or ends with white space, such as a pasted line break, so it is not the \
+                 namespace {}; remove that, or keep it and its entries with the option `verbatim_namespace`",
+                quoted(padded),
+                quoted(padded.trim()),
+            )));
         }
         let setup = Setup {
             redis: self.redis,
