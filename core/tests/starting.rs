@@ -1,5 +1,6 @@
-//! What a cache logs while it is still starting.
+//! What happens while a cache is still starting.
 
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -9,7 +10,9 @@ use herdgate::store::{Command, Reply, Store, StoreContext, StoreError};
 use herdgate::{Bytes, Cache, Config, Environment, Level, RedisState};
 use tokio::sync::oneshot::Sender;
 
-struct Absent;
+/// A Redis that never answers. The flag is set while the store is open.
+#[derive(Default)]
+struct Absent(AtomicBool);
 
 impl Store for Absent {
     fn run(&self, _: Command, _: Sender<Result<Reply, StoreError>>) {}
@@ -30,7 +33,9 @@ impl Store for Absent {
         (RedisState::Refused, None)
     }
 
-    fn close(&self) {}
+    fn close(&self) {
+        self.0.store(false, SeqCst);
+    }
 }
 
 #[test]
@@ -40,7 +45,7 @@ fn a_host_that_is_told_of_a_line_finds_it() {
         (context.log)(Level::Error, "refused".to_owned());
         // The host looks meanwhile. No barrier can stand here, since looking must wait for this to end.
         std::thread::sleep(Duration::from_millis(100));
-        Arc::new(Absent) as _
+        Arc::<Absent>::default() as _
     };
     let on_log = move || tell.send(()).unwrap_or_default();
     let environment =
@@ -52,4 +57,32 @@ fn a_host_that_is_told_of_a_line_finds_it() {
         told.recv().unwrap();
         assert_eq!(cache.take_logs()[0].message, "refused");
     });
+}
+
+#[test]
+fn closing_during_the_first_call_leaves_no_store_open() {
+    for _ in 0..2000 {
+        let (store, arrived) = (Arc::<Absent>::default(), AtomicUsize::new(0));
+        let opened = store.clone();
+        let open = move |_| {
+            opened.0.store(true, SeqCst);
+            opened.clone() as _
+        };
+        let environment = Environment { store: Some(Arc::new(open)), ..Environment::default() };
+        let config = Config::new().redis("redis://127.0.0.1").namespace("shop");
+        let cache = Cache::with_environment(config, environment).unwrap();
+        // A barrier that sleeps would part the two threads by more than the window.
+        let meet = || {
+            arrived.fetch_add(1, SeqCst);
+            while arrived.load(SeqCst) < 2 {
+                std::thread::yield_now();
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| (meet(), cache.health()));
+            meet();
+            cache.close().wait().unwrap();
+        });
+        assert!(!store.0.load(SeqCst));
+    }
 }

@@ -7,7 +7,6 @@ use herdgate::{Cache, Caller, Entry, Error, ErrorKind, Level, Permit, Request, R
 
 use crate::cache::View;
 use crate::callback::herdgate_fetcher;
-use crate::error::message_of;
 use crate::jobs::Jobs;
 use crate::permit::run_fetcher;
 use crate::tasks::Tasks;
@@ -131,7 +130,7 @@ impl Call {
         };
         // A fetcher that sees `is_cancelled` at closing gives up, which is no news.
         if error.kind() != ErrorKind::Cancelled && !self.core.health().closed {
-            let line = format!("a background fetch failed: {:?}", message_of(&error));
+            let line = format!("a background fetch failed: {}", error.message());
             self.core.log(Level::Warn, line);
         }
     }

@@ -1,6 +1,6 @@
 //! What all views of a cache share, and how each process builds its engine from it.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 use std::sync::{Arc, OnceLock};
 
 use crate::engine::Engine;
@@ -42,7 +42,8 @@ pub(super) struct Shared {
     environment: Environment,
     forks: u32,
     closed: AtomicBool,
-    engine: PerProcess<OnceLock<Arc<Engine>>>,
+    /// Holds `None` if the cache was closed before it started.
+    engine: PerProcess<OnceLock<Option<Arc<Engine>>>>,
 }
 
 impl Shared {
@@ -74,16 +75,19 @@ impl Shared {
 
     /// This process's engine, started on first need.
     pub fn engine(&self) -> Result<&Arc<Engine>> {
-        if self.is_closed() {
-            return Err(Error::new(ErrorKind::Closed, "the cache is closed; make a new one"));
+        if !self.is_closed() && self.engine.get().is_none() {
+            self.engine.get_or_make(OnceLock::new);
+            // A `close` that raced this call either finds the cell, or is seen below.
+            fence(SeqCst);
         }
-        Ok(self.engine.get_or_make(OnceLock::new).get_or_init(|| self.start()))
+        let engine = if self.is_closed() { None } else { self.started() };
+        engine.ok_or_else(|| Error::new(ErrorKind::Closed, "the cache is closed; make a new one"))
     }
 
     /// Waits for a start that is under way, since its tasks may already have logged something.
     #[inline]
     pub fn started(&self) -> Option<&Arc<Engine>> {
-        Some(self.engine.get()?.get_or_init(|| self.start()))
+        self.engine.get()?.get_or_init(|| (!self.is_closed()).then(|| self.start())).as_ref()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -92,6 +96,7 @@ impl Shared {
 
     pub fn close(&self) -> Pending<()> {
         self.closed.store(true, SeqCst);
+        fence(SeqCst);
         self.words.doubt_all();
         match self.started().cloned() {
             Some(engine) => Pending::detached(&engine.services.runtime.clone(), async move { engine.close().await }),

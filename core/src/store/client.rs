@@ -14,6 +14,7 @@ use log::Level;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::address::{Address, Location, Topology};
+use super::backlog::Backlog;
 use super::exchange::Job;
 use super::node::Node;
 use super::{Command, RedisState, Reply, Store, StoreContext, StoreError, discovery, socket, without_arguments};
@@ -27,7 +28,7 @@ pub(super) const LAST_SLOT: u16 = 16383;
 /// The first and last slot that a primary holds.
 pub(super) type Shard = (u16, u16, Address);
 
-pub(crate) struct RedisStore(Arc<Client>);
+pub(crate) struct RedisStore(Arc<Client>, Backlog);
 
 impl RedisStore {
     pub fn open(location: Location, timeout: Duration, runtime: Runtime, context: StoreContext) -> Self {
@@ -49,13 +50,16 @@ impl RedisStore {
             Topology::Standalone => client.route(vec![(0, LAST_SLOT, settings.location.seeds[0].clone())]),
             _ => drop(settings.runtime.spawn(discovery::follow(Arc::downgrade(&client), settings.clone()))),
         }
-        Self(client)
+        Self(client, Backlog::default())
     }
 }
 
 impl Store for RedisStore {
     fn run(&self, command: Command, answer: oneshot::Sender<Result<Reply, StoreError>>) {
-        let job = Job { command, answer, redirects: 0, asking: false };
+        let Some(room) = self.1.reserve(command.len()) else {
+            return drop(answer.send(Err(StoreError::Unreachable)));
+        };
+        let job = Job { command, answer, redirects: 0, asking: false, _room: room };
         let wire = self.0.routes().holder(job.command.key()).map(|node| node.wire.clone());
         match wire {
             Some(wire) => wire.send(job),

@@ -7,6 +7,7 @@ use redis::{Cmd, Value, from_redis_value_ref};
 use tokio::sync::oneshot;
 
 use super::address::{Address, Topology};
+use super::backlog::Room;
 use super::client::Settings;
 use super::{Command, Reply, Script, StoreError, without_arguments};
 
@@ -23,6 +24,7 @@ pub(super) struct Job {
     pub redirects: u8,
     /// It follows an ASK, to a slot that is being imported.
     pub asking: bool,
+    pub _room: Room,
 }
 
 impl Job {

@@ -1,6 +1,7 @@
 //! The shared store: something that runs our scripts and carries the bus. In production, Redis.
 
 mod address;
+mod backlog;
 mod client;
 mod discovery;
 mod exchange;
@@ -99,6 +100,10 @@ impl Command {
     /// The only key that it touches.
     pub fn key(&self) -> &[u8] {
         &self.words[..self.lengths[0] as usize]
+    }
+
+    fn len(&self) -> usize {
+        self.words.len()
     }
 
     /// The key's arguments.
