@@ -4,12 +4,12 @@ Put `tests` on PYTHONPATH and install `tests/requirements.txt`. Whatever starts 
 thread is a context manager, and ends it on exit.
 """
 
-from harness.agent import KINDS, Agent, answering, failing
+from harness.agent import KINDS, Agent, answering, build, failing
 from harness.calls import AgentError
 from harness.certificates import Certificates
 from harness.cluster import Cluster
 from harness.fleet import Fleet
-from harness.invalidations import INVALIDATIONS
+from harness.invalidations import INVALIDATIONS, KEY_INVALIDATIONS
 from harness.lines import MISS, UNDEFINED
 from harness.load import Load
 from harness.postgres import Postgres
@@ -21,6 +21,7 @@ from harness.waiting import PATIENCE, eventually
 
 __all__ = [
     "INVALIDATIONS",
+    "KEY_INVALIDATIONS",
     "KINDS",
     "MISS",
     "PATIENCE",
@@ -37,6 +38,7 @@ __all__ = [
     "SentinelGroup",
     "Server",
     "answering",
+    "build",
     "eventually",
     "failing",
 ]

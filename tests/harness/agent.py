@@ -1,6 +1,7 @@
 """The cache in an agent, as methods."""
 
 import json
+from contextlib import contextmanager
 
 from harness.lines import dump, option_fields, pair_fields
 from harness.process import Process
@@ -144,6 +145,15 @@ def answering(value):
 def failing(message):
     """An origin that fails at once."""
     return lambda fetcher: fetcher.fail(message)
+
+
+@contextmanager
+def build(agent, key, **options):
+    """Yield the key's fetcher, for calls to be made inside it. It then returns "built"."""
+    call = agent.start_fetch(key, **options)
+    yield call.fetcher()
+    call.fetcher().finish("built")
+    assert call.value() == "built"
 
 
 def _place(fetcher):

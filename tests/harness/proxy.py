@@ -48,6 +48,10 @@ class Proxy(AbstractContextManager):
 
         self._set_rules(holds=holds)
 
+    def hold_bus(self):
+        """Hold the bus's messages until `heal`. Commands still flow."""
+        self._set_rules(holds=lambda link, way: link.subscribes and way == REPLIES)
+
     def black_hole(self):
         """Drop all traffic without closing anything. A connection that lost bytes stays dead."""
         self._set_rules(drops=lambda *_: True)

@@ -22,6 +22,19 @@ MUTANTS = [
     ("eviction on a bus message", "engine/bus.rs", "engine.invalidate(&key)", "drop(key)"),
     ("the replay after a failover", "fleet/mod.rs", "outbox.replay_recent();", ""),
     ("the bound of two fetches", "fleet/scripts/leases.lua", "running >= 2", "running >= 99"),
+    (
+        "the check of a part at its outer entry's commit",
+        "fleet/scripts/mark.lua",
+        "is_current and 1 or 0",
+        "1",
+    ),
+    (
+        "dropping a part's mark",
+        "fleet/scripts/invalidation.lua",
+        "line.kind, known = false, true",
+        "known = true",
+    ),
+    ("ending a key's dependents in memory", "tiers.rs", "self.dependents.end(key);", ""),
 ]
 
 

@@ -72,6 +72,8 @@ public:
     Options &wait(Duration limit) { return assign(&Fields::wait_ms, limit.count()); }
     /// Fetchers may then outlive their calls, so they must capture by value.
     Options &background(bool allowed = true) { return assign(&Fields::background, allowed); }
+    /// False frees an entry from the keys and lives of what its fetcher reads.
+    Options &inherit(bool on) { return set("inherit", on ? "true" : "false"); }
     Options &codec(Text name) { return set("codec", std::move(name)); }
     Options &version(Text name) { return set("version", std::move(name)); }
     Options &parent(const Fetch &fetch) { return assign(&Fields::parent, fetch.handle()); }
