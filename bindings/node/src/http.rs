@@ -1,11 +1,12 @@
 //! The core's HTTP rules. Headers cross as text, which is cheaper than an array of strings.
 
-use herdgate::http::{self, Answer, Audience, Outcome, Request, Response};
+use herdgate::http::{self, Answer, Audience, Outcome, Read, Request, Response};
 use herdgate::{Bytes, ErrorKind};
 use napi::bindgen_prelude::{BufferSlice, Either, Function};
 use napi::{Env, Result};
 use napi_derive::napi;
 
+use crate::port::Port;
 use crate::throw;
 use crate::view::View;
 
@@ -21,6 +22,10 @@ pub const HIT: &str = http::HIT;
 /// The `Cache-Status` of a hit that will expire, before its whole seconds of life.
 #[napi]
 pub const HIT_WITH_TTL: &str = http::HIT_WITH_TTL;
+
+/// Begins the names under which a page varies on parts of a session. Clients are told `cookie` in their place.
+#[napi]
+pub const SESSION_PART: &str = "herdgate-session";
 
 /// The header in which a page keeps its note. It is never sent.
 const NOTE: &str = "herdgate-note";
@@ -56,6 +61,19 @@ pub struct Stored<'env> {
     pub found: bool,
 }
 
+/// What all requests for one cached route share.
+#[napi]
+pub struct Route(http::Route);
+
+#[napi]
+impl Route {
+    /// Refuses an item of `ignore_headers` that names no header.
+    #[napi(constructor, catch_unwind)]
+    pub fn new(name: String, ignore_headers: Vec<String>) -> Result<Self> {
+        http::Route::new(&name, &ignore_headers).map(Self).map_err(throw)
+    }
+}
+
 /// One request's way through the cache.
 #[napi]
 pub struct Exchange(http::Exchange);
@@ -67,6 +85,7 @@ pub fn check_audience(is_public: bool, has_user_key: bool) -> Result<()> {
 }
 
 /// Nothing if the request bypasses the cache. `target` is the path and the query.
+#[allow(clippy::too_many_arguments)]
 #[napi(catch_unwind)]
 pub fn begin_exchange(
     method: String,
@@ -76,8 +95,10 @@ pub fn begin_exchange(
     is_public: bool,
     user: Option<String>,
     handler: String,
+    language: Option<String>,
 ) -> Option<Exchange> {
     let (path, query) = target.split_once('?').unwrap_or((&target, ""));
+    let context: Vec<_> = [Some(&handler), language.as_ref()].into_iter().flatten().map(String::as_bytes).collect();
     let request = Request {
         method: &method,
         scheme: scheme.as_bytes(),
@@ -85,7 +106,7 @@ pub fn begin_exchange(
         path: path.as_bytes(),
         query: query.as_bytes(),
         audience: if is_public { Audience::Public } else { Audience::User(user.as_ref().map(String::as_bytes)) },
-        context: &[handler.as_bytes()],
+        context: &context,
     };
     http::Exchange::begin(&request).map(Exchange)
 }
@@ -110,6 +131,22 @@ impl Exchange {
     #[napi]
     pub fn may_fetch(&self) -> bool {
         self.0.may_fetch()
+    }
+
+    /// Keys the response that is offered next by the headers and cookies that its handler read.
+    #[napi(catch_unwind)]
+    pub fn note_reads(&mut self, route: &Route, view: &View, headers: Vec<String>, cookies: Vec<String>, all: bool) {
+        let named = headers.into_iter().map(Read::Header).chain(cookies.into_iter().map(Read::Cookie));
+        let reads: Vec<_> = named.chain(all.then_some(Read::AllHeaders)).collect();
+        self.0.note_reads(&route.0, &view.cache, &reads);
+    }
+
+    /// Keeps the response that was offered no longer than its own `s-maxage` or `max-age`.
+    #[napi(catch_unwind)]
+    pub fn limit_life(&self, port: &Port, permit: u32) {
+        if let Some(fetch) = port.calls.borrow().fetch(permit) {
+            self.0.limit_life(fetch);
+        }
     }
 
     /// Judges a response: what to store, or else `private` or `failed`.
@@ -150,9 +187,12 @@ impl Exchange {
 /// line break into a header.
 fn head_of(response: &Response) -> String {
     let mut head = format!("{}\n{}", response.status, response.body.len());
-    for part in response.headers.iter().filter(|(name, _)| name != NOTE).flat_map(|(name, value)| [name, value]) {
-        head.push('\n');
-        head.push_str(&String::from_utf8_lossy(part));
+    for (name, value) in response.headers.iter().filter(|(name, _)| name != NOTE) {
+        let is_session = name == "vary" && value.starts_with(SESSION_PART.as_bytes());
+        for part in [&name[..], if is_session { b"cookie" } else { value }] {
+            head.push('\n');
+            head.push_str(&String::from_utf8_lossy(part));
+        }
     }
     head
 }

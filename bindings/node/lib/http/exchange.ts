@@ -1,14 +1,16 @@
 // One request's way through the cache, for any framework. The core makes every decision about it.
 
-import type { IncomingHttpHeaders } from 'node:http'
 import { bare, timed, type Engine, type Timed } from '../engine.js'
-import type { Context } from '../fetch-context.js'
-import { addon, type Address, type HeaderOf, type NativeExchange } from '../native.js'
+import { Context } from '../fetch-context.js'
+import { addon, type Address, type HeaderOf, type NativeExchange, type NativeRoute } from '../native.js'
 import type { CallOptions } from '../options.js'
+import { port } from '../port.js'
 import type { View } from '../views.js'
 import { pageKeyOf } from './page-keys.js'
 import type { Answered, Page } from './page.js'
+import type { Reads, Request } from './reads.js'
 import { readResponse, repeated, responseForError, type Response } from './response.js'
+import { SESSION_PART, type SessionReads } from './session.js'
 
 /** A handler's whole response. */
 export interface Offer {
@@ -20,10 +22,11 @@ export interface Offer {
   readonly note: string | undefined
   /** Beyond those of the call. */
   readonly tags: readonly string[]
+  readonly reads: Reads
 }
 
 /** Runs the handler. It resolves to `undefined` for a stream, and rejects for a failure that has no 5xx. */
-export type Handler = () => Promise<Offer | undefined>
+export type Handler = (fetch: Context) => Promise<Offer | undefined>
 
 /** How a request's pages are read and stored. */
 export interface PageCall {
@@ -32,23 +35,26 @@ export interface PageCall {
   /** That of `options`. */
   readonly view: View
   readonly tags: readonly string[] | undefined
+  readonly route: NativeRoute
 }
 
 export class Exchange {
   readonly #engine: Engine
   readonly #address: Address
   readonly #call: PageCall
-  readonly #headers: IncomingHttpHeaders
+  readonly #session: SessionReads
+  #headers: Request['headers']
   /** The key to look up, or `null` if the request bypasses the cache. */
   #key: string | null
   #made: NativeExchange | null = null
   #hasHandled = false
 
-  constructor(engine: Engine, address: Address, call: PageCall, headers: IncomingHttpHeaders) {
+  constructor(engine: Engine, address: Address, call: PageCall, headers: Request['headers'], session: SessionReads) {
     this.#engine = engine
     this.#address = address
     this.#call = call
     this.#headers = headers
+    this.#session = session
     this.#key = pageKeyOf(address, () => this.#begin()?.key() ?? null)
   }
 
@@ -106,7 +112,13 @@ export class Exchange {
   async #fetch(handler: Handler, context: Context): Promise<unknown> {
     if (this.#hasHandled) throw FAILED
     this.#hasHandled = true
-    const offer = await handler().catch(() => Promise.reject(FAILED))
+    // The page is for requests that arrive with these headers, whatever the handler does to them.
+    this.#headers = Object.assign(Object.create(null), this.#headers)
+    const offer = await handler(context).catch(() => Promise.reject(FAILED))
+    if (offer) {
+      const { headers, cookies, allHeaders } = offer.reads
+      this.#native.noteReads(this.#call.route, this.#call.view.native, headers, cookies, allHeaders)
+    }
     const headerOf = (name: string) => this.#header(name)
     const outcome = offer && this.#native.offer(offer.status, offer.headers, offer.body, offer.note, headerOf)
     if (outcome === 'failed') throw FAILED
@@ -114,6 +126,7 @@ export class Exchange {
       context.makePrivate()
       return null
     }
+    this.#native.limitLife(port, Context.permitOf(context))
     context.addTags(offer!.tags)
     return outcome
   }
@@ -151,8 +164,12 @@ export class Exchange {
   }
 
   #header(name: string): string | undefined {
+    if (name.startsWith(SESSION_PART)) return this.#session.valueOf(name)
+    if (name === '*') return Object.keys(this.#headers).join().toLowerCase()
     const value = this.#headers[name]
-    return typeof value === 'string' ? value : Array.isArray(value) ? value.join(', ') : undefined
+    if (value === undefined || typeof value === 'string') return value
+    // A middleware may have put anything there.
+    return Array.isArray(value) ? value.join(', ') : JSON.stringify(value)
   }
 }
 

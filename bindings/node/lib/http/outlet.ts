@@ -15,6 +15,7 @@ export interface Reply {
   getHeaders(): Headers
   header(name: string, value: OutgoingHttpHeader): unknown
   removeHeader(name: string): unknown
+  send(...args: unknown[]): unknown
 }
 
 /** A response to send in place of the framework's own, if any. */
@@ -65,7 +66,7 @@ export interface FastifyInstance {
 
 type OnSend = (request: { method: string }, reply: FastifyReply, payload: unknown, done: Done) => void
 type Done = (error: unknown, payload?: unknown) => void
-type FastifyReply = Reply & { readonly raw: ServerResponse; send(payload: unknown): unknown; [GATE]?: Gate | undefined }
+type FastifyReply = Reply & { readonly raw: ServerResponse; [GATE]?: Gate | undefined }
 
 export class FastifyOutlet implements Outlet {
   /** A hook that is added this late follows those of plugins that set cookies, and precedes compression. */

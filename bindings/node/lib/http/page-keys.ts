@@ -4,13 +4,15 @@ import type { Address } from '../native.js'
 
 /** What `derive` gave for an equal address lately, or else gives now. */
 export function pageKeyOf(address: Address, derive: () => string | null): string | null {
-  const [method, scheme, host, target, isPublic, user, handler] = address
-  const name = user === undefined ? target : `${user} ${target}`
+  const [method, scheme, host, target, isPublic, user, handler, language] = address
+  const located = language === undefined ? target : `${language} ${target}`
+  const name = user === undefined ? located : `${user} ${located}`
   const known = recent.get(name)
-  // With equal names and equal users, the targets are equal too.
+  // With equal names, users and languages, the targets are equal too.
   if (
     known !== undefined &&
     known.user === user &&
+    known.language === language &&
     known.isPublic === isPublic &&
     known.handler === handler &&
     known.method === method &&
@@ -27,7 +29,7 @@ export function pageKeyOf(address: Address, derive: () => string | null): string
     bytes = 0
   }
   if (host !== latestHost) latestHost = host
-  recent.set(name, { method, scheme, host: latestHost, isPublic, user, handler, key })
+  recent.set(name, { method, scheme, host: latestHost, isPublic, user, handler, language, key })
   return key
 }
 
@@ -39,13 +41,14 @@ interface Known {
   readonly isPublic: boolean
   readonly user: string | undefined
   readonly handler: string
+  readonly language: string | undefined
   readonly key: string | null
 }
 
 const OVERHEAD_BYTES = 300
 const MOST_BYTES = 4 * 1024 * 1024
 
-/** By user and target, which the other parts seldom tell apart. */
+/** By user, language and target, which the other parts seldom tell apart. */
 const recent = new Map<string, Known>()
 let bytes = 0
 /** One copy for all addresses that have it, which therefore stays in the processor's cache. */

@@ -6,11 +6,14 @@ import { engineOf, type Cache } from '../cache.js'
 import { Classes } from '../codec/classes.js'
 import { bare, type Engine } from '../engine.js'
 import { HerdgateError, InvalidOption } from '../errors.js'
-import type { CallOptions, EntryOptions } from '../options.js'
+import type { FetchContext } from '../fetcher.js'
+import { VARIANT, type CallOptions, type EntryOptions } from '../options.js'
+import { trackWithinReach } from '../typeorm/subscriber.js'
+import { checkCommitted, isGivenWrites } from '../typeorm/transaction.js'
 import { ArgumentKeys } from './argument-keys.js'
 import { checkCalled, metadata, methodsOf } from './nest.js'
 import { COMMON_OPTIONS, viewFor } from './options.js'
-import { compileTemplate } from './template.js'
+import { compileKeyTemplate, compileTemplate, type CallKey } from './template.js'
 
 // oxlint-disable-next-line typescript/no-explicit-any -- a decorator's options cannot know its method's types
 type OfCall<T> = (this: any, ...args: any[]) => T
@@ -65,12 +68,21 @@ export function Cached(options: CachedOptions = {}) {
 export async function invalidateCached<T extends object, Name extends keyof T & string>(
   instance: T,
   name: Name,
-  ...args: T[Name] extends (...args: infer Args) => unknown ? Partial<Args> : never
+  ...args: ArgumentsOf<T[Name]>
 ): Promise<boolean> {
-  const method = methodOf(instance[name])
-  if (method === undefined) throw new InvalidOption(`${name} is not a @Cached() method`)
-  return method.invalidate(instance, args)
+  return methodNamed(instance, name).invalidate(instance, args)
 }
+
+/** The key of one call of a `@Cached()` method, as for `invalidateOnCommit`. */
+export function cachedKey<T extends object, Name extends keyof T & string>(
+  instance: T,
+  name: Name,
+  ...args: ArgumentsOf<T[Name]>
+): string {
+  return methodNamed(instance, name).key(instance, args)
+}
+
+type ArgumentsOf<F> = F extends (...args: infer Args) => unknown ? Partial<Args> : never
 
 /** @internal The cached methods of one application. */
 export class CachedMethods {
@@ -134,7 +146,7 @@ interface Binding {
 
 class Method {
   readonly #options: CallOptions | undefined
-  readonly #key: OfCall<string> | undefined
+  readonly #key: ((instance: object, args: unknown[]) => CallKey) | undefined
   readonly #tags: OfCall<readonly string[]> | undefined
   readonly #argumentKeys: ArgumentKeys
   readonly #bindings = new WeakMap<object, Binding>()
@@ -150,10 +162,15 @@ class Method {
     }
     if ('signal' in options) throw new InvalidOption('`signal` belongs to one call, so @Cached() cannot take it')
     this.#options = Object.keys(options).length === 0 ? undefined : options
-    const fillKey = key === undefined || typeof key === 'function' ? undefined : ofArguments(key)
+    const fillKey =
+      key === undefined || typeof key === 'function' ? undefined : compileKeyTemplate(checkPositional(key))
     if (typeof key === 'string' && !key.includes('{')) checkIgnoresAll(key, name, original.length, ignore)
-    this.#key = typeof key === 'function' ? key : fillKey && ((...args) => fillKey(args))
-    const templates = typeof tags === 'function' ? undefined : checkTags(tags)?.map(ofArguments)
+    this.#key =
+      typeof key === 'function'
+        ? (instance, args) => ({ key: key.apply(instance, args), variant: undefined })
+        : fillKey && ((_, args) => fillKey(args))
+    const templates =
+      typeof tags === 'function' ? undefined : checkTags(tags)?.map(checkPositional).map(compileTemplate)
     this.#tags = typeof tags === 'function' ? tags : templates && ((...args) => templates.map((fill) => fill(args)))
     this.#argumentKeys = new ArgumentKeys(ignore, new Classes(options.types ?? undefined))
   }
@@ -166,12 +183,14 @@ class Method {
     try {
       const binding = this.#bindings.get(instance) ?? this.bind(instance)
       const { engine } = binding.application
-      const key = this.#keyOf(binding, instance, args)
+      const { key, variant } = this.#keyOf(binding, instance, args)
+      const options = variant === undefined ? this.#options : { ...this.#options, [VARIANT]: variant }
       const tags = this.#tags?.apply(instance, args)
-      return (
-        engine.promiseWithTags(key, this.#options, tags) ??
-        engine.getOrFetch(key, () => this.#run(binding, instance, args), { ...this.#options, tags }, bare)
-      )
+      const mode = isGivenWrites(instance, args) ? PRIVATE : undefined
+      const hit = mode ? undefined : engine.promiseWithTags(key, options, tags)
+      if (hit) return hit
+      const fetcher = (fetch: FetchContext) => this.#run(binding, instance, args, fetch)
+      return engine.getOrFetch(key, fetcher, { ...options, tags }, bare, mode)
     } catch (error) {
       return Promise.reject(error)
     }
@@ -179,7 +198,11 @@ class Method {
 
   invalidate(instance: object, args: unknown[]): Promise<boolean> {
     const binding = this.#bindings.get(instance) ?? this.bind(instance)
-    return binding.application.cache.delete(this.#keyOf(binding, instance, args))
+    return binding.application.cache.delete(this.#keyOf(binding, instance, args).key)
+  }
+
+  key(instance: object, args: unknown[]): string {
+    return this.#keyOf(this.#bindings.get(instance) ?? this.bind(instance), instance, args).key
   }
 
   bind(instance: object): Binding {
@@ -197,15 +220,21 @@ class Method {
     return binding
   }
 
-  #run({ name }: Binding, instance: object, args: unknown[]): unknown {
+  #run({ name }: Binding, instance: object, args: unknown[], fetch: FetchContext): unknown {
+    trackWithinReach(instance, args)
     const result = this.original.apply(instance, args)
-    if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') return result
+    if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') {
+      return Promise.resolve(result).then((value) => {
+        checkCommitted(fetch)
+        return value
+      })
+    }
     const fix = isObservable(result) ? 'return firstValueFrom(...) of its Observable' : 'make it async, and await it'
     throw new InvalidOption(`${name} must return a promise to be @Cached(): ${fix}`)
   }
 
-  #keyOf({ name }: Binding, instance: object, args: unknown[]): string {
-    return this.#key ? this.#key.apply(instance, args) : this.#argumentKeys.of(name, args)
+  #keyOf({ name }: Binding, instance: object, args: unknown[]): CallKey {
+    return this.#key ? this.#key(instance, args) : this.#argumentKeys.of(name, args)
   }
 }
 
@@ -221,11 +250,18 @@ const OPTION_NAMES: (keyof CachedOptions)[] = [
 ]
 /** Metadata, which decorators that wrap the method again pass on. */
 const METHOD = 'herdgate:cached'
+const PRIVATE = { private: true }
 const running = new Set<CachedMethods>()
 const applicationOf = new WeakMap<object, CachedMethods>()
 
 function methodOf(candidate: unknown): Method | undefined {
   return typeof candidate === 'function' ? metadata.getMetadata<Method>(METHOD, candidate) : undefined
+}
+
+function methodNamed<T extends object>(instance: T, name: keyof T & string): Method {
+  const method = methodOf(instance[name])
+  if (method === undefined) throw new InvalidOption(`${name} is not a @Cached() method`)
+  return method
 }
 
 /** For an instance that is used before `init`, or that Nest made for one request, or did not make. */
@@ -255,9 +291,9 @@ function checkIgnoresAll(key: string, method: string, argumentCount: number, ign
   }
 }
 
-function ofArguments(template: unknown): (args: unknown[]) => string {
+function checkPositional(template: unknown): string {
   if (typeof template !== 'string' || /\{[a-z_$][\w$.]*\}/i.test(template)) {
     throw new InvalidOption("@Cached's templates name arguments by position, as in 'product:{0}' or 'product:{0.id}'")
   }
-  return compileTemplate(template)
+  return template
 }

@@ -8,6 +8,7 @@ import { Exchange } from '../http/exchange.js'
 import type { Reply } from '../http/outlet.js'
 import type { Address } from '../native.js'
 import type { CallOptions } from '../options.js'
+import { takeArrival } from './arrivals.js'
 import { checkCalled, metadata, nest, type Common } from './nest.js'
 import { bypass, Passage } from './passage.js'
 import { RESPONSE_OPTIONS, type ResponseOptions, type Route, type Routes } from './routes.js'
@@ -79,21 +80,25 @@ export class HerdgateInterceptor implements Common.NestInterceptor, Common.OnMod
     context: Common.ExecutionContext,
     next: Common.CallHandler,
     route: Route,
-    [tracked, user, ttl]: readonly unknown[],
+    [tracked, givenUser, ttl]: readonly unknown[],
   ): Observable<unknown> {
     const { engine, replies } = this.#routes()
     const [request, reply] = context.getArgs<[Request, Reply]>()
+    const arrival = takeArrival(request)
     if (!tracked) return bypass(replies, reply, next)
     const { method, protocol = '', host = '' } = request
     const target = checkName('key', tracked)
-    const address: Address = [method, protocol, host, target, route.user === undefined, userKey(user), route.name]
+    const user = userKey(givenUser)
+    const isPublic = route.user === undefined
+    const address: Address = [method, protocol, host, target, isPublic, user, route.name, languageOf(request)]
     let { options, view } = route
     if (ttl !== undefined && ttl !== null) {
       options = { ...options, ttl: ttl || Infinity } as CallOptions
       view = engine.views.of(options)
     }
-    const exchange = new Exchange(engine, address, { view, options, tags: route.tags?.(request) }, request.headers)
-    return new Passage(exchange, replies, { request, reply, target, isWatched: route.isWatched }, next).begin()
+    const call = { view, options, tags: route.tags?.(request), route: route.native }
+    const exchange = new Exchange(engine, address, call, request.headers, arrival.session)
+    return new Passage(exchange, replies, { request, reply, route, arrival, user, target }, next).begin()
   }
 }
 
@@ -106,12 +111,19 @@ interface Request {
   readonly host: string | undefined
   readonly originalUrl: string
   readonly headers: IncomingHttpHeaders
-  readonly session?: unknown
+  /** nestjs-i18n puts its choice here, or on `raw`. */
+  readonly i18nLang?: unknown
+  readonly raw?: { readonly i18nLang?: unknown }
   [CLAIMED]?: true
 }
 
 /** Marks a request that one of several bindings of the interceptor has taken. */
 const CLAIMED = Symbol('herdgate claimed')
+
+function languageOf(request: Request): string | undefined {
+  const language = request.i18nLang ?? request.raw?.i18nLang
+  return language === undefined || typeof language === 'string' ? language : JSON.stringify(language)
+}
 
 function userKey(user: unknown): string | undefined {
   if (user === undefined || user === null) return undefined

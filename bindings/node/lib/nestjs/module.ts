@@ -3,6 +3,9 @@
 import { Cache } from '../cache.js'
 import { InvalidOption } from '../errors.js'
 import type { LogEvent } from '../status.js'
+import { isDataSource } from '../typeorm/handles.js'
+import { trackTransactions } from '../typeorm/subscriber.js'
+import { dropArrival, watchArrivals } from './arrivals.js'
 import { CACHE_MANAGER, CacheManager } from './cache-manager.js'
 import { CachedMethods } from './cached.js'
 import { HerdgateInterceptor } from './interceptor.js'
@@ -12,6 +15,14 @@ import { checkIsNoController, Routes } from './routes.js'
 
 /** Provides `Cache` and the cache-manager drop-in to every module. Import it once, in the root module. */
 export class HerdgateModule {
+  /** @internal */
+  declare readonly lifecycle: Lifecycle
+
+  /** @internal Nest calls this just before it registers the routes. */
+  configure(): void {
+    this.lifecycle.beforeRoutes()
+  }
+
   static forRoot(options: HerdgateOptions = {}): Common.DynamicModule {
     return HerdgateModule.forRootAsync({ useFactory: () => options })
   }
@@ -59,6 +70,7 @@ export function useNest(loaded: Nest): void {
   for (const decorator of [nest.common.Inject(Routes), nest.common.Optional()]) {
     decorator(HerdgateInterceptor.prototype, 'herdgateRoutes')
   }
+  nest.common.Inject(Lifecycle)(HerdgateModule.prototype, 'lifecycle')
 }
 
 class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
@@ -78,17 +90,29 @@ class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
     )
   }
 
+  /** Only a guard learns a request's route early enough to stop watching one that is not cached. */
+  beforeRoutes(): void {
+    if (!this.#hasCachedRoutes()) return
+    this.config.getGlobalGuards().unshift({
+      canActivate: (context) => {
+        if (context.getType() === 'http' && !this.routes.isCached(context.getClass(), context.getHandler())) {
+          dropArrival(context.getArgByIndex(0))
+        }
+        return true
+      },
+    })
+  }
+
   async onModuleInit(): Promise<void> {
-    const classesOf = (wrappers: { metatype: Function | null }[]) => wrappers.flatMap(({ metatype }) => metatype ?? [])
     const perRequest = this.#all('controllers', 'providers').filter((wrapper) => !wrapper.isDependencyTreeStatic())
-    const globalInterceptors = [
-      ...this.config.getGlobalInterceptors(),
-      ...classesOf(this.config.getGlobalRequestInterceptors()),
-    ]
+    const adapter = this.adapterHost.httpAdapter
     try {
+      this.#trackDataSources()
       this.#methods.start(classesOf(perRequest))
       classesOf(this.#all('providers')).forEach(checkIsNoController)
-      this.routes.start(this.adapterHost.httpAdapter, classesOf(this.#all('controllers')), globalInterceptors)
+      const hasCachedRoutes = this.#hasCachedRoutes()
+      this.routes.start(adapter, classesOf(this.#all('controllers')))
+      if (adapter && hasCachedRoutes) watchArrivals(adapter, this.cache)
     } catch (error) {
       // Nest runs no shutdown hook for an application that failed to start.
       await this.onApplicationShutdown()
@@ -102,6 +126,18 @@ class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
     await this.cache.close().catch(() => {})
   }
 
+  #trackDataSources(): void {
+    for (const { instance } of this.#all('providers')) if (isDataSource(instance)) trackTransactions(instance)
+  }
+
+  #hasCachedRoutes(): boolean {
+    const globalInterceptors = [
+      ...this.config.getGlobalInterceptors(),
+      ...classesOf(this.config.getGlobalRequestInterceptors()),
+    ]
+    return this.routes.survey(classesOf(this.#all('controllers')), globalInterceptors)
+  }
+
   #all(...kinds: ('controllers' | 'providers')[]) {
     return [...this.modules.values()].flatMap((module) => kinds.flatMap((kind) => [...module[kind].values()]))
   }
@@ -110,6 +146,10 @@ class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
 const OPTIONS = Symbol('herdgate options')
 const LOGGER_METHODS = { error: 'error', warn: 'warn', info: 'log', debug: 'debug', trace: 'verbose' } as const
 const applications = new WeakSet<Core.ModulesContainer>()
+
+function classesOf(wrappers: { metatype: Function | null }[]): Function[] {
+  return wrappers.flatMap(({ metatype }) => metatype ?? [])
+}
 
 function openCache(options: HerdgateOptions, application: Core.ModulesContainer): Cache {
   const cacheOptions = cacheOptionsOf(options)

@@ -70,6 +70,7 @@ export const COMMON_OPTIONS = [
   'jitter',
   'beta',
   'version',
+  'inherit',
 ] as const
 
 const UNKNOWN_OPTION = /^(unknown option .*); (?:did you mean `(\w+)`|the options are)/s

@@ -4,22 +4,29 @@
 // So the response is taken at the outlet, and a stored one is put in there.
 
 import { Observable, of, throwError, type Subscriber, type Subscription } from 'rxjs'
+import type { FetchContext } from '../fetcher.js'
 import type { Exchange, Offer } from '../http/exchange.js'
 import type { Headers, Replacement, Reply } from '../http/outlet.js'
+import { RequestReads, type Request } from '../http/reads.js'
 import { responseForError, type Response } from '../http/response.js'
+import { checkCommitted } from '../typeorm/transaction.js'
+import type { Arrival } from './arrivals.js'
 import type { Common } from './nest.js'
 import { isStream, type Replies } from './replies.js'
+import type { Route } from './routes.js'
 import { exceptionFor, recordValue, standInFor } from './stand-in.js'
 import { tagsOfTarget } from './target-tags.js'
 
 /** A request, as far as a passage needs it. */
 export interface Visit {
-  readonly request: { readonly session?: unknown }
+  readonly request: Request
   readonly reply: Reply
+  readonly route: Route
+  readonly arrival: Arrival
+  /** A public route has none. */
+  readonly user: string | undefined
   /** What `trackBy` gave. */
   readonly target: string
-  /** Whether an outer interceptor may look at the handler's outcome. */
-  readonly isWatched: boolean
 }
 
 /** Runs the handler without the cache. */
@@ -32,7 +39,6 @@ export class Passage {
   /** The reply's headers before the handler ran, and the names of those that it changed. */
   #before: Headers = {}
   #handlersHeaders: string[] = []
-  #session: string | undefined
   #handling: Subscription | undefined
   #writeNote: ((body: Uint8Array) => string) | undefined
   #threw: { error: unknown } | undefined
@@ -56,7 +62,7 @@ export class Passage {
       let hasAnswer = false
       const answer: Promise<Replacement> = this.exchange.respond(
         // The fetcher may start before `answer` is assigned.
-        () => this.#handle(subscriber, () => answer),
+        (fetch) => this.#handle(fetch, subscriber, () => answer),
         waiting.signal,
       )
       answer.then(
@@ -82,7 +88,8 @@ export class Passage {
 
   /** Gives outer interceptors an outcome like the handler's. Unless one of them refuses, `response` is sent. */
   #standIn(response: Response): Observable<unknown> {
-    const { reply, isWatched } = this.visit
+    const { reply } = this.visit
+    const { isWatched } = this.visit.route
     if (isWatched && !response.stored?.note) {
       const unlessRefused = (body: unknown) =>
         body !== undefined && reply.statusCode === response.status ? response : undefined
@@ -94,11 +101,24 @@ export class Passage {
   }
 
   /** Runs the handler, and resolves to what reaches the outlet, where that waits for `answer`. */
-  #handle(subscriber: Subscriber<unknown>, answer: () => Promise<Replacement>): Promise<Offer | undefined> {
-    const { request, reply, isWatched } = this.visit
+  #handle(
+    fetch: FetchContext,
+    subscriber: Subscriber<unknown>,
+    answer: () => Promise<Replacement>,
+  ): Promise<Offer | undefined> {
+    const { request, reply, route, arrival } = this.visit
     this.replies.markNotStored(reply)
     this.#before = reply.getHeaders()
-    this.#session = JSON.stringify(request.session)
+    arrival.recording?.includeIn(fetch)
+    arrival.session.beginHandler()
+    // Outer interceptors, filters and templates may read the session too. Its own library does so once sending begins.
+    const send = reply.send.bind(reply)
+    const pauseAndSend = (...args: unknown[]) => {
+      arrival.session.isPaused = true
+      return send(...args)
+    }
+    reply.send = pauseAndSend
+    const reads = new RequestReads(request, arrival.session)
     return new Promise((resolve, reject) => {
       // Before outer interceptors see the outcome, and set headers of their own.
       const end = () => {
@@ -114,7 +134,7 @@ export class Passage {
         // A filter may give an exception any status, and a nested call's overload has a response of its own.
         const ofError = this.#threw && responseForError(this.#threw.error)
         if (ofError || (this.#threw && reply.statusCode < 400)) reject()
-        else resolve(this.#offer(body))
+        else resolve(this.#offer(fetch, body, reads))
         return answer().then(
           (response) => response ?? ofError,
           () => undefined,
@@ -124,34 +144,48 @@ export class Passage {
         next: (value) => {
           end()
           if (isStream(value)) resolve(undefined)
-          else if (isWatched) this.#writeNote = recordValue(value)
+          else if (route.isWatched) this.#writeNote = recordValue(value)
+          // Outer interceptors run now, but an Observable may read more before its last value.
+          reads.isPaused = true
           subscriber.next(value)
+          reads.isPaused = false
         },
         error: (error) => {
           end()
+          reads.stop()
           this.#threw = { error }
           subscriber.error(error)
         },
         complete: () => {
           end()
+          reads.stop()
           subscriber.complete()
         },
       })
+      this.#handling.add(() => reads.stop())
     })
   }
 
   /** The response without the headers that middleware and outer interceptors set for each caller. */
-  #offer(sent: string | Uint8Array): Offer {
-    const { request, reply, target } = this.visit
+  #offer(fetch: FetchContext, sent: string | Uint8Array, { reads }: RequestReads): Offer {
+    const { request, reply, route, arrival, user, target } = this.visit
+    checkCommitted(fetch)
+    // Pages are compared by names in lower case, which miss a header that a middleware added under another.
+    if (reads.headers.some((name) => name !== name.toLowerCase() && name in request.headers)) fetch.makePrivate()
     const all = reply.getHeaders()
     const headers = [...new Set([...this.#handlersHeaders, ...ALWAYS_OFFERED])].flatMap((name) =>
       [all[name] ?? []].flat().map((value): [string, string] => [name, String(value)]),
     )
     // Express's session middleware writes its cookie after the outlet.
-    if (JSON.stringify(request.session) !== this.#session) headers.push(['set-cookie', 'session'])
+    if (arrival.session.hasChanged) headers.push(['set-cookie', 'session'])
+    const sessionParts = arrival.session.partsFor(user)
+    if (sessionParts === undefined) {
+      route.warnOfSession()
+      headers.push(['cache-control', 'private'])
+    } else if (sessionParts.length > 0) headers.push(['vary', sessionParts.join()])
     const body = typeof sent === 'string' ? Buffer.from(sent) : sent
     const note = this.#threw ? undefined : this.#writeNote?.(body)
-    return { status: reply.statusCode, headers, body, note, tags: tagsOfTarget(target) }
+    return { status: reply.statusCode, headers, body, note, tags: tagsOfTarget(target), reads }
   }
 }
 

@@ -7,14 +7,22 @@ import { limits } from '../native.js'
 import { skipIfNotInstalled } from './nest.js'
 
 /** Leaves alone what the codec keeps as it is: built-in values, and instances of `classes`. */
-export function toPlain(value: unknown, classes: Classes, depth = 0): unknown {
+export function toPlain(value: unknown, classes: Classes, depth = 0, copies?: Map<object, unknown>): unknown {
   if (typeof value !== 'object' || value === null) return value
+  // Each object is copied once, so a value that repeats its parts stays small until the codec checks its size.
+  copies ??= new Map()
+  if (!copies.has(value)) copies.set(value, copy(value, classes, depth, copies))
+  return copies.get(value)
+}
+
+function copy(value: object, classes: Classes, depth: number, copies: Map<object, unknown>): unknown {
   if (depth > limits.nesting) {
     throw new InvalidValue(`cannot cache a cycle, or nesting deeper than ${limits.nesting}: store an id in its place`)
   }
-  const inner = (item: unknown) => toPlain(item, classes, depth + 1)
+  const inner = (item: unknown) => toPlain(item, classes, depth + 1, copies)
   if (classes.byPrototype.has(Object.getPrototypeOf(value))) return value
-  if (Array.isArray(value)) return Array.from(value, inner)
+  // The codec refuses a list with more items than a value may have bytes.
+  if (Array.isArray(value)) return value.length > limits.valueBytes ? value : Array.from(value, inner)
   if (types.isDate(value) || types.isTypedArray(value) || types.isPromise(value)) return value
   if (types.isSet(value)) return new Set(Array.from(value, inner))
   if (types.isMap(value)) return new Map(Array.from(value, ([key, item]) => [inner(key), inner(item)]))

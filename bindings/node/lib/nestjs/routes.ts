@@ -1,11 +1,11 @@
 // What each cached route has declared, read from its metadata and checked at start-up.
 
-import { checkName, checkOptions, checkTags } from '../arguments.js'
+import { checkName, checkOptions, checkTags, withSettings } from '../arguments.js'
 import { engineOf, type Cache } from '../cache.js'
 import type { Engine } from '../engine.js'
 import { coreError, HerdgateError, InvalidOption } from '../errors.js'
 import { PAGE_CODEC } from '../http/page.js'
-import { addon } from '../native.js'
+import { addon, type NativeRoute } from '../native.js'
 import type { CallOptions, EntryOptions } from '../options.js'
 import type { View } from '../views.js'
 import { metadata, methodsOf, nest, type Common, type Core } from './nest.js'
@@ -28,6 +28,8 @@ export interface ResponseOptions extends Omit<
   user?: OfRequest<UserKey | Promise<UserKey>> | undefined
   /** Templates over the route's parameters, such as `['product:{id}']`, or a function of the request. */
   tags?: readonly string[] | OfRequest<readonly string[]> | undefined
+  /** Request headers that the handler reads, but that do not change its response, such as `['user-agent']`. */
+  ignoreHeaders?: readonly string[] | undefined
 }
 
 /** @internal */
@@ -46,6 +48,9 @@ export interface Route {
   readonly interceptor: Function | undefined
   /** Whether an outer interceptor may look at the handler's outcome, and so needs one on a hit. */
   readonly isWatched: boolean
+  readonly native: NativeRoute
+  /** Says, the first time, that a public route's response was not stored since the session was read. */
+  warnOfSession(): void
 }
 
 /** @internal */
@@ -71,21 +76,36 @@ export class Routes {
     this.#base = base
   }
 
-  /** Checks the defaults, and every route that the interceptor is bound to. */
-  start(adapter: Core.AbstractHttpAdapter | undefined, controllers: Function[], globalInterceptors: unknown[]): void {
+  /** Takes note of the global interceptors, and says whether any route may be cached. */
+  survey(controllers: Function[], globalInterceptors: unknown[]): boolean {
+    this.#globalInterceptors = globalInterceptors.map(classOf)
+    return controllers.some((controller) =>
+      [...methodsOf(controller.prototype).values()].some(
+        (handler) => this.#isBound(controller, handler) && canBeCached(controller, handler),
+      ),
+    )
+  }
+
+  /** Checks the defaults, and every route that the interceptor is bound to. It follows `survey`. */
+  start(adapter: Core.AbstractHttpAdapter | undefined, controllers: Function[]): void {
     naming("the module's `responses`", () => {
       checkOptions(this.#defaults)
       viewFor(this.engine, callOptionsOf(this.#defaults ?? {}), OPTION_NAMES)
+      nativeRoute('', this.#defaults?.ignoreHeaders)
     })
     this.replies = new Replies(adapter)
-    this.#globalInterceptors = globalInterceptors.map(classOf)
     for (const controller of controllers) {
       for (const handler of methodsOf(controller.prototype).values()) {
-        if (!this.#interceptorsOf(controller, handler).some((type) => this.#isOurs(type))) continue
+        if (!this.#isBound(controller, handler)) continue
         if (this.of(controller, handler) || !metadata.getMetadata(RESPONSE_OPTIONS, handler)) continue
         this.engine.logs.write({ level: 'warn', message: `${controller.name}.${handler.name} ${IS_NOT_CACHED}` })
       }
     }
+  }
+
+  /** Whether the interceptor is bound to a route and caches it. `start` has read all such routes. */
+  isCached(controller: Function, handler: Function): boolean {
+    return Boolean(this.#byController.get(controller)?.get(handler))
   }
 
   /** `undefined` for a route that is not cached. */
@@ -103,7 +123,7 @@ export class Routes {
   #read(controller: Function, handler: Function): Route | null {
     const declared = <T>(key: string) =>
       metadata.getMetadata<T>(key, handler) ?? metadata.getMetadata<T>(key, controller)
-    if (!returnsItsResponse(controller, handler) || declared(RESPONSE_OPTIONS) === false) return null
+    if (!canBeCached(controller, handler)) return null
 
     const own = [controller, handler].map((target) => metadata.getMetadata<ResponseOptions>(RESPONSE_OPTIONS, target))
     const layers = [this.#defaults, ...own].filter((layer) => typeof layer === 'object')
@@ -120,6 +140,8 @@ export class Routes {
     const watches = (type: Function | undefined) =>
       type !== nest.common.ClassSerializerInterceptor && !this.#isOurs(type)
     const isWatched = position < 0 || bound.slice(0, position).some(watches)
+    const label = `${controller.name}.${handler.name}`
+    let hasWarned = false
     return {
       name: JSON.stringify([controller.name, handler.name, String(declared('__version__')), isWatched]),
       // The nearest layer that speaks of the audience decides it, even with an `undefined`.
@@ -131,7 +153,16 @@ export class Routes {
       ttl: typeof ttl === 'function' ? ttl : undefined,
       interceptor,
       isWatched,
+      native: nativeRoute(label, merged.ignoreHeaders),
+      warnOfSession: () => {
+        if (!hasWarned) this.engine.logs.write({ level: 'warn', message: `${label} ${READS_SESSION}` })
+        hasWarned = true
+      },
     }
+  }
+
+  #isBound(controller: Function, handler: Function): boolean {
+    return this.#interceptorsOf(controller, handler).some((type) => this.#isOurs(type))
   }
 
   /** Their classes, the outermost first. */
@@ -161,10 +192,18 @@ export function checkIsNoController(provider: Function): void {
 const IS_NOT_CACHED =
   'has @CacheResponse(), but is not cached: only a GET route that returns its response can be. ' +
   'Give @Res() `{ passthrough: true }`, or use @Cached()'
-const OPTION_NAMES: (keyof ResponseOptions)[] = ['public', 'user', 'tags', ...COMMON_OPTIONS]
+const READS_SESSION =
+  'is public, but its handler, or a middleware or guard before it, read the session, so the response was not stored. ' +
+  'Give it `user` in place of `public`'
+const OPTION_NAMES: (keyof ResponseOptions)[] = ['public', 'user', 'tags', 'ignoreHeaders', ...COMMON_OPTIONS]
 const NOT_FOR_RESPONSES = ['background', 'share', 'codec', 'types', 'direct', 'signal']
 /** The argument kinds of `@Res()` and `@Next()`, with which a handler sends its own response. */
 const SENDS_ITSELF = /^[12]:/
+
+function canBeCached(controller: Function, handler: Function): boolean {
+  const options = metadata.getMetadata(RESPONSE_OPTIONS, handler) ?? metadata.getMetadata(RESPONSE_OPTIONS, controller)
+  return options !== false && returnsItsResponse(controller, handler)
+}
 
 function returnsItsResponse(controller: Function, handler: Function): boolean {
   const { GET, HEAD, ALL } = nest.common.RequestMethod
@@ -187,7 +226,16 @@ function naming<T>(owner: string, read: () => T): T {
   }
 }
 
-function callOptionsOf({ public: _public, user: _user, tags: _tags, ...options }: ResponseOptions): CallOptions {
+function nativeRoute(label: string, ignoreHeaders: unknown): NativeRoute {
+  const names = ignoreHeaders ?? []
+  if (!Array.isArray(names) || !names.every((name) => typeof name === 'string')) {
+    throw new InvalidOption("`ignoreHeaders` must be a list of names, as in ignoreHeaders: ['user-agent']")
+  }
+  return withSettings([], () => new addon.Route(label, names))
+}
+
+function callOptionsOf(given: ResponseOptions): CallOptions {
+  const { public: _public, user: _user, tags: _tags, ignoreHeaders: _ignoreHeaders, ...options } = given
   for (const name of NOT_FOR_RESPONSES) {
     if (name in options) throw new InvalidOption(`\`${name}\` does not apply to responses; leave it out`)
   }

@@ -2,24 +2,60 @@
 
 import { InvalidKey, typeName } from '../errors.js'
 
+/** The key is what an invalidation reaches. Calls share a value only if their variants are equal too. */
+export interface CallKey {
+  readonly key: string
+  readonly variant: string | undefined
+}
+
 /** A function that fills the template in from a route's parameters or a method's arguments. */
 export function compileTemplate(template: string): (source: object) => string {
-  const parts = template.split(/\{([\w$.]+)\}/)
-  // A position is found much sooner by number than by text.
-  const paths = parts.map((part) => part.split('.').map((step) => (/^\d$/.test(step) ? Number(step) : step)))
+  const { literals, fields } = parse(template)
   return (source) => {
-    let text = parts[0]
-    for (let i = 1; i < parts.length; i += 2) {
-      let value: unknown = source
-      for (const step of paths[i]) value = (value as Record<string, unknown> | null | undefined)?.[step]
-      if (!PRINTABLE.has(typeof value)) {
-        throw new InvalidKey(
-          `{${parts[i]}} in '${template}' must be a string or a number, not ${typeName(value)}; correct it, or give a function`,
-        )
-      }
-      text += `${value}${parts[i + 1]}`
-    }
+    let text = literals[0]
+    for (let i = 0; i < fields.length; i++) text += fields[i](source) + literals[i + 1]
     return text
+  }
+}
+
+/** As `compileTemplate`, with a variant if other fields could make the same key: `a:b` and `c`, or `a` and `b:c`. */
+export function compileKeyTemplate(template: string): (source: object) => CallKey {
+  const { literals, fields } = parse(template)
+  return (source) => {
+    const texts = fields.map((field) => field(source))
+    let key = literals[0]
+    let isAmbiguous = false
+    for (let i = 0; i < texts.length; i++) {
+      key += texts[i] + literals[i + 1]
+      isAmbiguous ||= i > 0 && canMove(texts[i - 1], literals[i], texts[i])
+    }
+    return { key, variant: isAmbiguous ? texts.map((text) => text.length).join() : undefined }
+  }
+}
+
+/** Whether the separator between two fields also occurs elsewhere in their text. */
+function canMove(before: string, separator: string, after: string): boolean {
+  const text = before + separator + after
+  return text.indexOf(separator) !== text.lastIndexOf(separator)
+}
+
+/** Splits a template into its fields and the literal texts around them. */
+function parse(template: string): { literals: string[]; fields: ((source: object) => string)[] } {
+  const parts = template.split(/\{([\w$.]+)\}/)
+  const fields = parts.filter((_, i) => i % 2 === 1).map((name) => compileField(name, template))
+  return { literals: parts.filter((_, i) => i % 2 === 0), fields }
+}
+
+function compileField(name: string, template: string): (source: object) => string {
+  // A position is found much sooner by number than by text.
+  const path = name.split('.').map((step) => (/^\d$/.test(step) ? Number(step) : step))
+  return (source) => {
+    let value: unknown = source
+    for (const step of path) value = (value as Record<string, unknown> | null | undefined)?.[step]
+    if (PRINTABLE.has(typeof value)) return `${value}`
+    throw new InvalidKey(
+      `{${name}} in '${template}' must be a string or a number, not ${typeName(value)}; correct it, or give a function`,
+    )
   }
 }
 

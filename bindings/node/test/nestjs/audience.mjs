@@ -111,7 +111,7 @@ export function audienceTests(Adapter, redis) {
       }
     }
     const { get } = await start(t, Adapter, {
-      options: { responses: { public: true } },
+      options: { responses: { public: true, ignoreHeaders: ['who'] } },
       providers: [{ provide: APP_INTERCEPTOR, useClass: HerdgateInterceptor }],
       controllers: [
         route('all', [], who),

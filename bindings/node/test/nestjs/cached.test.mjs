@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { Injectable, Module, Scope, SetMetadata } from '@nestjs/common'
-import { Closed, InvalidKey } from 'herdgate'
-import { Cache, Cached, HerdgateModule, invalidateCached } from 'herdgate/nestjs'
+import { Closed, InvalidKey, LimitExceeded } from 'herdgate'
+import { Cache, Cached, cachedKey, CacheManager, currentFetch, HerdgateModule, invalidateCached } from 'herdgate/nestjs'
 import { settle } from 'herdgate/testing'
 import { engineOf, seeded, until } from '../support.mjs'
 import { decorate, start, times } from './support.mjs'
@@ -154,7 +154,7 @@ test('a session is refused by position; once ignored, every process derives the 
 test('equal arguments share a key, and different ones never do', async (t) => {
   const { instance } = await provide(t, service())
   const same = async (one, other) => assert.equal(await instance.load(...one), await instance.load(...other))
-  await same([{ a: 1, b: new Set([1, 2]) }], [{ a: 1, b: new Set([2, 1]) }, undefined])
+  await same([{ a: 1, b: new Set([1, 2]) }], [{ a: 1, b: new Set([1, 2]) }, undefined])
   await same([new Map().set(1, 2).set(3, 4), 'é'.repeat(9000)], [new Map().set(1, 2).set(3, 4), 'é'.repeat(9000)])
   const order = Object.entries({ price: 'ASC', name: 'ASC' })
   for (const make of [Object.fromEntries, (entries) => new Map(entries)]) {
@@ -180,4 +180,117 @@ test('equal arguments share a key, and different ones never do', async (t) => {
 
 test('a second registration fails at start-up', async (t) => {
   await assert.rejects(start(t, undefined, { imports: [HerdgateModule.forRoot()] }), /registered twice/)
+})
+
+test('equal arguments in another order or of a subclass share an invalidation, but no value', async (t) => {
+  class Zoned extends Date {
+    constructor(zone) {
+      super(1)
+      this.zone = zone
+    }
+  }
+  const subclassOf = (type) => class Special extends type {}
+  const pairs = Object.entries({ a: 1, b: 2, c: 3 })
+  const orders = [pairs, pairs.toReversed(), [pairs[1], pairs[0], pairs[2]]]
+  const [sorted, reversed] = orders.map(Object.fromEntries)
+  const { instance } = await provide(t, service())
+  for (const equals of [
+    orders.map(Object.fromEntries),
+    [...orders.map((order) => new Map(order)), new (subclassOf(Map))(pairs)],
+    [...orders.map((order) => new Set(order)), new (subclassOf(Set))(pairs)],
+    [[sorted, reversed], [reversed, sorted], subclassOf(Array).of(sorted, reversed)],
+    [new Date(1), new Zoned('UTC'), new Zoned('CET')],
+    [Buffer.of(1), Uint8Array.of(1)],
+  ]) {
+    const loadAll = () => Promise.all(equals.map((argument) => instance.load(argument)))
+    const first = await loadAll()
+    assert.equal(new Set(first).size, equals.length)
+    assert.deepEqual(await loadAll(), first)
+    await invalidateCached(instance, 'load', equals.at(-1))
+    assert.ok(Math.min(...(await loadAll())) > Math.max(...first))
+  }
+  assert.equal(cachedKey(instance, 'load', reversed), 'Products.load({"a":1,"b":2,"c":3})')
+})
+
+test("text in a template's field stays text", async (t) => {
+  for (const [key, ...calls] of [
+    ['doc:{0}:{1}', ['acme:eu', 'plan'], ['acme', 'eu:plan']],
+    ['doc:{0}{1}', [1, 23], [12, 3], ['', 123]],
+    ['doc:{0}--{1}', ['a-', 'b'], ['a', '-b']],
+    ['doc:{0}/{1}:{2}', ['a', 'b:c', 'd'], ['a', 'b', 'c:d']],
+  ]) {
+    const { app, instance, cache } = await provide(t, service({ key }))
+    const loadAll = () => Promise.all(calls.map((args) => instance.load(...args)))
+    const expected = calls.map((_, i) => i + 1)
+    assert.deepEqual([await loadAll(), await loadAll()], [expected, expected])
+    await cache.delete(key.replace(/\{(\d)\}/g, (_, i) => calls[0][i]))
+    assert.ok(Math.min(...(await loadAll())) > calls.length)
+    await app.close()
+  }
+})
+
+test('a key that only one call can have made is readable with `get`', async (t) => {
+  const { instance, cache } = await provide(t, service({ key: 'doc:{0}/{1}' }))
+  await instance.load('a:b', 'c:d')
+  assert.equal(await cache.get('doc:a:b/c:d'), 1)
+})
+
+test('arguments and values that stand for more than fits in memory are refused', async (t) => {
+  const { app, instance } = await provide(t, service())
+  let doubled = [1]
+  for (let i = 0; i < 60; i++) doubled = [doubled, doubled]
+  const repeated = (item) => Array(10_000).fill(item)
+  const long = 'x'.repeat(2 ** 20)
+  for (const huge of [doubled, repeated(long), repeated({ [long]: 1 }), repeated(Buffer.from(long)), Array(2 ** 31)]) {
+    await assert.rejects(instance.load(huge), LimitExceeded)
+  }
+  await assert.rejects(app.get(CacheManager).set('a', doubled), LimitExceeded)
+  await assert.rejects(app.get(CacheManager).set('a', Array(2 ** 31)), /sparse/)
+})
+
+test('a method can tag by its result', async (t) => {
+  class Offers {
+    runs = 0
+    async best() {
+      await Promise.resolve()
+      currentFetch().addTags('seller:7')
+      return ++this.runs
+    }
+  }
+  const { instance, cache } = await provide(t, decorate(Offers, { best: [Cached()] }))
+  assert.deepEqual([await instance.best(), await instance.best(), currentFetch()], [1, 1, undefined])
+  await cache.invalidateTags('seller:7')
+  assert.equal(await instance.best(), 2)
+})
+
+test('calls of one key with different tags each heed their own', async (t) => {
+  const { instance, cache } = await provide(t, service({ key: 'doc:{0}', tags: ['team:{1}'] }))
+  for (let round = 0; round < 3; round++) for (const team of 'ab') assert.equal(await instance.load(1, team), 1)
+  await cache.invalidateTags('team:b')
+  assert.equal(await instance.load(1, 'b'), 2)
+})
+
+test('a method ends with what it read through the drop-in, unless it says `inherit: false`', async (t) => {
+  const reads = {
+    get: (manager) => manager.get('rate'),
+    mget: async (manager) => (await manager.mget(['rate']))[0],
+    wrap: (manager) => manager.wrap('rate', () => 0),
+    refreshing: (manager) => manager.wrap('rate', () => 0, 60_000, 1),
+  }
+  class Prices {
+    async heir(name) {
+      return reads[name](manager)
+    }
+    async free(name) {
+      return reads[name](manager)
+    }
+  }
+  const { app, instance } = await provide(t, decorate(Prices, { heir: [Cached()], free: [Cached({ inherit: false })] }))
+  const manager = app.get(CacheManager)
+  for (const [name, read] of Object.entries(reads)) {
+    await manager.set('rate', 1)
+    assert.deepEqual([await read(manager), await instance.heir(name), await instance.free(name)], [1, 1, 1])
+    await manager.set('rate', 2)
+    assert.deepEqual([await instance.heir(name), await instance.free(name)], [2, 1], name)
+  }
 })

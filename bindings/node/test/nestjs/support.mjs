@@ -1,5 +1,6 @@
 import 'reflect-metadata'
 import { request } from 'node:http'
+import { createRequire } from 'node:module'
 import { Controller, Get, Module, Req, Res } from '@nestjs/common'
 import { NestFactory } from '@nestjs/core'
 import { ExpressAdapter } from '@nestjs/platform-express'
@@ -8,6 +9,9 @@ import { Cache, HerdgateModule } from 'herdgate/nestjs'
 import { until } from '../support.mjs'
 
 export const ADAPTERS = { Express: ExpressAdapter, Fastify: FastifyAdapter }
+
+/** Loads a library of test/peers, which is on `NODE_PATH`. */
+export const peer = createRequire(import.meta.url)
 
 /** Applies decorators as TypeScript does: to methods by name, and then to the class. */
 export function decorate(type, methods, ...onClass) {

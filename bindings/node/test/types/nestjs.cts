@@ -1,10 +1,11 @@
-import { Cached, CacheManager, CacheResponse, HerdgateModule, invalidateCached } from 'herdgate/nestjs'
+import { Cached, cachedKey, CacheManager, CacheResponse, HerdgateModule, invalidateCached } from 'herdgate/nestjs'
 import { registerMetrics as toOpenTelemetry } from 'herdgate/opentelemetry'
 import { registerMetrics as toPrometheus } from 'herdgate/prometheus'
 import { settle } from 'herdgate/testing'
+import { invalidateOnCommit } from 'herdgate/typeorm'
 import type { Cache } from 'herdgate'
 
-@CacheResponse({ user: (request) => request.user?.id })
+@CacheResponse({ user: (request) => request.user?.id, ignoreHeaders: ['user-agent'], inherit: false })
 class Products {
   @Cached({ key: (id: number) => `product:${id}` })
   async find(id: number) {
@@ -27,6 +28,8 @@ export async function use(products: Products, manager: CacheManager, cache: Cach
   await invalidateCached(products, 'find', 1)
   // @ts-expect-error -- the arguments are the method's
   await invalidateCached(products, 'find', '1')
+  // @ts-expect-error -- the first argument leads to a transaction
+  await invalidateOnCommit(cache, cache, { keys: cachedKey(products, 'find', 1) })
   toOpenTelemetry(cache)()
   toPrometheus(cache, { name: 'shop' })()
   await settle(cache)

@@ -1,0 +1,2 @@
+// One implementation serves both module systems, so that `instanceof` works across them.
+export * from './index.js'

@@ -1,0 +1,2 @@
+export { invalidateOnCommit, type Invalidation } from './invalidate-on-commit.js'
+export { trackTransactions } from './subscriber.js'

@@ -1,0 +1,151 @@
+// Follows a data source's transactions and statements, as one of its subscribers.
+
+import { InvalidOption, typeName } from '../errors.js'
+import { dataSourceOf, isDataSource, managerOf, withinReach, type DataSource, type QueryRunner } from './handles.js'
+import { SQL_CAN_TELL, SQL_HAS_WRITTEN, sqlEffect } from './sql.js'
+import { Transaction } from './transaction.js'
+
+/**
+ * Keeps the uncommitted rows and old snapshots of a data source's transactions out of every cache. `HerdgateModule`
+ * calls this for each data source that the application provides.
+ */
+export function trackTransactions(dataSource: DataSource): void {
+  if (!isDataSource(dataSource)) {
+    throw new InvalidOption(`trackTransactions takes a TypeORM DataSource, not ${typeName(dataSource)}`)
+  }
+  if (dataSource.subscribers.some((subscriber) => subscriber instanceof Subscriber)) return
+  const ours = new Subscriber(dataSource.options.type === 'postgres')
+  let subscribers = [ours, ...dataSource.subscribers]
+  // `initialize` replaces the list.
+  Object.defineProperty(dataSource, 'subscribers', {
+    get: () => subscribers,
+    set(list: object[]) {
+      subscribers = [ours, ...list.filter((subscriber) => subscriber !== ours)]
+    },
+  })
+}
+
+/** Tracks the data sources that a method can reach, since an application may make some itself, as for each tenant. */
+export function trackWithinReach(instance: object, args: readonly unknown[]): void {
+  for (const manager of withinReach(instance, args).map(managerOf)) {
+    const dataSource = manager && dataSourceOf(manager)
+    if (isDataSource(dataSource)) trackTransactions(dataSource)
+  }
+}
+
+/** Returns a query runner's transaction. One that began before tracking did counts as having written. */
+export function transactionOf(runner: QueryRunner): Transaction | undefined {
+  const known = Transaction.of(runner)
+  if (known || !runner.isTransactionActive || runner.isReleased || ended.has(runner)) return known
+  const transaction = begin(runner)
+  transaction.markWritten()
+  return transaction
+}
+
+interface TransactionEvent {
+  readonly queryRunner: QueryRunner
+}
+
+interface QueryEvent extends TransactionEvent {
+  readonly query: string
+  readonly success?: boolean
+}
+
+/** It follows both events and SQL, since some drivers send no `BEGIN`, and some programs send their own. */
+class Subscriber {
+  /** Whether the server can be asked if a transaction has written. `undefined` until that is known. */
+  #canTell: boolean | undefined
+
+  constructor(isPostgres: boolean) {
+    this.#canTell = isPostgres ? undefined : false
+  }
+
+  beforeTransactionStart({ queryRunner }: TransactionEvent): void {
+    if (depthOf(queryRunner) === 0 && !Transaction.of(queryRunner)) begin(queryRunner)
+    else transactionOf(queryRunner)
+  }
+
+  beforeQuery({ queryRunner, query }: QueryEvent): void {
+    const transaction = transactionOf(queryRunner)
+    const effect = sqlEffect(query)
+    if (transaction === undefined) {
+      if (effect === 'Begin') begin(queryRunner)
+      return
+    }
+    transaction.noteQuery()
+    if (effect === 'Write') transaction.markWritten()
+    else if (effect === 'Call') transaction.runningCalls++
+    else if (effect === 'Commit') transaction.mayHaveCommitted = true
+  }
+
+  afterQuery({ queryRunner, query, success }: QueryEvent): Promise<void> | undefined {
+    const transaction = Transaction.of(queryRunner)
+    if (transaction === undefined) return undefined
+    const effect = sqlEffect(query)
+    if (effect === 'Call') return this.#afterCall(queryRunner, transaction, success === true)
+    if (effect === 'Rollback' || (effect === 'Commit' && success)) return end(queryRunner, effect === 'Commit')
+    // A commit that failed may have taken effect, or have left the transaction open.
+    return effect === 'Commit' ? transaction.invalidate() : undefined
+  }
+
+  beforeTransactionCommit({ queryRunner }: TransactionEvent): void {
+    const transaction = transactionOf(queryRunner)
+    if (transaction && depthOf(queryRunner) <= 1) transaction.mayHaveCommitted = true
+  }
+
+  afterTransactionCommit({ queryRunner }: TransactionEvent): Promise<void> | undefined {
+    return queryRunner.isTransactionActive ? undefined : end(queryRunner, true)
+  }
+
+  afterTransactionRollback({ queryRunner }: TransactionEvent): Promise<void> | undefined {
+    return queryRunner.isTransactionActive ? undefined : end(queryRunner, false)
+  }
+
+  async #afterCall(runner: QueryRunner, transaction: Transaction, succeeded: boolean): Promise<void> {
+    if (!transaction.hasWritten && (!succeeded || (await this.#hasWritten(runner).catch(() => true)))) {
+      transaction.markWritten()
+    }
+    transaction.runningCalls = Math.max(0, transaction.runningCalls - 1)
+  }
+
+  /** Asks on the driver's own connection, which TypeORM's logger and subscribers do not see. */
+  async #hasWritten(runner: QueryRunner): Promise<boolean> {
+    if (this.#canTell === false) return true
+    const client = (await runner.connect()) as { query(sql: string): Promise<{ rows: unknown[] }> }
+    const findsRow = async (sql: string) => (await client.query(sql)).rows.length > 0
+    this.#canTell ??= await findsRow(SQL_CAN_TELL)
+    return !this.#canTell || findsRow(SQL_HAS_WRITTEN)
+  }
+}
+
+/** The runners whose last transaction was seen to end. TypeORM calls it active until the `COMMIT` has returned. */
+const ended = new WeakSet<QueryRunner>()
+const watchedStreams = new WeakSet<QueryRunner>()
+
+function begin(runner: QueryRunner): Transaction {
+  ended.delete(runner)
+  if (!watchedStreams.has(runner)) watchStreams(runner)
+  return new Transaction(runner)
+}
+
+function end(runner: QueryRunner, isCommitted: boolean): Promise<void> | undefined {
+  ended.add(runner)
+  return Transaction.of(runner)?.end(isCommitted)
+}
+
+/** TypeORM tells subscribers nothing of a streamed query. */
+function watchStreams(runner: QueryRunner): void {
+  watchedStreams.add(runner)
+  const stream = runner.stream.bind(runner)
+  runner.stream = (query, ...rest) => {
+    const transaction = Transaction.of(runner)
+    if (sqlEffect(query) === 'Read') transaction?.noteQuery()
+    else transaction?.markWritten()
+    return stream(query, ...rest)
+  }
+}
+
+/** Returns 1 inside a transaction, and more inside its savepoints. */
+function depthOf(runner: QueryRunner): number {
+  return (runner as { transactionDepth?: number }).transactionDepth ?? 0
+}
