@@ -22,6 +22,11 @@ def distinct_keys(keys: Iterable[Any]) -> list[Any]:
     return _distinct(keys, "keys", are_keys=True)
 
 
+def distinct_ids(ids: Iterable[Any]) -> list[Any]:
+    """Return what a batch's keys are made from, each once."""
+    return _distinct(ids, "ids", are_keys=False)
+
+
 def pairs(values: Mapping[str, object]) -> list[tuple[str, object]]:
     """Return the keys and values of `set_many`."""
     if not isinstance(values, Mapping):

@@ -68,11 +68,11 @@ def _line(cls: type, find: Find) -> str | None:
     if _is_pythons(cls):
         return None
     try:
-        is_findable = find(module, cls.__qualname__) is cls
+        found, digest = find(module, cls.__qualname__), _digest(cls)
     except Exception:
-        is_findable = False
-    # Otherwise the class is made at run time, or only saves its instances as something else.
-    return f"{module}\t{cls.__qualname__}\t{_digest(cls)}" if is_findable else None
+        # The class is made at run time or is a proxy, and saves its instances as something else.
+        return None
+    return f"{module}\t{cls.__qualname__}\t{digest}" if found is cls else None
 
 
 @lru_cache(maxsize=4096)

@@ -130,23 +130,25 @@ impl Template {
             spans.push(text_start..key.text.len());
             key.text.put(literal.as_bytes());
         }
-        if !self.typed && !is_tag && spans.len() > 1 {
+        if !self.typed && !is_tag {
             self.distinguish_splits(values, &spans, &mut key)?;
         }
         Ok(key)
     }
 
-    /// If the text between two fields also occurs inside one of them, the key can be split in several
-    /// ways. The distinction then says which occurrence divides this call's fields.
+    /// A field that holds a separator makes a key that other fields could make too, in this template or
+    /// another. The distinction then says what the template is, and where this call's fields end.
     fn distinguish_splits(&self, values: &[Object<'_>], spans: &[Range<usize>], key: &mut Key) -> PyResult<()> {
-        for (field, (left, right)) in spans.iter().zip(&spans[1..]).enumerate() {
-            let separator = self.literals[field + 1].as_bytes();
-            let occurs_at = |start: &usize| key.text[*start..right.end].starts_with(separator);
-            let earlier = left.clone().filter(occurs_at).count();
-            // After a number, say, a later split would need a field of another type.
-            let may_be_later = values[field].is_instance_of::<PyString>();
-            if earlier > 0 || (may_be_later && (left.end + 1..=right.end).any(|start| occurs_at(&start))) {
-                write!(key.distinction, "split {field},{earlier};")?;
+        for (field, span) in spans.iter().enumerate() {
+            let (before, after) = (self.literals[field].as_bytes(), self.literals[field + 1].as_bytes());
+            let is_last = field + 1 == spans.len();
+            let could_end_at = |position: &usize| key.text[*position..].starts_with(after);
+            let earlier_ends = if is_last { 0 } else { span.clone().filter(could_end_at).count() };
+            let mut separators = before.last().into_iter().chain(after.first()).filter(|byte| is_separator(**byte));
+            let holds_separator = values[field].is_instance_of::<PyString>()
+                && separators.any(|separator| key.text[span.clone()].contains(separator));
+            if earlier_ends > 0 || holds_separator {
+                write!(key.distinction, "split {},{field},{earlier_ends};", self.literals.join("{}"))?;
             }
         }
         Ok(())
@@ -388,6 +390,11 @@ pub fn identity_of<'py>(value: &Object<'py>) -> PyResult<Object<'py>> {
         Some(identity) => Ok(identity),
         None => host::call(LEARN.import(py, "herdgate._identity", "learn")?, (class,)),
     }
+}
+
+/// Slugs, UUIDs and file names hold the other three, and should keep their plain entries.
+fn is_separator(byte: u8) -> bool {
+    byte.is_ascii_punctuation() && !matches!(byte, b'-' | b'_' | b'.')
 }
 
 /// Writes the items in the order of their texts, and gives their earlier positions in that order.

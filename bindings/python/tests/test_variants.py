@@ -75,13 +75,22 @@ def test_no_two_calls_of_a_template_share_a_value(cache, template):
         assert function(*call) == call
 
 
+def test_text_in_a_field_cannot_spell_another_templates_key(cache):
+    calls = {"a:{x}": "b:c:d", "a:b:{x}": "c:d", "a:{x}:d": "b:c", "a:b:{x}:d": "c"}
+    for template, text in calls.items():
+        function = cache.cached(key=template)(lambda x: x)
+        assert (function.key(text), function(text)) == ("a:b:c:d", text)
+    assert cache.get("a:b:c:d") == "c"
+
+
 @pytest.mark.parametrize(
     ("template", "call"),
     [
         ("doc:{a}:{b}", ("acme", "plan")),
-        ("doc:{a}:{b}", (7, "https://example.com")),
-        ("doc:{a}/{b}", ("acme:eu", "plan:1")),
-        ("doc:{a}", ("acme:eu", None)),
+        ("doc:{a}:{b}", (7, datetime(2024, 1, 1))),
+        ("doc/{a}/{b}", ("acme:eu", "plan:1")),
+        ("doc-{a}", (str(ID), None)),
+        ("{a}", ("acme:eu", None)),
         ("doc:{a}:{b}", (ID, date(2024, 1, 1))),
     ],
 )

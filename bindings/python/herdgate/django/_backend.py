@@ -19,6 +19,7 @@ from django.core.cache.backends.base import (
 from django.core.exceptions import SynchronousOnlyOperation
 
 from .._awaiting import arun
+from .._batches import distinct_ids, distinct_keys, pairs
 from .._blocking import blocks_thread, run
 from .._errors import InvalidOption
 from .._fetch import is_private
@@ -88,12 +89,12 @@ class HerdgateCache(BaseCache):
         return await arun(self._engine, self._core.reader.get(self._key(key, version), default))
 
     def get_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
-        given = {self._key(key, version): key for key in keys}
+        given = {self._key(key, version): key for key in distinct_ids(iter(keys))}
         found = run(self._engine, self._core.reader.get_many(list(given)))
         return {given[key]: value for key, value in found.items()}
 
     async def aget_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
-        given = {self._key(key, version): key for key in keys}
+        given = {self._key(key, version): key for key in distinct_ids(iter(keys))}
         found = await arun(self._engine, self._core.reader.get_many(list(given)))
         return {given[key]: value for key, value in found.items()}
 
@@ -251,11 +252,13 @@ class HerdgateCache(BaseCache):
         )
 
     def _set_many(self, data: Mapping[Any, Any], timeout: Timeout, version: Version) -> Step[bool]:
-        pairs = [(self._key(key, version), value) for key, value in data.items()]
-        return self._core.writer(self._ttl(timeout)).set_many(pairs, None)
+        items = [(self._key(key, version), value) for key, value in pairs(data)]
+        return self._core.writer(self._ttl(timeout)).set_many(items, None)
 
     def _delete(self, keys: Iterable[Any], version: Version) -> Step[tuple[bool, int]]:
-        return self._core.writer().delete_many([self._key(key, version) for key in keys])
+        return self._core.writer().delete_many(
+            distinct_keys(self._key(key, version) for key in keys)
+        )
 
 
 class _Fetcher:

@@ -19,7 +19,7 @@ from site_support import burst, elsewhere
 from support import Gate, in_thread, never
 
 from harness import PATIENCE, Server, eventually
-from herdgate import InvalidOption, InvalidValue, Unconfirmed
+from herdgate import InvalidOption, InvalidValue, LimitExceeded, Unconfirmed
 from herdgate.django import read_through
 from herdgate.testing import advance_clock
 
@@ -36,6 +36,14 @@ def test_get_or_set_runs_one_callable_for_all_threads(backend):
     gate = Gate()
     assert burst([partial(default.get_or_set, "key", gate)] * 10, gate) == ["value"] * 10
     assert (gate.runs, caches["other"].get_or_set("key", never)) == (1, "value")
+
+
+@pytest.mark.parametrize("method", ["get_many", "delete_many"])
+def test_a_batch_past_the_limit_is_not_read_to_its_end(backend, method):
+    keys = iter(range(300_000))
+    with pytest.raises(LimitExceeded):
+        getattr(backend, method)(keys)
+    assert next(keys, None)
 
 
 def test_the_async_methods_use_no_thread(backend, monkeypatch):
