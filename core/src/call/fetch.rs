@@ -12,7 +12,7 @@ use crate::engine::{Engine, SlotShare};
 use crate::entry::Entry;
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::host::{Pending, forks, lock};
-use crate::ledger::Stamp;
+use crate::ledger::{Ledger, Stamp};
 use crate::options::{Dialect, Given, Rules, Setting, endless_if_vast};
 use crate::parts::Parts;
 use crate::snapshots::last_moment;
@@ -87,8 +87,8 @@ pub(super) struct Wishes {
     pub outdated: bool,
     /// The moment of the oldest snapshot that the fetcher read from, if that was before the fetch.
     pub snapshot: Option<u64>,
-    /// In a recording, the tags and the stamp of each answer.
-    pub answers: Vec<(Tags, Stamp)>,
+    /// In a recording, each answer's tags and stamp, with the ledger of the cache that gave it.
+    pub answers: Vec<(Arc<Ledger>, Tags, Stamp)>,
 }
 
 impl Fetch {

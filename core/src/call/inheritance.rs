@@ -42,7 +42,7 @@ impl Fetch {
         let answers = lock(&recording.0.wishes).answers.clone();
         self.inherit_reads_of(recording);
         let is_ended = self.0.inherits && recording.0.parts.get().is_some_and(|parts| parts.is_ended());
-        if is_ended || answers.iter().any(|(tags, stamp)| !recording.0.engine.tiers.ledger.is_valid(tags, *stamp)) {
+        if is_ended || answers.iter().any(|(ledger, tags, stamp)| !ledger.is_valid(tags, *stamp)) {
             self.make_outdated();
         }
     }
@@ -59,8 +59,8 @@ impl Fetch {
         self.inherit_tags(&entry.tags);
         self.add_part(engine, key, Seen::Entry(entry.id), entry.direct && engine.fleet().is_some());
         let is_same_cache = Arc::ptr_eq(engine, &self.0.engine);
-        if self.is_recording() && is_same_cache {
-            lock(&self.0.wishes).answers.push((entry.tags.union(tags), entry.stamp));
+        if self.is_recording() {
+            lock(&self.0.wishes).answers.push((engine.tiers.ledger.clone(), entry.tags.union(tags), entry.stamp));
         }
         if let Some((inner, parts)) = entry.parts.as_ref().zip(self.parts()) {
             parts.include(inner);
