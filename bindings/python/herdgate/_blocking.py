@@ -12,7 +12,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._errors import InvalidValue, Overloaded
-from ._fetch import in_background
+from ._fetch import current_fetch, in_background
 from ._logs import forward_logs
 from ._native import CURRENT_FETCH, Engine, Lead, Wait
 
@@ -81,7 +81,7 @@ def _start_in_background(lead: Lead, fetcher: Callable[..., object]) -> None:
             from . import _threads
 
             lead.leave_thread()
-            _threads.submit(job, urgent=lead.is_awaited and CURRENT_FETCH.get() is not None)
+            _threads.submit(job, urgent=lead.is_awaited and current_fetch() is not None)
         else:
             from . import _gevent
 

@@ -3,7 +3,7 @@
 A framework's decorator makes one `Route` at start-up, and for each request calls
 
     exchange = route.begin((method, scheme, host, path, query), user, context, headers, handler)
-    result = exchange.hit() or route.serve(exchange, handler, miss)  # or `await aserve`
+    result = exchange.hit(tags) or route.serve(exchange, handler, miss)  # or `await aserve`
 
 `result` is an `Answer` to turn into a response (a hit, a 304, the leader's stored response, a
 fallback, a 503 or a 504), or else what `handler()` returned, which goes to this caller alone and
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from ._cache import Cache
     from ._native import Step
     from ._reads import Reads
+    from ._recording import Recording
 
 __all__ = ["NOT_STORED", "Answer", "Captured", "Miss", "Route", "answer_error", "obey"]
 
@@ -61,6 +62,8 @@ class Miss(Generic[R]):
     tags: Collection[str] | None
     #: The framework fills this while the handler runs.
     reads: Reads
+    #: The cached calls that came before the handler, from which its response inherits.
+    recording: Recording | None
 
 
 def obey(exchange: Exchange, cache_control: Sequence[Text]) -> bool:
@@ -139,7 +142,7 @@ class Route:
         return exchange
 
     def serve(self, exchange: Exchange, handler: Callable[[], R], miss: Miss[R]) -> Answer | R:
-        """Finish a request for which `exchange.hit()` has found nothing."""
+        """Finish a request for which `exchange.hit` has found nothing."""
         call = _Call(exchange, miss, self._vary_rules(miss.name))
 
         def fetcher() -> object:
@@ -149,7 +152,7 @@ class Route:
         try:
             while call.goes_on():
                 page = run(self._bound[0], call.look_up(blocks_thread()), fetcher)
-                if answer := exchange.answer(page) or exchange.hit():
+                if answer := exchange.answer(page) or exchange.hit(miss.tags):
                     return answer
             return call.own() if call.has_handled else handler()
         except (_Failed, Overloaded, FetchTimeout) as error:
@@ -168,7 +171,7 @@ class Route:
         try:
             while call.goes_on():
                 page = await arun(self._bound[0], call.look_up(False), fetcher)
-                if answer := exchange.answer(page) or exchange.hit():
+                if answer := exchange.answer(page) or exchange.hit(miss.tags):
                     return answer
             return call.own() if call.has_handled else await handler()
         except (_Failed, Overloaded, FetchTimeout) as error:
@@ -198,7 +201,7 @@ class _Call(Generic[R]):
         assert key is not None
         if self._exchange.may_fetch:
             return view.lookup(key, self._miss.tags, blocking, False)
-        return view.get(key, None)
+        return view.tagged(self._miss.tags).get(key, None)
 
     def offer(self, response: R) -> object:
         """Return what to complete the fetch with."""
@@ -231,6 +234,8 @@ class _Call(Generic[R]):
         if self.has_handled:
             raise _Failed
         self.has_handled = True
+        if self._miss.recording:
+            fetch._include(self._miss.recording.fetch)
 
     def __exit__(self, _class: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, Exception) and not isinstance(error, _Failed):

@@ -23,7 +23,8 @@ from ._cache import Cache
 from ._captures import within_reach
 from ._errors import InvalidKey, InvalidOption
 from ._fetch import current_fetch, private_if, private_when
-from ._sql import function_has_written, is_write
+from ._native import moment
+from ._sql import Snapshot, function_has_written, is_write
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
@@ -81,6 +82,7 @@ class _Transaction:
     is_async: bool
     is_open: bool = True
     has_written: bool = False
+    snapshot: Snapshot = field(default_factory=Snapshot)
     #: The sessions that have run in it, whose invalidations wait for its commit.
     sessions: set[_State] = field(default_factory=set)
 
@@ -103,6 +105,8 @@ def _session_in_scope(scoped: Any) -> object:
 
 
 _STATE = "herdgate"
+#: In a session's `info`, a moment before it loaded the oldest of its objects.
+_LOADED_SINCE = "herdgate_loaded_since"
 _UNWRAPPERS: dict[str, Callable[[Any], object]] = {
     "Session": lambda session: session,
     "AsyncSession": attrgetter("sync_session"),
@@ -157,7 +161,9 @@ def _unwrap(value: object) -> object:
 @lru_cache(maxsize=1024)
 def _unwrapper(cls: type) -> Callable[[Any], object] | None:
     # By name, since the async classes cannot be imported without greenlet.
-    names = [base.__name__ for base in cls.__mro__ if base.__module__.startswith("sqlalchemy.")]
+    names = [
+        base.__name__ for base in cls.__mro__ if str(base.__module__).startswith("sqlalchemy.")
+    ]
     return next(filter(None, map(_UNWRAPPERS.get, names)), None)
 
 
@@ -205,6 +211,13 @@ def _after_statement(connection: Connection, _cursor: object, statement: str, *_
     postgresql = connection.connection if connection.dialect.name == "postgresql" else None
     if postgresql and function_has_written(statement, postgresql, connection.info):
         _note_write(transaction)
+    # By default Python's SQLite driver begins no transaction for a query.
+    if connection.dialect.name != "sqlite" or _is_in_sqlite_transaction(connection):
+        transaction.snapshot.note_read(statement, postgresql)
+
+
+def _is_in_sqlite_transaction(connection: Connection) -> bool:
+    return getattr(connection.connection.driver_connection, "in_transaction", True)
 
 
 def _note_write(transaction: _Transaction) -> None:
@@ -226,14 +239,23 @@ def _before_query(query: Any) -> None:
 
 
 def _note_use(session: Session) -> None:
-    """A session answers with the objects that it holds, which may have changes that are not flushed."""
-    if fetch := current_fetch():
-        private_if(fetch, _has_written, session)
+    """A session answers with the objects that it holds, under any isolation.
+
+    They may have changes that are not flushed, or have been loaded before an invalidation.
+    """
+    fetch = current_fetch()
+    if fetch is None or session in fetch._checks:
+        return
+    private_if(fetch, _has_written, session)
+    if session.identity_map and (session.in_transaction() or not session.expire_on_commit):
+        fetch._read_as_of(session.info.get(_LOADED_SINCE, 0))
 
 
 @event.listens_for(Session, "after_transaction_create")
-def _begin(session: Session, _transaction: object) -> None:
+def _begin(session: Session, transaction: SessionTransaction) -> None:
     _active.add(session)
+    if transaction.parent is None and (session.expire_on_commit or not session.identity_map):
+        session.info[_LOADED_SINCE] = moment()
 
 
 @event.listens_for(Session, "after_begin")

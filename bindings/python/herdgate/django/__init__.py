@@ -3,7 +3,7 @@
 Importing this makes every `Cache` of the process follow Django's transactions.
 """
 
-from . import _background, _sessions, _transactions
+from . import _background, _requests, _sessions, _transactions
 from ._backend import HerdgateCache
 from ._caches import read_through
 from ._pages import cache_page
@@ -11,5 +11,6 @@ from ._pages import cache_page
 __all__ = ["HerdgateCache", "cache_page", "read_through"]
 
 _background.install()
+_requests.install()
 _sessions.install()
 _transactions.install()

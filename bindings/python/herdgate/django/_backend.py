@@ -24,6 +24,7 @@ from .._blocking import blocks_thread, run
 from .._errors import InvalidOption
 from .._fetch import is_private
 from .._native import CURRENT_FETCH
+from .._recording import unrecorded
 from ._cores import core_for, refuse_empty_location
 from ._timeouts import seconds_of
 
@@ -83,19 +84,19 @@ class HerdgateCache(BaseCache):
             super().validate_key(key)
 
     def get(self, key: Any, default: Any = None, version: Version = None) -> Any:
-        return run(self._engine, self._core.reader.get(self._key(key, version), default))
+        return run(self._engine, self._get(key, default, version))
 
     async def aget(self, key: Any, default: Any = None, version: Version = None) -> Any:
-        return await arun(self._engine, self._core.reader.get(self._key(key, version), default))
+        return await arun(self._engine, self._get(key, default, version))
 
     def get_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
         given = {self._key(key, version): key for key in distinct_ids(iter(keys))}
-        found = run(self._engine, self._core.reader.get_many(list(given)))
+        found = run(self._engine, unrecorded(self._core.reader.get_many, list(given)))
         return {given[key]: value for key, value in found.items()}
 
     async def aget_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
         given = {self._key(key, version): key for key in distinct_ids(iter(keys))}
-        found = await arun(self._engine, self._core.reader.get_many(list(given)))
+        found = await arun(self._engine, unrecorded(self._core.reader.get_many, list(given)))
         return {given[key]: value for key, value in found.items()}
 
     def get_or_set(
@@ -250,6 +251,10 @@ class HerdgateCache(BaseCache):
         raise InvalidOption(
             f'a timeout must be seconds, a timedelta, text such as "5m" or None; got {timeout!r}'
         )
+
+    def _get(self, key: Any, default: Any, version: Version) -> Step[Any]:
+        """Sessions and throttles make plain reads before a view, and its page must not end with those."""
+        return unrecorded(self._core.reader.get, self._key(key, version), default)
 
     def _set_many(self, data: Mapping[Any, Any], timeout: Timeout, version: Version) -> Step[bool]:
         items = [(self._key(key, version), value) for key, value in pairs(data)]

@@ -19,10 +19,11 @@ from .._http import Route
 from .._native import Exchange
 from ._caches import read_through
 from ._locale import active_locale
+from ._requests import end_recording
 from ._responses import from_answer, not_stored
 from ._sessions import session_part
 from ._timeouts import seconds_of
-from ._visits import Visit
+from ._visits import Visit, tags_of
 
 ViewFunction = TypeVar("ViewFunction", bound=Callable[..., Any])
 
@@ -67,23 +68,25 @@ def cache_page(
         def cached(request: Any, *args: Any, **kwargs: Any) -> Any:
             session = session_part(request)
             exchange = _begin(route, names, request, session, user and user(request))
-            if answer := exchange.hit():
+            page_tags = tags_of(templates, kwargs) if templates else None
+            if answer := exchange.hit(page_tags):
                 return from_answer(answer)
             if exchange.key is None:
                 return not_stored(view(request, *args, **kwargs))
             visit = Visit(exchange, view, seconds, public, request, args, kwargs)
-            result = route.serve(exchange, visit.run, visit.miss(names[1], templates))
+            result = route.serve(exchange, visit.run, visit.miss(names[1], page_tags))
             return visit.respond(result)
 
         async def acached(request: Any, *args: Any, **kwargs: Any) -> Any:
             session = session_part(request)
             exchange = _begin(route, names, request, session, user and await _ask(user, request))
-            if answer := exchange.hit():
+            page_tags = tags_of(templates, kwargs) if templates else None
+            if answer := exchange.hit(page_tags):
                 return from_answer(answer)
             if exchange.key is None:
                 return not_stored(await view(request, *args, **kwargs))
             visit = Visit(exchange, view, seconds, public, request, args, kwargs)
-            result = await route.aserve(exchange, visit.arun, visit.miss(names[1], templates))
+            result = await route.aserve(exchange, visit.arun, visit.miss(names[1], page_tags))
             return visit.respond(result)
 
         return wraps(view)(acached if iscoroutinefunction(view) else cached)
@@ -130,7 +133,7 @@ def _begin(
     if session:
         context += (session,)
     exchange = route.begin(target, user, context, variables, None)
-    if session is None:
+    if not end_recording(plain) or session is None:
         exchange.bypass()
     return exchange
 

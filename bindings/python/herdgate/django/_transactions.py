@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from django.conf import settings
@@ -24,9 +24,11 @@ from .._errors import HerdgateError
 from .._fetch import background_hooks, current_fetch, private_when
 from .._logs import logger
 from .._native import Engine, View
-from .._sql import function_has_written, is_write
+from .._sql import Snapshot, function_has_written, is_write
 
 _INVALIDATIONS = ("clear", "delete_many", "invalidate_tags")
+#: A cursor's methods that can write without passing an execute wrapper.
+_UNWRAPPED_WRITES = ("callproc", "copy", "copy_expert", "copy_from")
 
 #: `None` until this context has looked at the connections that it already has.
 _open: ContextVar[tuple[_Transaction, ...] | None] = ContextVar("transactions", default=None)
@@ -57,6 +59,7 @@ class _Transaction:
 
     def __init__(self, watch: _Watch) -> None:
         self.has_written = False
+        self.snapshot = Snapshot()
         self.repeats: list[Callable[[], object]] = []
         #: The fetch that the transaction began in, and will end in.
         self._fetch = current_fetch()
@@ -88,6 +91,7 @@ class _Watch:
             ("close", self._abandoned),
         ):
             setattr(connection, name, _followed_by(getattr(connection, name), then))
+        connection._prepare_cursor = partial(self._watch_cursor, connection._prepare_cursor)
 
     def __call__(self, execute: Callable[..., object], sql: Any, *rest: object) -> object:
         transaction = self.current()
@@ -97,10 +101,11 @@ class _Watch:
             transaction.note_write()
             return execute(sql, *rest)
         result, connection = execute(sql, *rest), self._connection
-        if connection.vendor == "postgresql":
-            with connection.wrap_database_errors:
-                if function_has_written(sql, connection.connection, self._notes):
-                    transaction.note_write()
+        postgresql = connection.connection if connection.vendor == "postgresql" else None
+        with connection.wrap_database_errors:
+            if postgresql and function_has_written(sql, postgresql, self._notes):
+                transaction.note_write()
+            transaction.snapshot.note_read(sql, postgresql)
         return result
 
     def current(self) -> _Transaction | None:
@@ -122,6 +127,12 @@ class _Watch:
             self._end()
             return False
         return connection.connection is not None and not connection.autocommit
+
+    def _watch_cursor(self, prepare: Callable[[Any], Any], cursor: Any) -> Any:
+        wrapper = prepare(cursor)
+        if not self._connection.autocommit:
+            wrapper.__class__ = _noting_writes(type(wrapper))  # type: ignore[arg-type]
+        return wrapper
 
     def _committed(self) -> None:
         # Inside an atomic block, Django has refused the call.
@@ -158,6 +169,24 @@ class _Repeating:
             if transaction.is_open():
                 transaction.repeats.append(lambda: run(self._engine, operation(*arguments)))
         return step
+
+
+@cache
+def _noting_writes(cls: type) -> type:
+    """Return a subclass of a cursor wrapper for which any use of these methods is a write."""
+
+    def method(name: str, cursor: Any) -> object:
+        found = (
+            getattr(cls, name).__get__(cursor)
+            if hasattr(cls, name)
+            else getattr(cursor.cursor, name)
+        )
+        if transaction := (watch := _watch_of(cursor.db)) and watch.current():
+            transaction.note_write()
+        return found
+
+    methods = {name: property(partial(method, name)) for name in _UNWRAPPED_WRITES}
+    return type(cls.__name__, (cls,), methods)
 
 
 def _followed_by(

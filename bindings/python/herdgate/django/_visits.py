@@ -18,11 +18,23 @@ from .._fetch import current_fetch
 from .._http import Answer, Captured, Miss, obey
 from .._logs import logger
 from .._native import Exchange
+from ._requests import recording_of
 from ._responses import from_answer, not_stored
 from ._visitor import Visitor
 
 _LONGEST_MAX_AGE = 365 * 24 * 3600
 _REFUSALS = (BadRequest, Http404, PermissionDenied, SuspiciousOperation)
+
+
+def tags_of(templates: Collection[str], kwargs: dict[str, Any]) -> list[str]:
+    """Return a page's tags, given its view's keyword arguments."""
+    try:
+        return [tag.format_map(kwargs) for tag in templates]
+    except KeyError as missing:
+        choices = ", ".join(f"{{{name}}}" for name in kwargs) or "none"
+        raise InvalidOption(
+            f"`tags` names {missing}, but the view's keyword arguments are: {choices}"
+        ) from None
 
 
 class Visit:
@@ -47,17 +59,8 @@ class Visit:
         self._api = None if request is self._plain else request.parser_context["view"]
         self._visitor = Visitor(request, self._plain, is_public)
 
-    def miss(self, name: str, templates: Collection[str]) -> Miss[Any]:
-        return Miss(name, self._capture, self._tags(templates), self._visitor.reads)
-
-    def _tags(self, templates: Collection[str]) -> list[str]:
-        try:
-            return [tag.format_map(self._kwargs) for tag in templates]
-        except KeyError as missing:
-            choices = ", ".join(f"{{{name}}}" for name in self._kwargs) or "none"
-            raise InvalidOption(
-                f"`tags` names {missing}, but the view's keyword arguments are: {choices}"
-            ) from None
+    def miss(self, name: str, tags: list[str] | None) -> Miss[Any]:
+        return Miss(name, self._capture, tags, self._visitor.reads, recording_of(self._plain))
 
     def run(self) -> Any:
         with self._visitor:

@@ -1,6 +1,9 @@
 """Cached routes for FastAPI, which look up after their dependencies have run."""
 
+from . import _requests
 from ._responses import handle_errors
 from ._routes import cached_route
 
 __all__ = ["cached_route", "handle_errors"]
+
+_requests.install()

@@ -24,6 +24,7 @@ from .._native import Exchange
 from ._arguments import Arguments
 from ._raised import Unfamiliar
 from ._reads import RequestReads, session_part
+from ._requests import mark_cached, prelude_of
 from ._responses import Outcome, Reply, from_answer, render
 
 if TYPE_CHECKING:
@@ -68,16 +69,21 @@ def cached_route(
                 # Other code is calling the function, and wants its value.
                 return await run(*args, **kwargs)
             scope = request.scope
-            # This is taken before `user` runs, which stands for whatever it reads itself.
-            session = "" if public else session_part(scope)
+            prelude = prelude_of(scope)
+            # This is taken before `user` runs, which stands for whatever it reads itself. A public
+            # response is for everybody whom the dependencies admit, so their reads do not count.
+            session = prelude.session if public and prelude else session_part(scope)
             user_key: Any = user and arguments.user(request, kwargs)
             if arguments.awaits_user:
                 user_key = await user_key
+            if prelude:
+                prelude.recording.end()
             scheme, root = scope.get("scheme", "http"), scope.get("root_path", "")
             target = scope["method"], scheme, None, scope["path"], scope["query_string"]
             context: tuple[str, ...] = arguments.key(kwargs), root
             if session:
                 context += (session,)
+            page_tags = arguments.tags(*args, **kwargs) if options.get("tags") else None
             while True:
                 exchange = route.begin(
                     target, user_key, context, scope["headers"], function, kwargs
@@ -85,15 +91,20 @@ def cached_route(
                 if dependencies.status_code or session is None:
                     exchange.bypass()
                 try:
-                    if answer := exchange.hit():
+                    if answer := exchange.hit(page_tags):
                         return from_answer(answer, dependencies.raw_headers)
-                    return await serve(exchange, request, dependencies, args, kwargs)
+                    return await serve(exchange, request, dependencies, page_tags, args, kwargs)
                 except Unfamiliar:
                     # Under a key of this process's own, one of its callers runs the endpoint.
                     context += (_START, str(os.getpid()))
 
         async def serve(
-            exchange: Exchange, request: Request, dependencies: Response, args: Any, kwargs: Any
+            exchange: Exchange,
+            request: Request,
+            dependencies: Response,
+            tags: list[str] | None,
+            args: Any,
+            kwargs: Any,
         ) -> Response:
             reads = RequestReads(request)
             reply = Reply(exchange, dependencies, reads, public)
@@ -108,13 +119,16 @@ def cached_route(
                     return reply.keep(result)
                 return reply.add_headers(await render(request, dependencies, result, awaited))
 
-            miss = Miss(arguments.name, reply.capture, arguments.tags(*args, **kwargs), reads)
+            prelude = prelude_of(request.scope)
+            recording = prelude.recording if prelude else None
+            miss = Miss(arguments.name, reply.capture, tags, reads, recording)
             result = await route.aserve(exchange, handler, miss)
             return reply.answer(result) if isinstance(result, Answer) else reply.own(result)
 
         awaited = run is function
         update_wrapper(endpoint, function)
         endpoint.__signature__ = arguments.signature  # type: ignore[attr-defined]
+        mark_cached(endpoint)
         return endpoint
 
     return decorate

@@ -272,3 +272,19 @@ def test_a_background_task_has_its_own_thread_and_closes_its_connection(cache):
         used.clear()
         cache.delete("key")
         assert run() is not used[0][0]
+
+
+@pytest.mark.parametrize("debug", [False, True])
+@pytest.mark.parametrize("method", ["copy", "callproc"])
+def test_a_write_that_passes_no_execute_wrapper_counts(cache, override, debug, method):
+    override(DEBUG=debug)
+    cache.set("key", "shared")
+    with transaction.atomic(), connection.cursor() as cursor:
+        assert not hasattr(cursor, "copy_from")
+        assert cache.get_or_fetch("key", never) == "shared"
+        if method == "copy":
+            with cursor.copy("COPY auth_group (name) FROM STDIN") as rows:
+                rows.write_row(["new"])
+        else:
+            cursor.callproc("lo_create", [0])
+        assert cache.get_or_fetch("key", lambda: "own") == "own"

@@ -173,3 +173,16 @@ def test_a_responses_own_shorter_age_bounds_its_life(cache, setter, directives, 
     assert is_hit(Client(app).get())
     advance_clock(life / 2 + 1, cache)
     assert not is_hit(Client(app).get())
+
+
+def test_a_public_response_is_kept_apart_by_what_middleware_found_in_the_session(cache):
+    site = showing(cache, lambda request: request.state.basket)
+    assert texts(site, with_sessions(site, BASKETS[0]) * 2) == ["1", "lamp2", "rug3"] * 2
+
+
+def test_a_dependency_may_sign_in_by_the_session_for_a_public_response(cache):
+    def sign_in(request: Request):
+        request.session.get("basket")
+
+    site = showing(cache, lambda _: "", [Depends(sign_in)])
+    assert texts(site, with_sessions(site)) == ["1"] * 3

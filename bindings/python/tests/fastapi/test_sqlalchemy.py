@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 from asgi import Client
 from fastapi import Depends, FastAPI
-from sqlalchemy import create_engine, select, text, update
+from sqlalchemy import NullPool, create_engine, select, text, update
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scoped_session
 from support import never, until
@@ -372,3 +372,111 @@ def test_the_rules_need_no_import_of_their_own(script, imports):
         print(cache.get("price"), type(sqlalchemy.__loader__).__name__)
     """
     assert script(program) == "None SourceFileLoader"
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with Postgres() as postgres:
+        yield postgres
+
+
+@pytest.fixture
+def url(postgres):
+    postgres.run("DROP TABLE IF EXISTS products; CREATE TABLE products AS SELECT 1 id, 30 price")
+    return postgres.url.replace("postgresql:", "postgresql+psycopg:")
+
+
+@pytest.fixture
+def fleet(cache, connect):
+    """This process's cache and another's, both connected."""
+    caches = {"here": cache, "elsewhere": connect()}
+    for name, each in caches.items():
+        each.get_or_fetch(name, list)
+    return caches
+
+
+ISOLATIONS = {
+    "engine": {"isolation_level": "REPEATABLE READ"},
+    "server": {"connect_args": {"options": "-c default_transaction_isolation=serializable"}},
+    "statement": {},
+}
+
+
+@pytest.mark.parametrize("set_by", ISOLATIONS)
+@pytest.mark.parametrize("where", ["here", "elsewhere"])
+@pytest.mark.parametrize("by", ["key", "tag"])
+def test_an_older_snapshot_stores_no_old_rows(postgres, url, fleet, prices, set_by, where, by):
+    with Session(create_engine(url, poolclass=NullPool, **ISOLATIONS[set_by])) as db:
+        if set_by == "statement":
+            db.execute(text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"))
+        read_prices(db)
+        postgres.run("UPDATE products SET price = 99")
+        fleet[where].delete("prices") if by == "key" else fleet[where].invalidate_tags("products")
+        assert prices(db) == [30]
+        db.rollback()
+        assert prices(db) == [99]
+
+
+@pytest.mark.parametrize(
+    ("level", "tag"), [("REPEATABLE READ", "users"), ("READ COMMITTED", "products")]
+)
+def test_a_transaction_that_reads_current_rows_is_cached(url, fleet, prices, level, tag):
+    with create_engine(url, poolclass=NullPool, isolation_level=level).connect() as connection:
+        read_prices(connection)
+        fleet["here"].invalidate_tags(tag)
+        assert prices(connection) == fleet["elsewhere"].get("prices") == [30]
+
+
+def test_an_async_sessions_snapshot_counts(postgres, url, fleet):
+    async def main(cache):
+        engine = create_async_engine(url, poolclass=NullPool, isolation_level="REPEATABLE READ")
+        async with AsyncSession(engine) as db:
+            await db.scalar(PRICES)
+            postgres.run("UPDATE products SET price = 99")
+            await fleet["elsewhere"].adelete("price")
+            assert await cache.aget_or_fetch("price", lambda: db.scalar(PRICES)) == 30
+            await db.rollback()
+            assert await cache.aget_or_fetch("price", lambda: db.scalar(PRICES)) == 99
+
+    asyncio.run(main(fleet["here"]))
+
+
+@pytest.mark.parametrize(("begins", "stored"), [(True, None), (False, [99])])
+def test_sqlite_keeps_a_snapshot_once_it_has_begun(engine, fleet, prices, begins, stored):
+    with engine.connect() as reader, engine.connect() as writer:
+        reader.execute(text("PRAGMA journal_mode = WAL")).all()
+        if begins:
+            reader.execute(text("BEGIN"))
+        read_prices(reader)
+        writer.execute(RAISE)
+        writer.commit()
+        fleet["here"].delete("prices")
+        assert (prices(reader), fleet["here"].get("prices")) == (stored or [30], stored)
+
+
+@pytest.mark.parametrize("commits", [False, True])
+@pytest.mark.parametrize(
+    "read", [lambda db: db.get(Product, 1), lambda db: db.scalar(select(Product))]
+)
+def test_an_object_that_was_loaded_before_an_invalidation_is_not_stored(
+    engine, fleet, read, commits
+):
+    with Session(engine, expire_on_commit=False) as db, engine.connect() as writer:
+        held = read(db)
+        if commits:
+            db.commit()
+        writer.execute(RAISE)
+        writer.commit()
+        fleet["here"].delete("price")
+        assert fleet["here"].get_or_fetch("price", lambda: read(db).price) == held.price == 30
+        assert fleet["here"].get("price") is None
+
+
+def test_a_scoped_session_is_made_by_an_invalidation_but_not_by_a_lookup(engine, db, cache):
+    scoped = scoped_session(lambda: Session(engine))
+    db.begin()
+    assert cache.get_or_fetch("made", lambda: scoped.registry.has()) is False
+    invalidate_on_commit(scoped, cache, keys="made")
+    cache.set("made", True)
+    scoped.commit()
+    assert cache.get("made") is None
