@@ -1,5 +1,5 @@
-.PHONY: bench bench-fleet bench-report bench-all bench-quick bench-lint bench-tools bench-hosts bench-programs \
-	bench-run-all bench-run-calls bench-run-fleet bench-run-report
+.PHONY: bench bench-mixed bench-fleet bench-report bench-all bench-quick bench-lint bench-tools bench-hosts \
+	bench-programs bench-run-all bench-run-calls bench-run-mixed bench-run-fleet bench-run-report
 
 LINTS += bench-lint
 
@@ -13,6 +13,9 @@ BENCH_FLAGS = $(if $(ONLY),--only "$(ONLY)") $(BENCH_SCALE)
 
 bench:
 	@$(MAKE) --no-print-directory PROFILE=release bench-run-calls
+
+bench-mixed:
+	@$(MAKE) --no-print-directory PROFILE=release bench-run-mixed
 
 bench-fleet:
 	@$(MAKE) --no-print-directory PROFILE=release bench-run-fleet
@@ -38,6 +41,9 @@ bench-run-all: bench-programs
 
 bench-run-calls: bench-programs
 	@$(call bench_run,bench) $(BENCH_FLAGS)
+
+bench-run-mixed: bench-hosts
+	@$(call bench_run,bench) --only "mixed load $(ONLY)" $(BENCH_SCALE)
 
 bench-run-fleet: bench-hosts
 	@$(call bench_run,fleet) $(BENCH_FLAGS) $(if $(PROCESSES),--processes $(PROCESSES)) $(if $(DELAY),--delay $(DELAY))

@@ -1,10 +1,10 @@
-"""`make bench`: herdgate beside its peers, call by call."""
+"""`make bench`: herdgate beside its peers, under the mixed load and call by call."""
 
 import argparse
 import sys
 
 from harness import Server
-from runner import footprint, tags, timing
+from runner import footprint, mixed, tags, timing
 from runner.cases import LRU, SECTIONS
 from runner.results import Figure, amount, at_least, duration, save, verdict
 
@@ -26,20 +26,30 @@ def main():
     def wanted(title):
         return all(word in title.lower() for word in options.only.lower().split())
 
+    loads = {
+        f"{mixed.TITLE}: {language}, {name}": (language, name)
+        for name in mixed.SHAPES
+        for language in mixed.PEERS
+    }
     cases = {
         f"{section}: {case.language}, {case.name}": (section, case)
         for section, cases in SECTIONS.items()
         for case in cases()
     }
-    titles = list(filter(wanted, [*cases, *STUDIES]))
+    known = [*loads, *cases, *STUDIES]
+    titles = list(filter(wanted, known))
     if not titles:
-        sys.exit("\n".join([f"No title has all of {options.only!r}. They are:", *cases, *STUDIES]))
+        sys.exit("\n".join([f"No title has all of {options.only!r}. They are:", *known]))
 
-    timed, figures = [], {}
+    loaded, timed, figures = [], [], {}
     with Server() as server:
         for number, title in enumerate(titles, 1):
             print(f"[{number}/{len(titles)}] {title}", flush=True)
-            if title in cases:
+            if title in loads:
+                loaded.append(mixed.measure(*loads[title], options.quick))
+                mixed.show(loaded[-1])
+                group, found = title, mixed.judge(loaded[-1])
+            elif title in cases:
                 section, case = cases[title]
                 names = {
                     "title": title,
@@ -57,7 +67,7 @@ def main():
                 figures.setdefault(group, []).append(figure)
                 print(f"    {figure}", flush=True)
     _summarise(timed, figures)
-    save("calls-partial" if options.only else "calls", cases=timed, figures=figures)
+    save("calls-partial" if options.only else "calls", mixed=loaded, cases=timed, figures=figures)
 
 
 def _hit_ratios(case, subjects):

@@ -5,12 +5,13 @@ import queue
 import subprocess
 import sys
 import threading
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 BENCHES = Path(__file__).resolve().parents[1]
 # Seconds of silence that count as a hang. Filling a million keys comes closest.
 PATIENCE = 180
+FINISH_SECONDS = 2
 
 
 def script(language, name):
@@ -40,6 +41,12 @@ class Child(AbstractContextManager):
 
     def receive(self):
         return receive(self._inbox)[1]
+
+    def finish(self):
+        """End its input, and give it a moment to end the processes that it started."""
+        with suppress(BrokenPipeError, subprocess.TimeoutExpired):
+            self._process.stdin.close()
+            self._process.wait(FINISH_SECONDS)
 
     def kill(self):
         self._killed = True

@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from string import Template
 
-from runner import plots, timing
+from runner import mixed, plots, timing
 from runner.fleet import FIRST_FLEET, cells
 from runner.results import amount, duration
 
@@ -56,14 +56,50 @@ def _page(calls, fleets):
         targets=len(judged),
         hardware=calls["hardware"],
         rounds=timing.ROUNDS,
+        mixed_rounds=mixed.ROUNDS,
+        headline=_headline(calls["mixed"]),
+        shapes=_shapes(calls["mixed"]),
         misses=_misses(calls["cases"]),
         fleet=_fleet(fleets[0]),
         other_fleets=_other_fleets(fleets[1:]),
         sections="\n\n".join(_section(title, cases) for title, cases in sections),
-        studies="\n\n".join(_study(*study) for study in calls["figures"].items()),
-        settings=_settings(calls["cases"], fleets[0]["settings"]),
+        studies="\n\n".join(
+            _study(title, found)
+            for title, found in calls["figures"].items()
+            if not title.startswith(mixed.TITLE)
+        ),
+        settings=_settings(calls["mixed"], calls["cases"], fleets[0]["settings"]),
         versions=", ".join(f"{name} {version}" for name, version in calls["versions"].items()),
     )
+
+
+def _headline(loads):
+    def table(load):
+        (_, *header), *rows = mixed.rows(load)
+        verdicts = (f"- {one.name}, {_target(one.target, one.met)}" for one in mixed.judge(load))
+        return "\n".join([_table([load["language"].title(), *header], rows), "", *verdicts])
+
+    return "\n\n".join(table(load) for load in loads if load["name"] == mixed.HEADLINE)
+
+
+def _shapes(loads):
+    """A row for each other shape, with herdgate both ways and the best peer."""
+
+    def row(load):
+        subjects = load["subjects"]
+        ours = [subjects[str(subject)] for subject in mixed.OURS]
+        peer = mixed.best_peer(subjects)
+        return [
+            _name(load),
+            *(f"{amount(own['reads_a_second'])} ({amount(own['ratio'], '×')})" for own in ours),
+            f"{peer['cache']} {amount(peer['reads_a_second'])}",
+            "; ".join(amount(own["stale"]) for own in [*ours, peer]),
+        ]
+
+    others = [load for load in loads if load["name"] != mixed.HEADLINE]
+    others.sort(key=lambda load: load["language"], reverse=True)
+    header = ["Reads a second", *map(str, mixed.OURS), "The best peer", "Stale reads of each"]
+    return _table(header, map(row, others))
 
 
 def _misses(cases):
@@ -144,11 +180,16 @@ def _study(title, figures):
     return f"### {title}\n\n{_table(['', 'herdgate', 'Target'], rows)}"
 
 
-def _settings(cases, strategies):
+def _settings(loads, cases, strategies):
     settings = {
         ("Rust" if name == "moka" else case["language"].title(), name): subject["settings"]
         for case in cases
         for name, subject in case["subjects"].items()
+    }
+    settings |= {
+        (f"{mixed.TITLE}, {load['language'].title()}", own["cache"]): own["settings"]
+        for load in loads
+        for own in load["subjects"].values()
     }
     settings |= {("Fleet", name): text for name, text in strategies.items()}
     return _table(
