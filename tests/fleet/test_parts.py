@@ -31,7 +31,9 @@ def test_another_process_ends_an_entry_by_its_part(cache, peer, newcomer, tier):
 
 @standalone
 @pytest.mark.parametrize("depth", [1, 2])
-def test_a_part_that_the_bus_has_yet_to_evict_is_built_into_nothing(fleet, kind, newcomer, proxy, depth):
+def test_a_part_that_the_bus_has_yet_to_evict_is_built_into_nothing(
+    fleet, kind, newcomer, proxy, depth
+):
     cache = fleet.connect(kind, proxy.url)
     with build(cache, "fragment") as fetcher:
         cache.fetch("part", "old", inside=fetcher)

@@ -100,7 +100,9 @@ def test_an_entry_built_from_a_stale_part_lives_a_second(open_cache):
     cache.fetch("part", "old", ttl="1m", stale_if_error="1h")
     cache.advance_clock(61)
     with build(cache, "page") as fetcher:
-        call = cache.start_fetch("part", origin=failing("down"), stale_if_error="1h", inside=fetcher)
+        call = cache.start_fetch(
+            "part", origin=failing("down"), stale_if_error="1h", inside=fetcher
+        )
         assert call.value() == "old"
     cache.advance_clock(1)
     assert cache.get("page") is MISS
