@@ -52,6 +52,18 @@ impl Error {
         Self { cause: Some(cause.into().into()), ..Self::new(ErrorKind::Fetcher, "the fetcher failed") }
     }
 
+    /// As [`fetcher`](Self::fetcher), for a host's exception. Messages name its class, and never its text.
+    pub fn fetcher_raising(class: &str, cause: impl Into<Box<Cause>>) -> Self {
+        Self { message: format!("the fetcher raised {}", class.escape_debug()).into(), ..Self::fetcher(cause) }
+    }
+
+    /// For a batch in which two different ids have one key, so that both would get the first one's value.
+    pub fn shared_key(key: &str) -> Self {
+        let message =
+            format!("two different ids have the same key {}; `key` must use all that tells ids apart", quoted(key));
+        Self::new(ErrorKind::InvalidKey, message)
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind

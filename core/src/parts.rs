@@ -5,14 +5,15 @@
 
 use std::fmt;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use crate::host::interleaved::{AtomicBool, Mutex, lock};
+use crate::host::interleaved::AtomicBool;
+use crate::host::{forks, lock};
 use crate::ledger::Ledger;
 use crate::time::FOREVER;
 
@@ -31,6 +32,7 @@ pub(crate) struct Parts {
     /// Where Redis lists the parts, once it does.
     pub list: OnceLock<ListId>,
     state: Mutex<State>,
+    forks: u32,
 }
 
 struct State {
@@ -88,6 +90,7 @@ impl Parts {
             has_entry: AtomicBool::new(false),
             list: OnceLock::new(),
             state: Mutex::new(State { parts: IndexMap::default(), shortest_ttl: FOREVER }),
+            forks: forks(),
         })
     }
 
@@ -174,7 +177,10 @@ impl Parts {
 
 impl Drop for Parts {
     fn drop(&mut self) {
-        lock(&self.state).parts.values().for_each(|part| part.source.remove(&part.key, self));
+        // A forked child may collect its parent's garbage, and must not wait for its parent's locks.
+        if self.forks == forks() {
+            lock(&self.state).parts.values().for_each(|part| part.source.remove(&part.key, self));
+        }
     }
 }
 

@@ -103,7 +103,7 @@ impl Tiers {
     /// Puts an entry in the memory tier. The caller holds the key's lock in the flight table.
     pub fn keep(&self, key: &Arc<str>, variant: u64, entry: &Entry, provenance: Provenance, now: Time) {
         if let Some(resident) = self.resident(variant, entry, provenance, now) {
-            self.memory.insert(key, resident, false);
+            self.memory.insert(key, resident);
         } else if !self.memory.is_off() {
             self.memory.remove(key);
         }
@@ -112,7 +112,7 @@ impl Tiers {
     /// As `keep`, but the key's other variants go, and its tickets are revoked in any case.
     pub fn keep_alone(&self, key: &Arc<str>, variant: u64, entry: &Entry, provenance: Provenance, now: Time) {
         match self.resident(variant, entry, provenance, now) {
-            Some(resident) => self.memory.insert(key, resident, true),
+            Some(resident) => self.memory.replace(key, resident),
             None => self.memory.remove(key),
         }
     }

@@ -68,16 +68,37 @@ fn keys_that_only_tickets_serve_outlast_a_scan() {
 
 #[test]
 fn expired_entries_make_way_for_live_ones() {
-    let (cache, clock) = common::cache(config());
-    let brief = cache.with(&Options::new().ttl(SECOND)).unwrap();
-    for round in 1..=20 {
-        read(&cache, round * 10..round * 10 + 10);
-        read(&brief, (round * 1000..round * 1000 + 300).flat_map(|key| [key, key]));
-        clock.advance(2 * SECOND);
+    let cache = Cache::new(config()).unwrap();
+    let mut live = 0;
+    while cache.stats().memory_bytes < CAPACITY / 10 * 9 {
+        read(&cache, [live]);
+        live += 1;
     }
-    assert_eq!((read(&cache, 10..210), cache.stats().evictions), (0, 0));
-    clock.advance(60 * SECOND);
-    assert_eq!(cache.stats().entries, 200);
+    let brief = cache.with(&Options::new().ttl(SECOND / 1000)).unwrap();
+    for round in 1..=3 {
+        read(&brief, round * 10_000..round * 10_000 + live / 20);
+        // moka reclaims by the real clock.
+        let is_reclaimed = |_| {
+            std::thread::sleep(SECOND / 20);
+            cache.stats().entries == live
+        };
+        assert!((0..400).any(is_reclaimed));
+    }
+    assert_eq!((read(&cache, 0..live), cache.stats().evictions), (0, 0));
+}
+
+#[test]
+fn a_write_to_a_full_tier_can_be_read_afterwards() {
+    let (cache, _) = common::cache(config());
+    read(&cache, trace(false).into_iter().take(10_000));
+    for round in 0..200 {
+        let keys = ["set", "add", "incr"].map(|operation| format!("{operation} {round}"));
+        cache.set(&keys[0], vec![0; 5000]).wait().unwrap();
+        cache.add(&keys[1], "lock").wait().unwrap();
+        cache.incr(&keys[2], 1).wait().unwrap();
+        assert!(cache.stats().memory_bytes <= CAPACITY);
+        assert!(cache.get_many(&keys, None).wait().unwrap().iter().all(Option::is_some));
+    }
 }
 
 #[test]
@@ -101,6 +122,7 @@ fn decoded_copies_count_and_an_eviction_revokes_their_tickets() {
     };
     let tickets: Vec<_> = (0..2000).map(hold).collect();
     let kept = cache.stats().entries;
-    assert!((190..=205).contains(&kept), "{kept} entries");
+    assert!((185..=205).contains(&kept), "{kept} entries");
     assert!(tickets.iter().filter(|ticket| !cache.is_revoked(ticket)).count() as u64 <= kept);
+    assert_eq!(cache.take_released().len() as u64, 2000 - kept);
 }

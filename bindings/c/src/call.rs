@@ -1,9 +1,8 @@
 //! One read-through call: it follows the core's steps, on the caller's thread or on its loop.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use herdgate::{Cache, Caller, Entry, Error, ErrorKind, Level, Permit, Request, Result, Step};
+use herdgate::{Cache, Caller, Entry, Error, ErrorKind, Permit, Request, Result, Step};
 
 use crate::cache::View;
 use crate::callback::herdgate_fetcher;
@@ -39,22 +38,10 @@ pub(crate) fn many(
     wanted: Vec<Wanted>,
     fetcher: herdgate_fetcher,
 ) -> Result<impl Future<Output = Result<Vec<Entry>>> + use<>> {
-    let (distinct, positions) = distinct(wanted);
-    let requests = distinct.iter().map(|(key, tags)| Request { tags, ..Request::new(key) });
-    let requests: Vec<Request> = requests.collect();
+    let requests: Vec<_> = wanted.iter().map(|(key, tags)| Request { tags, ..Request::new(key) }).collect();
     let step = view.core.lookup_many(&requests, host.caller(view))?;
-    let call = Call {
-        core: view.core.clone(),
-        host,
-        fetcher,
-        keys: distinct.iter().map(|&(key, _)| key.to_owned()).collect(),
-        is_batch: true,
-    };
-    let entries = call.follow(step);
-    Ok(async move {
-        let entries = entries.await?;
-        Ok(positions.iter().map(|&at| entries[at].clone()).collect())
-    })
+    let keys = wanted.iter().map(|&(key, _)| key.to_owned()).collect();
+    Ok(Call { core: view.core.clone(), host, fetcher, keys, is_batch: true }.follow(step))
 }
 
 struct Call {
@@ -108,7 +95,7 @@ impl Call {
         let call = self.clone();
         match &self.host {
             Host::Loop(tasks) => {
-                tasks.spawn(async move { call.fetch_and_log(permit).await }, drop);
+                tasks.spawn(async move { drop(call.fetch(permit).await) }, drop);
             }
             Host::Thread(jobs) => {
                 permit.leave_thread();
@@ -116,23 +103,12 @@ impl Call {
                 let mut permit = Some(permit);
                 jobs.spawn(patience, move || {
                     if let Some(permit) = permit.take() {
-                        pollster::block_on(call.fetch_and_log(permit));
+                        drop(pollster::block_on(call.fetch(permit)));
                     }
                 });
             }
         }
         next
-    }
-
-    async fn fetch_and_log(&self, permit: Permit) {
-        let Err(error) = self.fetch(permit).await else {
-            return;
-        };
-        // A fetcher that sees `is_cancelled` at closing gives up, which is no news.
-        if error.kind() != ErrorKind::Cancelled && !self.core.health().closed {
-            let line = format!("a background fetch failed: {}", error.message());
-            self.core.log(Level::Warn, line);
-        }
     }
 }
 
@@ -140,20 +116,4 @@ impl Host {
     fn caller(&self, view: &View) -> Caller {
         Caller { parent: view.parent(), blocking: matches!(self, Self::Thread(_)), private: false }
     }
-}
-
-/// Each key once, with all its tags, and the position there of each of `wanted`.
-fn distinct(wanted: Vec<Wanted>) -> (Vec<Wanted>, Vec<usize>) {
-    let mut seen = HashMap::new();
-    let mut distinct: Vec<Wanted> = Vec::new();
-    let mut positions = Vec::with_capacity(wanted.len());
-    for (key, tags) in wanted {
-        let at = *seen.entry(key).or_insert_with(|| {
-            distinct.push((key, Vec::new()));
-            distinct.len() - 1
-        });
-        distinct[at].1.extend(tags);
-        positions.push(at);
-    }
-    (distinct, positions)
 }

@@ -127,32 +127,25 @@ impl herdgate_fetch {
         let Some(Lead { permit, next }) = self.take_lead() else {
             return;
         };
-        let step = match failure.map_or_else(|| self.in_order(values), Err) {
-            Ok(values) if self.is_batch => permit.complete_many(values),
-            Ok(mut values) => permit.complete(values.remove(0)),
+        let step = match failure.or_else(|| (values.is_empty() && !self.is_batch).then(no_value)) {
+            None => {
+                let positions: HashMap<_, _> = self.keys.iter().zip(0..).collect();
+                let answers = values.into_iter().map(|(key, value)| (positions.get(&key).copied().ok_or(key), value));
+                permit.complete_by_id(answers, Value::not_found())
+            }
             // The failure is most likely the cancellation, which must not reach other callers.
-            Err(_) if unwanted => return,
-            Err(failure) => permit.fail(failure),
+            Some(_) if unwanted => return,
+            Some(failure) => permit.fail(failure),
         };
         // If the call has gone, dropping the step releases whatever it holds.
         drop(next.send(step));
     }
+}
 
-    fn in_order(&self, mut values: HashMap<String, Value>) -> Result<Vec<Value>> {
-        if values.is_empty() && !self.is_batch {
-            let message = "the fetcher gave no value: call herdgate_fetch_set_value, \
-                           herdgate_fetch_fail or herdgate_fetch_defer";
-            return Err(Error::new(ErrorKind::InvalidValue, message));
-        }
-        let value_of = |key| values.remove(key).unwrap_or_else(Value::not_found);
-        let ordered = self.keys.iter().map(value_of).collect();
-        let Some(extra) = values.keys().next() else {
-            return Ok(ordered);
-        };
-        let message =
-            format!("the fetcher gave a value for {extra:?}, which was not asked for: answer only its fetch's keys");
-        Err(Error::new(ErrorKind::InvalidValue, message))
-    }
+fn no_value() -> Error {
+    let message =
+        "the fetcher gave no value: call herdgate_fetch_set_value, herdgate_fetch_fail or herdgate_fetch_defer";
+    Error::new(ErrorKind::InvalidValue, message)
 }
 
 /// Tells a deferred fetch when its call stops waiting. The fetch keeps its lead until it ends or

@@ -171,7 +171,7 @@ impl Lookup {
                 tags: &item.tags,
                 hits: view.table.get().take_hits(py, view.place(item.key.as_bytes())),
                 rejected: item.rejected,
-                parents: &[],
+                ..Request::new(&item.key)
             }
         });
         let mut requests: SmallVec<[Request<'_>; 1]> = requests.collect();

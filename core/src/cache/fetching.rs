@@ -1,19 +1,22 @@
 //! Read-through calls for Rust programs: the steps, taken on the caller's thread or task.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 
-use log::Level;
+use futures_util::FutureExt;
 
 use super::Cache;
 use crate::call::{Caller, Fetch, Permit, Request, Step};
 use crate::entry::{Entry, Value};
-use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::error::{Error, Result};
 use crate::host::spawn_blocking;
 
 /// A fetcher's own error. Callers find it in [`Error::cause`].
 type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// A fetcher's values, as [`Permit::complete_by_id`] takes them.
+type Answers = Vec<(Result<usize, String>, Value)>;
 
 impl Cache {
     /// The key's value: from memory, from Redis, from another caller's fetch, or else from `fetcher`.
@@ -31,7 +34,7 @@ impl Cache {
         }
         let mut job = Some(move |permit: Permit| {
             let fetched = run(permit.fetch(), fetcher);
-            settle(permit, fetched.map(|value| vec![value.into()]))
+            settle(permit, fetched.map(only_value))
         });
         let entries =
             self.walk(self.lookup_held(key, caller(true))?, || job.take().expect("one key is fetched once"))?;
@@ -55,7 +58,7 @@ impl Cache {
         let mut fetcher = Some(fetcher);
         let job = move |permit: Permit| {
             let (fetcher, fetch) = (fetcher.take().expect("one key is fetched once"), permit.fetch().clone());
-            run_async(permit, async move { Ok(vec![fetcher(fetch).await.map_err(Error::fetcher)?.into()]) })
+            run_async(permit, async move { fetcher(fetch).await.map(only_value).map_err(Error::fetcher) })
         };
         let entries = self.walk_async(self.lookup_held(key, caller(false))?, job).await?;
         Ok(self.only(key, entries))
@@ -75,7 +78,7 @@ impl Cache {
             move |permit: Permit| {
                 let wanted = wanted_keys(&permit, &shared.0);
                 let fetched = run(permit.fetch(), |fetch| shared.1(&wanted, fetch));
-                settle(permit, fetched.and_then(|values| in_order(&wanted, values)))
+                settle(permit, fetched.map(|values| by_position(&wanted, values)))
             }
         };
         Ok(keys.into_iter().zip(self.walk(step, job)?).collect())
@@ -96,7 +99,7 @@ impl Cache {
         let job = |permit: Permit| {
             let (fetcher, fetch, wanted) = (fetcher.clone(), permit.fetch().clone(), wanted_keys(&permit, &keys));
             run_async(permit, async move {
-                in_order(&wanted, fetcher(wanted.clone(), fetch).await.map_err(Error::fetcher)?)
+                Ok(by_position(&wanted, fetcher(wanted.clone(), fetch).await.map_err(Error::fetcher)?))
             })
         };
         let entries = self.walk_async(step, job).await?;
@@ -104,9 +107,7 @@ impl Cache {
     }
 
     fn begin_batch(&self, keys: &[impl AsRef<str>], blocking: bool) -> Result<(Vec<String>, Step)> {
-        let mut seen = HashSet::new();
-        let requests: Vec<_> =
-            keys.iter().map(AsRef::as_ref).filter(|key| seen.insert(*key)).map(Request::new).collect();
+        let requests: Vec<_> = keys.iter().map(|key| Request::new(key.as_ref())).collect();
         let step = self.lookup_many(&requests, caller(blocking))?;
         Ok((requests.iter().map(|request| request.key.to_owned()).collect(), step))
     }
@@ -123,9 +124,9 @@ impl Cache {
                 Step::Lead(permit) => job()(permit)?,
                 Step::Wait(next) => next.wait()?,
                 Step::Background(permit, next) => {
-                    let (cache, job) = (self.clone(), job());
+                    let job = job();
                     permit.leave_thread();
-                    spawn_blocking(move || cache.log_unreceived(job(permit)));
+                    spawn_blocking(move || drop(job(permit)));
                     *next
                 }
             };
@@ -144,8 +145,7 @@ impl Cache {
                 Step::Lead(permit) => job(permit).await?,
                 Step::Wait(next) => next.await?,
                 Step::Background(permit, next) => {
-                    let (cache, fetching) = (self.clone(), job(permit));
-                    let task = async move { cache.log_unreceived(fetching.await) };
+                    let task = job(permit).map(drop);
                     match tokio::runtime::Handle::try_current() {
                         Ok(callers_runtime) => callers_runtime.spawn(task),
                         Err(_) => self.shared.engine()?.services.runtime.spawn(task),
@@ -161,12 +161,6 @@ impl Cache {
         self.hold(key, &entry);
         entry
     }
-
-    fn log_unreceived(&self, outcome: Result<Step>) {
-        if let Err(error) = outcome {
-            self.log(Level::Warn, format!("a background fetch failed: {}", error.message()));
-        }
-    }
 }
 
 fn caller(blocking: bool) -> Caller {
@@ -178,7 +172,7 @@ fn run<T>(fetch: &Fetch, fetcher: impl FnOnce(&Fetch) -> Result<T, Failure>) -> 
     fetcher(fetch).map_err(Error::fetcher)
 }
 
-async fn run_async(permit: Permit, fetching: impl Future<Output = Result<Vec<Value>>>) -> Result<Step> {
+async fn run_async(permit: Permit, fetching: impl Future<Output = Result<Answers>>) -> Result<Step> {
     let fetch = permit.fetch().clone();
     let fetched = {
         let mut fetching = pin!(fetching);
@@ -198,9 +192,9 @@ async fn run_async(permit: Permit, fetching: impl Future<Output = Result<Vec<Val
     }
 }
 
-fn settle(permit: Permit, fetched: Result<Vec<Value>>) -> Result<Step> {
+fn settle(permit: Permit, fetched: Result<Answers>) -> Result<Step> {
     match fetched {
-        Ok(values) => permit.complete_many(values),
+        Ok(answers) => permit.complete_by_id(answers, Value::not_found()),
         Err(error) => permit.fail(error),
     }
 }
@@ -209,13 +203,11 @@ fn wanted_keys(permit: &Permit, keys: &[String]) -> Vec<String> {
     permit.wanted().iter().map(|index| keys[*index].clone()).collect()
 }
 
-fn in_order<V: Into<Value>>(wanted: &[String], mut values: HashMap<String, V>) -> Result<Vec<Value>> {
-    let ordered = wanted.iter().map(|key| values.remove(key).into()).collect();
-    match values.keys().next() {
-        Some(extra) => Err(Error::new(
-            ErrorKind::InvalidValue,
-            format!("the fetcher returned {}, which it was not asked for; nothing was stored", quoted(extra)),
-        )),
-        None => Ok(ordered),
-    }
+fn only_value(value: impl Into<Value>) -> Answers {
+    vec![(Ok(0), value.into())]
+}
+
+fn by_position<V: Into<Value>>(wanted: &[String], values: HashMap<String, V>) -> Answers {
+    let positions: HashMap<_, _> = wanted.iter().zip(0..).collect();
+    values.into_iter().map(|(key, value)| (positions.get(&key).copied().ok_or(key), value.into())).collect()
 }

@@ -59,7 +59,7 @@ impl Cache {
         gathered(|| call::lookup(self.shared.engine()?, &self.rules, request, caller)).0
     }
 
-    /// Begins a read-through call for distinct keys, which ends in [`Step::Hits`].
+    /// Begins a read-through call for many keys, which ends in [`Step::Hits`]. A key may repeat.
     pub fn lookup_many(&self, requests: &[Request<'_>], caller: Caller) -> Result<Step> {
         gathered(|| call::lookup_many(self.shared.engine()?, &self.rules, requests, caller)).0
     }

@@ -18,7 +18,7 @@ impl Cache {
     /// A ticket for an entry that a call through this view has returned, if it may be served again
     /// without asking. `decoded_bytes`, the weight of what the binding keeps, counts in `max_memory`.
     pub fn ticket(&self, key: &str, entry: &Entry, decoded_bytes: usize) -> Option<Ticket> {
-        self.issue(key, entry, decoded_bytes).map(|(ticket, _)| ticket)
+        self.issue(key, entry, decoded_bytes, true).map(|(ticket, _)| ticket)
     }
 
     /// A hit and a new ticket in one, for a binding that holds the entry with this [`id`](Entry::id)
@@ -29,7 +29,7 @@ impl Cache {
         let (engine, now) = (self.ticketing_engine()?, self.shared.clock.now());
         let recalled = engine.tiers.recall(key, self.rules.variant, now);
         let (resident, deadline, loan) = self.terms(recalled, decoded_bytes, now)?;
-        let is_lent = || resident.loan.covers(loan) || engine.tiers.memory.lend(key, id, loan, now);
+        let is_lent = || engine.lend(key, &resident, loan, now);
         (resident.entry.id() == id && !loan.is_drawing && is_lent()).then(|| {
             engine.services.counters.memory_hits.add(1);
             Ticket { deadline, ..blank }
@@ -54,7 +54,15 @@ impl Cache {
         !words.is_revoked(ticket) && !words.is_doubted(ticket) && self.shared.clock.is_before(ticket.deadline)
     }
 
-    /// Whether the ticket's entry may have left the memory tier, or soon will, so that its decoded value should go too.
+    /// The keys that have left the memory tier, or got another entry, since the last call and with a ticket
+    /// out. A binding drops its decoded values of these keys whose tickets are [revoked](Self::is_revoked).
+    /// It calls this whenever a call has gone past its table, and after it has put a new ticket there.
+    pub fn take_released(&self) -> Vec<Arc<str>> {
+        self.shared.started().map(|engine| engine.tiers.memory.take_released()).unwrap_or_default()
+    }
+
+    /// Whether the ticket's entry may have left the memory tier. Check this once more after putting a new
+    /// ticket in a table, since another thread may have taken the key from `take_released` just before.
     #[inline]
     pub fn is_revoked(&self, ticket: &Ticket) -> bool {
         self.shared.words.is_revoked(ticket)
@@ -93,7 +101,7 @@ impl Cache {
 
     /// Puts the answer of a lookup in the core's own table.
     pub fn hold(&self, key: &str, entry: &Entry) {
-        let issued = self.issue(key, entry, HeldTickets::BYTES + key.len());
+        let issued = self.issue(key, entry, HeldTickets::BYTES + key.len(), false);
         let (Some((ticket, loan)), Some(engine)) = (issued, self.shared.started()) else { return };
         let held = &engine.tiers.memory.held;
         held.insert(key, self.rules.id, entry.clone(), ticket, loan.is_drawing);
@@ -103,14 +111,15 @@ impl Cache {
         }
     }
 
-    fn issue(&self, key: &str, entry: &Entry, decoded_bytes: usize) -> Option<(Ticket, Loan)> {
-        let tiers = &self.ticketing_engine()?.tiers;
+    fn issue(&self, key: &str, entry: &Entry, decoded_bytes: usize, is_in_binding: bool) -> Option<(Ticket, Loan)> {
+        let engine = self.ticketing_engine()?;
+        let tiers = &engine.tiers;
         let blank = self.shared.words.blank_ticket(key);
         let is_same = |own: &Resident| own.entry.id() == entry.id() && own.entry.0.tags == entry.0.tags;
         let resident = tiers.memory.get_for_loan(key, self.rules.variant).filter(is_same)?;
         let now = self.shared.clock.now();
-        let (_, deadline, loan) = self.terms(tiers.judge(key, Some(resident), now), decoded_bytes, now)?;
-        tiers.memory.lend(key, entry.id(), loan, now).then_some((Ticket { deadline, ..blank }, loan))
+        let (resident, deadline, loan) = self.terms(tiers.judge(key, Some(resident), now), decoded_bytes, now)?;
+        engine.lend(key, &resident, Loan { is_in_binding, ..loan }, now).then_some((Ticket { deadline, ..blank }, loan))
     }
 
     /// `None` if this view's calls get no tickets.
@@ -126,7 +135,7 @@ impl Cache {
         self.shared.started()?.tiers.suits_reader(&resident.entry, &self.rules.tags).then_some(())?;
         let Terms { deadline, is_drawing } = policy::ticket_terms(&resident.entry.0, &self.rules, now);
         let deadline = deadline.min(until);
-        let loan = Loan { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing };
+        let loan = Loan { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing, is_in_binding: true };
         (now < deadline).then_some((resident, deadline, loan))
     }
 }

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use smallvec::smallvec;
 
 use super::inheritance::end_read;
 use super::seeker::Seeker;
 use super::sight::Sight;
-use super::{Call, Fetch, Seekers, Step};
+use super::{Batch, Call, Fetch, Seekers, Step};
 use crate::engine::Engine;
 use crate::entry::Entry;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::limits;
 use crate::options::Rules;
 use crate::policy::Verdict;
 use crate::tags::Tags;
+
+/// Two releases whose classes differ replace each other's entries, so a call looks past only so many.
+const MOST_REJECTIONS: u8 = 3;
 
 /// One key to look up.
 #[derive(Clone, Copy)]
@@ -27,6 +31,9 @@ pub struct Request<'a> {
     pub hits: u32,
     /// The [`Entry::id`] of an answer that could not be decoded. It counts as a miss.
     pub rejected: Option<u64>,
+    /// How many of this call's answers for the key could not be decoded. After the third the call
+    /// fetches for itself alone, and after the fourth it fails.
+    pub rejections: u8,
     /// Fetches that inherit this key's answer, as [`Caller::parent`] inherits every key's.
     pub parents: &'a [Fetch],
 }
@@ -34,7 +41,7 @@ pub struct Request<'a> {
 impl<'a> Request<'a> {
     /// A first request for `key`.
     pub fn new(key: &'a str) -> Self {
-        Self { key, tags: &[], hits: 0, rejected: None, parents: &[] }
+        Self { key, tags: &[], hits: 0, rejected: None, rejections: 0, parents: &[] }
     }
 
     /// Returns the reader's tags. A hit checks them too, or a wrong call would work until its entry expired.
@@ -69,12 +76,22 @@ pub(crate) fn lookup_many(
     caller: Caller,
 ) -> Result<Step> {
     let caller = admit(engine, rules, requests, caller)?;
-    let mut seekers = Seekers::with_capacity(requests.len());
-    for request in requests {
-        seekers.push(Seeker::new(request, begin_read(engine, rules, request, &caller)?, &caller));
+    let (mut seekers, mut batch) = (Seekers::with_capacity(requests.len()), Batch::default());
+    let mut by_key = HashMap::with_capacity(requests.len());
+    for (position, request) in requests.iter().enumerate() {
+        let tags = begin_read(engine, rules, request, &caller)?;
+        let index = *by_key.entry(request.key).or_insert(seekers.len());
+        if let Some(first) = seekers.get_mut(index) {
+            first.tags = first.tags.union(&tags);
+            first.parents.extend(request.parents.iter().cloned());
+        } else {
+            seekers.push(Seeker::new(request, tags, &caller));
+            batch.first_positions.push(position);
+        }
+        batch.key_indices.push(index);
     }
     let mut call = Call::new(engine, rules, seekers, caller, engine.services.clock.now());
-    call.is_batch = true;
+    call.batch = Some(batch);
     call.step()
 }
 
@@ -99,6 +116,13 @@ pub(crate) fn lookup(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<
 fn admit(engine: &Arc<Engine>, rules: &Rules, requests: &[Request<'_>], mut caller: Caller) -> Result<Caller> {
     limits::check_keys(requests.iter().map(|request| request.key))?;
     caller.parent.take_if(|parent| !parent.is_running());
+    let rejections = requests.iter().max_by_key(|request| request.rejections);
+    if let Some(request) = rejections.filter(|request| request.rejections > MOST_REJECTIONS) {
+        let key = quoted(request.key);
+        let message = format!("the codec cannot decode what it has encoded for {key}; make it deterministic");
+        return Err(Error::new(ErrorKind::InvalidValue, message));
+    }
+    caller.private |= rejections.is_some_and(|request| request.rejections == MOST_REJECTIONS);
     for request in requests {
         for parent in request.running_parents(&caller) {
             parent.check_recursion(engine, request.key, rules.variant)?;

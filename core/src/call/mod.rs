@@ -55,7 +55,7 @@ struct Call {
     parent: Option<Fetch>,
     thread: usize,
     blocking: bool,
-    is_batch: bool,
+    batch: Option<Batch>,
     share: Option<Arc<SlotShare>>,
     /// The ledger's version when the call began.
     ledger_version: u64,
@@ -72,6 +72,15 @@ struct Call {
     /// The end of `wait`, once a seeker is blocked.
     deadline: Option<Instant>,
     logged_failure: bool,
+}
+
+/// Relates a batch's requests, in which a key may repeat, to its distinct keys.
+#[derive(Default)]
+struct Batch {
+    /// For each request, the index of its key.
+    key_indices: Vec<usize>,
+    /// For each key, the position of its first request.
+    first_positions: Vec<usize>,
 }
 
 /// Where a call has got to.
@@ -92,7 +101,7 @@ impl Call {
             parent: caller.parent,
             thread: this_thread(),
             blocking: caller.blocking,
-            is_batch: false,
+            batch: None,
             ledger_version: engine.tiers.ledger.version(),
             began,
             mailbox: Arc::default(),
@@ -174,17 +183,17 @@ impl Call {
         })
     }
 
-    fn conclude(mut self: Box<Self>, progress: Progress) -> Result<Step> {
+    fn conclude(self: Box<Self>, progress: Progress) -> Result<Step> {
         if let Progress::Fetch = progress {
             return self.lead();
         }
-        let answer = |seeker: &mut Seeker| match std::mem::replace(&mut seeker.stage, Stage::New) {
-            Stage::Answered(entry) => entry,
+        let answer = |index: &usize| match &self.seekers[*index].stage {
+            Stage::Answered(entry) => entry.clone(),
             _ => unreachable!("every key of the call is answered"),
         };
-        Ok(match self.is_batch {
-            true => Step::Hits(self.seekers.iter_mut().map(answer).collect()),
-            false => Step::Hit(answer(&mut self.seekers[0])),
+        Ok(match &self.batch {
+            Some(batch) => Step::Hits(batch.key_indices.iter().map(answer).collect()),
+            None => Step::Hit(answer(&0)),
         })
     }
 

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use log::Level;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -10,7 +11,7 @@ use super::{Call, Fetch, Step};
 use crate::engine::{Claim, Fetched, Notice, Setback, SlotShare, Verification};
 use crate::entry::{Value, Windows};
 use crate::error::{Error, ErrorKind, Result, quoted};
-use crate::host::{forks, gathered, lock};
+use crate::host::{Log, forks, gathered, lock};
 use crate::options::Rules;
 use crate::policy;
 use crate::tags::Tags;
@@ -19,7 +20,7 @@ use crate::time::{FOREVER, Time};
 /// Leave to run the fetcher, for one key or for several of a batch. Any thread may end it.
 ///
 /// Each way of ending it returns the call's next step. In the background there is no call to go on
-/// with, so that is an empty [`Step::Hits`], or else a failure that no caller received, to be logged.
+/// with, so that is an empty [`Step::Hits`]; a failure that no caller received is logged.
 /// Dropping the permit cancels the fetch, and the newest waiter takes over.
 #[must_use = "dropping a permit cancels its fetch"]
 pub struct Permit {
@@ -47,7 +48,7 @@ impl Permit {
             if claim.owner.is_some() {
                 parents.extend(call.seekers[index].parents.iter().cloned());
             }
-            wanted.push(index);
+            wanted.push(call.batch.as_ref().map_or(index, |batch| batch.first_positions[index]));
             claims.push((claim, call.seekers[index].tags.clone()));
         }
         parents.dedup_by(|one: &mut Fetch, other| Arc::ptr_eq(&one.0, &other.0));
@@ -59,7 +60,7 @@ impl Permit {
                 _ => Keys::Many(claims.iter().map(|(claim, _)| claim.id.key.clone()).collect()),
             },
             deadline: claims.iter().map(|(claim, _)| claim.deadline).fold(first.deadline, Ord::min),
-            previous: first.previous.clone().filter(|_| !call.is_batch),
+            previous: first.previous.clone().filter(|_| call.batch.is_none()),
             share: first.slot.as_ref().map(|slot| Arc::new(SlotShare::holding(slot))),
             ..Context::new(&call.engine, &call.rules)
         };
@@ -86,7 +87,7 @@ impl Permit {
         &self.fetch
     }
 
-    /// In a batch, the positions of the requests to fetch, in ascending order.
+    /// In a batch, the positions of the requests to fetch, in ascending order. A repeated key is there once.
     pub fn wanted(&self) -> &[usize] {
         &self.wanted
     }
@@ -107,6 +108,29 @@ impl Permit {
     /// Ends a batch's fetch, with a value for each of [`wanted`](Self::wanted).
     pub fn complete_many(self, values: Vec<Value>) -> Result<Step> {
         self.complete_each(values.into_iter())
+    }
+
+    /// Ends a batch's fetch with the values that its fetcher returned by id. Each comes with its index
+    /// in [`wanted`](Self::wanted), or else with the id's text. An id that was not asked for fails the
+    /// fetch, and those that are left out get `omitted`.
+    pub fn complete_by_id(
+        self,
+        answers: impl IntoIterator<Item = (Result<usize, String>, Value)>,
+        omitted: Value,
+    ) -> Result<Step> {
+        let mut values = vec![omitted; self.wanted.len()];
+        for (index, value) in answers {
+            match index {
+                Ok(index) => values[index] = value,
+                Err(id) => {
+                    let id = quoted(&id);
+                    let message =
+                        format!("the fetcher returned the id {id}, which was not asked for; return only the ids given");
+                    return self.fail(Error::new(ErrorKind::InvalidValue, message));
+                }
+            }
+        }
+        self.complete_many(values)
     }
 
     fn complete_each(self, values: impl ExactSizeIterator<Item = Value>) -> Result<Step> {
@@ -168,7 +192,6 @@ impl Permit {
                     outdated: wishes.outdated,
                 });
             }
-            Ok(())
         })
     }
 
@@ -195,7 +218,7 @@ impl Permit {
     }
 
     fn end_badly(self, error: Error, shared: bool) -> Result<Step> {
-        let in_background = self.call.is_none();
+        let (in_background, key) = (self.call.is_none(), self.claims[0].0.id.key.clone());
         self.end(|claims, Self { fetch, parents, .. }, _| {
             // A parent may catch the error, and build its result on that.
             parents.iter().for_each(|parent| parent.inherit_reads_of(fetch));
@@ -205,11 +228,15 @@ impl Permit {
                 (false, true) => claim.fail(&error),
             };
             let received = claims.into_iter().map(end).filter(|received| *received).count();
-            if in_background && received == 0 { Err(error) } else { Ok(()) }
+            // A fetcher that gives up because the cache is closing is no news.
+            if in_background && received == 0 && !matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Closed) {
+                let message = format!("a background fetch failed for {}: {}", quoted(&key), error.message());
+                fetch.0.engine.services.logs.push(Log { level: Level::Warn, message, error: Some(error) });
+            }
         })
     }
 
-    fn end(mut self, settle: impl FnOnce(Claims, &Self, Time) -> Result<()>) -> Result<Step> {
+    fn end(mut self, settle: impl FnOnce(Claims, &Self, Time)) -> Result<Step> {
         if self.is_inherited() {
             return Err(Error::forked());
         }
@@ -218,7 +245,7 @@ impl Permit {
         let now = services.clock.now();
         services.counters.fetch_micros.add(now.since(self.began).as_micros() as u64);
         let go_on = || {
-            settle(std::mem::take(&mut self.claims), &self, now)?;
+            settle(std::mem::take(&mut self.claims), &self, now);
             self.call.take().map_or(Ok(Step::Hits(Vec::new())), Call::step)
         };
         gathered(go_on).0

@@ -6,9 +6,11 @@ use std::time::Duration;
 use super::Engine;
 use super::table::Shard;
 use crate::entry::{Entry, Record, Value, Windows};
+use crate::memory::{Loan, Resident};
 use crate::options::Rules;
 use crate::policy;
 use crate::tiers::{Provenance, Recalled};
+use crate::time::Time;
 
 impl Engine {
     /// An `exact` entry is a lock, a counter or a session: its life is not shortened, stretched or refreshed.
@@ -64,6 +66,14 @@ impl Engine {
         existed
     }
 
+    /// Notes a ticket for a resident. Returns false if that has left memory, or its decoded copy does not fit.
+    pub fn lend(&self, key: &str, resident: &Resident, loan: Loan, now: Time) -> bool {
+        resident.loan.union(loan) == resident.loan || {
+            let _shard = self.table.lock_key(key);
+            self.tiers.memory.lend(key, resident.entry.id(), loan, now)
+        }
+    }
+
     pub(super) fn live_entry(&self, key: &str, variant: u64) -> Option<Entry> {
         let now = self.services.clock.now();
         match self.tiers.recall(key, variant, now) {
@@ -77,6 +87,6 @@ impl Engine {
             let now = self.services.clock.now();
             matches!(self.tiers.judge(key, Some(resident), now), Recalled::Trusted(resident, _) if now < resident.entry.0.expires)
         };
-        self.tiers.memory.variants(key).into_iter().flatten().any(is_fresh)
+        self.tiers.memory.residents(key).into_iter().any(is_fresh)
     }
 }

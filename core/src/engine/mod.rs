@@ -80,7 +80,7 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
-        let (entries, memory_bytes) = self.tiers.memory.size(self.services.clock.now());
+        let (entries, memory_bytes) = self.tiers.memory.size();
         Stats {
             entries,
             memory_bytes,

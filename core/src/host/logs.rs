@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use log::Level;
 
 use super::lock;
+use crate::error::Error;
 
 /// A host that never collects its logs keeps only this many.
 const KEPT: usize = 256;
@@ -18,6 +19,8 @@ pub struct Log {
     pub level: Level,
     /// What happened. It holds no secret and no line break.
     pub message: String,
+    /// The failure of a background fetch. Its cause is the fetcher's own, and may hold secrets.
+    pub error: Option<Error>,
 }
 
 /// With a notifier, lines wait for the host to collect them. Without, they go to the `log` crate.
@@ -33,14 +36,17 @@ impl Logs {
     }
 
     pub fn write(&self, level: Level, message: String) {
+        self.push(Log { level, message, error: None });
+    }
+
+    pub fn push(&self, line: Log) {
         let Some(notify) = &self.notifier else {
-            return log::log!(target: "herdgate", level, "{message}");
+            return log::log!(target: "herdgate", line.level, "{}", line.message);
         };
         let mut queue = lock(&self.queue);
-        if queue.len() == KEPT {
-            queue.pop_front();
-        }
-        queue.push_back(Log { level, message });
+        // It may hold a host's exception, so it is dropped after the lock.
+        let _oldest = if queue.len() == KEPT { queue.pop_front() } else { None };
+        queue.push_back(line);
         self.any.store(true, Relaxed);
         drop(queue);
         notify();

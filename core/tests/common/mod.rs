@@ -11,6 +11,7 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub struct SteppedClock(Mutex<Duration>);
 
 impl SteppedClock {
+    #[allow(dead_code, reason = "not every test file moves the clock")]
     pub fn advance(&self, by: Duration) {
         *self.0.lock().unwrap() += by;
     }
