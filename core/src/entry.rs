@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::ledger::Stamp;
-use crate::parts::Parts;
-use crate::tags::Tags;
 use crate::time::Time;
+use crate::validity::Parts;
+use crate::validity::Stamp;
+use crate::validity::Tags;
 
 /// Encoded bytes on their way into the cache.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -23,31 +23,27 @@
 //! for other languages build on [`Cache::lookup`], [`Step`] and [`Ticket`].
 
 mod cache;
-mod call;
 mod engine;
 mod entry;
 mod error;
 mod fleet;
 mod host;
 pub mod http;
-mod ledger;
 pub mod limits;
 mod memory;
 mod options;
-mod parts;
 mod policy;
+mod read;
 mod services;
-mod snapshots;
 pub mod sql;
 mod stats;
 pub mod store;
-mod tags;
 mod tiers;
 mod time;
+mod validity;
 
 pub use bytes::Bytes;
 pub use cache::{Cache, Environment, Health, Metric};
-pub use call::{Caller, Entered, Fetch, Permit, Request, Step};
 pub use engine::{Deleted, before_exit};
 pub use entry::{Entry, Value};
 pub use error::{Error, ErrorKind, Result};
@@ -55,12 +51,12 @@ pub use error::{Error, ErrorKind, Result};
 pub use fleet::fuzzing;
 pub use host::{Clock, Descriptor, Log, Pending, PerProcess, WakeQueue, forks, spawn_blocking};
 pub use log::Level;
-pub use memory::{Ticket, TicketWords};
 pub use options::{Config, Dialect, Options, Setting};
-pub use snapshots::moment;
+pub use read::{Caller, Entered, Fetch, Permit, Request, Step};
 pub use stats::Stats;
 pub use store::RedisState;
 pub use time::FOREVER;
+pub use validity::{Revisions, Ticket, moment};
 
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
-use crate::host::{Logs, Random, Runtime, Timekeeper};
+use crate::host::{CacheClock, Logs, Random, Runtime};
 use crate::stats::Counters;
 
 /// What every part of a cache is handed, so that none reaches for a clock or a generator of its own.
 pub(crate) struct Services {
-    pub clock: Arc<Timekeeper>,
+    pub clock: Arc<CacheClock>,
     pub random: Random,
     pub runtime: Runtime,
     pub logs: Logs,

@@ -11,7 +11,7 @@ macro_rules! stats {
         }
 
         impl Stats {
-            /// Every figure with its name, so that bindings need not list them.
+            /// Every field with its name, so that bindings need not list them.
             pub fn fields(&self) -> Vec<(&'static str, u64)> {
                 vec![$((stringify!($counter), self.$counter),)* $((stringify!($gauge), self.$gauge),)*]
             }
@@ -76,7 +76,7 @@ stats! {
 }
 
 /// Names one of the counters.
-pub(crate) type Figure = fn(&Counters) -> &Counter;
+pub(crate) type CounterField = fn(&Counters) -> &Counter;
 
 #[derive(Default)]
 #[repr(align(64))]

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use crate::entry::{Entry, Record};
 use crate::fleet::Fleet;
-use crate::ledger::{Ledger, Stamp};
-use crate::memory::{Loan, Memory, Resident};
-use crate::parts::Dependents;
-use crate::snapshots::KeyHistory;
-use crate::tags::Tags;
+use crate::memory::{Memory, Resident, TicketUse};
 use crate::time::Time;
+use crate::validity::Dependents;
+use crate::validity::KeyHistory;
+use crate::validity::Tags;
+use crate::validity::{Ledger, Stamp};
 
 /// While Redis cannot be asked, readers look this often whether it can again.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -26,41 +26,41 @@ pub(crate) struct Tiers {
 }
 
 /// What the memory tier has for a key.
-pub(crate) enum Recalled {
+pub(crate) enum InMemory {
     Nothing,
     /// An invalidation may have been missed: ask Redis first.
-    Suspect(Resident),
+    Unverified(Resident),
     /// It needs no check before the given time.
     Trusted(Resident, Time),
 }
 
 impl Tiers {
     /// Counts as a use of the key.
-    pub fn recall(&self, key: &str, variant: u64, now: Time) -> Recalled {
+    pub fn read_memory(&self, key: &str, variant: u64, now: Time) -> InMemory {
         self.judge(key, self.memory.get_for_use(key, variant), now)
     }
 
-    /// As `recall`, for a caller whose use has been counted.
-    pub fn recall_again(&self, key: &str, variant: u64, now: Time) -> Recalled {
+    /// As `read_memory`, for a caller whose use has been counted.
+    pub fn reread_memory(&self, key: &str, variant: u64, now: Time) -> InMemory {
         self.judge(key, self.memory.get(key, variant), now)
     }
 
     /// How far what memory has for the key can be believed.
-    pub fn judge(&self, key: &str, resident: Option<Resident>, now: Time) -> Recalled {
+    pub fn judge(&self, key: &str, resident: Option<Resident>, now: Time) -> InMemory {
         let Some(resident) = resident.filter(|resident| self.is_valid(&resident.entry)) else {
-            return Recalled::Nothing;
+            return InMemory::Nothing;
         };
         let until = self
             .fleet
             .as_ref()
-            .map_or(Time::NEVER, |fleet| fleet.trust.covers_until(resident.generation))
+            .map_or(Time::NEVER, |fleet| fleet.bus.trusted_until(resident.generation))
             .min(resident.since + self.memory_ttl);
         match &self.fleet {
-            _ if now < until => Recalled::Trusted(resident, until),
-            None => Recalled::Nothing,
-            Some(fleet) if fleet.can_ask(key) => Recalled::Suspect(resident),
+            _ if now < until => InMemory::Trusted(resident, until),
+            None => InMemory::Nothing,
+            Some(fleet) if fleet.can_ask(key) => InMemory::Unverified(resident),
             // With nobody to ask, dropping memory would start a stampede.
-            Some(_) => Recalled::Trusted(resident, now + RECHECK),
+            Some(_) => InMemory::Trusted(resident, now + RECHECK),
         }
     }
 
@@ -75,7 +75,7 @@ impl Tiers {
 
     /// Whether none of a reader's tags has been invalidated since the entry's fetch began. They count
     /// even if the entry was stored without them.
-    pub fn suits_reader(&self, entry: &Entry, tags: &Tags) -> bool {
+    pub fn is_valid_for_reader(&self, entry: &Entry, tags: &Tags) -> bool {
         *tags == Tags::None || self.ledger.is_valid(tags, entry.0.stamp)
     }
 
@@ -83,7 +83,7 @@ impl Tiers {
     /// have been invalidated since.
     pub fn stamp_of_snapshot<'a>(&self, moment: u64, mut keys: impl Iterator<Item = (&'a str, Tags)>) -> Option<Stamp> {
         let stamp = self.ledger.stamp_at(moment)?;
-        let had_gap = self.fleet.as_ref().is_some_and(|fleet| fleet.trust.had_gap_since(moment));
+        let had_gap = self.fleet.as_ref().is_some_and(|fleet| fleet.bus.had_gap_since(moment));
         let is_unchanged =
             |(key, tags)| !self.key_history.was_invalidated_since(key, moment) && self.ledger.is_valid(&tags, stamp);
         (!had_gap && keys.all(is_unchanged)).then_some(stamp)
@@ -97,7 +97,7 @@ impl Tiers {
 
     /// Read this before learning anything about a key that is then passed to `keep`.
     pub fn generation(&self) -> u64 {
-        self.fleet.as_ref().map_or(0, |fleet| fleet.trust.generation())
+        self.fleet.as_ref().map_or(0, |fleet| fleet.bus.generation())
     }
 
     /// Puts an entry in the memory tier. The caller holds the key's lock in the flight table.
@@ -131,7 +131,7 @@ impl Tiers {
             generation,
             since,
             shared,
-            loan: Loan::default(),
+            ticket_use: TicketUse::default(),
         })
     }
 }

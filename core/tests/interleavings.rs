@@ -39,7 +39,7 @@ struct Service {
 impl Service {
     /// What a binding does: the ticket, or else the steps.
     fn read(&self) -> u32 {
-        let look_up = || self.follow("k", self.cache.lookup_held("k", Caller::default()).unwrap());
+        let look_up = || self.follow("k", self.cache.lookup_after_ticket_miss("k", Caller::default()).unwrap());
         version_of(&self.cache.ticket_hit("k").unwrap_or_else(look_up))
     }
 
@@ -54,7 +54,7 @@ impl Service {
         loop {
             step = match step {
                 Step::Hit(entry) => {
-                    self.cache.hold(key, &entry);
+                    self.cache.keep_ticket(key, &entry);
                     return entry;
                 }
                 Step::Lead(permit) if self.is_nested && key == "k" => {

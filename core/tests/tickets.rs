@@ -20,7 +20,7 @@ fn a_renewal_is_a_hit_until_there_is_something_to_decide() {
     let entry = fill(&cache, "k");
     let first = cache.ticket("k", &entry, 0).unwrap();
     clock.advance(61 * SECOND);
-    assert!(!cache.honours(&first));
+    assert!(!cache.is_ticket_valid(&first));
 
     let second = cache.renew("k", entry.id(), 0).unwrap();
     assert_eq!((cache.ticket_life(&second), cache.stats().memory_hits), (14 * SECOND, 1));
@@ -43,7 +43,7 @@ fn only_the_current_entry_is_renewed() {
         cache.invalidate_tags(&["another"]).wait().unwrap();
         let ticket = cache.renew("k", entry.id(), 0).unwrap();
         change(&cache);
-        assert!(!cache.honours(&ticket) && cache.renew("k", entry.id(), 0).is_none());
+        assert!(!cache.is_ticket_valid(&ticket) && cache.renew("k", entry.id(), 0).is_none());
     }
 }
 
@@ -60,7 +60,7 @@ fn new_keys_leave_their_neighbours_tickets_alone() {
     let (cache, _) = common::cache(config());
     let hold = |key: String| cache.ticket(&key, &fill(&cache, &key), 0).unwrap();
     let tickets: Vec<_> = (0..3000).map(|key| hold(key.to_string())).collect();
-    assert!(tickets.iter().all(|ticket| cache.honours(ticket)));
+    assert!(tickets.iter().all(|ticket| cache.is_ticket_valid(ticket)));
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub(crate) fn one(
     key: &str,
     fetcher: herdgate_fetcher,
 ) -> Result<impl Future<Output = Result<Vec<Entry>>> + use<>> {
-    let step = view.core.lookup_held(key, host.caller(view))?;
+    let step = view.core.lookup_after_ticket_miss(key, host.caller(view))?;
     let call = Call { core: view.core.clone(), host, fetcher, keys: vec![key.to_owned()], is_batch: false };
     Ok(call.follow(step))
 }
@@ -64,7 +64,7 @@ impl Call {
             loop {
                 step = match step {
                     Step::Hit(entry) => {
-                        call.core.hold(&call.keys[0], &entry);
+                        call.core.keep_ticket(&call.keys[0], &entry);
                         return Ok(vec![entry]);
                     }
                     Step::Hits(entries) => return Ok(entries),

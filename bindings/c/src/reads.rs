@@ -26,7 +26,7 @@ pub unsafe extern "C" fn herdgate_get(
         let view = unsafe { view_of(cache, options) }?;
         let key = key.text("key")?;
         let found = match view.ticket_hit(key) {
-            None => get(&view, key).wait()?.inspect(|found| view.core.hold(key, found)),
+            None => get(&view, key).wait()?.inspect(|found| view.core.keep_ticket(key, found)),
             hit => hit,
         };
         output(entry, found.into());

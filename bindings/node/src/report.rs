@@ -92,7 +92,7 @@ impl Report {
     /// Passes a ticket back, outside the report. Returns its life, or 0 if there is none.
     pub fn ticket(&mut self, cache: &Cache, ticket: Option<Ticket>) -> f64 {
         let Some(ticket) = ticket else { return 0.0 };
-        let numbers: [_; TICKET_NUMBERS] = [ticket.word, ticket.value, ticket.doubt].map(f64::from);
+        let numbers: [_; TICKET_NUMBERS] = [ticket.slot, ticket.revision, ticket.global_revision].map(f64::from);
         share(&mut self.shared_numbers, &numbers);
         millis(cache.ticket_life(&ticket))
     }

@@ -68,8 +68,8 @@ impl View {
 
     /// The words that revoke tickets.
     #[napi]
-    pub fn ticket_words(&self) -> SharedWords {
-        SharedWords(self.cache.ticket_words())
+    pub fn revisions(&self) -> SharedWords {
+        SharedWords(self.cache.revisions())
     }
 
     /// Adds hits that tickets have served to the counters.

@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use herdgate::TicketWords;
+use herdgate::Revisions;
 use napi::bindgen_prelude::ToNapiValue;
 use napi::{Result, check_status, sys};
 
@@ -13,7 +13,7 @@ use napi::{Result, check_status, sys};
 ///
 /// napi's own external buffers fall back to a copy where the host forbids them, and a copy would
 /// never revoke a ticket. This fails instead.
-pub struct SharedWords(pub Arc<TicketWords>);
+pub struct SharedWords(pub Arc<Revisions>);
 
 impl ToNapiValue for SharedWords {
     // SAFETY: napi's caller passes the environment of the current call, on its own thread.
@@ -36,5 +36,5 @@ impl ToNapiValue for SharedWords {
 /// `owner` must come from `Arc::into_raw`, and not be used again.
 unsafe extern "C" fn release(_: sys::napi_env, _: *mut c_void, owner: *mut c_void) {
     // SAFETY: `owner` came from `Arc::into_raw` above, and Node calls this once.
-    drop(unsafe { Arc::from_raw(owner.cast_const().cast::<TicketWords>()) });
+    drop(unsafe { Arc::from_raw(owner.cast_const().cast::<Revisions>()) });
 }

@@ -46,7 +46,7 @@ impl Shortcuts {
     #[inline(always)]
     pub fn hit(&mut self, cache: &Cache, words: &Words) -> Option<&Py<PyAny>> {
         let shortcut = self.all.find_mut(id_of(&self.hasher, words).get(), |shortcut| shortcut.is_for(words))?;
-        cache.honours(&shortcut.ticket).then(|| {
+        cache.is_ticket_valid(&shortcut.ticket).then(|| {
             shortcut.hits = shortcut.hits.saturating_add(1);
             &shortcut.value
         })

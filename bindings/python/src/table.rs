@@ -111,7 +111,7 @@ impl Table {
         let state = &mut *self.state.lock(py);
         let held = state.held.find_mut(hash, |held| held.is_at(place))?;
         let pass = held.passes.iter_mut().find(|pass| pass.options == options)?;
-        if !cache.honours(&pass.ticket) {
+        if !cache.is_ticket_valid(&pass.ticket) {
             return Some(Served::Lapsed(held.decoded.bind(py).clone()));
         }
         held.hits = held.hits.saturating_add(1);
@@ -151,7 +151,9 @@ impl Table {
     pub fn has_pass(&self, py: Python<'_>, cache: &Cache, place: Place<'_>, options: u64) -> bool {
         let state = self.state.lock(py);
         let held = state.held.find(self.hash(place), |held| held.is_at(place));
-        held.is_some_and(|held| held.passes.iter().any(|pass| pass.options == options && cache.honours(&pass.ticket)))
+        held.is_some_and(|held| {
+            held.passes.iter().any(|pass| pass.options == options && cache.is_ticket_valid(&pass.ticket))
+        })
     }
 
     pub fn waiters(&self, py: Python<'_>, place: Place<'_>) -> usize {

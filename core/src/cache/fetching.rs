@@ -7,10 +7,10 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::Cache;
-use crate::call::{Caller, Fetch, Permit, Request, Step};
 use crate::entry::{Entry, Value};
 use crate::error::{Error, Result};
 use crate::host::spawn_blocking;
+use crate::read::{Caller, Fetch, Permit, Request, Step};
 
 /// A fetcher's own error. Callers find it in [`Error::cause`].
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -36,8 +36,8 @@ impl Cache {
             let fetched = run(permit.fetch(), fetcher);
             settle(permit, fetched.map(only_value))
         });
-        let entries =
-            self.walk(self.lookup_held(key, caller(true))?, || job.take().expect("one key is fetched once"))?;
+        let entries = self
+            .walk(self.lookup_after_ticket_miss(key, caller(true))?, || job.take().expect("one key is fetched once"))?;
         Ok(self.only(key, entries))
     }
 
@@ -60,7 +60,7 @@ impl Cache {
             let (fetcher, fetch) = (fetcher.take().expect("one key is fetched once"), permit.fetch().clone());
             run_async(permit, async move { fetcher(fetch).await.map(only_value).map_err(Error::fetcher) })
         };
-        let entries = self.walk_async(self.lookup_held(key, caller(false))?, job).await?;
+        let entries = self.walk_async(self.lookup_after_ticket_miss(key, caller(false))?, job).await?;
         Ok(self.only(key, entries))
     }
 
@@ -158,7 +158,7 @@ impl Cache {
 
     fn only(&self, key: &str, mut entries: Vec<Entry>) -> Entry {
         let entry = entries.pop().expect("a call for one key has one answer");
-        self.hold(key, &entry);
+        self.keep_ticket(key, &entry);
         entry
     }
 }

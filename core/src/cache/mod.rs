@@ -15,10 +15,10 @@ pub use observing::Health;
 pub use shared::Environment;
 use shared::Shared;
 
-use crate::call::{self, Caller, Fetch, Request, Step};
 use crate::error::Result;
 use crate::host::{Pending, gathered};
 use crate::options::{Config, Options, Rules};
+use crate::read::{self, Caller, Fetch, Request, Step};
 
 /// A cache, seen through one set of options. Cheap to clone, and safe to use across `fork`.
 ///
@@ -38,8 +38,8 @@ impl Cache {
 
     /// As [`new`](Self::new), with a clock, seed, store, runtime or log of the caller's.
     pub fn with_environment(config: Config, environment: Environment) -> Result<Self> {
-        let (setup, rules) = config.check()?;
-        Ok(Self { shared: Arc::new(Shared::new(setup, environment)?), rules: Arc::new(rules) })
+        let (config, rules) = config.check()?;
+        Ok(Self { shared: Arc::new(Shared::new(config, environment)?), rules: Arc::new(rules) })
     }
 
     /// A view of the same cache, with `options` laid over this one's. Keep it for repeated calls.
@@ -56,12 +56,12 @@ impl Cache {
     /// Begins a read-through call, which ends in [`Step::Hit`]. This is what bindings build on;
     /// Rust programs want [`get_or_fetch`](Self::get_or_fetch).
     pub fn lookup(&self, request: Request<'_>, caller: Caller) -> Result<Step> {
-        gathered(|| call::lookup(self.shared.engine()?, &self.rules, request, caller)).0
+        gathered(|| read::lookup(self.shared.engine()?, &self.rules, request, caller)).0
     }
 
     /// Begins a read-through call for many keys, which ends in [`Step::Hits`]. A key may repeat.
     pub fn lookup_many(&self, requests: &[Request<'_>], caller: Caller) -> Result<Step> {
-        gathered(|| call::lookup_many(self.shared.engine()?, &self.rules, requests, caller)).0
+        gathered(|| read::lookup_many(self.shared.engine()?, &self.rules, requests, caller)).0
     }
 
     /// A [`Fetch`] that fetches nothing. Make it the parent of the calls that come before a fetch, such
@@ -93,17 +93,17 @@ impl Cache {
     /// Whether `redis` was given, so that values may come from outside the process. True for
     /// `memory://` too, which is there to test under the same rules.
     pub fn is_shared(&self) -> bool {
-        self.shared.setup.redis.is_some()
+        self.shared.config.redis.is_some()
     }
 
     /// Whether `secret` was given, so that no entry is returned whose signature is not good.
     pub fn is_signed(&self) -> bool {
-        !self.shared.setup.secrets.is_empty()
+        !self.shared.config.secrets.is_empty()
     }
 
     /// The `namespace`; empty if none was given.
     pub fn namespace(&self) -> &str {
-        &self.shared.setup.namespace
+        &self.shared.config.namespace
     }
 }
 

@@ -55,7 +55,7 @@ impl Cache {
         Health {
             redis,
             error,
-            bus_alive: fleet.trust.is_proven(self.shared.clock.now()),
+            bus_alive: fleet.bus.is_alive(self.shared.clock.now()),
             queued_invalidations: fleet.outbox.unconfirmed(),
             ..alone
         }
@@ -89,6 +89,6 @@ impl Cache {
     /// For tests: ages the memory tier by `duration`. Redis keeps its own time.
     pub fn advance_clock(&self, duration: Duration) {
         self.shared.clock.advance(duration);
-        self.shared.words.doubt_all();
+        self.shared.revisions.bump_global();
     }
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::Cache;
-use crate::call::Fetch;
 use crate::engine::{Deleted, FleetWriter, LocalWriter};
 use crate::entry::{Entry, Value};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::fleet::Counted;
 use crate::host::Pending;
-use crate::ledger::Scope;
 use crate::limits;
-use crate::tags::Tags;
+use crate::read::Fetch;
+use crate::validity::Scope;
+use crate::validity::Tags;
 
 impl Cache {
     /// The key's value, if it is fresh. A `parent` inherits its tags, and ends with the key.

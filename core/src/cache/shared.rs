@@ -6,15 +6,16 @@ use std::sync::{Arc, OnceLock};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fleet::Fleet;
-use crate::host::{Clock, Logs, Notifier, Pending, PerProcess, Random, Runtime, Timekeeper, forks};
-use crate::ledger::Ledger;
-use crate::memory::{Memory, TicketWords};
-use crate::options::Setup;
-use crate::parts::Dependents;
+use crate::host::{CacheClock, Clock, Logs, Notifier, Pending, PerProcess, Random, Runtime, forks};
+use crate::memory::Memory;
+use crate::options::CheckedConfig;
 use crate::services::Services;
-use crate::snapshots::KeyHistory;
 use crate::store::{Location, RedisStore, StoreFactory};
 use crate::tiers::Tiers;
+use crate::validity::Dependents;
+use crate::validity::KeyHistory;
+use crate::validity::Ledger;
+use crate::validity::Revisions;
 
 /// What a cache takes from its surroundings. Tests and simulations inject their own.
 #[derive(Clone, Default)]
@@ -34,9 +35,9 @@ pub struct Environment {
 
 /// Dropping it closes the cache.
 pub(super) struct Shared {
-    pub setup: Setup,
-    pub words: Arc<TicketWords>,
-    pub clock: Arc<Timekeeper>,
+    pub config: CheckedConfig,
+    pub revisions: Arc<Revisions>,
+    pub clock: Arc<CacheClock>,
     /// The store, and its database number.
     store: Option<(StoreFactory, i64)>,
     environment: Environment,
@@ -47,24 +48,24 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(setup: Setup, environment: Environment) -> Result<Self> {
-        let location = setup.redis.as_deref().map(Location::parse).transpose()?.flatten();
-        if location.is_some() && setup.namespace.is_empty() {
+    pub fn new(config: CheckedConfig, environment: Environment) -> Result<Self> {
+        let location = config.redis.as_deref().map(Location::parse).transpose()?.flatten();
+        if location.is_some() && config.namespace.is_empty() {
             return Err(Error::option(
                 "`redis` needs a `namespace`, such as the application's name, so that applications never read each other's keys",
             ));
         }
         let store = location.map(|location| {
             let (database, timeout, runtime) =
-                (location.login.db(), setup.redis_timeout, Runtime(environment.runtime.clone()));
+                (location.login.db(), config.redis_timeout, Runtime(environment.runtime.clone()));
             let redis =
                 move |context| Arc::new(RedisStore::open(location.clone(), timeout, runtime.clone(), context)) as _;
             (environment.store.clone().unwrap_or(Arc::new(redis)), database)
         });
         Ok(Self {
-            setup,
-            words: Arc::new(TicketWords::new()),
-            clock: Arc::new(Timekeeper::new(environment.clock.clone())),
+            config,
+            revisions: Arc::new(Revisions::new()),
+            clock: Arc::new(CacheClock::new(environment.clock.clone())),
             store,
             environment,
             forks: forks(),
@@ -97,7 +98,7 @@ impl Shared {
     pub fn close(&self) -> Pending<()> {
         self.closed.store(true, SeqCst);
         fence(SeqCst);
-        self.words.doubt_all();
+        self.revisions.bump_global();
         match self.started().cloned() {
             Some(engine) => Pending::detached(&engine.services.runtime.clone(), async move { engine.close().await }),
             None => Pending::ready(Ok(())),
@@ -105,7 +106,7 @@ impl Shared {
     }
 
     fn start(&self) -> Arc<Engine> {
-        let Self { setup, words, clock, environment, .. } = self;
+        let Self { config, revisions, clock, environment, .. } = self;
         let services = Arc::new(Services {
             clock: clock.clone(),
             // Forked siblings must not draw the same tokens.
@@ -114,19 +115,27 @@ impl Shared {
             logs: Logs::new(environment.on_log.clone()),
             counters: Arc::default(),
         });
-        let (ledger, dependents) = (Arc::new(Ledger::new(words.clone())), Arc::<Dependents>::default());
+        let (ledger, dependents) = (Arc::new(Ledger::new(revisions.clone())), Arc::<Dependents>::default());
         let fleet = |(store, database): &(StoreFactory, i64)| {
-            Arc::new(Fleet::new(setup, *database, store, words, ledger.clone(), dependents.clone(), services.clone()))
+            Arc::new(Fleet::new(
+                config,
+                *database,
+                store,
+                revisions,
+                ledger.clone(),
+                dependents.clone(),
+                services.clone(),
+            ))
         };
         let tiers = Tiers {
-            memory: Memory::new(setup.max_memory, words.clone(), services.counters.clone()),
+            memory: Memory::new(config.max_memory, revisions.clone(), services.counters.clone()),
             fleet: self.store.as_ref().map(fleet),
             ledger,
             dependents,
             key_history: KeyHistory::new(),
-            memory_ttl: setup.memory_ttl,
+            memory_ttl: config.memory_ttl,
         };
-        Engine::start(setup, tiers, services)
+        Engine::start(config, tiers, services)
     }
 }
 

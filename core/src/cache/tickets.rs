@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Cache;
-use crate::call::{Caller, Fetch, Request, Step};
 use crate::engine::Engine;
 use crate::entry::Entry;
 use crate::error::Result;
-use crate::memory::{HeldTickets, Loan, Resident, Ticket, TicketWords};
+use crate::memory::{Resident, TicketTable, TicketUse};
 use crate::policy::{self, Terms};
-use crate::tiers::Recalled;
+use crate::read::{Caller, Fetch, Request, Step};
+use crate::tiers::InMemory;
 use crate::time::Time;
+use crate::validity::{Revisions, Ticket};
 
 impl Cache {
     /// A ticket for an entry that a call through this view has returned, if it may be served again
@@ -25,12 +26,12 @@ impl Cache {
     /// under a ticket that no longer holds. `None` if there is anything to decide: look the key up
     /// then. Inside a fetcher, look up in any case.
     pub fn renew(&self, key: &str, id: u64, decoded_bytes: usize) -> Option<Ticket> {
-        let blank = self.shared.words.blank_ticket(key);
+        let blank = self.shared.revisions.blank_ticket(key);
         let (engine, now) = (self.ticketing_engine()?, self.shared.clock.now());
-        let recalled = engine.tiers.recall(key, self.rules.variant, now);
-        let (resident, deadline, loan) = self.terms(recalled, decoded_bytes, now)?;
-        let is_lent = || engine.lend(key, &resident, loan, now);
-        (resident.entry.id() == id && !loan.is_drawing && is_lent()).then(|| {
+        let in_memory = engine.tiers.read_memory(key, self.rules.variant, now);
+        let (resident, deadline, ticket_use) = self.terms(in_memory, decoded_bytes, now)?;
+        let is_noted = || engine.note_ticket(key, &resident, ticket_use, now);
+        (resident.entry.id() == id && !ticket_use.is_drawing && is_noted()).then(|| {
             engine.services.counters.memory_hits.add(1);
             Ticket { deadline, ..blank }
         })
@@ -49,9 +50,11 @@ impl Cache {
 
     /// Whether the ticket still holds. Inside a fetcher, look up instead, so that tags are inherited.
     #[inline]
-    pub fn honours(&self, ticket: &Ticket) -> bool {
-        let words = &*self.shared.words;
-        !words.is_revoked(ticket) && !words.is_doubted(ticket) && self.shared.clock.is_before(ticket.deadline)
+    pub fn is_ticket_valid(&self, ticket: &Ticket) -> bool {
+        let revisions = &*self.shared.revisions;
+        !revisions.is_revoked(ticket)
+            && !revisions.is_globally_outdated(ticket)
+            && self.shared.clock.is_before(ticket.deadline)
     }
 
     /// The keys that have left the memory tier, or got another entry, since the last call and with a ticket
@@ -65,13 +68,13 @@ impl Cache {
     /// ticket in a table, since another thread may have taken the key from `take_released` just before.
     #[inline]
     pub fn is_revoked(&self, ticket: &Ticket) -> bool {
-        self.shared.words.is_revoked(ticket)
+        self.shared.revisions.is_revoked(ticket)
     }
 
     /// For a host that checks tickets itself: one holds while `words[0] == ticket.doubt`,
     /// `words[ticket.word] == ticket.value`, and its [life](Self::ticket_life) lasts.
-    pub fn ticket_words(&self) -> Arc<TicketWords> {
-        self.shared.words.clone()
+    pub fn revisions(&self) -> Arc<Revisions> {
+        self.shared.revisions.clone()
     }
 
     /// What is left of the ticket's life. Add it to a reading of the host's clock from before this call.
@@ -88,38 +91,47 @@ impl Cache {
     #[inline]
     pub fn ticket_hit(&self, key: &str) -> Option<Entry> {
         let engine = self.shared.started().filter(|_| Fetch::current().is_none())?;
-        let (entry, thread) = engine.tiers.memory.held.hit(key, self.rules.id, |ticket| self.honours(ticket))?;
+        let (entry, thread) =
+            engine.tiers.memory.ticket_table.hit(key, self.rules.id, |ticket| self.is_ticket_valid(ticket))?;
         engine.services.counters.ticket_hits.add_one(thread);
         Some(entry)
     }
 
     /// [`lookup`](Self::lookup), for a key that [`ticket_hit`](Self::ticket_hit) did not answer.
-    pub fn lookup_held(&self, key: &str, caller: Caller) -> Result<Step> {
-        let hits = self.shared.engine()?.tiers.memory.held.take_hits(key);
+    pub fn lookup_after_ticket_miss(&self, key: &str, caller: Caller) -> Result<Step> {
+        let hits = self.shared.engine()?.tiers.memory.ticket_table.take_hits(key);
         self.lookup(Request { hits, ..Request::new(key) }, caller)
     }
 
     /// Puts the answer of a lookup in the core's own table.
-    pub fn hold(&self, key: &str, entry: &Entry) {
-        let issued = self.issue(key, entry, HeldTickets::BYTES + key.len(), false);
-        let (Some((ticket, loan)), Some(engine)) = (issued, self.shared.started()) else { return };
-        let held = &engine.tiers.memory.held;
-        held.insert(key, self.rules.id, entry.clone(), ticket, loan.is_drawing);
+    pub fn keep_ticket(&self, key: &str, entry: &Entry) {
+        let issued = self.issue(key, entry, TicketTable::BYTES + key.len(), false);
+        let (Some((ticket, ticket_use)), Some(engine)) = (issued, self.shared.started()) else { return };
+        let ticket_table = &engine.tiers.memory.ticket_table;
+        ticket_table.insert(key, self.rules.id, entry.clone(), ticket, ticket_use.is_drawing);
         // An eviction just now found nothing to remove.
         if self.is_revoked(&ticket) {
-            held.remove(key);
+            ticket_table.remove(key);
         }
     }
 
-    fn issue(&self, key: &str, entry: &Entry, decoded_bytes: usize, is_in_binding: bool) -> Option<(Ticket, Loan)> {
+    fn issue(
+        &self,
+        key: &str,
+        entry: &Entry,
+        decoded_bytes: usize,
+        is_in_binding: bool,
+    ) -> Option<(Ticket, TicketUse)> {
         let engine = self.ticketing_engine()?;
         let tiers = &engine.tiers;
-        let blank = self.shared.words.blank_ticket(key);
+        let blank = self.shared.revisions.blank_ticket(key);
         let is_same = |own: &Resident| own.entry.id() == entry.id() && own.entry.0.tags == entry.0.tags;
-        let resident = tiers.memory.get_for_loan(key, self.rules.variant).filter(is_same)?;
+        let resident = tiers.memory.get_for_ticket(key, self.rules.variant).filter(is_same)?;
         let now = self.shared.clock.now();
-        let (resident, deadline, loan) = self.terms(tiers.judge(key, Some(resident), now), decoded_bytes, now)?;
-        engine.lend(key, &resident, Loan { is_in_binding, ..loan }, now).then_some((Ticket { deadline, ..blank }, loan))
+        let (resident, deadline, ticket_use) = self.terms(tiers.judge(key, Some(resident), now), decoded_bytes, now)?;
+        engine
+            .note_ticket(key, &resident, TicketUse { is_in_binding, ..ticket_use }, now)
+            .then_some((Ticket { deadline, ..blank }, ticket_use))
     }
 
     /// `None` if this view's calls get no tickets.
@@ -130,12 +142,12 @@ impl Cache {
     }
 
     /// How long a ticket for what memory has would last, and what to note of it.
-    fn terms(&self, recalled: Recalled, decoded_bytes: usize, now: Time) -> Option<(Resident, Time, Loan)> {
-        let Recalled::Trusted(resident, until) = recalled else { return None };
-        self.shared.started()?.tiers.suits_reader(&resident.entry, &self.rules.tags).then_some(())?;
+    fn terms(&self, in_memory: InMemory, decoded_bytes: usize, now: Time) -> Option<(Resident, Time, TicketUse)> {
+        let InMemory::Trusted(resident, until) = in_memory else { return None };
+        self.shared.started()?.tiers.is_valid_for_reader(&resident.entry, &self.rules.tags).then_some(())?;
         let Terms { deadline, is_drawing } = policy::ticket_terms(&resident.entry.0, &self.rules, now);
         let deadline = deadline.min(until);
-        let loan = Loan { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing, is_in_binding: true };
-        (now < deadline).then_some((resident, deadline, loan))
+        let ticket_use = TicketUse { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing, is_in_binding: true };
+        (now < deadline).then_some((resident, deadline, ticket_use))
     }
 }

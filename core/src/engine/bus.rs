@@ -8,9 +8,9 @@ use futures_util::stream::BoxStream;
 use log::Level;
 use tokio::time::{Instant, sleep};
 
-use super::flight::{Lane, Phase};
+use super::flight::{Phase, Sharing};
 use super::{Engine, Notice};
-use crate::fleet::{Ending, Fleet, Message, PROOF};
+use crate::fleet::{Ending, Fleet, HEARTBEAT_VALIDITY, Message};
 use crate::store::StoreError;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -18,7 +18,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_millis(400);
 
 /// All of a cache's standing work with Redis, until it is closed.
-pub(super) async fn attend(engine: Arc<Engine>, fleet: Arc<Fleet>) {
+pub(super) async fn run(engine: Arc<Engine>, fleet: Arc<Fleet>) {
     let _leaving = Leaving(&engine);
     let beat = async {
         loop {
@@ -51,18 +51,18 @@ async fn listen(engine: &Engine, fleet: &Arc<Fleet>) {
         match fleet.subscribe().await {
             Ok(messages) => {
                 // Whatever was published before the subscription began is a gap.
-                let (generation, began) = (fleet.trust.note_gap(), engine.services.clock.now());
+                let (generation, began) = (fleet.bus.note_gap(), engine.services.clock.now());
                 if std::mem::replace(&mut has_listened, true) {
                     // Other caches know nothing of this bus's gaps.
                     engine.tiers.dependents.end_foreign(&engine.tiers.ledger);
                 }
                 if fleet.sync(false).await.is_ok() {
-                    fleet.trust.prove(generation, began);
+                    fleet.bus.note_heartbeat(generation, began);
                     fleet.mark_started();
                     tokio::select! {
                         biased;
-                        () = fleet.trust.end_of(generation) => {}
-                        () = receive(engine, fleet, messages, generation) => drop(fleet.trust.note_gap()),
+                        () = fleet.bus.end_of(generation) => {}
+                        () = receive(engine, fleet, messages, generation) => drop(fleet.bus.note_gap()),
                     }
                     pause = FIRST_RETRY;
                 }
@@ -79,7 +79,7 @@ async fn listen(engine: &Engine, fleet: &Arc<Fleet>) {
 
 /// Ends when the connection does, or falls silent.
 async fn receive(engine: &Engine, fleet: &Arc<Fleet>, mut messages: BoxStream<'static, Message>, generation: u64) {
-    let mut silence = std::pin::pin!(sleep(PROOF));
+    let mut silence = std::pin::pin!(sleep(HEARTBEAT_VALIDITY));
     loop {
         let message = tokio::select! {
             biased;
@@ -95,8 +95,8 @@ async fn receive(engine: &Engine, fleet: &Arc<Fleet>, mut messages: BoxStream<'s
             Some(Message::Ledger(update)) if engine.tiers.ledger.apply(&update) => {}
             Some(Message::Ledger(_)) => drop(fleet.start_catching_up()),
             Some(Message::Beat(sent)) => {
-                fleet.trust.prove(generation, sent.min(engine.services.clock.now()));
-                silence.as_mut().reset(Instant::now() + PROOF);
+                fleet.bus.note_heartbeat(generation, sent.min(engine.services.clock.now()));
+                silence.as_mut().reset(Instant::now() + HEARTBEAT_VALIDITY);
             }
             Some(Message::Echo(token)) => fleet.echoes.receive(token),
             None => return,
@@ -107,10 +107,10 @@ async fn receive(engine: &Engine, fleet: &Arc<Fleet>, mut messages: BoxStream<'s
 impl Engine {
     fn wake_waiters(&self, fleet: &Fleet, key: &str, field: u64, how: Ending) {
         let mut shard = self.table.lock_key(key);
-        let is_for = |lane| matches!(lane, Lane::Stored(variant) if fleet.field(variant) == field);
+        let is_for = |sharing| matches!(sharing, Sharing::Stored(variant) if fleet.field(variant) == field);
         let found = shard
             .of_key(key)
-            .find(|(_, flight)| is_for(flight.lane) && matches!(flight.phase, Phase::Asking | Phase::Waiting));
+            .find(|(_, flight)| is_for(flight.sharing) && matches!(flight.phase, Phase::Asking | Phase::Waiting));
         let Some(number) = found.map(|(number, _)| number) else { return };
         let Some(flight) = shard.flights.get_mut(&number) else { return };
         // A flight that is still asking may have come after the fetch that ended: it just asks again.
@@ -121,10 +121,10 @@ impl Engine {
             }
             (Ending::HandedOver { heir, after_failure }, true) => {
                 if after_failure {
-                    flight.report_setback();
+                    flight.report_failure();
                 }
                 if heir == flight.token {
-                    flight.poke.notify_one();
+                    flight.wakeup.notify_one();
                 }
                 if after_failure && flight.skip.is_some() {
                     shard.back_off(key, self.services.clock.now(), self.services.random.draw());
@@ -132,7 +132,7 @@ impl Engine {
             }
             (how, waiting) => {
                 flight.leaseless |= waiting && how == Ending::Unstored;
-                flight.poke.notify_one();
+                flight.wakeup.notify_one();
             }
         }
     }

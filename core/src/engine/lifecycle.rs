@@ -1,15 +1,18 @@
-//! `flush`, `close`, and the last chance before the process exits.
+//! Starts, flushes and closes an engine, and delivers its invalidations before the process exits.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::Engine;
-use super::flight::{Lane, Phase};
+use super::flight::{Phase, Sharing};
+use super::{Engine, bus};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fleet::Release;
 use crate::host::{Pending, PerProcess, lock};
+use crate::options::CheckedConfig;
+use crate::services::Services;
+use crate::tiers::Tiers;
 
 /// How long Redis may confirm nothing before queued invalidations are given up on.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -37,7 +40,7 @@ pub fn before_exit() {
     }
 }
 
-pub(super) fn deliver_at_exit(engine: &Arc<Engine>) {
+fn deliver_at_exit(engine: &Arc<Engine>) {
     let mut engines = lock(ENGINES.get_or_make(Mutex::default));
     engines.retain(|engine| engine.strong_count() > 0);
     engines.push(Arc::downgrade(engine));
@@ -61,6 +64,16 @@ fn register_exit_handler() {
 }
 
 impl Engine {
+    pub fn start(config: &CheckedConfig, tiers: Tiers, services: Arc<Services>) -> Arc<Self> {
+        let engine = Arc::new(Self::new(config, tiers, services));
+        if let Some(fleet) = engine.fleet() {
+            fleet.register();
+            deliver_at_exit(&engine);
+            engine.services.runtime.spawn(bus::run(engine.clone(), fleet.clone()));
+        }
+        engine
+    }
+
     /// Waits for the writes under way, then delivers the queue.
     pub async fn flush(&self) -> Result<()> {
         let Some(fleet) = self.fleet() else { return Ok(()) };
@@ -85,7 +98,7 @@ impl Engine {
             let mut releases = Vec::new();
             for mut shard in self.table.each_shard() {
                 for flight in shard.flights.values_mut() {
-                    if let (Phase::Fetching(fetching), Lane::Stored(variant)) = (&mut flight.phase, flight.lane)
+                    if let (Phase::Fetching(fetching), Sharing::Stored(variant)) = (&mut flight.phase, flight.sharing)
                         && std::mem::take(&mut fetching.leased)
                     {
                         releases.push(fleet.release(&flight.key, variant, flight.token, Release::Abandoned));
@@ -103,6 +116,6 @@ impl Engine {
     /// Disconnects, and lets every flight go on without Redis.
     pub(super) fn leave_fleet(&self) {
         self.fleet().inspect(|fleet| fleet.close());
-        self.table.each_shard().for_each(|shard| shard.flights.values().for_each(|flight| flight.poke.notify_one()));
+        self.table.each_shard().for_each(|shard| shard.flights.values().for_each(|flight| flight.wakeup.notify_one()));
     }
 }

@@ -8,7 +8,7 @@ use log::Level;
 use tokio::time::Instant;
 
 use super::outbox::CAPACITY;
-use super::{Answered, Fleet, Target};
+use super::{Fleet, RedisResult, Target};
 
 const SENT_AT_ONCE: usize = 512;
 const RETRY: Duration = Duration::from_millis(100);
@@ -88,7 +88,7 @@ impl Fleet {
     }
 
     /// Remembers a confirmed invalidation for replay, or queues one that failed.
-    pub(super) fn track(&self, target: Target, place: &Answered<u64>, fence: u64) {
+    pub(super) fn track(&self, target: Target, place: &RedisResult<u64>, fence: u64) {
         match place {
             Ok(place) => self.outbox.remember(target, *place),
             Err(_) => self.queue(target, fence),

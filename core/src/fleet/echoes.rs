@@ -21,7 +21,7 @@ impl Echoes {
 
 impl Fleet {
     /// Returns false if the bus has not run without a gap since `generation` began, or is too slow to tell.
-    pub async fn hear_out(&self, keys: &[&str], generation: u64) -> bool {
+    pub async fn wait_for_bus(&self, keys: &[&str], generation: u64) -> bool {
         let (token, (sender, mut received)) = (self.services.random.id(), watch::channel(0));
         {
             let mut waiting = lock(&self.echoes.0);
@@ -30,7 +30,7 @@ impl Fleet {
         }
         let text = token.to_string();
         let echo = |key: &&str| self.run(&scripts::ECHO, &[&self.names.of(key), text.as_bytes()]);
-        if generation != self.trust.generation() || try_join_all(keys.iter().map(echo)).await.is_err() {
+        if generation != self.bus.generation() || try_join_all(keys.iter().map(echo)).await.is_err() {
             return false;
         }
         let has_arrived = tokio::select! {
@@ -40,6 +40,6 @@ impl Fleet {
         };
         // This process learns of its own writes from their replies, not from the bus.
         self.writes.wait_for_all().await;
-        has_arrived && generation == self.trust.generation()
+        has_arrived && generation == self.bus.generation()
     }
 }

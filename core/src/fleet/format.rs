@@ -8,11 +8,11 @@ use sha2::Sha256;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::entry::{Record, Value, Windows};
-use crate::ledger::Stamp;
 use crate::limits::VALUE_BYTES;
-use crate::parts::ListId;
-use crate::tags::Tags;
 use crate::time::FOREVER;
+use crate::validity::ListId;
+use crate::validity::Stamp;
+use crate::validity::Tags;
 
 const FORMAT: u8 = 1;
 const FOUND: u8 = 1;
@@ -24,7 +24,7 @@ const ANY_TAG: u8 = 8;
 const HAS_PARTS: u8 = 16;
 /// Smaller values gain too little from compression.
 const COMPRESS_FROM: usize = 8192;
-/// LZ4 cannot do better, so a larger claim is damage, refused before anything is allocated.
+/// LZ4 cannot do better, so a larger leadership is damage, refused before anything is allocated.
 const BEST_RATIO: usize = 255;
 
 /// What the header says.

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::scripts::{self, entry_words, malformed, words};
-use super::{Answered, Fleet, Stored};
+use super::{Fleet, RedisResult, Stored};
 use crate::entry::{Entry, Record};
 use crate::store::StoreError;
-use crate::tags::Tags;
+use crate::validity::Tags;
 
 /// As in the scripts.
 pub(crate) const LEASE: Duration = Duration::from_secs(1);
@@ -16,7 +16,7 @@ pub(crate) const LEASE: Duration = Duration::from_secs(1);
 const PLAIN_READS_AFTER: u64 = 4;
 
 /// A flight's request for the lease, should there be no entry for it.
-pub(crate) struct Bid {
+pub(crate) struct LeaseRequest {
     pub token: u64,
     /// False while the flight has no caller or no slot to fetch with.
     pub may_lead: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Bid {
 }
 
 #[derive(Debug)]
-pub(crate) enum Answer {
+pub(crate) enum LeaseReply {
     Found(Entry),
     /// `skipped` tells whether the entry that the caller passed over is still there.
     Leased {
@@ -56,25 +56,38 @@ pub(crate) enum Release {
 
 impl Fleet {
     /// Returns a sound, valid entry other than `skip`, or else goes for the lease.
-    pub async fn acquire(self: &Arc<Self>, key: &str, variant: u64, held: Option<u64>, bid: &Bid) -> Answered<Answer> {
+    pub async fn acquire(
+        self: &Arc<Self>,
+        key: &str,
+        variant: u64,
+        held: Option<u64>,
+        lease_request: &LeaseRequest,
+    ) -> RedisResult<LeaseReply> {
         let mut skip = held;
         if held.is_none() && self.hits_in_a_row.load(Relaxed) >= PLAIN_READS_AFTER {
             match self.read(key, variant).await? {
-                Stored::Sound(entry) => return Ok(Answer::Found(entry)),
+                Stored::Sound(entry) => return Ok(LeaseReply::Found(entry)),
                 Stored::Useless(id) => skip = Some(id),
                 Stored::Absent => {}
             }
         }
         loop {
-            let question = self.question(key, variant);
+            let request = self.read_request(key, variant);
             let sent = {
-                let (cleared, void_before) = (self.ledger.last_for(&Tags::None), self.ledger.last_for(&bid.tags));
-                let request =
-                    [skip.unwrap_or(0), cleared, bid.token, bid.may_lead.into(), question.known.count, void_before];
-                self.run(&scripts::ACQUIRE, &[&question.name, &self.fields(variant), &words(request)])
+                let (cleared, void_before) =
+                    (self.ledger.last_for(&Tags::None), self.ledger.last_for(&lease_request.tags));
+                let numbers = [
+                    skip.unwrap_or(0),
+                    cleared,
+                    lease_request.token,
+                    lease_request.may_lead.into(),
+                    request.known.count,
+                    void_before,
+                ];
+                self.run(&scripts::ACQUIRE, &[&request.name, &self.fields(variant), &words(numbers)])
             };
             let mut reply = match sent.await {
-                Err(StoreError::Refused(words)) if words.starts_with("no lease") => return Ok(Answer::Unwritable),
+                Err(StoreError::Refused(words)) if words.starts_with("no lease") => return Ok(LeaseReply::Unwritable),
                 reply => reply?,
             };
             let (answer, detail) = (reply.number()?, reply.number()?);
@@ -83,16 +96,16 @@ impl Fleet {
                 // After a useless entry, what was skipped is no longer the caller's own.
                 let skipped = detail == 1 && skip == held;
                 return Ok(match answer {
-                    2 => Answer::Leased { skipped },
-                    3 => Answer::Wait { skipped, lapse: Duration::from_micros(reply.number()?).min(LEASE) },
-                    _ => Answer::Vacant,
+                    2 => LeaseReply::Leased { skipped },
+                    3 => LeaseReply::Wait { skipped, lapse: Duration::from_micros(reply.number()?).min(LEASE) },
+                    _ => LeaseReply::Vacant,
                 });
             }
             let seal = self.seals.get(detail as usize..).and_then(|seals| seals.get(..1)).ok_or_else(malformed)?;
-            match self.open(&question, seal, reply).await? {
+            match self.open(&request, seal, reply).await? {
                 Stored::Sound(entry) => {
                     self.hits_in_a_row.fetch_add(1, Relaxed);
-                    return Ok(Answer::Found(entry));
+                    return Ok(LeaseReply::Found(entry));
                 }
                 Stored::Useless(id) if skip != Some(id) => skip = Some(id),
                 // A sound script returns nothing that it was told to skip, and nothing that is not there.
@@ -102,7 +115,7 @@ impl Fleet {
     }
 
     /// False once the lease can no longer commit.
-    pub async fn renew(&self, key: &str, token: u64) -> Answered<bool> {
+    pub async fn renew(&self, key: &str, token: u64) -> RedisResult<bool> {
         Ok(self.run(&scripts::RENEW, &[&self.names.of(key), &words([token])]).await?.signed()? == 1)
     }
 
@@ -120,7 +133,7 @@ impl Fleet {
     }
 
     /// The entry's id is the lease's token. False if the lease was void or taken over.
-    pub async fn commit(&self, key: &str, variant: u64, entry: &Record) -> Answered<bool> {
+    pub async fn commit(&self, key: &str, variant: u64, entry: &Record) -> RedisResult<bool> {
         let sent = {
             let name = self.names.of(key);
             let (header, value) = self.seals[0].write(&name, variant, entry);

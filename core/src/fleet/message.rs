@@ -1,5 +1,5 @@
-use crate::ledger::Update;
 use crate::time::Time;
+use crate::validity::Update;
 
 /// What the scripts publish on the bus.
 #[derive(Debug, PartialEq)]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::scripts::{self, Fields, Text, malformed, words};
-use super::{Answered, Fleet, Target};
-use crate::ledger::{EXACT_RECORDS, Scope, Update};
-use crate::tags::Tags;
+use super::{Fleet, RedisResult, Target};
+use crate::validity::Tags;
+use crate::validity::{EXACT_RECORDS, Scope, Update};
 
 /// Loading in chunks keeps each script to a few milliseconds.
 const RECORDS_PER_LOAD: usize = 4096;
@@ -17,7 +17,7 @@ impl Fleet {
         self: &Arc<Self>,
         scopes: Vec<Scope>,
         direct: bool,
-    ) -> impl Future<Output = Answered<()>> + use<'_> {
+    ) -> impl Future<Output = RedisResult<()>> + use<'_> {
         let sent = self.send_invalidation(&scopes, 0);
         async move {
             let count = sent.await;
@@ -45,7 +45,7 @@ impl Fleet {
     }
 
     /// Loads what the mirror lacks. With `beat`, also sends a heartbeat round the bus.
-    pub async fn sync(&self, beat: bool) -> Answered<()> {
+    pub async fn sync(&self, beat: bool) -> RedisResult<()> {
         let mut synced = self.synced.lock().await;
         self.outbox.forget_old();
         self.load(&mut synced, if beat { self.services.clock.now().0.to_string() } else { String::new() }).await
@@ -56,7 +56,7 @@ impl Fleet {
         self: &Arc<Self>,
         scopes: &[Scope],
         original: u64,
-    ) -> impl Future<Output = Answered<u64>> + use<'_> {
+    ) -> impl Future<Output = RedisResult<u64>> + use<'_> {
         let tags: Vec<u64> =
             scopes.iter().filter_map(|scope| if let Scope::Tag(tag) = scope { Some(*tag) } else { None }).collect();
         let listed = tags.iter().map(|tag| format!("{tag:x}")).collect::<Vec<_>>().join(" ");
@@ -73,7 +73,7 @@ impl Fleet {
         }
     }
 
-    async fn load(&self, synced: &mut u64, mut beat: String) -> Answered<()> {
+    async fn load(&self, synced: &mut u64, mut beat: String) -> RedisResult<()> {
         let number = self.syncs_begun.fetch_add(1, SeqCst) + 1;
         let stamp = self.ledger.stamp();
         let mut loaded = Update { epoch: stamp.epoch, since: stamp.count, ..Update::default() };
@@ -106,7 +106,7 @@ impl Fleet {
 }
 
 /// `None` for a replay that was not needed.
-fn read_update(reply: &mut Fields) -> Answered<Option<Update>> {
+fn read_update(reply: &mut Fields) -> RedisResult<Option<Update>> {
     let epoch = reply.number()?;
     if epoch == 0 {
         return Ok(None);

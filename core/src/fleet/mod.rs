@@ -1,6 +1,6 @@
 //! The Redis tier: entries, leases and invalidations that a fleet shares, as typed operations.
 
-mod changes;
+mod bus_health;
 mod delivery;
 mod echoes;
 mod format;
@@ -14,8 +14,8 @@ mod outbox;
 mod parts;
 mod reading;
 mod scripts;
-mod trust;
 mod write_order;
+mod writes;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -27,10 +27,11 @@ use log::Level;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-pub(crate) use changes::Counted;
+use bus_health::BusHealth;
+pub(crate) use bus_health::HEARTBEAT_VALIDITY;
 use echoes::Echoes;
 use format::Seal;
-pub(crate) use leases::{Answer, Bid, LEASE, Release};
+pub(crate) use leases::{LEASE, LeaseReply, LeaseRequest, Release};
 pub(crate) use message::{Ending, Message};
 use names::Names;
 use outbox::Outbox;
@@ -39,25 +40,24 @@ use parts::LoadedLists;
 pub(crate) use parts::PartsStored;
 pub(crate) use reading::Stored;
 use scripts::{Fields, Text};
-pub(crate) use trust::PROOF;
-use trust::Trust;
 use write_order::WriteOrder;
+pub(crate) use writes::Counted;
 
 use crate::host::lock;
-use crate::ledger::Ledger;
-use crate::memory::TicketWords;
-use crate::options::Setup;
-use crate::parts::Dependents;
+use crate::options::CheckedConfig;
 use crate::services::Services;
 use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory, silence};
+use crate::validity::Dependents;
+use crate::validity::Ledger;
+use crate::validity::Revisions;
 
 /// A refused command is logged at most this often, and named by `health` for this long.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
 
-pub(crate) type Answered<T> = Result<T, StoreError>;
+pub(crate) type RedisResult<T> = Result<T, StoreError>;
 
 pub(crate) struct Fleet {
-    pub trust: Arc<Trust>,
+    pub bus: Arc<BusHealth>,
     pub outbox: Arc<Outbox>,
     pub writes: WriteOrder,
     pub echoes: Echoes,
@@ -84,35 +84,35 @@ pub(crate) struct Fleet {
 
 impl Fleet {
     pub fn new(
-        setup: &Setup,
+        config: &CheckedConfig,
         database: i64,
         open: &StoreFactory,
-        words: &Arc<TicketWords>,
+        revisions: &Arc<Revisions>,
         ledger: Arc<Ledger>,
         dependents: Arc<Dependents>,
         services: Arc<Services>,
     ) -> Self {
         scripts::prepare_all();
-        let (trust, outbox) = (Arc::new(Trust::new(words.clone())), Arc::<Outbox>::default());
-        let (names, process) = (Names::new(&setup.namespace, database), services.random.id());
+        let (bus, outbox) = (Arc::new(BusHealth::new(revisions.clone())), Arc::<Outbox>::default());
+        let (names, process) = (Names::new(&config.namespace, database), services.random.id());
         let on_break = {
-            let (trust, outbox) = (trust.clone(), outbox.clone());
+            let (bus, outbox) = (bus.clone(), outbox.clone());
             Arc::new(move || {
                 outbox.replay_recent();
-                trust.note_gap();
+                bus.note_gap();
             })
         };
         let log = {
             let services = services.clone();
             Arc::new(move |level, message| services.logs.write(level, message))
         };
-        let seals = match setup.secrets.as_slice() {
+        let seals = match config.secrets.as_slice() {
             [] => vec![Seal::new(None)],
             secrets => secrets.iter().map(|secret| Seal::new(Some(secret))).collect(),
         };
         Self {
             store: open(StoreContext { sender: format!("{process} {}", names.channel), on_break, log }),
-            trust,
+            bus,
             outbox,
             writes: WriteOrder::default(),
             echoes: Echoes::default(),
@@ -123,7 +123,7 @@ impl Fleet {
             process,
             ledger,
             services,
-            timeout: setup.redis_timeout,
+            timeout: config.redis_timeout,
             started: AtomicBool::new(false),
             on_start: Notify::new(),
             hits_in_a_row: AtomicU64::new(0),
@@ -139,7 +139,7 @@ impl Fleet {
         if !self.started.load(SeqCst) {
             on_start.await;
         }
-        if !self.trust.is_proven(self.services.clock.now()) && self.store.is_reachable(&self.names.ledger) {
+        if !self.bus.is_alive(self.services.clock.now()) && self.store.is_reachable(&self.names.ledger) {
             self.catch_up().await;
         }
     }
@@ -155,12 +155,12 @@ impl Fleet {
     }
 
     /// Whether what Redis says about the key could be believed, were it to answer.
-    pub fn is_in_step(&self, key: &str) -> bool {
+    pub fn is_synced(&self, key: &str) -> bool {
         self.ledger.stamp().epoch != 0 && !self.outbox.affects(key)
     }
 
     pub fn can_ask(&self, key: &str) -> bool {
-        self.is_in_step(key) && self.is_reachable(key)
+        self.is_synced(key) && self.is_reachable(key)
     }
 
     pub fn is_reachable(&self, key: &str) -> bool {
@@ -172,7 +172,7 @@ impl Fleet {
         self.seals[0].field(variant)
     }
 
-    pub async fn subscribe(self: &Arc<Self>) -> Answered<BoxStream<'static, Message>> {
+    pub async fn subscribe(self: &Arc<Self>) -> RedisResult<BoxStream<'static, Message>> {
         let channels = vec![self.names.channel.clone(), format!("{}:{}", self.names.channel, self.process)];
         let messages = self.store.subscribe(self.names.ledger.clone(), channels).await.inspect_err(|error| {
             if let StoreError::Refused(words) = error {
@@ -202,11 +202,11 @@ impl Fleet {
         &self,
         script: &'static Script,
         key_and_arguments: &[&[u8]],
-    ) -> impl Future<Output = Answered<Fields>> + use<'_> {
+    ) -> impl Future<Output = RedisResult<Fields>> + use<'_> {
         self.send(Command::new(Some(script), key_and_arguments))
     }
 
-    fn send(&self, command: Command) -> impl Future<Output = Answered<Fields>> + use<'_> {
+    fn send(&self, command: Command) -> impl Future<Output = RedisResult<Fields>> + use<'_> {
         let (answer, answered) = oneshot::channel();
         self.store.run(command, answer);
         answered.map(|answer| {

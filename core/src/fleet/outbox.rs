@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::host::lock;
-use crate::ledger::Scope;
+use crate::validity::Scope;
 
 pub(crate) const CAPACITY: usize = 100_000;
 /// Ten seconds before a failure, and time to notice it.

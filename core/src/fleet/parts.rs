@@ -14,12 +14,12 @@ use tokio::sync::OnceCell;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::scripts::{self, micros, words};
-use super::{Answered, Fleet};
+use super::{Fleet, RedisResult};
 use crate::entry::Record;
 use crate::host::{PerProcess, lock};
 use crate::limits::VALUE_BYTES;
-use crate::parts::{ListId, Part, Parts, Seen};
 use crate::store::{Command, StoreError};
+use crate::validity::{ListId, Part, Parts, Seen};
 
 /// Marks and lists last no longer, so that those of entries without a `ttl` do not pile up.
 const LONGEST_LIFE: Duration = Duration::from_secs(30 * 86_400);
@@ -108,7 +108,7 @@ impl Fleet {
             let mut lists = lock(&self.lists.0);
             let under_way = match lists.get(&id) {
                 Some(Loaded::Checked(parts, generation)) => {
-                    let is_trusted = self.services.clock.now() < self.trust.covers_until(*generation);
+                    let is_trusted = self.services.clock.now() < self.bus.trusted_until(*generation);
                     match parts.upgrade().filter(|_| is_trusted) {
                         Some(parts) => return Some(parts).filter(|parts| !parts.is_ended()),
                         None => None,
@@ -133,8 +133,8 @@ impl Fleet {
     }
 
     /// Returns each part's mark, or `None` if one may have been invalidated since it was read.
-    async fn mark(&self, parts: &[Part], life: Duration) -> Answered<Option<Vec<u64>>> {
-        if !parts.iter().all(|part| self.is_in_step(&part.key)) {
+    async fn mark(&self, parts: &[Part], life: Duration) -> RedisResult<Option<Vec<u64>>> {
+        if !parts.iter().all(|part| self.is_synced(&part.key)) {
             return Err(StoreError::Unreachable);
         }
         let send = |part: &Part| {
@@ -143,7 +143,7 @@ impl Fleet {
             self.run(&scripts::MARK, &[&self.names.of(&part.key), &request])
         };
         let sent: Vec<_> = parts.iter().map(send).collect();
-        let (generation, mut marks, mut unconfirmed) = (self.trust.generation(), Vec::new(), Vec::new());
+        let (generation, mut marks, mut unconfirmed) = (self.bus.generation(), Vec::new(), Vec::new());
         for (part, reply) in parts.iter().zip(sent) {
             let mut reply = reply.await?;
             let (mark, is_current) = (reply.number()?, reply.number()? == 1);
@@ -161,10 +161,10 @@ impl Fleet {
                 Some(_) => return Ok(None),
             }
         }
-        Ok((unconfirmed.is_empty() || self.hear_out(&unconfirmed, generation).await).then_some(marks))
+        Ok((unconfirmed.is_empty() || self.wait_for_bus(&unconfirmed, generation).await).then_some(marks))
     }
 
-    async fn write_list(&self, id: ListId, list: Vec<u8>, life: Duration) -> Answered<()> {
+    async fn write_list(&self, id: ListId, list: Vec<u8>, life: Duration) -> RedisResult<()> {
         let name = self.names.of_list(id.name);
         let (header, value) = self.seals[0].write(&name, id.version, &Record::bare(list.into()));
         self.run(&scripts::LIST, &[&name, micros(life).to_string().as_bytes(), &header, &value]).await.map(drop)
@@ -178,7 +178,7 @@ impl Fleet {
     }
 
     async fn check_list(self: Arc<Self>, id: ListId) -> Option<Arc<Parts>> {
-        let generation = self.trust.generation();
+        let generation = self.bus.generation();
         let mut list = self.read_list(id).await?;
         let (entries, parts) = (list.try_get_u32().ok()?, Parts::new(&self.ledger));
         while !list.is_empty() {
@@ -187,7 +187,7 @@ impl Fleet {
                 let (source, mark, key) = read_part(&mut list)?;
                 let source = self.fleet_with_id(source)?;
                 parts.add(Part { source: source.dependents.clone(), key: key.clone(), mark: Some(mark), read: None });
-                checks.push(async move { source.is_in_step(&key) && source.read_mark(&key).await == Some(mark) });
+                checks.push(async move { source.is_synced(&key) && source.read_mark(&key).await == Some(mark) });
             }
             join_all(checks).await.into_iter().all(|is_marked| is_marked).then_some(())?;
         }

@@ -10,13 +10,13 @@ use smallvec::{SmallVec, smallvec};
 use super::format::Seal;
 use super::names::Name;
 use super::scripts::{DIRECT, Fields, PINNED, Text};
-use super::{Answered, Fleet, is_damage};
+use super::{Fleet, RedisResult, is_damage};
 use crate::entry::{Entry, Record};
 use crate::error::quoted;
-use crate::ledger::Stamp;
 use crate::options::endless_if_vast;
 use crate::store::Command;
 use crate::time::Time;
+use crate::validity::Stamp;
 
 pub(crate) enum Stored {
     Absent,
@@ -26,7 +26,7 @@ pub(crate) enum Stored {
 }
 
 /// One request for a key's entry.
-pub(super) struct Question<'a> {
+pub(super) struct ReadRequest<'a> {
     pub key: &'a str,
     pub name: Name,
     pub variant: u64,
@@ -36,30 +36,30 @@ pub(super) struct Question<'a> {
 }
 
 impl Fleet {
-    pub async fn read(self: &Arc<Self>, key: &str, variant: u64) -> Answered<Stored> {
-        let question = self.question(key, variant);
-        match self.send(self.plain_read(&question)).await {
-            Ok(reply) => self.open(&question, &self.seals, reply).await,
+    pub async fn read(self: &Arc<Self>, key: &str, variant: u64) -> RedisResult<Stored> {
+        let request = self.read_request(key, variant);
+        match self.send(self.plain_read(&request)).await {
+            Ok(reply) => self.open(&request, &self.seals, reply).await,
             Err(error) if is_damage(&error) => Ok(Stored::Absent),
             Err(error) => Err(error),
         }
     }
 
     /// Asks for the control field, and for each seal's header and value.
-    fn plain_read(&self, question: &Question<'_>) -> Command {
+    fn plain_read(&self, request: &ReadRequest<'_>) -> Command {
         let mut text = Text::new();
         for seal in &self.seals {
             let mut digits = itoa::Buffer::new();
-            let field = digits.format(seal.field(question.variant)).as_bytes();
+            let field = digits.format(seal.field(request.variant)).as_bytes();
             [b"h", field, b" v", field, b" "].into_iter().for_each(|part| text.extend_from_slice(part));
         }
-        let mut words: SmallVec<[&[u8]; 4]> = smallvec![&question.name[..], &b"~"[..]];
+        let mut words: SmallVec<[&[u8]; 4]> = smallvec![&request.name[..], &b"~"[..]];
         words.extend(text.split(|byte| *byte == b' ').take(2 * self.seals.len()));
         Command::new(None, &words)
     }
 
-    pub(super) fn question<'a>(&self, key: &'a str, variant: u64) -> Question<'a> {
-        Question {
+    pub(super) fn read_request<'a>(&self, key: &'a str, variant: u64) -> ReadRequest<'a> {
+        ReadRequest {
             key,
             name: self.names.of(key),
             variant,
@@ -71,29 +71,29 @@ impl Fleet {
     /// `reply` is Redis's time, then a list: the control field, and a header and value for each seal.
     pub(super) async fn open(
         self: &Arc<Self>,
-        question: &Question<'_>,
+        request: &ReadRequest<'_>,
         seals: &[Seal],
         reply: Fields,
-    ) -> Answered<Stored> {
+    ) -> RedisResult<Stored> {
         let (now, mut fields) = reply.after_time()?;
         let control = fields.bytes().unwrap_or_default();
         for seal in seals {
-            let line = Line::find(&control, seal.field(question.variant)).filter(|line| line.keep > now);
+            let line = Line::find(&control, seal.field(request.variant)).filter(|line| line.keep > now);
             let (Some(line), Ok(header), Ok(value)) = (line, fields.bytes(), fields.bytes()) else { continue };
-            let Some((header, value)) = seal.read(&question.name, question.variant, &header, value) else {
+            let Some((header, value)) = seal.read(&request.name, request.variant, &header, value) else {
                 self.services.counters.damaged_entries.add(1);
                 let message = format!(
                     "the entry of {} in Redis is damaged or wrongly signed; it counts as a miss",
-                    quoted(question.key)
+                    quoted(request.key)
                 );
                 self.services.logs.write(Level::Warn, message);
                 return Ok(Stored::Useless(line.id));
             };
-            if header.stamp.epoch != question.known.epoch {
+            if header.stamp.epoch != request.known.epoch {
                 // Either the entry or our mirror is from an earlier ledger.
                 self.catch_up().await;
             }
-            let stamp = Stamp { version: question.known.version, ..header.stamp };
+            let stamp = Stamp { version: request.known.version, ..header.stamp };
             if !self.ledger.is_valid(&header.tags, stamp) {
                 return Ok(Stored::Useless(line.id));
             }
@@ -105,8 +105,8 @@ impl Fleet {
                 return Ok(Stored::Useless(line.id));
             }
             let local = |micros: u64| match micros.checked_sub(now) {
-                Some(ahead) => question.asked + endless_if_vast(Duration::from_micros(ahead)),
-                None => question.asked - Duration::from_micros(now - micros),
+                Some(ahead) => request.asked + endless_if_vast(Duration::from_micros(ahead)),
+                None => request.asked - Duration::from_micros(now - micros),
             };
             let entry = Record {
                 id: line.id,

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::entry::Record;
 use crate::store::{Reply, Script, StoreError};
-use crate::tags::Tags;
+use crate::validity::Tags;
 
 macro_rules! scripts {
     ($($name:ident: $($part:literal)+;)*) => {$(

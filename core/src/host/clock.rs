@@ -13,12 +13,12 @@ pub trait Clock: Send + Sync {
 /// Several ticks of the slowest kernel timer: the coarse clock is never this far behind.
 const COARSE_LAG: i64 = 50_000_000;
 
-pub(crate) struct Timekeeper {
+pub(crate) struct CacheClock {
     injected: Option<Arc<dyn Clock>>,
     advanced: AtomicI64,
 }
 
-impl Timekeeper {
+impl CacheClock {
     pub fn new(injected: Option<Arc<dyn Clock>>) -> Self {
         Self { injected, advanced: AtomicI64::new(0) }
     }

@@ -16,8 +16,8 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub(crate) use clock::CacheClock;
 pub use clock::Clock;
-pub(crate) use clock::Timekeeper;
 pub use doorbell::Descriptor;
 pub(crate) use doorbell::wait_until_readable;
 pub(crate) use fork::{ClosedInChildren, hold_forks};

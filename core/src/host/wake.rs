@@ -27,10 +27,10 @@ struct State {
     woken: Vec<u64>,
     /// A drain is coming, so nobody need ask for one.
     is_signalled: bool,
-    borrowed: Vec<Loan>,
+    borrowed: Vec<Borrowed>,
 }
 
-struct Loan {
+struct Borrowed {
     connection: Weak<dyn Lendable>,
     /// It has commands to send, or answers to read.
     is_due: bool,
@@ -87,13 +87,13 @@ impl WakeQueue {
 
     pub(crate) fn borrow(&self, connection: Weak<dyn Lendable>, socket: &TcpStream) -> io::Result<()> {
         self.doorbell.watch(socket, connection.as_ptr().addr())?;
-        lock(&self.state).borrowed.push(Loan { connection, is_due: false });
+        lock(&self.state).borrowed.push(Borrowed { connection, is_due: false });
         Ok(())
     }
 
     pub(crate) fn give_back(&self, connection: &dyn Lendable, socket: &TcpStream) {
         self.doorbell.unwatch(socket);
-        lock(&self.state).borrowed.retain(|loan| !std::ptr::addr_eq(loan.connection.as_ptr(), connection));
+        lock(&self.state).borrowed.retain(|borrowed| !std::ptr::addr_eq(borrowed.connection.as_ptr(), connection));
     }
 
     /// Gives a borrowed connection a turn in the next drain.
@@ -108,7 +108,8 @@ impl WakeQueue {
     /// Does the I/O of the connections that this loop has borrowed.
     fn take_turns(self: &Arc<Self>) {
         self.doorbell.answer(|name| lock(&self.state).mark_due(name));
-        let if_due = |loan: &mut Loan| std::mem::take(&mut loan.is_due).then(|| loan.connection.upgrade())?;
+        let if_due =
+            |borrowed: &mut Borrowed| std::mem::take(&mut borrowed.is_due).then(|| borrowed.connection.upgrade())?;
         let due: Vec<_> = lock(&self.state).borrowed.iter_mut().filter_map(if_due).collect();
         carried(|| due.iter().for_each(|connection| connection.take_turn(self))).1.lend(self, false);
     }
@@ -126,7 +127,7 @@ impl WakeQueue {
 impl State {
     /// A connection is named by its address.
     fn mark_due(&mut self, name: usize) {
-        self.borrowed.iter_mut().for_each(|loan| loan.is_due |= loan.connection.as_ptr().addr() == name);
+        self.borrowed.iter_mut().for_each(|borrowed| borrowed.is_due |= borrowed.connection.as_ptr().addr() == name);
     }
 }
 

@@ -26,9 +26,9 @@ use vary::fingerprint;
 pub use vary::{Read, RequestHeaders, Route};
 
 use crate::cache::Cache;
-use crate::call::Fetch;
 use crate::entry::Value;
 use crate::error::{Error, ErrorKind, Result};
+use crate::read::Fetch;
 
 /// The `codec` option of calls that cache responses.
 pub const CODEC: &str = "http";

@@ -3,10 +3,9 @@
 //! moka never hears of a hit under a ticket. So in a full tier all tickets end at intervals, and a key
 //! that is still in use comes back for a renewal, which counts as a use.
 
-mod held;
 mod probation;
 mod resident;
-mod ticket;
+mod ticket_table;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -17,16 +16,15 @@ use moka::notification::RemovalCause;
 use moka::ops::compute::{CompResult, Op};
 use moka::policy::EvictionPolicy;
 
-pub(crate) use held::HeldTickets;
 use probation::{Newcomer, Probation};
-pub(crate) use resident::{Loan, Resident};
+pub(crate) use resident::{Resident, TicketUse};
 use resident::{Residents, Variants};
-pub(crate) use ticket::Mark;
-pub use ticket::{Ticket, TicketWords};
+pub(crate) use ticket_table::TicketTable;
 
 use crate::host::{hold_forks, lock};
 use crate::stats::Counters;
 use crate::time::{FOREVER, Time};
+use crate::validity::Revisions;
 
 /// While there is room, an expired entry stays this long as its successor's `previous`.
 const RECLAIM_DELAY: Duration = Duration::from_secs(10);
@@ -35,8 +33,8 @@ const MAINTENANCE_PER_CAPACITY: u64 = 16;
 
 /// To store, change or remove a key, the caller holds that key's lock in the flight table.
 pub(crate) struct Memory {
-    pub words: Arc<TicketWords>,
-    pub held: Arc<HeldTickets>,
+    pub revisions: Arc<Revisions>,
+    pub ticket_table: Arc<TicketTable>,
     /// Use it only under `hold_forks`. A child whose parent had a thread inside moka could never free an entry.
     entries: moka::sync::Cache<Arc<str>, Arc<Variants>, RandomState>,
     holders: Arc<TicketHolders>,
@@ -48,16 +46,20 @@ pub(crate) struct Memory {
 
 /// Everybody who has to hear that a key has left the tier.
 struct TicketHolders {
-    words: Arc<TicketWords>,
-    held: Arc<HeldTickets>,
+    revisions: Arc<Revisions>,
+    ticket_table: Arc<TicketTable>,
     /// The keys whose decoded values a binding has yet to drop.
     released: Mutex<Vec<Arc<str>>>,
 }
 
 impl Memory {
-    pub fn new(capacity: u64, words: Arc<TicketWords>, counters: Arc<Counters>) -> Self {
-        let held = Arc::new(HeldTickets::default());
-        let holders = Arc::new(TicketHolders { words: words.clone(), held: held.clone(), released: Mutex::default() });
+    pub fn new(capacity: u64, revisions: Arc<Revisions>, counters: Arc<Counters>) -> Self {
+        let ticket_table = Arc::new(TicketTable::default());
+        let holders = Arc::new(TicketHolders {
+            revisions: revisions.clone(),
+            ticket_table: ticket_table.clone(),
+            released: Mutex::default(),
+        });
         let on_removal = {
             let (holders, counters) = (holders.clone(), counters.clone());
             move |_, variants: Arc<Variants>, cause: RemovalCause| {
@@ -77,7 +79,7 @@ impl Memory {
             .eviction_listener(on_removal)
             .build_with_hasher(RandomState::default());
         let (probation, written_since_maintenance) = (Probation::new(capacity), AtomicU64::new(0));
-        Self { words, held, entries, holders, probation, capacity, written_since_maintenance, counters }
+        Self { revisions, ticket_table, entries, holders, probation, capacity, written_since_maintenance, counters }
     }
 
     pub fn is_off(&self) -> bool {
@@ -95,7 +97,7 @@ impl Memory {
 
     /// As `get`, if the entry may have a ticket. Most keys that enter a full tier are never read
     /// again, and a ticket would hide which are.
-    pub fn get_for_loan(&self, key: &str, variant: u64) -> Option<Resident> {
+    pub fn get_for_ticket(&self, key: &str, variant: u64) -> Option<Resident> {
         self.variants(key).filter(|variants| variants.is_used() || !self.is_nearly_full())?.find(variant)
     }
 
@@ -109,7 +111,7 @@ impl Memory {
         let is_kept = |other: &&Resident| other.variant != resident.variant && now < other.entry.0.useless_at();
         let kept = old.iter().flat_map(|old| &old.residents).filter(is_kept).cloned();
         // The other variants' tickets are revoked too, and their decoded values dropped.
-        let kept = kept.map(|other| Resident { loan: Loan::default(), ..other });
+        let kept = kept.map(|other| Resident { ticket_use: TicketUse::default(), ..other });
         let is_used = Arc::new(AtomicBool::new(old.is_some()));
         let weight = self.write(key, kept.chain([resident.clone()]).collect(), &is_used, now);
         if old.is_some() {
@@ -117,7 +119,7 @@ impl Memory {
         } else if weight > 0 {
             self.evict(self.probation.admit(Newcomer { key: key.clone(), weight, is_used: Arc::downgrade(&is_used) }));
         }
-        self.words.note_change(key);
+        self.revisions.note_change(key);
     }
 
     /// Makes a written entry its key's only one.
@@ -125,25 +127,25 @@ impl Memory {
         let (old, now) = (self.variants(key), resident.since);
         self.write(key, [resident].into(), &Arc::new(AtomicBool::new(true)), now);
         self.holders.release(key, old.as_deref());
-        self.words.note_change(key);
+        self.revisions.note_change(key);
     }
 
     pub fn remove(&self, key: &str) {
         self.holders.release(key, self.take(key).as_deref());
-        self.words.note_change(key);
+        self.revisions.note_change(key);
     }
 
     /// Notes a ticket for the entry, and counts its decoded copy. Returns false if it is gone, or there is no room.
-    pub fn lend(&self, key: &str, id: u64, loan: Loan, now: Time) -> bool {
+    pub fn note_ticket(&self, key: &str, id: u64, ticket_use: TicketUse, now: Time) -> bool {
         let Some(old) = self.variants(key) else { return false };
         let mut residents = old.residents.clone();
         let Some(resident) = residents.iter_mut().find(|resident| resident.entry.id() == id) else { return false };
-        let growth = loan.decoded_bytes.saturating_sub(resident.loan.decoded_bytes);
+        let growth = ticket_use.decoded_bytes.saturating_sub(resident.ticket_use.decoded_bytes);
         // Better to decode on every hit than to push the bytes themselves out.
         if old.weight() + 2 * u64::from(growth) > self.capacity {
             return false;
         }
-        resident.loan = resident.loan.union(loan);
+        resident.ticket_use = resident.ticket_use.union(ticket_use);
         self.write(&old.key, residents, &old.is_used, now);
         true
     }
@@ -198,7 +200,7 @@ impl Memory {
             self.written_since_maintenance.store(0, Relaxed);
             self.entries.run_pending_tasks();
             if self.is_nearly_full() {
-                self.words.doubt_all();
+                self.revisions.bump_global();
             }
         }
         weight
@@ -229,9 +231,9 @@ impl Memory {
 impl TicketHolders {
     /// Revokes the key's tickets. Call this after its `old` entries have left the tier.
     fn release(&self, key: &str, old: Option<&Variants>) {
-        self.words.revoke(key);
-        self.held.remove(key);
-        if let Some(old) = old.filter(|old| old.residents.iter().any(|resident| resident.loan.is_in_binding)) {
+        self.revisions.revoke(key);
+        self.ticket_table.remove(key);
+        if let Some(old) = old.filter(|old| old.residents.iter().any(|resident| resident.ticket_use.is_in_binding)) {
             lock(&self.released).push(old.key.clone());
         }
     }

@@ -23,12 +23,12 @@ pub(crate) struct Resident {
     pub since: Time,
     /// Whether Redis had the entry too.
     pub shared: bool,
-    pub loan: Loan,
+    pub ticket_use: TicketUse,
 }
 
 /// What tickets have been issued for an entry.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Loan {
+pub(crate) struct TicketUse {
     /// What the ticket holder's decoded copy weighs.
     pub decoded_bytes: u32,
     /// Whether their hits take part in XFetch.
@@ -37,7 +37,7 @@ pub(crate) struct Loan {
     pub is_in_binding: bool,
 }
 
-impl Loan {
+impl TicketUse {
     pub fn union(self, other: Self) -> Self {
         Self {
             decoded_bytes: self.decoded_bytes.max(other.decoded_bytes),
@@ -74,13 +74,13 @@ impl Variants {
     }
 
     pub fn weight(&self) -> u64 {
-        let of_variant = |Resident { entry, loan, .. }: &Resident| {
+        let of_variant = |Resident { entry, ticket_use, .. }: &Resident| {
             let parts = entry.0.parts.as_ref().map_or(0, |parts| parts.weight());
             OVERHEAD_BYTES
                 + entry.bytes().len()
                 + size_of_val(entry.0.tags.hashes())
                 + parts
-                + loan.decoded_bytes as usize
+                + ticket_use.decoded_bytes as usize
         };
         (self.key.len() + self.residents.iter().map(of_variant).sum::<usize>()) as u64
     }

@@ -98,7 +98,7 @@ impl Config {
         Ok(())
     }
 
-    pub(crate) fn check(self) -> Result<(Setup, Rules)> {
+    pub(crate) fn check(self) -> Result<(CheckedConfig, Rules)> {
         for (name, text) in [("redis", &self.redis), ("namespace", &self.namespace)] {
             if text.as_ref().is_some_and(|text| text.trim().is_empty()) {
                 return Err(missing(name));
@@ -117,7 +117,7 @@ impl Config {
                 quoted(padded.trim()),
             )));
         }
-        let setup = Setup {
+        let setup = CheckedConfig {
             redis: self.redis,
             namespace: self.namespace.unwrap_or_default(),
             secrets: self.secrets.unwrap_or_default(),
@@ -133,7 +133,7 @@ impl Config {
 }
 
 /// A cache's own options: checked, with every default filled in.
-pub(crate) struct Setup {
+pub(crate) struct CheckedConfig {
     pub redis: Option<String>,
     pub namespace: String,
     pub secrets: Vec<Vec<u8>>,
@@ -144,7 +144,7 @@ pub(crate) struct Setup {
     pub redis_timeout: Duration,
 }
 
-impl Setup {
+impl CheckedConfig {
     fn check(&self) -> Result<()> {
         limits::check_name("namespace", &self.namespace)?;
         let problem = if (1..LEAST_MEMORY).contains(&self.max_memory) {

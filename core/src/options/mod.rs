@@ -18,8 +18,8 @@ mod rules;
 mod setting;
 
 pub use call::Options;
+pub(crate) use config::CheckedConfig;
 pub use config::Config;
-pub(crate) use config::Setup;
 pub(crate) use rules::Rules;
 pub use setting::{Dialect, Setting};
 pub(crate) use setting::{Given, endless_if_vast, parse_switch};

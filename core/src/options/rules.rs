@@ -7,8 +7,8 @@ use super::{Options, endless_if_vast};
 use crate::entry::Windows;
 use crate::error::{Error, Result};
 use crate::limits;
-use crate::tags::Tags;
 use crate::time::FOREVER;
+use crate::validity::Tags;
 
 const LONGEST_DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(30);
 

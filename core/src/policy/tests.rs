@@ -1,10 +1,10 @@
 use super::*;
 use crate::entry::Windows;
 use crate::host::Random;
-use crate::ledger::Stamp;
 use crate::options::Options;
-use crate::tags::Tags;
 use crate::time::FOREVER;
+use crate::validity::Stamp;
+use crate::validity::Tags;
 
 const SECOND: Duration = Duration::from_secs(1);
 const READS_PER_FETCH: f64 = 100.0;

@@ -15,8 +15,8 @@ use tokio::sync::{Notify, oneshot, watch};
 
 use super::address::{Address, Location, Topology};
 use super::backlog::Backlog;
-use super::exchange::Job;
 use super::node::Node;
+use super::pipeline::Job;
 use super::{Command, RedisState, Reply, Store, StoreContext, StoreError, discovery, socket, without_arguments};
 use crate::host::{Random, Runtime, lock};
 

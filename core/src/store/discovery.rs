@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::RedisState;
 use super::address::{Address, Topology};
 use super::client::{Client, LAST_SLOT, Settings, Shard};
-use super::socket::{self, Connection};
+use super::socket::{self, Handshake};
 
 /// A demoted primary may go on taking writes, so sentinels are asked often. A cluster redirects.
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
@@ -59,7 +59,7 @@ pub(super) async fn follow(client: Weak<Client>, settings: Arc<Settings>) {
 /// A server that knows who the primaries are.
 struct Source {
     address: Address,
-    connection: Connection,
+    connection: Handshake,
 }
 
 /// The source that answered, the primaries, and other servers that could be asked.
@@ -76,7 +76,7 @@ async fn search(settings: &Settings, kept: Option<Source>, sources: &[Address]) 
     let attempts = sources.iter().zip(0..).map(|(address, turn)| {
         async move {
             sleep(HEAD_START * turn).await;
-            let opening = socket::patiently(settings.timeout, Connection::open(location, address, login));
+            let opening = socket::patiently(settings.timeout, Handshake::open(location, address, login));
             let connection = opening.await.map_err(|error| socket::diagnose(address, &error))?;
             ask(settings, Source { address: address.clone(), connection }).await
         }

@@ -3,14 +3,14 @@
 mod address;
 mod backlog;
 mod client;
+mod connection;
 mod discovery;
-mod exchange;
-mod link;
 mod node;
+mod pipeline;
+mod shared_connection;
 mod socket;
 mod stream;
 mod tls;
-mod wire;
 
 use std::sync::Arc;
 

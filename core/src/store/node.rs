@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep};
 use super::RedisState;
 use super::address::Address;
 use super::client::{Client, Settings};
-use super::exchange::Exchange;
-use super::link::{Ending, Link};
-use super::socket::{self, Connection, NAPS};
-use super::wire::{TICK, Wire};
+use super::connection::{Connection, Ending};
+use super::pipeline::Pipeline;
+use super::shared_connection::{SharedConnection, TICK};
+use super::socket::{self, Handshake, NAPS};
 use crate::host::{carried, lock};
 
 /// A server that closes each connection at once is not dialled more often than this.
@@ -27,21 +27,21 @@ type Condition = (RedisState, Option<String>);
 /// Dropping it closes the connection, once what was sent has been answered.
 pub(super) struct Node {
     pub address: Address,
-    pub wire: Arc<Wire>,
+    pub wire: Arc<SharedConnection>,
     condition: Arc<Mutex<Condition>>,
 }
 
 impl Node {
     pub fn open(address: Address, client: &Arc<Client>) -> Arc<Self> {
         let (wire, condition) =
-            (Wire::new(Arc::downgrade(client)), Arc::new(Mutex::new((RedisState::Connecting, None))));
-        let keeper = Keeper {
+            (SharedConnection::new(Arc::downgrade(client)), Arc::new(Mutex::new((RedisState::Connecting, None))));
+        let supervisor = Supervisor {
             address: address.clone(),
             settings: client.settings.clone(),
             wire: wire.clone(),
             condition: condition.clone(),
         };
-        client.settings.runtime.spawn(keeper.run());
+        client.settings.runtime.spawn(supervisor.run());
         Arc::new(Self { address, wire, condition })
     }
 
@@ -57,19 +57,19 @@ impl Drop for Node {
 }
 
 /// The task that makes and watches a node's connections.
-struct Keeper {
+struct Supervisor {
     address: Address,
     settings: Arc<Settings>,
-    wire: Arc<Wire>,
+    wire: Arc<SharedConnection>,
     condition: Arc<Mutex<Condition>>,
 }
 
-impl Keeper {
+impl Supervisor {
     async fn run(self) {
         let mut read_only_stay = Duration::ZERO;
         while let Some(connection) = self.connect().await {
-            let (opened, exchange) = (Instant::now(), Exchange::new(&self.address, &self.settings));
-            self.wire.connect(Link::new(connection.into_stream(), exchange, opened + read_only_stay));
+            let (opened, pipeline) = (Instant::now(), Pipeline::new(&self.address, &self.settings));
+            self.wire.connect(Connection::new(connection.into_stream(), pipeline, opened + read_only_stay));
             self.report(RedisState::Up, None);
             let ending = tokio::select! {
                 biased;
@@ -96,11 +96,11 @@ impl Keeper {
     }
 
     /// `None` once the node has been dropped.
-    async fn connect(&self) -> Option<Connection> {
+    async fn connect(&self) -> Option<Handshake> {
         let Self { settings, address, .. } = self;
         let mut attempts = 0;
         while !self.wire.is_retired() {
-            let opening = Connection::open(&settings.location, address, &settings.location.login);
+            let opening = Handshake::open(&settings.location, address, &settings.location.login);
             let mut opening = pin!(socket::patiently(settings.timeout, opening));
             let opened = tokio::select! {
                 biased;
@@ -157,7 +157,7 @@ impl Keeper {
 }
 
 /// An injected runtime may stop first, and no caller must wait for ever then.
-impl Drop for Keeper {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         self.wire.set_reachable(false);
         drop(self.wire.disconnect());

@@ -28,9 +28,9 @@ pub(crate) async fn silence(runtime: &Runtime, timeout: Duration) {
 }
 
 /// A connection for commands, which Redis has answered on.
-pub(super) struct Connection(Socket);
+pub(super) struct Handshake(Socket);
 
-impl Connection {
+impl Handshake {
     pub async fn open(location: &Location, address: &Address, login: &RedisConnectionInfo) -> RedisResult<Self> {
         let mut connection = Self(Socket::open(location, address).await?);
         if let Some(password) = login.password() {

@@ -48,7 +48,7 @@ impl TlsOptions {
             };
         }
         // Named, not the process's default: the host may have installed another, or none.
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly with only a C compiler")]
+        #[allow(deprecated, reason = "ring lacks post-quantum key pipeline, but builds quickly with only a C compiler")]
         let provider = Arc::new(crypto::ring::default_provider());
         let chain = match self.any_certificate {
             true => None,

@@ -1,0 +1,168 @@
+//! The flight table. A key's lock here also orders the changes to that key in the memory tier.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+use smallvec::SmallVec;
+
+use super::state::{Flight, Phase, Sharing};
+use crate::host::interleaved::{Mutex, MutexGuard, lock};
+use crate::policy;
+use crate::time::Time;
+
+const SHARDS: usize = 64;
+/// However often a key is invalidated, only so many of its fetches run at once.
+const FETCHES_AT_ONCE: usize = 2;
+const BACKOFFS_PER_SHARD: usize = 1024;
+/// Failures this long after the last pause no longer count as a series.
+const BACKOFF_MEMORY: Duration = Duration::from_secs(30);
+
+pub(crate) struct Table(Box<[Mutex<Shard>]>);
+
+impl Table {
+    pub fn new() -> Self {
+        Self((0..SHARDS).map(|_| Mutex::default()).collect())
+    }
+
+    pub fn shard_of(key: &str) -> usize {
+        hash(key) as usize % SHARDS
+    }
+
+    pub fn lock(&self, shard: usize) -> MutexGuard<'_, Shard> {
+        lock(&self.0[shard])
+    }
+
+    pub fn lock_key(&self, key: &str) -> MutexGuard<'_, Shard> {
+        self.lock(Self::shard_of(key))
+    }
+
+    pub fn each_shard(&self) -> impl Iterator<Item = MutexGuard<'_, Shard>> {
+        self.0.iter().map(lock)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Shard {
+    pub flights: HashMap<u64, Flight>,
+    /// The numbers of each key's flights, private ones aside.
+    by_key: HashMap<Arc<str>, SmallVec<[u64; 2]>>,
+    /// By the key's hash: failed refreshes in a row, and when the next may start.
+    backoffs: HashMap<u64, (u32, Time)>,
+    /// For each key that is being set in Redis: how many sets are under way, and its invalidations so far.
+    sets: HashMap<Arc<str>, (u32, u64)>,
+    numbers: u64,
+}
+
+impl Shard {
+    /// A number for a flight or a waiter; later ones are higher.
+    pub fn next_number(&mut self) -> u64 {
+        self.numbers += 1;
+        self.numbers
+    }
+
+    pub fn insert(&mut self, flight: Flight) -> u64 {
+        let number = self.next_number();
+        if flight.sharing != Sharing::Private {
+            self.by_key.entry(flight.key.clone()).or_default().push(number);
+        }
+        self.flights.insert(number, flight);
+        number
+    }
+
+    /// Removes only this flight, whatever has become of its key since.
+    pub fn remove(&mut self, number: u64) -> Option<Flight> {
+        let flight = self.flights.remove(&number)?;
+        flight.wakeup.notify_one();
+        if let Some((key, mut numbers)) = self.by_key.remove_entry(&flight.key) {
+            numbers.retain(|other| *other != number);
+            if !numbers.is_empty() {
+                self.by_key.insert(key, numbers);
+            }
+        }
+        if flight.detached {
+            // Its successor may be waiting for its turn.
+            self.of_key(&flight.key)
+                .filter(|(_, next)| matches!(next.phase, Phase::Queued))
+                .for_each(|(_, next)| next.wakeup.notify_one());
+        }
+        if self.flights.is_empty() && self.flights.capacity() > 64 {
+            (self.flights, self.by_key) = Default::default();
+        }
+        Some(flight)
+    }
+
+    pub fn of_key(&self, key: &str) -> impl Iterator<Item = (u64, &Flight)> {
+        self.by_key.get(key).into_iter().flatten().map(|number| (*number, &self.flights[number]))
+    }
+
+    /// The flight that a new caller would join.
+    pub fn current(&self, key: &str, sharing: Sharing) -> Option<u64> {
+        self.of_key(key).find(|(_, flight)| flight.sharing == sharing && !flight.detached).map(|(number, _)| number)
+    }
+
+    /// The detached fetches that a new one has to wait for; none while there is room.
+    pub fn fetches_to_wait_for(&self, key: &str, sharing: Sharing) -> Vec<u64> {
+        let is_running = |flight: &Flight| flight.sharing == sharing && flight.detached && flight.fetching().is_some();
+        let running = || self.of_key(key).filter(|(_, flight)| is_running(flight)).map(|(number, _)| number);
+        if running().count() < FETCHES_AT_ONCE { Vec::new() } else { running().collect() }
+    }
+
+    pub fn invalidate(&mut self, key: &str) {
+        for number in self.by_key.get(key).into_iter().flatten() {
+            self.flights.entry(*number).and_modify(Flight::invalidate);
+        }
+        if let Some((_, invalidations)) = self.sets.get_mut(key) {
+            *invalidations += 1;
+        }
+        self.end_backoff(key);
+    }
+
+    /// Returns a number that `end_set` returns too, unless the key is invalidated in between.
+    pub fn begin_set(&mut self, key: &Arc<str>) -> u64 {
+        let (under_way, invalidations) = self.sets.entry(key.clone()).or_default();
+        *under_way += 1;
+        *invalidations
+    }
+
+    pub fn end_set(&mut self, key: &str) -> u64 {
+        let (under_way, invalidations) = self.sets.get_mut(key).expect("the set has begun");
+        let invalidations = *invalidations;
+        *under_way -= 1;
+        if *under_way == 0 {
+            self.sets.remove(key);
+        }
+        if self.sets.is_empty() && self.sets.capacity() > 64 {
+            self.sets = HashMap::default();
+        }
+        invalidations
+    }
+
+    pub fn is_backing_off(&self, key: &str, now: Time) -> bool {
+        self.backoffs.get(&hash(key)).is_some_and(|(_, until)| now < *until)
+    }
+
+    pub fn back_off(&mut self, key: &str, now: Time, draw: f64) {
+        if self.backoffs.len() == BACKOFFS_PER_SHARD {
+            self.backoffs.retain(|_, (_, until)| now < *until);
+            if self.backoffs.len() > BACKOFFS_PER_SHARD / 2 {
+                self.backoffs.clear();
+            }
+        }
+        let (failures, until) = self.backoffs.entry(hash(key)).or_insert((0, now));
+        *failures = if now < *until + BACKOFF_MEMORY { failures.saturating_add(1) } else { 1 };
+        *until = now + policy::backoff(*failures, draw);
+    }
+
+    pub fn end_backoff(&mut self, key: &str) {
+        if !self.backoffs.is_empty() {
+            self.backoffs.remove(&hash(key));
+        }
+    }
+}
+
+fn hash(key: &str) -> u64 {
+    FixedState::with_seed(1).hash_one(key)
+}

@@ -1,0 +1,145 @@
+//! Writing to keys without a lease: `set`, `delete`, `add`, `incr` and `touch`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::format::Header;
+use super::scripts::{self, Fields, entry_words, malformed, micros, words};
+use super::{Fleet, RedisResult, Target};
+use crate::entry::Record;
+use crate::store::{Script, StoreError};
+use crate::validity::Stamp;
+use crate::validity::Tags;
+
+/// The reply with which a script asks whether an entry's tags or parts have been invalidated.
+const QUESTION: u64 = 2;
+/// Each request is about another entry; so many in a row means that the key is being rewritten without pause.
+const MOST_QUESTIONS: usize = 64;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Counted {
+    To(i64),
+    Missing,
+    /// The value is no integer, or would overflow.
+    Uncountable,
+}
+
+impl Fleet {
+    /// Unless the entry is `direct`, a write that is not confirmed is queued as an invalidation.
+    pub fn set(&self, key: &Arc<str>, variant: u64, entry: &Record) -> impl Future<Output = RedisResult<()>> + use<'_> {
+        let (name, serial) = (self.names.of(key), self.outbox.next_serial());
+        let sent = self.is_synced(key).then(|| {
+            let (header, value) = self.seals[0].write(&name, variant, entry);
+            self.run(&scripts::SET, &[&name, &entry_words(self.field(variant), entry, Some(serial)), &header, &value])
+        });
+        let (target, direct) = (Target::Key(key.clone()), entry.direct);
+        async move {
+            let time = match sent {
+                Some(sent) => sent.await.and_then(|mut reply| reply.number()),
+                None => Err(StoreError::Unreachable),
+            };
+            if !direct {
+                self.track(target, &time, if time == Err(StoreError::Lost) { serial } else { 0 });
+            }
+            time.map(drop)
+        }
+    }
+
+    /// Whether the key had a fresh entry. Unless `direct`, a delete that is not confirmed is queued.
+    pub fn delete(&self, key: &Arc<str>, direct: bool) -> impl Future<Output = RedisResult<bool>> + use<'_> {
+        let (sent, target) = (self.send_delete(key, 0, 0, direct), Target::Key(key.clone()));
+        async move {
+            let deleted = sent.await;
+            if !direct {
+                self.track(target, &deleted.clone().map(|(time, _)| time), 0);
+            }
+            deleted.map(|(_, existed)| existed)
+        }
+    }
+
+    /// False if the key is live.
+    pub async fn add(self: &Arc<Self>, key: &str, variant: u64, entry: &Record) -> RedisResult<bool> {
+        let (header, value) = self.seals[0].write(&self.names.of(key), variant, entry);
+        let request = entry_words(self.field(variant), entry, Some(self.ledger.last_for(&Tags::None)));
+        Ok(self.run_on_live(&scripts::ADD, key, &request, &[&header, &value]).await?.0 == 1)
+    }
+
+    /// `first` is the entry of a counter that holds just the delta; with `create`, a missing key gets it.
+    pub async fn incr(self: &Arc<Self>, key: &str, variant: u64, first: &Record, create: bool) -> RedisResult<Counted> {
+        let (header, delta) = self.seals[0].write(&self.names.of(key), variant, first);
+        let request = entry_words(self.field(variant), first, Some(self.ledger.last_for(&Tags::None)));
+        let rest = [if create { &header[..] } else { &[] }, &delta, &self.fields(variant)];
+        Ok(match self.run_on_live(&scripts::INCR, key, &request, &rest).await? {
+            (0, _) => Counted::Missing,
+            (1, mut reply) => Counted::To(reply.text()?.parse().map_err(|_| malformed())?),
+            _ => Counted::Uncountable,
+        })
+    }
+
+    /// False if the key is not live. Unless `direct`, a touch that is not confirmed is queued as an invalidation.
+    pub async fn touch(
+        self: &Arc<Self>,
+        key: &Arc<str>,
+        variant: u64,
+        life: Duration,
+        direct: bool,
+    ) -> RedisResult<bool> {
+        let request =
+            words([self.services.random.id(), micros(life), direct.into(), self.ledger.last_for(&Tags::None)]);
+        let touched = self.run_on_live(&scripts::TOUCH, key, &request, &[&self.fields(variant)]).await;
+        if touched.is_err() && !direct {
+            self.queue(Target::Key(key.clone()), 0);
+        }
+        Ok(touched?.0 == 1)
+    }
+
+    /// Redis's time, and whether the key had a fresh entry.
+    pub(super) fn send_delete(
+        &self,
+        key: &str,
+        original: u64,
+        fence: u64,
+        direct: bool,
+    ) -> impl Future<Output = RedisResult<(u64, bool)>> + use<'_> {
+        let request = words([original, fence, direct.into(), self.ledger.last_for(&Tags::None)]);
+        let sent = self.run(&scripts::DELETE, &[&self.names.of(key), &request]);
+        async {
+            let mut reply = sent.await?;
+            Ok((reply.number()?, reply.number()? == 1))
+        }
+    }
+
+    /// Runs a script that must know which entries are live. In a cluster it cannot read the ledger,
+    /// which is in another slot, so it asks us.
+    async fn run_on_live(
+        self: &Arc<Self>,
+        script: &'static Script,
+        key: &str,
+        request: &[u8],
+        rest: &[&[u8]],
+    ) -> RedisResult<(u64, Fields)> {
+        let mut verdicts = String::new();
+        for _ in 0..MOST_QUESTIONS {
+            if !self.is_synced(key) {
+                return Err(StoreError::Unreachable);
+            }
+            let mut reply =
+                self.run(script, &[&[&self.names.of(key), request, verdicts.as_bytes()], rest].concat()).await?;
+            let answer = reply.number()?;
+            if answer != QUESTION {
+                return Ok((answer, reply));
+            }
+            let (since, header) = (reply.number()?, Header::read(&mut reply.bytes()?.as_slice()));
+            let version = self.ledger.version();
+            if header.as_ref().is_some_and(|header| header.stamp.epoch != self.ledger.stamp().epoch) {
+                self.catch_up().await;
+            }
+            let is_live = match header.filter(|it| self.ledger.is_valid(&it.tags, Stamp { version, ..it.stamp })) {
+                Some(Header { parts: Some(list), .. }) => self.load_parts(list).await.is_some(),
+                valid => valid.is_some(),
+            };
+            verdicts += &format!("{}{since},", if is_live { '+' } else { '-' });
+        }
+        Err(StoreError::Refused("the key changed too often to be checked".to_owned()))
+    }
+}

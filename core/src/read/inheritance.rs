@@ -1,0 +1,139 @@
+//! What a fetch takes over from the cached calls that its fetcher makes: tags, keys, lives and privacy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Fetch;
+use crate::engine::Engine;
+use crate::entry::{Entry, Record};
+use crate::host::lock;
+use crate::options::Rules;
+use crate::policy;
+use crate::validity::Tags;
+use crate::validity::{Part, PartRead, Parts, Seen};
+
+/// The life of an entry that was built from a stale value, or from another caller's failure.
+const BRIEF_LIFE: Duration = Duration::from_secs(1);
+
+/// Passes a read-through call's answer to its parents, and returns it as the caller is to get it.
+pub(super) fn end_read<'a>(
+    engine: &Arc<Engine>,
+    rules: &Rules,
+    key: &str,
+    tags: &Tags,
+    parents: impl Iterator<Item = &'a Fetch>,
+    entry: Entry,
+) -> Entry {
+    for parent in parents {
+        parent.end_read(engine, key, tags, Some(&entry));
+        parent.inherit_life(&entry, rules);
+    }
+    if tags.hashes().iter().all(|tag| entry.0.tags.contains(*tag) || rules.tags.contains(*tag)) {
+        return entry;
+    }
+    // A renewal checks only the entry's tags and the view's, so a copy with other tags gets no ticket.
+    Record { tags: entry.0.tags.union(tags), ..Record::clone(&entry.0) }.into()
+}
+
+impl Fetch {
+    /// Makes the result inherit from the calls in a [recording](crate::Cache::record_reads), as if this
+    /// fetcher had made them. If one of their answers has been invalidated since, nothing is stored.
+    pub fn include(&self, recording: &Self) {
+        let answers = lock(&recording.0.result_options).answers.clone();
+        self.inherit_reads_of(recording);
+        let is_ended = self.0.inherits && recording.0.parts.get().is_some_and(|parts| parts.is_ended());
+        if is_ended || answers.iter().any(|(ledger, tags, stamp)| !ledger.is_valid(tags, *stamp)) {
+            self.make_outdated();
+        }
+    }
+
+    /// Comes before the fetcher's call looks for `key`, with the call's own tags.
+    pub(crate) fn begin_read(&self, engine: &Engine, key: &str, tags: &Tags) {
+        self.inherit_tags(tags);
+        self.add_part(engine, key, Seen::Pending, false);
+    }
+
+    /// Comes after the call, with its answer.
+    pub(crate) fn end_read(&self, engine: &Arc<Engine>, key: &str, tags: &Tags, answer: Option<&Entry>) {
+        let Some(Entry(entry)) = answer else { return self.add_part(engine, key, Seen::Absent, false) };
+        self.inherit_tags(&entry.tags);
+        self.add_part(engine, key, Seen::Entry(entry.id), entry.direct && engine.fleet().is_some());
+        let is_same_cache = Arc::ptr_eq(engine, &self.0.engine);
+        if self.is_recording() {
+            lock(&self.0.result_options).answers.push((
+                engine.tiers.ledger.clone(),
+                entry.tags.union(tags),
+                entry.stamp,
+            ));
+        }
+        if let Some((inner, parts)) = entry.parts.as_ref().zip(self.parts()) {
+            parts.include(inner);
+            // Another cache's ledger does not say which of our waiters came after the invalidation.
+            if !is_same_cache && inner.is_ended() {
+                self.make_outdated();
+            }
+        }
+    }
+
+    /// Limits the result's life to that of a read-through call's answer. The whole life counts, not
+    /// what is left of it: among fifty parts, one is always about to expire.
+    fn inherit_life(&self, Entry(entry): &Entry, rules: &Rules) {
+        let Some(parts) = self.parts() else { return };
+        match (policy::expiry(entry, rules).since(entry.born), &entry.parts) {
+            (Duration::ZERO, None) => {}
+            (Duration::ZERO, Some(inner)) => parts.limit_ttl(inner.shortest_ttl()),
+            (life, _) => parts.limit_ttl(life),
+        }
+    }
+
+    pub(super) fn inherit_brief_life(&self) {
+        self.parts().inspect(|parts| parts.limit_ttl(BRIEF_LIFE));
+    }
+
+    /// Takes over all that another fetch has read, where no entry passes it on.
+    pub(super) fn inherit_reads_of(&self, inner: &Self) {
+        let result_options = lock(&inner.0.result_options).clone();
+        self.inherit_tags(&result_options.tags);
+        if let Some((inner, parts)) = inner.0.parts.get().and_then(|inner| Some((inner, self.parts()?))) {
+            parts.include(inner);
+            parts.limit_ttl(inner.shortest_ttl());
+        }
+        self.inherit_flags_of(inner);
+    }
+
+    /// Becomes private or outdated if the inner fetch is.
+    pub(super) fn inherit_flags_of(&self, inner: &Self) {
+        if inner.is_private() {
+            self.make_private();
+        }
+        if lock(&inner.0.result_options).outdated {
+            self.make_outdated();
+        }
+    }
+
+    pub(super) fn inherit_tags(&self, tags: &Tags) {
+        if *tags != Tags::None {
+            let mut result_options = lock(&self.0.result_options);
+            result_options.tags = result_options.tags.union(tags);
+        }
+    }
+
+    /// Keeps the result for its own caller, since it rests on data that was invalidated before the fetch began.
+    pub(super) fn make_outdated(&self) {
+        lock(&self.0.result_options).outdated = true;
+    }
+
+    fn add_part(&self, engine: &Engine, key: &str, answer: Seen, is_direct: bool) {
+        let Some(parts) = self.parts() else { return };
+        let now = engine.services.clock.now();
+        let listening = engine.fleet().filter(|fleet| fleet.bus.is_alive(now) && fleet.can_ask(key));
+        let read = PartRead { answer, generation: listening.map(|fleet| fleet.bus.generation()), is_direct };
+        parts.add(Part { source: engine.tiers.dependents.clone(), key: key.into(), mark: None, read: Some(read) });
+    }
+
+    /// Returns `None` with `inherit` off, and once the fetch has ended.
+    fn parts(&self) -> Option<&Arc<Parts>> {
+        let make = || Parts::new(&self.0.engine.tiers.ledger);
+        (self.0.inherits && self.is_running()).then(|| self.0.parts.get_or_init(make))
+    }
+}

@@ -1,0 +1,222 @@
+//! The conversation on one connection, without its I/O: commands become bytes, in as few calls as
+//! can be, and replies find their commands.
+
+use std::collections::VecDeque;
+
+use redis::{Cmd, Value, from_redis_value_ref};
+use tokio::sync::oneshot;
+
+use super::address::{Address, Topology};
+use super::backlog::Room;
+use super::client::Settings;
+use super::{Command, Reply, Script, StoreError, without_arguments};
+
+/// Keeps each script short, since Redis serves nobody else meanwhile.
+pub(super) const KEYS_PER_CALL: usize = 128;
+/// With more under way, commands wait in the queue, where they are known not to have run.
+const MOST_JOBS_UNDER_WAY: usize = 4096;
+const MOST_REDIRECTS: u8 = 5;
+
+/// A command on its way.
+pub(super) struct Job {
+    pub command: Command,
+    pub answer: oneshot::Sender<Result<Reply, StoreError>>,
+    pub redirects: u8,
+    /// It follows an ASK, to a slot that is being imported.
+    pub asking: bool,
+    pub _room: Room,
+}
+
+impl Job {
+    pub fn fail(self, error: StoreError) {
+        let _ = self.answer.send(Err(error));
+    }
+}
+
+/// What replies have asked for, besides being delivered.
+#[derive(Default)]
+pub(super) struct Requests {
+    /// Jobs that did not run, since the server had lost their script.
+    pub again: Vec<Job>,
+    pub elsewhere: Vec<(Address, Job)>,
+    /// The server is a replica.
+    pub read_only: bool,
+}
+
+/// Dropping it tells the callers of the jobs under way that those may have run.
+pub(super) struct Pipeline {
+    address: Address,
+    sender: String,
+    /// In a cluster, a script's keys must share a slot, so each has a call of its own.
+    is_cluster: bool,
+    /// The scripts whose source this connection has sent.
+    introduced: Vec<&'static Script>,
+    under_way: VecDeque<Job>,
+    /// How many jobs each call under way is for.
+    calls: VecDeque<usize>,
+    /// The replies so far to the oldest call.
+    replies: Vec<Value>,
+    /// Jobs whose script the server had lost. They wait to learn whether those behind them ran.
+    unrun: Vec<Job>,
+    /// Kept for its buffers.
+    words: Cmd,
+}
+
+impl Pipeline {
+    pub fn new(address: &Address, settings: &Settings) -> Self {
+        Self {
+            address: address.clone(),
+            sender: settings.context.sender.clone(),
+            is_cluster: settings.location.topology == Topology::Cluster,
+            introduced: Vec::new(),
+            under_way: VecDeque::new(),
+            calls: VecDeque::new(),
+            replies: Vec::new(),
+            unrun: Vec::new(),
+            words: Cmd::new(),
+        }
+    }
+
+    /// Whether every command that was sent has been answered.
+    pub fn is_idle(&self) -> bool {
+        self.under_way.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.under_way.len() < MOST_JOBS_UNDER_WAY && self.unrun.is_empty()
+    }
+
+    /// Writes one call, for the first job and its like behind it: a script for all their keys, or
+    /// reads and then the time. Only neighbours travel together, so the order of commands is kept.
+    pub fn write(&mut self, queue: &mut VecDeque<Job>, output: &mut Vec<u8>) {
+        let Some(&Job { command: Command { script, .. }, asking, .. }) = queue.front() else { return };
+        let kind = |script: Option<&Script>| script.map(std::ptr::from_ref);
+        let is_like = |job: &&Job| !job.asking && kind(job.command.script) == kind(script);
+        let travels_alone = asking || (self.is_cluster && script.is_some());
+        let count = if travels_alone { 1 } else { queue.iter().take(KEYS_PER_CALL).take_while(is_like).count() };
+        let commands = || queue.range(..count).map(|job| &job.command);
+        let words = &mut self.words;
+        let mut send = |words: &mut Cmd| {
+            words.write_packed_command(output);
+            words.clear();
+        };
+        if asking {
+            send(words.arg("ASKING"));
+        }
+        match script {
+            None => {
+                commands().for_each(|read| send(with_arguments(words.arg("HMGET").arg(read.key()), read)));
+                send(words.arg("TIME"));
+            }
+            Some(script) => {
+                if self.introduced.iter().any(|known| std::ptr::eq(*known, script)) {
+                    words.arg("EVALSHA").arg(&script.digest);
+                } else {
+                    self.introduced.push(script);
+                    words.arg("EVAL").arg(&script.source);
+                }
+                let keyed = commands().fold(words.arg(count), |words, command| words.arg(command.key()));
+                send(commands().fold(keyed.arg(&self.sender), with_arguments));
+            }
+        }
+        self.under_way.extend(queue.drain(..count));
+        self.calls.push_back(count);
+    }
+
+    /// Takes the next reply, and answers the jobs that it completes. False if none was expected.
+    pub fn read(&mut self, reply: Value, requests: &mut Requests) -> bool {
+        let (Some(&count), Some(first)) = (self.calls.front(), self.under_way.front()) else { return false };
+        let (is_script, skipped) = (first.command.script.is_some(), usize::from(first.asking));
+        if self.replies.len() < skipped + if is_script { 0 } else { count } {
+            self.replies.push(reply);
+            return true;
+        }
+        self.calls.pop_front();
+        let mut earlier = std::mem::take(&mut self.replies);
+        match reply {
+            Value::Array(each) if is_script && each.len() == count => {
+                each.into_iter().for_each(|reply| self.answer(reply, requests));
+            }
+            failure if is_script => (0..count).for_each(|_| self.answer(failure.clone(), requests)),
+            time => {
+                let time = microseconds(time);
+                earlier.drain(skipped..).for_each(|fields| self.answer(timed(fields, &time), requests));
+            }
+        }
+        earlier.clear();
+        self.replies = earlier;
+        if self.is_idle() {
+            requests.again.append(&mut self.unrun);
+        }
+        true
+    }
+
+    /// Frees what large commands and long queues have left behind.
+    pub fn shrink(&mut self) {
+        (self.words, self.replies) = Default::default();
+        self.under_way.shrink_to_fit();
+        self.calls.shrink_to_fit();
+    }
+
+    fn answer(&mut self, reply: Value, requests: &mut Requests) {
+        let Some(job) = self.under_way.pop_front() else { return };
+        let words = match reply {
+            Value::Array(_) => {
+                self.refuse_overtaken(&job.command);
+                return drop(job.answer.send(Ok(reply)));
+            }
+            // A script reports one key's failure as text, so that the other keys go on.
+            Value::BulkString(words) => String::from_utf8_lossy(&words).into_owned(),
+            Value::ServerError(error) => match (error.code(), error.details().unwrap_or_default()) {
+                ("NOSCRIPT", _) => {
+                    self.introduced.clear();
+                    return self.unrun.push(job);
+                }
+                (code @ ("MOVED" | "ASK"), target) if self.is_cluster => match self.target(target) {
+                    Some(address) if job.redirects < MOST_REDIRECTS => {
+                        let job = Job { asking: code == "ASK", redirects: job.redirects + 1, ..job };
+                        return requests.elsewhere.push((address, job));
+                    }
+                    _ => "the cluster's nodes disagree about who holds the key".to_owned(),
+                },
+                ("MOVED" | "CROSSSLOT", _) => "this server is part of a cluster; use a redis+cluster:// URL".to_owned(),
+                (code, details) => format!("{code} {details}"),
+            },
+            _ => "the reply is malformed".to_owned(),
+        };
+        requests.read_only |= words.contains("READONLY");
+        job.fail(StoreError::Refused(without_arguments(&words)));
+    }
+
+    /// Sent again, such a job would undo the later one: a `set` would outlive a `delete`.
+    fn refuse_overtaken(&mut self, ran: &Command) {
+        for job in self.unrun.extract_if(.., |job| ran.script.is_some() && job.command.key() == ran.key()) {
+            job.fail(StoreError::Refused("NOSCRIPT, and a later command for the key has run".to_owned()));
+        }
+    }
+
+    /// A redirect says "<slot> <host>:<port>".
+    fn target(&self, redirect: &str) -> Option<Address> {
+        let (host, port) = redirect.rsplit(' ').next()?.rsplit_once(':')?;
+        Some(self.address.neighbour(host, port.parse().ok()?))
+    }
+}
+
+fn with_arguments<'a>(words: &'a mut Cmd, command: &Command) -> &'a mut Cmd {
+    command.arguments().fold(words, |words, argument| words.arg(argument))
+}
+
+/// Reads the reply to TIME. If that is no time, the error is what each read answers.
+fn microseconds(time: Value) -> Result<i64, Value> {
+    let parts = from_redis_value_ref::<(i64, i64)>(&time).ok();
+    let micros = parts.and_then(|(seconds, micros)| seconds.checked_mul(1_000_000)?.checked_add(micros));
+    micros.ok_or(if matches!(time, Value::ServerError(_)) { time } else { Value::Nil })
+}
+
+fn timed(fields: Value, time: &Result<i64, Value>) -> Value {
+    match (fields, time) {
+        (fields @ Value::Array(_), Ok(micros)) => Value::Array(vec![Value::Int(*micros), fields]),
+        (Value::Array(_), Err(failure)) => failure.clone(),
+        (failure, _) => failure,
+    }
+}

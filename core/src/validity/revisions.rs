@@ -1,0 +1,113 @@
+//! Tickets, and the revision counters against which they are checked.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+
+use foldhash::fast::FixedState;
+
+use crate::host::forks;
+use crate::host::interleaved::AtomicU32;
+use crate::time::Time;
+
+/// Keys share slots by their hash. A neighbour's change costs a ticket one early renewal, and nothing else.
+const SLOTS: usize = if cfg!(feature = "interleavings") { 8 } else { 1 << 16 };
+
+/// Lets a binding serve an entry from its own table, until a revision changes or the deadline passes.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    /// The index of the key's revision.
+    pub slot: u32,
+    /// The key's revision when the ticket was issued.
+    pub revision: u32,
+    /// The global revision, in slot 0, when the ticket was issued.
+    pub global_revision: u32,
+    pub(crate) deadline: Time,
+}
+
+/// The counters that end tickets. A key's revision changes when one of its entries is replaced, invalidated
+/// or evicted. The global revision changes when any entry may have ended, as after a tag's invalidation.
+pub struct Revisions {
+    revisions: Counters,
+    /// These change when a key is stored or invalidated, whether or not it had an entry.
+    key_versions: Counters,
+}
+
+type Counters = Box<[AtomicU32; SLOTS]>;
+
+/// Tells later whether the key has been stored or invalidated since.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct KeyVersion {
+    slot: u32,
+    version: u32,
+}
+
+impl Revisions {
+    /// Returns all revisions, for a host that checks tickets itself. It must not write to them.
+    pub fn as_slice(&self) -> &[AtomicU32] {
+        &*self.revisions
+    }
+
+    pub(crate) fn new() -> Self {
+        let zeros = || {
+            let counters: Box<[AtomicU32]> = (0..SLOTS).map(|_| AtomicU32::new(0)).collect();
+            counters.try_into().expect("there is a counter for each slot")
+        };
+        Self { revisions: zeros(), key_versions: zeros() }
+    }
+
+    pub(crate) fn key_version(&self, key: &str) -> KeyVersion {
+        let slot = slot_of(key);
+        KeyVersion { slot, version: self.key_versions[slot as usize].load(Acquire) }
+    }
+
+    pub(crate) fn is_unchanged(&self, since: KeyVersion) -> bool {
+        self.key_versions[since.slot as usize].load(Acquire) == since.version
+    }
+
+    /// Changes the key's version. Call this after the change that it announces.
+    pub(crate) fn note_change(&self, key: &str) {
+        self.key_versions[slot_of(key) as usize].fetch_add(1, SeqCst);
+    }
+
+    /// Returns a ticket for whatever is read about the key after this call. Its deadline is yet to be set.
+    pub(crate) fn blank_ticket(&self, key: &str) -> Ticket {
+        let slot = slot_of(key);
+        let revision = self.revision(slot).load(Acquire);
+        Ticket { slot, revision, global_revision: self.global(), deadline: Time(i64::MIN) }
+    }
+
+    #[inline]
+    pub(crate) fn is_revoked(&self, ticket: &Ticket) -> bool {
+        self.revision(ticket.slot).load(Acquire) != ticket.revision
+    }
+
+    #[inline]
+    pub(crate) fn is_globally_outdated(&self, ticket: &Ticket) -> bool {
+        self.global() != ticket.global_revision
+    }
+
+    /// Ends the key's tickets. Call this after the change that it announces.
+    pub(crate) fn revoke(&self, key: &str) {
+        self.revision(slot_of(key)).fetch_add(1, SeqCst);
+    }
+
+    /// Makes every ticket come back for a renewal. Call this after the change that it announces.
+    pub(crate) fn bump_global(&self) {
+        self.revisions[0].fetch_add(1, SeqCst);
+    }
+
+    /// The count of forks is added, so that a fork ends all tickets without a handler that finds every cache.
+    #[inline]
+    fn global(&self) -> u32 {
+        self.revisions[0].load(Acquire).wrapping_add(forks())
+    }
+
+    #[inline]
+    fn revision(&self, slot: u32) -> &AtomicU32 {
+        &self.revisions[slot as usize % SLOTS]
+    }
+}
+
+fn slot_of(key: &str) -> u32 {
+    ((FixedState::default().hash_one(key) % SLOTS as u64) as u32).max(1)
+}
