@@ -164,7 +164,14 @@ impl<'a> Asked<'a> {
     }
 
     fn request(&self) -> Request<'_> {
-        Request { key: self.key, tags: &self.tags, hits: self.hits, rejected: self.rejected, parents: &self.parents }
+        Request {
+            key: self.key,
+            tags: &self.tags,
+            hits: self.hits,
+            rejected: self.rejected,
+            rejections: 0,
+            parents: &self.parents,
+        }
     }
 }
 

@@ -1,23 +1,10 @@
 //! Waits until this process has heard of every invalidation of some keys that Redis has run so far.
 
-use std::sync::Mutex;
-
-use foldhash::HashMap;
 use futures_util::future::try_join_all;
 use tokio::sync::watch;
 
 use super::{Fleet, scripts};
 use crate::host::lock;
-
-/// Counts the echoes that have arrived for each token that somebody waits for.
-#[derive(Default)]
-pub(crate) struct Echoes(Mutex<HashMap<u64, watch::Sender<usize>>>);
-
-impl Echoes {
-    pub fn receive(&self, token: u64) {
-        lock(&self.0).get(&token).inspect(|count| count.send_modify(|count| *count += 1));
-    }
-}
 
 impl Fleet {
     /// Returns false if the bus has not run without a gap since `generation` began, or is too slow to tell.

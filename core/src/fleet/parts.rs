@@ -8,11 +8,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use foldhash::HashMap;
 use futures_util::future::join_all;
-use tokio::sync::OnceCell;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::requests::Loaded;
 use super::scripts::{self, micros, words};
 use super::{Fleet, RedisResult};
 use crate::entry::Record;
@@ -40,16 +39,6 @@ pub(crate) enum PartsStored {
     Outdated,
     /// Redis could not take them, so the entry can only be kept in this process.
     Failed,
-}
-
-/// Lets the entries of a batch, which all name one list, load and check it once.
-#[derive(Default)]
-pub(super) struct LoadedLists(Mutex<HashMap<ListId, Loaded>>);
-
-enum Loaded {
-    Loading(Weak<OnceCell<Option<Arc<Parts>>>>),
-    /// With the bus's generation when it was checked.
-    Checked(Weak<Parts>, u64),
 }
 
 impl Fleet {
@@ -229,15 +218,6 @@ impl Fleet {
         }
         let fleets = lock(FLEETS.get()?).clone();
         fleets.iter().rev().filter_map(Weak::upgrade).find(is_wanted)
-    }
-}
-
-impl Loaded {
-    fn is_alive(&self) -> bool {
-        match self {
-            Self::Loading(loading) => loading.strong_count() > 0,
-            Self::Checked(parts, _) => parts.strong_count() > 0,
-        }
     }
 }
 

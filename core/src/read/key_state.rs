@@ -1,21 +1,12 @@
-//! One key of a call: looking in memory, joining a flight, and acting on what the flight says.
+//! What a call knows about one of its keys.
 
 use std::sync::Arc;
 
-use log::Level;
 use smallvec::SmallVec;
 
-use super::inheritance::end_read;
-use super::memory_read::MemoryRead;
-use super::{Call, Caller, Fetch, Request};
-use crate::engine::{JoinRequest, Joined, Notice, Recipient, Sharing, Waiter, WaiterId};
-use crate::entry::{Entry, Record};
-use crate::error::{Error, ErrorKind, Result, quoted};
-use crate::options::Rules;
-use crate::policy::{self, Verdict};
-use crate::stats::CounterField;
-use crate::time::Time;
-use crate::validity::KeyVersion;
+use super::{Caller, Fetch, Request};
+use crate::engine::WaiterId;
+use crate::entry::Entry;
 use crate::validity::Tags;
 
 pub(super) struct KeyState {
@@ -26,13 +17,13 @@ pub(super) struct KeyState {
     pub stage: Stage,
     pub waiter_id: Option<WaiterId>,
     /// An entry that is too old, or due for a refresh, to fall back on.
-    old_entry: Option<Entry>,
-    refreshing: bool,
-    rejected: Option<u64>,
+    pub old_entry: Option<Entry>,
+    pub refreshing: bool,
+    pub rejected: Option<u64>,
     /// The hits that the key's last ticket served.
     pub hits: u32,
-    private: bool,
-    counted_as_miss: bool,
+    pub private: bool,
+    pub counted_as_miss: bool,
 }
 
 pub(super) enum Stage {
@@ -45,9 +36,6 @@ pub(super) enum Stage {
     Leading,
     Answered(Entry),
 }
-
-/// An entry that Redis had, and the key_version that tells whether it is still current.
-type Found = (Entry, Option<KeyVersion>);
 
 impl KeyState {
     pub fn new(request: &Request<'_>, tags: Tags, caller: &Caller) -> Self {
@@ -64,248 +52,5 @@ impl KeyState {
             private: caller.private,
             counted_as_miss: false,
         }
-    }
-}
-
-impl Call {
-    /// Answers the key from memory or from what Redis has `found`, or else takes a waiter in a flight.
-    pub(super) fn resolve(&mut self, index: usize, mut memory: MemoryRead, found: Option<Found>) {
-        loop {
-            let now = memory.now;
-            match self.try_join(index, memory, found.as_ref()) {
-                Joined::Waiting { waiter_id, blocked } => {
-                    self.keys[index].waiter_id = Some(waiter_id);
-                    if blocked {
-                        self.block(index)
-                    } else {
-                        self.enter(index, Stage::Asking)
-                    }
-                    return;
-                }
-                Joined::Serve(entry) => {
-                    if !self.keys[index].counted_as_miss {
-                        self.count(if found.is_some() { |all| &all.redis_hits } else { |all| &all.memory_hits });
-                    }
-                    self.serve(index, entry, now);
-                    return;
-                }
-                Joined::FetchPrivately => self.keys[index].private = true,
-                Joined::LookAgain => {}
-            }
-            memory = self.read_memory(index);
-        }
-    }
-
-    fn resolve_again(&mut self, index: usize, found: Option<Found>) {
-        self.resolve(index, self.read_memory(index), found);
-    }
-
-    fn read_memory(&self, index: usize) -> MemoryRead {
-        MemoryRead::new(&self.engine, &self.keys[index].key, &self.rules, None)
-    }
-
-    fn try_join(&mut self, index: usize, memory: MemoryRead, found: Option<&Found>) -> Joined {
-        let (engine, rules, state, now) = (&self.engine, &*self.rules, &mut self.keys[index], memory.now);
-        let suits = |entry: &Entry| engine.tiers.is_valid_for_reader(entry, &state.tags);
-        let candidates = found.map(|(entry, _)| entry).into_iter().chain(memory.entry.as_ref().map(|(entry, _)| entry));
-        if let Some(unsuited) = candidates.into_iter().find(|entry| !suits(entry)) {
-            state.rejected = Some(unsuited.id());
-        }
-        let is_wanted = |entry: &Entry| !state.private && Some(entry.id()) != state.rejected && suits(entry);
-        let (mut known, mut is_current) = (memory.entry.filter(|(entry, _)| is_wanted(entry)), true);
-        if let Some((entry, key_version)) = found.filter(|(entry, _)| known.is_none() && is_wanted(entry)) {
-            known = Some((entry.clone(), policy::judge(&entry.0, rules, now, 0, || engine.services.random.draw())));
-            is_current = *key_version == Some(memory.key_version);
-        }
-        (state.old_entry, state.refreshing) = match known {
-            Some((entry, Verdict::Serve)) => return Joined::Serve(entry),
-            Some((entry, Verdict::Refresh)) if !is_current => return Joined::Serve(entry),
-            Some((entry, verdict)) => (Some(entry), verdict == Verdict::Refresh),
-            None => (None, false),
-        };
-
-        let request = JoinRequest {
-            key: &state.key,
-            sharing: match (state.private, rules.ttl.is_zero()) {
-                (true, _) => Sharing::Private,
-                (false, true) => Sharing::Unstored(rules.variant),
-                (false, false) => Sharing::Stored(rules.variant),
-            },
-            key_version: memory.key_version,
-            old_entry: state.old_entry.as_ref().filter(|_| is_current),
-            skip: state.old_entry.as_ref().map(Entry::id).or(state.rejected),
-            verifying: memory.unverified,
-            accepts: &|entry| is_wanted(entry) && policy::is_servable(&entry.0, rules, now),
-        };
-        let waiter = Waiter {
-            recipient: Recipient { mailbox: self.mailbox.clone(), index },
-            thread: self.thread,
-            blocking: self.blocking,
-            refreshing: state.refreshing,
-            has_fallback: state.old_entry.is_some(),
-            timeout: rules.timeout,
-            tags: state.tags.clone(),
-            share: self.share.clone(),
-            invalidations: 0,
-        };
-        engine.join(request, waiter)
-    }
-
-    pub(super) fn handle_notice(&mut self, index: usize, notice: Notice) -> Result<()> {
-        let state = &mut self.keys[index];
-        if matches!(state.stage, Stage::Answered(_)) {
-            return Ok(());
-        }
-        if !matches!(notice, Notice::Blocked | Notice::LeaderFailed) {
-            state.waiter_id = None;
-        }
-        match notice {
-            Notice::Blocked => self.block(index),
-            Notice::LeaderFailed => drop(self.fall_back(index)),
-            Notice::Lead(leadership) if !leadership.is_expired() => {
-                self.count_fetch(index);
-                self.leaderships.push((index, leadership));
-                self.enter(index, Stage::Leading);
-            }
-            Notice::Found(entry, key_version) if self.was_valid_for_call(&entry, &Tags::None) => {
-                self.resolve_again(index, Some((entry, key_version)))
-            }
-            Notice::Fetched(entry)
-                if self.was_valid_for_call(&entry, &self.keys[index].tags) && self.began_before_expiry_of(&entry) =>
-            {
-                self.count_miss(index, true);
-                self.answer(index, entry);
-            }
-            Notice::Own(entry) => self.answer(index, entry),
-            Notice::Failed(error) => return self.fail(index, error),
-            Notice::Private => {
-                self.keys[index].private = true;
-                self.resolve_again(index, None);
-            }
-            Notice::Lead(_) | Notice::Found(..) | Notice::Fetched(_) | Notice::LookAgain => {
-                self.resolve_again(index, None)
-            }
-        }
-        Ok(())
-    }
-
-    /// In the background, a refresher goes home with the old value, and other leaders wait like anybody.
-    /// True if the call wants the fetch's outcome.
-    pub(super) fn detach_fetch(&mut self, index: usize) -> bool {
-        let served = self.serve_old_entry(index);
-        if !served {
-            self.enter(index, Stage::Blocked);
-        }
-        !served
-    }
-
-    pub(super) fn give_up(&mut self, index: usize) -> Result<()> {
-        if self.fall_back(index) {
-            return Ok(());
-        }
-        let (key, wait) = (quoted(&self.keys[index].key), self.rules.wait());
-        let message = format!(
-            "the fetch of {key} did not end within `wait` ({wait:?}, which is `timeout` unless set); make the fetcher quicker, or raise those options"
-        );
-        Err(Error::new(ErrorKind::FetchTimeout, message))
-    }
-
-    /// An entry that a later invalidation has ended still answers the calls from before that.
-    fn was_valid_for_call(&self, entry: &Entry, tags: &Tags) -> bool {
-        let tiers = &self.engine.tiers;
-        self.ledger_version <= entry.0.stamp.version
-            || (tiers.is_valid(entry) && tiers.is_valid_for_reader(entry, tags))
-    }
-
-    /// A commit can take longer than the entry lives, and callers go on joining meanwhile.
-    fn began_before_expiry_of(&self, entry: &Entry) -> bool {
-        self.began <= entry.0.born || self.began < policy::expiry(&entry.0, &self.rules)
-    }
-
-    fn block(&mut self, index: usize) {
-        if self.serve_old_entry(index) {
-            return self.count(|all| &all.memory_hits);
-        }
-        self.count_miss(index, true);
-        self.enter(index, Stage::Blocked);
-    }
-
-    fn fail(&mut self, index: usize, error: Error) -> Result<()> {
-        if error.kind() == ErrorKind::Overloaded {
-            self.count(|all| &all.overloads);
-        }
-        let was_leading = matches!(self.keys[index].stage, Stage::Leading);
-        if !self.fall_back(index) {
-            if !was_leading {
-                // A parent that catches the error cannot learn what the failed fetcher had read.
-                self.keys[index].parents.iter().for_each(Fetch::inherit_brief_life);
-            }
-            return Err(error);
-        }
-        if was_leading && !std::mem::replace(&mut self.logged_failure, true) {
-            let message =
-                format!("the old value of {} was served, since {}", quoted(&self.keys[index].key), error.message());
-            self.engine.services.logs.write(Level::Warn, message);
-        }
-        Ok(())
-    }
-
-    fn serve_old_entry(&mut self, index: usize) -> bool {
-        self.keys[index].refreshing && self.serve_if(index, policy::is_servable)
-    }
-
-    fn fall_back(&mut self, index: usize) -> bool {
-        self.serve_if(index, policy::is_fallback)
-    }
-
-    fn serve_if(&mut self, index: usize, allows: fn(&Record, &Rules, Time) -> bool) -> bool {
-        let now = self.engine.services.clock.now();
-        let old_entry = self.keys[index].old_entry.take_if(|old_entry| allows(&old_entry.0, &self.rules, now));
-        old_entry.map(|entry| self.serve(index, entry, now)).is_some()
-    }
-
-    /// Answers with an entry that was not fetched for this call.
-    fn serve(&mut self, index: usize, entry: Entry, now: Time) {
-        if now >= policy::expiry(&entry.0, &self.rules) {
-            self.count(|all| &all.stale_serves);
-            self.keys[index].parents.iter().for_each(Fetch::inherit_brief_life);
-        }
-        self.answer(index, entry);
-    }
-
-    fn answer(&mut self, index: usize, entry: Entry) {
-        if let Some(waiter_id) = self.keys[index].waiter_id.take() {
-            self.engine.leave(&waiter_id);
-        }
-        let KeyState { key, tags, parents, .. } = &self.keys[index];
-        let entry = end_read(&self.engine, &self.rules, key, tags, parents.iter(), entry);
-        self.enter(index, Stage::Answered(entry));
-    }
-
-    fn count_fetch(&mut self, index: usize) {
-        let (state, services) = (&self.keys[index], &self.engine.services);
-        match &state.old_entry {
-            Some(old_entry) if state.refreshing => {
-                services.counters.memory_hits.add(1);
-                services
-                    .counters
-                    .early_refreshes
-                    .add((services.clock.now() < policy::expiry(&old_entry.0, &self.rules)).into());
-            }
-            _ => self.count_miss(index, false),
-        }
-    }
-
-    fn count_miss(&mut self, index: usize, coalesced: bool) {
-        if !std::mem::replace(&mut self.keys[index].counted_as_miss, true) {
-            self.count(|all| &all.misses);
-            if coalesced {
-                self.count(|all| &all.coalesced);
-            }
-        }
-    }
-
-    fn count(&self, field: CounterField) {
-        field(&self.engine.services.counters).add(1);
     }
 }

@@ -6,18 +6,34 @@ use log::Level;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use super::Fetch;
+use super::call::Call;
 use super::fetch::{Context, Keys};
-use super::{Call, Fetch, Step};
 use crate::engine::{Fetched, Leadership, NoResult, Notice, SlotShare, Verification};
-use crate::entry::{Value, Windows};
+use crate::entry::{Entry, Value, Windows};
 use crate::error::{Error, ErrorKind, Result, quoted};
-use crate::host::{Log, forks, gathered, lock};
+use crate::host::{Log, Pending, forks, gathered, lock};
 use crate::options::Rules;
 use crate::policy;
 use crate::time::{FOREVER, Time};
 use crate::validity::Tags;
 
-/// Leave to run the fetcher, for one key or for several of a batch. Any thread may end it.
+/// What a binding does next.
+#[must_use]
+pub enum Step {
+    /// Return this value.
+    Hit(Entry),
+    /// Return these values, one for each request of a batch.
+    Hits(Vec<Entry>),
+    /// Run the fetcher inside this call, and go on with the step that ending the permit returns.
+    Lead(Permit),
+    /// Start the fetcher outside this call, and go on with the other step.
+    Background(Permit, Box<Step>),
+    /// Block on this, await it, or poll it when woken.
+    Wait(Pending<Step>),
+}
+
+/// Permission to run the fetcher, for one key or for several of a batch. Any thread may end it.
 ///
 /// Each way of ending it returns the call's next step. In the background there is no call to go on
 /// with, so that is an empty [`Step::Hits`]; a failure that no caller received is logged.

@@ -8,9 +8,11 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::state::{Fetching, Flight, FlightId, Phase, Sharing};
+use super::id::{FlightId, Sharing};
+use super::mailbox::Election;
+use super::state::{Fetching, Flight, Phase};
 use super::table::Shard;
-use super::{Leadership, Notice, Slot, SlotShare};
+use super::{Notice, Slot, SlotShare};
 use crate::engine::Engine;
 use crate::entry::Entry;
 use crate::fleet::{LeaseReply, LeaseRequest, Release};
@@ -259,22 +261,20 @@ impl Driver {
             stamp,
         });
         flight.block(|_| false);
-        let leadership = Leadership {
-            engine: engine.clone(),
+        let election = Election {
             id: id.clone(),
-            owner: Some(leader.recipient.clone()),
+            leader: leader.recipient.clone(),
             slot: self.slot.take(),
             previous: flight.old_entry.clone().filter(|old_entry| engine.tiers.is_valid(old_entry)),
             stamp,
             generation,
             deadline,
-            settled: false,
         };
         if leased || !flight.waiters.is_empty() {
             engine.ensure_supervised(shard, id);
         }
         self.listed.take_if(|_| leased);
-        leader.recipient.post(Notice::Lead(Box::new(leadership)));
+        leader.recipient.post(Notice::Lead(Box::new(election)));
         Some(())
     }
 }

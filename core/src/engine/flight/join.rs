@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Waiter;
-use super::state::{Flight, FlightId, Phase, Sharing};
+use super::id::{FlightId, Sharing};
+use super::state::{Flight, Phase};
 use super::table::{Shard, Table};
 use crate::engine::Engine;
 use crate::entry::Entry;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use log::Level;
 use tokio::time::Instant;
 
-use super::state::{Flight, FlightId, Phase, Sharing};
+use super::id::{FlightId, Sharing};
+use super::mailbox::Election;
+use super::state::{Flight, Phase};
 use super::table::Shard;
 use super::{Notice, Recipient, Slot, Verification};
 use crate::engine::Engine;
@@ -22,16 +24,16 @@ use crate::validity::Tags;
 
 /// Dropping it hands the flight to its newest waiter. Never drop it under a lock of the table.
 pub(crate) struct Leadership {
-    pub(crate) engine: Arc<Engine>,
+    engine: Arc<Engine>,
     pub id: FlightId,
     /// Who is told the outcome; nobody for a refresh in the background.
     pub owner: Option<Recipient>,
     pub slot: Option<Slot>,
     pub previous: Option<Entry>,
     pub deadline: Instant,
-    pub(crate) stamp: Stamp,
-    pub(crate) generation: u64,
-    pub(crate) settled: bool,
+    stamp: Stamp,
+    generation: u64,
+    settled: bool,
 }
 
 /// A fetcher's result, and how it is to be kept.
@@ -60,7 +62,22 @@ pub(crate) enum NoResult {
     Private,
 }
 
+impl Notice {
+    /// Drops a notice that its caller has no use for. A lead passes to another waiter.
+    pub fn discard(self, engine: &Arc<Engine>) {
+        if let Self::Lead(election) = self {
+            drop(Leadership::new(engine, *election));
+        }
+    }
+}
+
 impl Leadership {
+    pub fn new(engine: &Arc<Engine>, election: Election) -> Box<Self> {
+        let Election { id, leader, slot, previous, deadline, stamp, generation } = election;
+        let (engine, owner) = (engine.clone(), Some(leader));
+        Box::new(Self { engine, id, owner, slot, previous, deadline, stamp, generation, settled: false })
+    }
+
     pub fn is_expired(&self) -> bool {
         Instant::now() >= self.deadline
     }

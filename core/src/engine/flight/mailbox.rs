@@ -3,12 +3,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
-use super::Leadership;
+use super::Slot;
+use super::id::FlightId;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::host::interleaved::{Mutex, lock};
-use crate::validity::KeyVersion;
+use crate::validity::{KeyVersion, Stamp};
 
 /// What a flight tells a caller about one key.
 pub(crate) enum Notice {
@@ -16,8 +18,8 @@ pub(crate) enum Notice {
     Blocked,
     /// A fetch failed, but the flight goes on. A caller that has a fallback may use it.
     LeaderFailed,
-    /// The caller is to fetch.
-    Lead(Box<Leadership>),
+    /// The caller is to fetch. It must take up the lead or `discard` the notice, or the flight would hang.
+    Lead(Box<Election>),
     /// Redis has this entry, which the caller must judge by its own options. The key_version tells whether
     /// it is still current later.
     Found(Entry, Option<KeyVersion>),
@@ -30,6 +32,19 @@ pub(crate) enum Notice {
     Private,
     /// The flight has ended with nothing for this caller.
     LookAgain,
+}
+
+/// What a flight hands the caller that it has elected to fetch.
+pub(crate) struct Election {
+    pub id: FlightId,
+    pub leader: Recipient,
+    pub slot: Option<Slot>,
+    /// The entry that the fetch replaces.
+    pub previous: Option<Entry>,
+    pub deadline: Instant,
+    /// The ledger's stamp and the bus's generation when the fetch began.
+    pub stamp: Stamp,
+    pub generation: u64,
 }
 
 /// Where the notices for all of one call's keys arrive.

@@ -3,6 +3,7 @@
 //! A caller [`join`]s it, its [`driver`] gets the lease and elects a leader, and the leader's [`leadership`] ends it.
 
 mod driver;
+mod id;
 mod join;
 mod leadership;
 mod mailbox;
@@ -13,6 +14,7 @@ mod table;
 mod verification;
 mod waiters;
 
+pub(crate) use id::Sharing;
 pub(crate) use join::{JoinRequest, Joined, WaiterId};
 pub(crate) use leadership::{Fetched, Leadership, NoResult};
 pub(crate) use mailbox::{Mailbox, Notice, Recipient};
@@ -20,7 +22,6 @@ use slots::Slot;
 pub(crate) use slots::SlotShare;
 pub(super) use slots::Slots;
 pub(super) use state::Phase;
-pub(crate) use state::Sharing;
 pub(super) use supervision::Young;
 pub(super) use table::{Shard, Table};
 pub(crate) use verification::Verification;

@@ -7,30 +7,11 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Notice;
 use super::waiters::{Waiter, Waiters};
+use super::{Notice, Sharing};
 use crate::entry::Entry;
 use crate::validity::Stamp;
 use crate::validity::Tags;
-
-/// Who shares a flight, and where its result goes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Sharing {
-    /// Callers of this variant, in the whole fleet. The result is stored.
-    Stored(u64),
-    /// Callers of this variant with a `ttl` of 0, in this process.
-    Unstored(u64),
-    /// Nobody else.
-    Private,
-}
-
-/// Finds a flight in the table, unless it has ended.
-#[derive(Clone)]
-pub(crate) struct FlightId {
-    pub key: Arc<str>,
-    pub shard: usize,
-    pub number: u64,
-}
 
 pub(crate) struct Flight {
     pub key: Arc<str>,

@@ -8,7 +8,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::NoResult;
-use super::state::{Fetching, FlightId, Phase};
+use super::id::FlightId;
+use super::state::{Fetching, Phase};
 use super::table::Shard;
 use crate::engine::Engine;
 use crate::fleet::LEASE;

@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
-use super::state::{Flight, Phase, Sharing};
+use super::id::Sharing;
+use super::state::{Flight, Phase};
 use crate::host::interleaved::{Mutex, MutexGuard, lock};
 use crate::policy;
 use crate::time::Time;

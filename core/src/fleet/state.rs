@@ -1,0 +1,225 @@
+//! What a cache keeps about its Redis, and the one way by which commands go there.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
+use log::Level;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use super::bus_health::BusHealth;
+use super::format::Seal;
+use super::message::Message;
+use super::names::Names;
+use super::outbox::Outbox;
+use super::requests::{Echoes, LoadedLists};
+use super::scripts::{self, Fields, Text};
+use super::write_order::WriteOrder;
+use crate::host::lock;
+use crate::options::CheckedConfig;
+use crate::services::Services;
+use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory, silence};
+use crate::validity::Dependents;
+use crate::validity::Ledger;
+use crate::validity::Revisions;
+
+/// A refused command is logged at most this often, and named by `health` for this long.
+const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
+
+pub(crate) type RedisResult<T> = Result<T, StoreError>;
+
+pub(crate) struct Fleet {
+    pub bus: Arc<BusHealth>,
+    pub outbox: Arc<Outbox>,
+    pub writes: WriteOrder,
+    pub echoes: Echoes,
+    pub(super) lists: LoadedLists,
+    pub(super) dependents: Arc<Dependents>,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) names: Names,
+    /// The current secret's, then the fallbacks'.
+    pub(super) seals: Vec<Seal>,
+    /// This cache's identity in the fleet.
+    pub(super) process: u64,
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) services: Arc<Services>,
+    pub(super) timeout: Duration,
+    /// True once the first attempt to connect has ended, or has taken `redis_timeout`.
+    pub(super) started: AtomicBool,
+    pub(super) on_start: Notify,
+    pub(super) hits_in_a_row: AtomicU64,
+    pub(super) syncs_begun: AtomicU64,
+    /// Held while the ledger loads; the number of the last load that ended well.
+    pub(super) synced: tokio::sync::Mutex<u64>,
+    pub(super) last_refusal: Mutex<Option<(Instant, String)>>,
+}
+
+impl Fleet {
+    pub fn new(
+        config: &CheckedConfig,
+        database: i64,
+        open: &StoreFactory,
+        revisions: &Arc<Revisions>,
+        ledger: Arc<Ledger>,
+        dependents: Arc<Dependents>,
+        services: Arc<Services>,
+    ) -> Self {
+        scripts::prepare_all();
+        let (bus, outbox) = (Arc::new(BusHealth::new(revisions.clone())), Arc::<Outbox>::default());
+        let (names, process) = (Names::new(&config.namespace, database), services.random.id());
+        let on_break = {
+            let (bus, outbox) = (bus.clone(), outbox.clone());
+            Arc::new(move || {
+                outbox.replay_recent();
+                bus.note_gap();
+            })
+        };
+        let log = {
+            let services = services.clone();
+            Arc::new(move |level, message| services.logs.write(level, message))
+        };
+        let seals = match config.secrets.as_slice() {
+            [] => vec![Seal::new(None)],
+            secrets => secrets.iter().map(|secret| Seal::new(Some(secret))).collect(),
+        };
+        Self {
+            store: open(StoreContext { sender: format!("{process} {}", names.channel), on_break, log }),
+            bus,
+            outbox,
+            writes: WriteOrder::default(),
+            echoes: Echoes::default(),
+            lists: LoadedLists::default(),
+            dependents,
+            names,
+            seals,
+            process,
+            ledger,
+            services,
+            timeout: config.redis_timeout,
+            started: AtomicBool::new(false),
+            on_start: Notify::new(),
+            hits_in_a_row: AtomicU64::new(0),
+            syncs_begun: AtomicU64::new(0),
+            synced: tokio::sync::Mutex::new(0),
+            last_refusal: Mutex::default(),
+        }
+    }
+
+    /// Comes before a call's first command: waits for the first connection, and makes up for a dead bus.
+    pub async fn prepare(self: &Arc<Self>) {
+        let on_start = self.on_start.notified();
+        if !self.started.load(SeqCst) {
+            on_start.await;
+        }
+        if !self.bus.is_alive(self.services.clock.now()) && self.store.is_reachable(&self.names.ledger) {
+            self.catch_up().await;
+        }
+    }
+
+    pub fn mark_started(&self) {
+        self.started.store(true, SeqCst);
+        self.on_start.notify_waiters();
+    }
+
+    pub async fn limit_start(&self) {
+        silence(&self.services.runtime, self.timeout).await;
+        self.mark_started();
+    }
+
+    /// Whether what Redis says about the key could be believed, were it to answer.
+    pub fn is_synced(&self, key: &str) -> bool {
+        self.ledger.stamp().epoch != 0 && !self.outbox.affects(key)
+    }
+
+    pub fn can_ask(&self, key: &str) -> bool {
+        self.is_synced(key) && self.is_reachable(key)
+    }
+
+    pub fn is_reachable(&self, key: &str) -> bool {
+        self.store.is_reachable(&self.names.of(key))
+    }
+
+    /// How the bus names a variant.
+    pub fn field(&self, variant: u64) -> u64 {
+        self.seals[0].field(variant)
+    }
+
+    pub async fn subscribe(self: &Arc<Self>) -> RedisResult<BoxStream<'static, Message>> {
+        let channels = vec![self.names.channel.clone(), format!("{}:{}", self.names.channel, self.process)];
+        let messages = self.store.subscribe(self.names.ledger.clone(), channels).await.inspect_err(|error| {
+            if let StoreError::Refused(words) = error {
+                self.note_refusal(&format!("SUBSCRIBE: {words}"));
+            }
+        })?;
+        let fleet = self.clone();
+        Ok(messages
+            .filter_map(move |bytes| std::future::ready(Message::parse(&bytes, &fleet.names, fleet.process)))
+            .boxed())
+    }
+
+    pub fn condition(&self) -> (RedisState, Option<String>) {
+        let (state, why) = self.store.condition();
+        let refusal =
+            || lock(&self.last_refusal).clone().filter(|(at, _)| at.elapsed() < REFUSAL_MEMORY).map(|(_, words)| words);
+        (state, why.or_else(refusal))
+    }
+
+    pub fn close(&self) {
+        self.store.close();
+        self.mark_started();
+    }
+
+    /// The command is on its way when this returns.
+    pub(super) fn run(
+        &self,
+        script: &'static Script,
+        key_and_arguments: &[&[u8]],
+    ) -> impl Future<Output = RedisResult<Fields>> + use<'_> {
+        self.send(Command::new(Some(script), key_and_arguments))
+    }
+
+    pub(super) fn send(&self, command: Command) -> impl Future<Output = RedisResult<Fields>> + use<'_> {
+        let (answer, answered) = oneshot::channel();
+        self.store.run(command, answer);
+        answered.map(|answer| {
+            answer.unwrap_or(Err(StoreError::Lost)).and_then(Fields::of).inspect_err(|error| self.note_error(error))
+        })
+    }
+
+    /// The fields that may hold the variant, the current secret's first.
+    pub(super) fn fields(&self, variant: u64) -> Text {
+        scripts::listed(self.seals.iter().map(|seal| seal.field(variant)), b',')
+    }
+
+    fn note_error(&self, error: &StoreError) {
+        let counters = &self.services.counters;
+        match error {
+            error if is_damage(error) => return counters.damaged_entries.add(1),
+            StoreError::Refused(words) => self.note_refusal(words),
+            StoreError::Unreachable | StoreError::Lost => {}
+        }
+        counters.redis_errors.add(1);
+    }
+
+    fn note_refusal(&self, words: &str) {
+        let mut last = lock(&self.last_refusal);
+        if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= REFUSAL_MEMORY / 2) {
+            let words: String = words.chars().take(200).collect();
+            let lacks_rights = ["NOPERM", "permission", "can't"].iter().any(|sign| words.contains(sign));
+            let (level, advice) =
+                if lacks_rights { (Level::Error, "; check the user's ACL rights") } else { (Level::Warn, "") };
+            let message = format!("Redis refused a command ({words}){advice}");
+            *last = Some((Instant::now(), message.clone()));
+            drop(last);
+            self.services.logs.write(level, message);
+        }
+    }
+}
+
+/// Whether something other than a hash has one of our names. The next script removes it.
+pub(super) fn is_damage(error: &StoreError) -> bool {
+    matches!(error, StoreError::Refused(words) if words.starts_with("WRONGTYPE"))
+}

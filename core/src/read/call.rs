@@ -1,0 +1,98 @@
+//! The state of one read-through call, for a key or a batch.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::key_state::{KeyState, Stage};
+use super::{Caller, Fetch};
+use crate::engine::{Engine, Leadership, Mailbox, SlotShare};
+use crate::host::this_thread;
+use crate::options::Rules;
+use crate::time::Time;
+
+pub(super) type KeyStates = SmallVec<[KeyState; 1]>;
+
+/// Dropping it leaves all its flights.
+pub(super) struct Call {
+    pub engine: Arc<Engine>,
+    pub rules: Arc<Rules>,
+    pub parent: Option<Fetch>,
+    pub thread: usize,
+    pub blocking: bool,
+    pub batch: Option<Batch>,
+    pub share: Option<Arc<SlotShare>>,
+    /// The ledger's version when the call began.
+    pub ledger_version: u64,
+    pub began: Time,
+    pub mailbox: Arc<Mailbox>,
+    pub keys: KeyStates,
+    /// Leaderships for the next run of the fetcher, by state.
+    pub leaderships: SmallVec<[(usize, Box<Leadership>); 1]>,
+    /// How many keys have begun, and how many are in each stage.
+    pub admitted: usize,
+    pub asking: usize,
+    pub blocked: usize,
+    pub answered: usize,
+    /// The end of `wait`, once a state is blocked.
+    pub deadline: Option<Instant>,
+    pub logged_failure: bool,
+}
+
+/// Relates a batch's requests, in which a key may repeat, to its distinct keys.
+#[derive(Default)]
+pub(super) struct Batch {
+    /// For each request, the index of its key.
+    pub key_indices: Vec<usize>,
+    /// For each key, the position of its first request.
+    pub first_positions: Vec<usize>,
+}
+
+impl Call {
+    pub fn new(engine: &Arc<Engine>, rules: &Arc<Rules>, keys: KeyStates, caller: Caller, began: Time) -> Box<Self> {
+        let lent = || keys.iter().flat_map(|state| &state.parents).find_map(|parent| parent.slot_share(engine));
+        Box::new(Self {
+            share: engine.has_slots().then(|| lent().unwrap_or_default()),
+            keys,
+            engine: engine.clone(),
+            rules: rules.clone(),
+            parent: caller.parent,
+            thread: this_thread(),
+            blocking: caller.blocking,
+            batch: None,
+            ledger_version: engine.tiers.ledger.version(),
+            began,
+            mailbox: Arc::default(),
+            leaderships: SmallVec::new(),
+            admitted: 0,
+            asking: 0,
+            blocked: 0,
+            answered: 0,
+            deadline: None,
+            logged_failure: false,
+        })
+    }
+
+    pub fn enter(&mut self, index: usize, stage: Stage) {
+        let left = std::mem::replace(&mut self.keys[index].stage, stage);
+        self.asking -= usize::from(matches!(left, Stage::Asking));
+        self.blocked -= usize::from(matches!(left, Stage::Blocked));
+        match self.keys[index].stage {
+            Stage::Asking => self.asking += 1,
+            Stage::Blocked => self.blocked += 1,
+            Stage::Answered(_) => self.answered += 1,
+            Stage::New | Stage::Leading => {}
+        }
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.keys
+            .iter()
+            .filter_map(|state| state.waiter_id.as_ref())
+            .for_each(|waiter_id| self.engine.leave(waiter_id));
+        self.mailbox.close().into_iter().for_each(|(_, notice)| notice.discard(&self.engine));
+    }
+}
