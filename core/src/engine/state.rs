@@ -1,8 +1,8 @@
 //! The state that a process keeps for one cache.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::flight::{Slots, Table, Young};
+use super::flight::{Slots, Table};
 use crate::fleet::Fleet;
 use crate::options::CheckedConfig;
 use crate::services::Services;
@@ -13,8 +13,6 @@ pub(crate) struct Engine {
     pub services: Arc<Services>,
     pub tiers: Tiers,
     pub(super) table: Table,
-    /// May be locked under a lock of the table.
-    pub(super) young: Mutex<Young>,
     /// `None` without `max_fetches`.
     pub(super) slots: Option<Slots>,
     pub(super) stopped: tokio::sync::watch::Sender<bool>,
@@ -26,7 +24,6 @@ impl Engine {
             services,
             tiers,
             table: Table::new(),
-            young: Mutex::default(),
             slots: config.max_fetches.map(|count| Slots::new(count, config.queue_timeout)),
             stopped: Default::default(),
         }

@@ -22,7 +22,6 @@ use slots::Slot;
 pub(crate) use slots::SlotShare;
 pub(super) use slots::Slots;
 pub(super) use state::Phase;
-pub(super) use supervision::Young;
 pub(super) use table::{Shard, Table};
 pub(crate) use verification::Verification;
 pub(crate) use waiters::Waiter;
