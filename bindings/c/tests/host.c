@@ -126,7 +126,8 @@ static void fail_at_gate(void *unused, const herdgate_fetch *fetch) {
 static void count_failures(void *data, herdgate_log_level level, const char *message) {
     Origin *logged = data;
     CHECK(logged->destroyed == 0);
-    if (level == HERDGATE_LOG_WARN && strstr(message, "two\\nlines"))
+    CHECK(!strstr(message, "lines"));
+    if (level == HERDGATE_LOG_WARN && strstr(message, "a background fetch failed"))
         __atomic_add_fetch(&logged->fetches, 1, __ATOMIC_SEQ_CST);
 }
 
