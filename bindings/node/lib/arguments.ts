@@ -2,7 +2,7 @@
 
 import { types } from 'node:util'
 import { coreError, InvalidKey, InvalidOption, LimitExceeded, typeName } from './errors.js'
-import { limits, type Settings, type Tags } from './native.js'
+import { limits, type Settings, type Tags } from './native/addon.js'
 
 /** `what` is "key" or "tag". */
 export function checkName(what: string, name: unknown): string {

@@ -1,13 +1,13 @@
 import { EventEmitter } from 'node:events'
 import { checkBatch, checkKeys, checkName, checkTagLists, isIterable } from './arguments.js'
-import type { ManyFetcher } from './batch.js'
-import { bare, Engine, type Write } from './engine.js'
+import type { ManyFetcher } from './call/batch.js'
+import { valueOnly, Engine, type Write } from './engine.js'
 import { InvalidKey, InvalidValue, LimitExceeded, typeName } from './errors.js'
 import type { BatchFetcher, Fetcher } from './fetcher.js'
 import { BatchLoader, type Loader } from './loader.js'
-import { limits } from './native.js'
+import { limits } from './native/addon.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
-import { orders } from './port.js'
+import { orders } from './native/bridge.js'
 import type { Health, LogEvent, Stats } from './status.js'
 
 /** @internal How framework integrations reach a cache's workings. */
@@ -43,7 +43,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    */
   getOrFetch<T>(key: string, fetcher: Fetcher<T>, options?: CallOptions): Promise<Awaited<T>> {
     const hit = typeof fetcher === 'function' ? this.#engine.promise(key, options) : undefined
-    return (hit ?? this.#engine.getOrFetch(key, fetcher, options, bare)) as Promise<Awaited<T>>
+    return (hit ?? this.#engine.getOrFetch(key, fetcher, options, valueOnly)) as Promise<Awaited<T>>
   }
 
   /**
@@ -69,7 +69,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** The key's fresh value, or `undefined`. It never fetches, or waits for a fetch. */
   get<T = unknown>(key: string, options?: CallOptions): Promise<T | undefined> {
-    return (this.#engine.promise(key, options) ?? this.#engine.get(key, options, bare)) as Promise<T | undefined>
+    return (this.#engine.promise(key, options) ?? this.#engine.get(key, options, valueOnly)) as Promise<T | undefined>
   }
 
   /** The fresh values among `keys`. Misses are left out. */
@@ -170,7 +170,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Counters since the cache was made, and what it holds now. */
   stats(): Stats {
-    const figures = Object.entries(this.#engine.counted().stats())
+    const figures = Object.entries(this.#engine.nativeForStats().stats())
     return Object.fromEntries(figures.map(([name, figure]) => [camelCase(name), figure]).sort()) as Stats
   }
 

@@ -2,30 +2,30 @@
 
 import type { EventEmitter } from 'node:events'
 import { checkBatch, checkFetcher, checkKeys, checkName, checkOptions, checkSignal, checkTags } from './arguments.js'
-import { checkRepeat, itemMaker, type Item, type ManyFetcher } from './batch.js'
-import { ask } from './call.js'
+import { checkRepeat, itemMaker, type Item, type ManyFetcher } from './call/batch.js'
+import { callOnce } from './call/call.js'
 import { OMITTED } from './codec/codec.js'
 import { InvalidOption } from './errors.js'
-import type { Context } from './fetch-context.js'
-import { UNDECODABLE, type Held } from './held.js'
+import type { Context } from './call/fetch-context.js'
+import { UNDECODABLE, type DecodedEntry } from './hit/decoded-entry.js'
 import { Logs } from './logs.js'
-import type { Length, NativeView, Tags } from './native.js'
-import { parentPermit } from './nesting.js'
+import type { ReportLength, NativeView, Tags } from './native/addon.js'
+import { parentPermit } from './call/nesting.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
-import { nextId, orders } from './port.js'
-import { ReadMany } from './read-many.js'
-import { ReadOne, type Present } from './read-one.js'
-import type { Mode, Owner } from './read-through.js'
-import { RecordKind } from './report.js'
-import { RunningKeys } from './running-keys.js'
-import { expect, type Step } from './steps.js'
-import { TicketTable } from './ticket-table.js'
-import type { Slot } from './tickets.js'
+import { nextId, orders } from './native/bridge.js'
+import { ReadMany } from './call/read-many.js'
+import { ReadOne, type MakeResult } from './call/read-one.js'
+import type { CallMode, CacheParts } from './call/read-through.js'
+import { RecordKind } from './native/report.js'
+import { RunningKeys } from './call/running-keys.js'
+import { expect, type Step } from './native/steps.js'
+import { TicketTable } from './hit/ticket-table.js'
+import type { Slot } from './hit/tickets.js'
 import { now } from './time.js'
 import { Views, type View } from './views.js'
 
 /** A value, with its entry's age and remaining life in milliseconds. */
-export interface Timed {
+export interface AgedValue {
   readonly value: unknown
   readonly age: number
   /** 0 for a stale entry, and `Infinity` for one that never expires. */
@@ -33,16 +33,16 @@ export interface Timed {
 }
 
 /** Begins a write in the addon. */
-export type Write = (view: View, call: number, tags: Tags) => Length
+export type Write = (view: View, call: number, tags: Tags) => ReportLength
 
-export const bare: Present<unknown> = (value) => value
+export const valueOnly: MakeResult<unknown> = (value) => value
 
-export const timed: Present<Timed> = (value, held) => {
+export const withAge: MakeResult<AgedValue> = (value, entry) => {
   const time = now()
-  return { value, age: time - held.bornAt, remaining: Math.max(0, held.expiresAt - time) }
+  return { value, age: time - entry.bornAt, remaining: Math.max(0, entry.expiresAt - time) }
 }
 
-export class Engine implements Owner {
+export class Engine implements CacheParts {
   readonly id = nextId()
   readonly views: Views
   readonly tickets: TicketTable
@@ -59,14 +59,14 @@ export class Engine implements Owner {
   }
 
   /** The entry that a ticket lets this call have, counted as a hit. Only a renewal makes a native call. */
-  hit(key: string, options: CallOptions | undefined): Held | undefined {
+  hit(key: string, options: CallOptions | undefined): DecodedEntry | undefined {
     return options === undefined || allowsHit(options) ? this.hitWithTags(key, options, options?.tags) : undefined
   }
 
   /** As `hit`, for fixed options that have neither `signal` nor `tags`, so that a call need not copy them. */
-  hitWithTags(key: string, options: CallOptions | undefined, tags: unknown): Held | undefined {
+  hitWithTags(key: string, options: CallOptions | undefined, tags: unknown): DecodedEntry | undefined {
     const slot = this.#serve(key, options, tags)
-    return slot === undefined ? undefined : this.tickets.held(slot)
+    return slot === undefined ? undefined : this.tickets.entry(slot)
   }
 
   /** The caller's value from `hit`, unless it cannot be decoded. */
@@ -85,8 +85,8 @@ export class Engine implements Owner {
     key: string,
     fetcher: (context: Context) => unknown,
     options: CallOptions | undefined,
-    present: Present<T>,
-    mode?: Mode,
+    makeResult: MakeResult<T>,
+    mode?: CallMode,
   ): Promise<T> {
     try {
       checkName('key', key)
@@ -94,7 +94,7 @@ export class Engine implements Owner {
       const view = this.views.of(options)
       const tags = checkTags(options?.tags)
       const signal = checkSignal(options?.signal)
-      const read = new ReadOne(this, view, signal, this.#mode(mode), key, tags, fetcher, present)
+      const read = new ReadOne(this, view, signal, this.#mode(mode), key, tags, fetcher, makeResult)
       read.history = this.tickets.takeHistory(key, options, tags)
       return read.run()
     } catch (error) {
@@ -123,8 +123,8 @@ export class Engine implements Owner {
         continue
       }
       byKey.set(item.key, item)
-      const held = this.hitWithTags(item.key, options, item.tags)
-      item.value = held ? held.takeForBatch() : UNDECODABLE
+      const entry = this.hitWithTags(item.key, options, item.tags)
+      item.value = entry ? entry.takeForBatch() : UNDECODABLE
       if (item.value !== UNDECODABLE) continue
       item.history = this.tickets.takeHistory(item.key, options, item.tags)
       missing.push(item)
@@ -149,39 +149,39 @@ export class Engine implements Owner {
   }
 
   /** `get`, for a caller that has tried `hit` or `promise`. A miss is `undefined`. */
-  async get<T>(key: string, options: CallOptions | undefined, present: Present<T>): Promise<T | undefined> {
-    const [held] = await this.#read([checkName('key', key)], options)
-    const value = held ? held.take() : UNDECODABLE
-    return value === UNDECODABLE ? undefined : present(value, held!)
+  async get<T>(key: string, options: CallOptions | undefined, makeResult: MakeResult<T>): Promise<T | undefined> {
+    const [entry] = await this.#read([checkName('key', key)], options)
+    const value = entry ? entry.take() : UNDECODABLE
+    return value === UNDECODABLE ? undefined : makeResult(value, entry!)
   }
 
   async getMany(given: Iterable<string>, options: CallOptions | undefined): Promise<Map<string, unknown>> {
-    const entries = new Map(checkKeys(given).map((key) => [key, undefined as Held | undefined]))
+    const entries = new Map(checkKeys(given).map((key) => [key, undefined as DecodedEntry | undefined]))
     const missing: string[] = []
     for (const key of entries.keys()) {
-      const held = this.hit(key, options)
-      if (held) entries.set(key, held)
+      const entry = this.hit(key, options)
+      if (entry) entries.set(key, entry)
       else missing.push(key)
     }
     if (missing.length > 0 || entries.size === 0) {
       const read = await this.#read(missing, options)
-      read.forEach((held, i) => entries.set(missing[i], held))
+      read.forEach((entry, i) => entries.set(missing[i], entry))
     }
     const values = new Map<string, unknown>()
-    for (const [key, held] of entries) {
-      const value = held ? held.take() : UNDECODABLE
+    for (const [key, entry] of entries) {
+      const value = entry ? entry.take() : UNDECODABLE
       if (value !== UNDECODABLE) values.set(key, value)
     }
     return values
   }
 
-  /** Makes a call that ends in a number, for `present`. A signal ends the wait for it, but not the write. */
-  write<T>(options: CallOptions | undefined, present: (outcome: number) => T, begin: Write): Promise<T> {
+  /** Makes a call that ends in a number, for `makeResult`. A signal ends the wait for it, but not the write. */
+  write<T>(options: CallOptions | undefined, makeResult: (outcome: number) => T, begin: Write): Promise<T> {
     try {
       const view = this.views.of(options)
       const tags = checkTags(options?.tags)
-      const step = ask((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))
-      const finish = (last: Step) => present(expect(RecordKind.Number, last).value)
+      const step = callOnce((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))
+      const finish = (last: Step) => makeResult(expect(RecordKind.Number, last).value)
       return step instanceof Promise ? step.then(finish) : Promise.resolve(finish(step))
     } catch (error) {
       return Promise.reject(error)
@@ -189,7 +189,7 @@ export class Engine implements Owner {
   }
 
   /** The cache's own view, once the core has been told of the reads that it did not see. */
-  counted(): NativeView {
+  nativeForStats(): NativeView {
     const { native } = this.views.base
     native.countTicketHits(this.tickets.takeHits())
     return native
@@ -213,7 +213,7 @@ export class Engine implements Owner {
     }
   }
 
-  #mode(asked: Mode | undefined): Mode | undefined {
+  #mode(asked: CallMode | undefined): CallMode | undefined {
     return this.passesThrough ? { ...asked, private: true } : asked
   }
 
@@ -227,10 +227,10 @@ export class Engine implements Owner {
     return !this.passesThrough && parentPermit() === 0
   }
 
-  async #read(keys: readonly string[], options: CallOptions | undefined): Promise<readonly (Held | undefined)[]> {
+  async #read(keys: readonly string[], options: CallOptions | undefined): Promise<readonly (DecodedEntry | undefined)[]> {
     const view = this.views.of(options)
     const tags = checkTags(options?.tags)
-    const step = await ask(
+    const step = await callOnce(
       (call) => orders.get(call, view, tags, parentPermit(), keys),
       { receive: (position, report) => this.tickets.receive(keys[position], view, tags, report, undefined, tags) },
       checkSignal(options?.signal),

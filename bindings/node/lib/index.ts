@@ -13,7 +13,7 @@ export {
 } from './errors.js'
 export type { BatchFetcher, FetchContext, Fetcher } from './fetcher.js'
 export type { Loader } from './loader.js'
-export { currentFetch } from './nesting.js'
+export { currentFetch } from './call/nesting.js'
 export type {
   BatchOptions,
   CacheOptions,

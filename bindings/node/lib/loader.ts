@@ -2,14 +2,14 @@
 
 import { AsyncResource } from 'node:async_hooks'
 import { checkBatch, checkFetcher, checkOptions, checkSignal } from './arguments.js'
-import { checkRepeat, itemMaker, type Item, type ManyFetcher } from './batch.js'
+import { checkRepeat, itemMaker, type Item, type ManyFetcher } from './call/batch.js'
 import { OMITTED } from './codec/codec.js'
 import type { Engine } from './engine.js'
-import { UNDECODABLE } from './held.js'
-import { limits } from './native.js'
-import { parentPermit, runOutsideFrames } from './nesting.js'
+import { UNDECODABLE } from './hit/decoded-entry.js'
+import { limits } from './native/addon.js'
+import { parentPermit, runOutsideScopes } from './call/nesting.js'
 import type { BatchOptions, CallOptions } from './options.js'
-import { unreliableDecoder } from './read-through.js'
+import { unreliableDecoder } from './call/read-through.js'
 import { nextTick } from './time.js'
 import { sameTags, type View } from './views.js'
 
@@ -85,7 +85,7 @@ export class BatchLoader implements Loader<unknown, unknown> {
       for (const part of this.#split(batch)) void this.#read([...part.values()])
     }
     // A tick that a promise job queues runs after all promise jobs, so loads that follow an `await` join too.
-    void Promise.resolve().then(() => nextTick(() => this.#context.runInAsyncScope(runOutsideFrames, undefined, close)))
+    void Promise.resolve().then(() => nextTick(() => this.#context.runInAsyncScope(runOutsideScopes, undefined, close)))
     return (this.#open = batch)
   }
 
@@ -136,8 +136,8 @@ function add(batch: Batch, load: Load): void {
   else loads.push(load)
 }
 
-function resolveWithCopy(load: Load, { held }: Item): void {
-  const value = held!.take()
+function resolveWithCopy(load: Load, { entry }: Item): void {
+  const value = entry!.take()
   if (value !== UNDECODABLE) load.resolve(value)
   else load.reject(unreliableDecoder())
 }

@@ -2,8 +2,8 @@
 
 import type { EventEmitter } from 'node:events'
 import { isMainThread } from 'node:worker_threads'
-import { addon, type NativeView } from './native.js'
-import { onLogs } from './port.js'
+import { addon, type NativeView } from './native/addon.js'
+import { onLogs } from './native/bridge.js'
 import type { LogEvent } from './status.js'
 
 export class Logs {

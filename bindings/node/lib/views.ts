@@ -4,9 +4,9 @@ import { callCore, checkOptions, prepareSettings, withSettings } from './argumen
 import { chooseCodec } from './codec/choose.js'
 import type { Codec } from './codec/codec.js'
 import { InvalidOption, typeName } from './errors.js'
-import { addon, type NativeView, type Settings, type Tags } from './native.js'
+import { addon, type NativeView, type Settings, type Tags } from './native/addon.js'
 import { VARIANT, type CallOptions } from './options.js'
-import { port } from './port.js'
+import { bridge } from './native/bridge.js'
 
 type Given = Readonly<Record<string, unknown>>
 
@@ -87,7 +87,7 @@ export class Views {
     this.#codec = codec ?? undefined
     this.#types = snapshot(types ?? undefined)
     const chosen = chooseCodec(this.#codec, this.#types)
-    const native = withSettings(settingsOf(rest, chosen), (settings) => addon.View.open(port, cache, settings))
+    const native = withSettings(settingsOf(rest, chosen), (settings) => addon.View.open(bridge, cache, settings))
     this.base = new View(() => native, chosen, checkShare(share) ?? false)
   }
 

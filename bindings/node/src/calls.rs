@@ -29,14 +29,14 @@ pub struct Calls {
     pub thrown: Arc<ThrownValues>,
     queue: Arc<WakeQueue>,
     /// By call. JavaScript uses its ids again, so they stay small.
-    seats: Vec<Seat>,
+    waiters: Vec<Waiter>,
     permits: HashMap<u32, (Cache, Permit)>,
     recordings: HashMap<u32, Fetch>,
     /// The id of the latest permit or recording.
     last_id: u32,
 }
 
-struct Seat {
+struct Waiter {
     waker: Waker,
     wait: Option<(Cache, Wait)>,
 }
@@ -53,7 +53,7 @@ impl Calls {
         Self {
             report,
             queue,
-            seats: Vec::new(),
+            waiters: Vec::new(),
             permits: HashMap::default(),
             recordings: HashMap::default(),
             last_id: 0,
@@ -128,20 +128,20 @@ impl Calls {
     }
 
     fn take_wait(&mut self, call: u32) -> Option<(Cache, Wait)> {
-        self.seats.get_mut(call as usize)?.wait.take()
+        self.waiters.get_mut(call as usize)?.wait.take()
     }
 
     fn poll(&mut self, call: u32, cache: Cache, mut wait: Wait) {
-        let new_seats = self.seats.len() as u64..=call.into();
-        self.seats.extend(new_seats.map(|id| Seat { waker: self.queue.waker(id), wait: None }));
-        let seat = &mut self.seats[call as usize];
+        let new_ids = self.waiters.len() as u64..=call.into();
+        self.waiters.extend(new_ids.map(|id| Waiter { waker: self.queue.waker(id), wait: None }));
+        let waiter = &mut self.waiters[call as usize];
         let polled = match &mut wait {
-            Wait::Step(step) => self.queue.poll(step, &seat.waker).map_ok(Outcome::Step),
-            Wait::Outcome(outcome) => self.queue.poll(outcome, &seat.waker),
+            Wait::Step(step) => self.queue.poll(step, &waiter.waker).map_ok(Outcome::Step),
+            Wait::Outcome(outcome) => self.queue.poll(outcome, &waiter.waker),
         };
         match polled {
             Poll::Ready(outcome) => self.deliver(call, &cache, outcome),
-            Poll::Pending => seat.wait = Some((cache, wait)),
+            Poll::Pending => waiter.wait = Some((cache, wait)),
         }
     }
 
@@ -163,16 +163,16 @@ impl Calls {
         match step {
             Step::Hit(entry) => self.report.entries(call, cache, [Some(entry)].into_iter()),
             Step::Hits(entries) => self.report.entries(call, cache, entries.into_iter().map(Some)),
-            Step::Lead(permit) => self.lend(Record::Lead, call, cache, permit),
+            Step::Lead(permit) => self.report_permit(Record::Lead, call, cache, permit),
             Step::Background(permit, next) => {
-                self.lend(Record::Background, call, cache, permit);
+                self.report_permit(Record::Background, call, cache, permit);
                 self.step(call, cache, *next);
             }
             Step::Wait(step) => self.poll(call, cache.clone(), Wait::Step(step)),
         }
     }
 
-    fn lend(&mut self, kind: Record, call: u32, cache: &Cache, permit: Permit) {
+    fn report_permit(&mut self, kind: Record, call: u32, cache: &Cache, permit: Permit) {
         let id = self.next_id();
         self.report.permit(kind, call, id, &permit);
         self.permits.insert(id, (cache.clone(), permit));

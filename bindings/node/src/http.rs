@@ -6,7 +6,7 @@ use napi::bindgen_prelude::{BufferSlice, Either, Function};
 use napi::{Env, Result};
 use napi_derive::napi;
 
-use crate::port::Port;
+use crate::bridge::Bridge;
 use crate::throw;
 use crate::view::View;
 
@@ -143,8 +143,8 @@ impl Exchange {
 
     /// Keeps the response that was offered no longer than its own `s-maxage` or `max-age`.
     #[napi(catch_unwind)]
-    pub fn limit_life(&self, port: &Port, permit: u32) {
-        if let Some(fetch) = port.calls.borrow().fetch(permit) {
+    pub fn limit_life(&self, bridge: &Bridge, permit: u32) {
+        if let Some(fetch) = bridge.calls.borrow().fetch(permit) {
             self.0.limit_life(fetch);
         }
     }

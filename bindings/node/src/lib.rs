@@ -1,27 +1,27 @@
 //! The native half of the Node package. `lib/native.ts` declares what is exported here.
 //!
 //! Promises, fetchers and values stay in JavaScript. It orders calls on a [`View`], under ids of
-//! its own choice, and reads what became of them from the reports of its [`Port`].
+//! its own choice, and reads what became of them from the reports of its [`Bridge`].
 
+mod bridge;
 mod calls;
 pub mod http;
 mod operands;
 mod orders;
-mod port;
 mod recording;
 mod report;
+mod revisions;
 mod settings;
 pub mod sql;
 mod status;
 mod thrown;
 mod view;
 mod waking;
-mod words;
 
 use herdgate::{Error, limits};
 use napi_derive::napi;
 
-pub use port::Port;
+pub use bridge::Bridge;
 pub use view::View;
 
 /// The core's limits that JavaScript enforces.
@@ -57,7 +57,7 @@ pub fn fingerprint(text: String) -> String {
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
 }
 
-/// Marks the present, for [`Port::read_as_of`].
+/// Marks the present, for [`Bridge::read_as_of`].
 #[napi]
 pub fn moment() -> f64 {
     herdgate::moment() as f64

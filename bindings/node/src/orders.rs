@@ -1,7 +1,7 @@
 //! What JavaScript asks of the core for a call. `lib/orders.ts` gives the orders.
 //!
 //! A method of a native class costs several times what a plain function does, and each text or list
-//! among its arguments as much again. So all orders go through one function, with operands in shared memory.
+//! register its arguments as much again. So all orders go through one function, with operands in shared memory.
 
 use herdgate::{Cache, Caller, Fetch, Options, Pending, Permit, Request};
 use napi_derive::napi;
@@ -86,7 +86,7 @@ pub fn carry_out(order: Order, operands: &mut Operands, calls: &mut Calls, views
             calls.settle(call, subject, |permit| permit.complete_many(operands.list(Operands::value))).into()
         }
         Order::Fail => {
-            let (error, alone) = (calls.thrown.stand_in(operands.integer()), operands.flag());
+            let (error, alone) = (calls.thrown.error_for(operands.integer()), operands.flag());
             let fail = if alone { Permit::fail_alone } else { Permit::fail };
             calls.settle(call, subject, |permit| fail(permit, error)).into()
         }

@@ -8,10 +8,10 @@ use crate::throw;
 
 /// Names and values. JavaScript has replaced each object that is neither a list nor bytes with
 /// `{ type }`.
-pub type Given<'env> = Vec<(String, Unknown<'env>)>;
+pub type Settings<'env> = Vec<(String, Unknown<'env>)>;
 
 /// Passes each option to `set`.
-pub fn apply(given: Given, mut set: impl FnMut(&str, Setting, Dialect) -> herdgate::Result<()>) -> Result<()> {
+pub fn apply(given: Settings, mut set: impl FnMut(&str, Setting, Dialect) -> herdgate::Result<()>) -> Result<()> {
     given.into_iter().try_for_each(|(name, value)| set(&name, setting(value)?, Dialect::Node).map_err(throw))
 }
 

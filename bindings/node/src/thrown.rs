@@ -20,7 +20,7 @@ impl ThrownValues {
     }
 
     /// An error that stands for the value which JavaScript keeps under `id`.
-    pub fn stand_in(self: &Arc<Self>, id: u32) -> Error {
+    pub fn error_for(self: &Arc<Self>, id: u32) -> Error {
         Error::fetcher(Thrown { id, values: self.clone() })
     }
 

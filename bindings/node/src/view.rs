@@ -11,13 +11,13 @@ use napi::Result;
 use napi_derive::napi;
 use slab::Slab;
 
-use crate::port::Port;
-use crate::settings::{self, Given};
+use crate::bridge::Bridge;
+use crate::revisions::SharedRevisions;
+use crate::settings::{self, Settings};
 use crate::status::{Health, Metric};
 use crate::throw;
-use crate::words::SharedWords;
 
-/// A port's views, by the ids under which orders name them.
+/// A bridge's views, by the ids under which orders name them.
 pub type Views = Slab<Cache>;
 
 /// Orders may name it for as long as JavaScript keeps it.
@@ -32,24 +32,24 @@ pub struct View {
 impl View {
     /// Makes a cache, whose logs are reported under `id`.
     #[napi(factory, catch_unwind)]
-    pub fn open(port: &Port, id: u32, given: Given) -> Result<Self> {
+    pub fn open(bridge: &Bridge, id: u32, given: Settings) -> Result<Self> {
         let mut config = Config::new();
         settings::apply(given, |name, value, dialect| config.set(name, value, dialect))?;
-        let waker = port.calls.borrow().log_waker(id);
+        let waker = bridge.calls.borrow().log_waker(id);
         let environment = Environment { on_log: Some(Arc::new(move || waker.wake_by_ref())), ..Environment::default() };
-        Ok(Self::among(&port.views, Cache::with_environment(config, environment).map_err(throw)?))
+        Ok(Self::register(&bridge.views, Cache::with_environment(config, environment).map_err(throw)?))
     }
 
     /// Another view of this cache, with an id of its own.
     #[napi]
     pub fn copy(&self) -> View {
-        Self::among(&self.views, self.cache.clone())
+        Self::register(&self.views, self.cache.clone())
     }
 
     /// Turns this view into `base` with more options, and perhaps a variant of its own.
     /// It stays as it was if they are refused.
     #[napi(catch_unwind)]
-    pub fn derive(&mut self, base: &View, given: Given, variant: Option<String>) -> Result<()> {
+    pub fn derive(&mut self, base: &View, given: Settings, variant: Option<String>) -> Result<()> {
         let mut options = Options::new();
         settings::apply(given, |name, value, dialect| options.set(name, value, dialect))?;
         self.cache = base.cache.with(&options).map_err(throw)?;
@@ -66,10 +66,10 @@ impl View {
         self.id as u32
     }
 
-    /// The words that revoke tickets.
+    /// The revisions that revoke tickets.
     #[napi]
-    pub fn revisions(&self) -> SharedWords {
-        SharedWords(self.cache.revisions())
+    pub fn revisions(&self) -> SharedRevisions {
+        SharedRevisions(self.cache.revisions())
     }
 
     /// Adds hits that tickets have served to the counters.
@@ -116,7 +116,7 @@ impl View {
 }
 
 impl View {
-    fn among(views: &Rc<RefCell<Views>>, cache: Cache) -> Self {
+    fn register(views: &Rc<RefCell<Views>>, cache: Cache) -> Self {
         Self { id: views.borrow_mut().insert(cache.clone()), cache, views: views.clone() }
     }
 }

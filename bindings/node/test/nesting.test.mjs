@@ -6,8 +6,8 @@ import { setImmediate } from 'node:timers/promises'
 import { currentFetch } from 'herdgate'
 import { advanceClock } from 'herdgate/testing'
 import { VARIANT } from '../dist/options.js'
-import { recordReads } from '../dist/recording.js'
-import { moment, readAsOf } from '../dist/snapshot.js'
+import { recordReads } from '../dist/call/recording.js'
+import { moment, readAsOf } from '../dist/call/snapshot.js'
 import { gate, openCache, startRedis, stored, times } from './support.mjs'
 
 const redis = await startRedis()

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { after, describe, test } from 'node:test'
 import { InvalidKey, InvalidOption, InvalidValue, LimitExceeded } from 'herdgate'
-import { timed } from '../dist/engine.js'
+import { withAge } from '../dist/engine.js'
 import { engineOf, gate, manualOrigin, neverFetched, openCache, startRedis } from './support.mjs'
 
 const redis = await startRedis()
@@ -172,7 +172,7 @@ test('health and stats describe the cache', async (t) => {
 })
 
 describe('for integrations', () => {
-  const read = (cache, fetcher, mode) => engineOf(cache).getOrFetch('key', fetcher, undefined, timed, mode)
+  const read = (cache, fetcher, mode) => engineOf(cache).getOrFetch('key', fetcher, undefined, withAge, mode)
 
   test('a private call neither reads nor stores', async (t) => {
     const cache = openCache(t)
@@ -196,7 +196,7 @@ describe('for integrations', () => {
     const { age, remaining } = await read(cache, neverFetched)
     assert.deepEqual([Math.round(age / 60_000), Math.round(remaining / 60_000)], [10, 50])
     await cache.set('key', 1, { ttl: Infinity })
-    assert.equal((await engineOf(cache).get('key', undefined, timed)).remaining, Infinity)
+    assert.equal((await engineOf(cache).get('key', undefined, withAge)).remaining, Infinity)
   })
 
   test('direct reads see a write at once, from any cache', async (t) => {

@@ -7,8 +7,8 @@ import { createInterface } from 'node:readline'
 import { setTimeout } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { Cache } from 'herdgate'
-import { addon } from '../dist/native.js'
-import { Operands } from '../dist/operands.js'
+import { addon } from '../dist/native/addon.js'
+import { Operands } from '../dist/native/operands.js'
 
 export { engineOf } from '../dist/cache.js'
 
@@ -58,7 +58,7 @@ export function openCache(t, options) {
 
 /** Returns a function that counts the calls into the addon since now. */
 export function watchAddon(t) {
-  const spies = [addon.View.prototype, addon.Port.prototype].flatMap((prototype) =>
+  const spies = [addon.View.prototype, addon.Bridge.prototype].flatMap((prototype) =>
     Object.getOwnPropertyNames(prototype)
       .filter((name) => name !== 'constructor')
       .map((name) => t.mock.method(prototype, name)),

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
 import { chooseCodec } from '../dist/codec/choose.js'
-import { timed } from '../dist/engine.js'
+import { withAge } from '../dist/engine.js'
 import time from '../dist/time.js'
 import {
   engineOf,
@@ -216,7 +216,7 @@ test("a renewal does not hide an entry's new life", async (t) => {
     const engine = engineOf(cache)
     const hoursLeft = async () => {
       const held = engine.hit('key', undefined)
-      const { remaining } = held ? timed(1, held) : await engine.get('key', undefined, timed)
+      const { remaining } = held ? withAge(1, held) : await engine.get('key', undefined, withAge)
       return Math.round(remaining / 3_600_000)
     }
     await cache.set('key', 1)

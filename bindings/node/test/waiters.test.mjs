@@ -6,7 +6,7 @@ import { getEventListeners } from 'node:events'
 import { test } from 'node:test'
 import { setImmediate } from 'node:timers/promises'
 import { FetchTimeout } from 'herdgate'
-import { bare } from '../dist/engine.js'
+import { valueOnly } from '../dist/engine.js'
 import { engineOf, manualOrigin, neverFetched, openCache, times } from './support.mjs'
 
 /** A cache in which `key` is being fetched. */
@@ -114,7 +114,7 @@ test('a waiter that has taken over can be cancelled like any leader', async (t) 
 
 test('waiters that fail alone each get their own error', async (t) => {
   const { cache, abandon } = await fetching(t)
-  const fail = (i) => engineOf(cache).getOrFetch('key', () => Promise.reject(i), undefined, bare, { failAlone: true })
+  const fail = (i) => engineOf(cache).getOrFetch('key', () => Promise.reject(i), undefined, valueOnly, { failAlone: true })
   const waiters = times(50, (i) => fail(i).catch((reason) => reason))
   await abandon()
   assert.deepEqual(await Promise.all(waiters), times(50, Number))

@@ -1,7 +1,7 @@
 // From the `codec` and `types` options to a codec.
 
 import { InvalidOption, typeName } from '../errors.js'
-import { fingerprint } from '../native.js'
+import { fingerprint } from '../native/addon.js'
 import type { CustomCodec } from '../options.js'
 import { BytesCodec } from './bytes.js'
 import { Classes } from './classes.js'

@@ -1,7 +1,7 @@
 // What every codec has in common: "not found", and the decoded value that copies are made from.
 
 import { LimitExceeded } from '../errors.js'
-import type { NativePort } from '../native.js'
+import type { NativeBridge } from '../native/addon.js'
 import { build, buildShared } from './tree.js'
 
 /** A value in its private form. Callers get copies of it, never the form itself. */
@@ -75,7 +75,7 @@ export abstract class Codec {
   }
 
   /** Takes the place of `decode` where the core does the decoding. `undefined` if the entry is damaged. */
-  open?(port: NativePort, index: number, length: number): Decoded | undefined
+  open?(bridge: NativeBridge, index: number, length: number): Decoded | undefined
 
   protected abstract encodeFound(value: unknown, maxBytes: number): Encoded
   protected abstract decodeFound(source: Buffer, start: number, end: number): Decoded

@@ -2,7 +2,7 @@
 
 import { types } from 'node:util'
 import { InvalidValue, LimitExceeded, typeName } from '../errors.js'
-import { limits } from '../native.js'
+import { limits } from '../native/addon.js'
 import type { Classes, Registered } from './classes.js'
 import { tooLarge } from './codec.js'
 import { isLargeInteger } from './json-text.js'

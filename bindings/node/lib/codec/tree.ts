@@ -4,7 +4,7 @@
 // what MessagePack stores, so decoding reads no property names. `link` checks a tree once and puts
 // a plan in place of each kind; after that a copy is one call for each container, with no checks.
 
-import { limits } from '../native.js'
+import { limits } from '../native/addon.js'
 import { deepFreeze, freeze } from './freeze.js'
 
 /** A container. Its first element is a kind until the tree is linked, and a `Plan` afterwards. */

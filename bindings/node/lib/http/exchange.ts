@@ -1,16 +1,16 @@
 // One request's way through the cache, for any framework. The core makes every decision about it.
 
-import { bare, timed, type Engine, type Timed } from '../engine.js'
-import { Context } from '../fetch-context.js'
-import { addon, type Address, type HeaderOf, type NativeExchange, type NativeRoute } from '../native.js'
+import { valueOnly, withAge, type Engine, type AgedValue } from '../engine.js'
+import { Context } from '../call/fetch-context.js'
+import { addon, type Address, type HeaderOf, type NativeExchange, type NativeRoute } from '../native/addon.js'
 import type { CallOptions } from '../options.js'
-import { port } from '../port.js'
+import { bridge } from '../native/bridge.js'
 import type { View } from '../views.js'
 import { pageKeyOf } from './page-keys.js'
 import type { Answered, Page } from './page.js'
-import type { Reads, Request } from './reads.js'
+import type { Reads, Request } from './request-reads.js'
 import { readResponse, repeated, responseForError, type Response } from './response.js'
-import { SESSION_PART, type SessionReads } from './session.js'
+import { SESSION_PART, type SessionReads } from './session-reads.js'
 
 /** A handler's whole response. */
 export interface Offer {
@@ -65,9 +65,9 @@ export class Exchange {
   /** This caller's response, if tickets lead to one. */
   hit(): Response | undefined {
     while (this.#key !== null) {
-      const held = this.#engine.hitWithTags(this.#key, this.#call.options, this.#call.tags)
-      if (held === undefined) break
-      const response = this.#answerAgain(timed(held.take(), held))
+      const entry = this.#engine.hitWithTags(this.#key, this.#call.options, this.#call.tags)
+      if (entry === undefined) break
+      const response = this.#answerAgain(withAge(entry.take(), entry))
       if (response) return response
     }
     return undefined
@@ -83,8 +83,8 @@ export class Exchange {
     try {
       while (this.#key !== null) {
         const page = await (this.#native.mayFetch()
-          ? this.#engine.getOrFetch(this.#key, fetcher, options, bare, { failAlone: true })
-          : this.#engine.get(this.#key, options, bare))
+          ? this.#engine.getOrFetch(this.#key, fetcher, options, valueOnly, { failAlone: true })
+          : this.#engine.get(this.#key, options, valueOnly))
         const response = this.#answer(page as Page | null | undefined, (name) => this.#header(name))
         if (response || this.#hasHandled) return response
         const regrouped = this.hit()
@@ -126,13 +126,13 @@ export class Exchange {
       context.makePrivate()
       return null
     }
-    this.#native.limitLife(port, Context.permitOf(context))
+    this.#native.limitLife(bridge, Context.permitOf(context))
     context.addTags(offer!.tags)
     return outcome
   }
 
   /** One of the page's answers, if all that the core made it from is the same for this request, or else a new one. */
-  #answerAgain({ value, age, remaining }: Timed): Response | undefined {
+  #answerAgain({ value, age, remaining }: AgedValue): Response | undefined {
     const page = value as Page | null
     const known = this.#ifAlike(page?.latest) ?? this.#ifAlike(page?.earlier)
     return known ? repeated(known, age, remaining) : this.#answerAndKeep(page)

@@ -1,6 +1,6 @@
 // The keys of recent addresses, so that a hit needs no native call and no hashing.
 
-import type { Address } from '../native.js'
+import type { Address } from '../native/addon.js'
 
 /** What `derive` gave for an equal address lately, or else gives now. */
 export function pageKeyOf(address: Address, derive: () => string | null): string | null {

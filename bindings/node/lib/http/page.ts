@@ -3,7 +3,7 @@
 import { isAscii } from 'node:buffer'
 import { Codec, Decoded, type Encoded } from '../codec/codec.js'
 import { Plan } from '../codec/tree.js'
-import { addon, type NativePage, type NativePort } from '../native.js'
+import { addon, type NativePage, type NativeBridge } from '../native/addon.js'
 import type { Body, Repeatable, Stored } from './response.js'
 
 /** A response, with the method and the request headers that went into it. */
@@ -38,8 +38,8 @@ export class Page implements Stored {
 class PageCodec extends Codec {
   readonly name = addon.HTTP_CODEC
 
-  override open(port: NativePort, index: number, length: number): Decoded | undefined {
-    const native = port.page(index)
+  override open(bridge: NativeBridge, index: number, length: number): Decoded | undefined {
+    const native = bridge.page(index)
     return native === null ? undefined : new Decoded([THE_PAGE, new Page(native)], length + OVERHEAD_BYTES)
   }
 

@@ -1,7 +1,7 @@
 // The responses that the core makes, as src/http.rs hands them over.
 
 import { HerdgateError } from '../errors.js'
-import { addon } from '../native.js'
+import { addon } from '../native/addon.js'
 
 /** Text is ASCII. */
 export type Body = Buffer | string

@@ -2,7 +2,7 @@
 
 import { Cache, engineOf } from '../cache.js'
 import { InvalidOption, typeName } from '../errors.js'
-import type { Metric } from '../native.js'
+import type { Metric } from '../native/addon.js'
 
 export class Sources {
   readonly #names = new Map<Cache, string>()
@@ -18,7 +18,7 @@ export class Sources {
   read(): Metric[] {
     const byName = new Map<string, Metric[]>()
     for (const [cache, name] of this.#names) {
-      const series = engineOf(cache).counted().metrics()
+      const series = engineOf(cache).nativeForStats().metrics()
       series.forEach((metric, i) => {
         metric.labels.cache = name
         metric.value += byName.get(name)?.[i].value ?? 0

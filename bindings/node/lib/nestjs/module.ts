@@ -5,13 +5,13 @@ import { InvalidOption } from '../errors.js'
 import type { LogEvent } from '../status.js'
 import { isDataSource } from '../typeorm/handles.js'
 import { trackTransactions } from '../typeorm/subscriber.js'
-import { dropArrival, watchArrivals } from './arrivals.js'
-import { CACHE_MANAGER, CacheManager } from './cache-manager.js'
-import { CachedMethods } from './cached.js'
-import { HerdgateInterceptor } from './interceptor.js'
+import { dropEarlyReads, watchEarlyReads } from './responses/early-reads.js'
+import { CACHE_MANAGER, CacheManager } from './cache-manager/cache-manager.js'
+import { CachedMethods } from './methods/cached.js'
+import { HerdgateInterceptor } from './responses/interceptor.js'
 import { nest, type Common, type Core, type Nest } from './nest.js'
 import { cacheOptionsOf, checkAsyncOptions, type HerdgateAsyncOptions, type HerdgateOptions } from './options.js'
-import { checkIsNoController, Routes } from './routes.js'
+import { checkIsNoController, Routes } from './responses/routes.js'
 
 /** Provides `Cache` and the cache-manager drop-in to every module. Import it once, in the root module. */
 export class HerdgateModule {
@@ -96,7 +96,7 @@ class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
     this.config.getGlobalGuards().unshift({
       canActivate: (context) => {
         if (context.getType() === 'http' && !this.routes.isCached(context.getClass(), context.getHandler())) {
-          dropArrival(context.getArgByIndex(0))
+          dropEarlyReads(context.getArgByIndex(0))
         }
         return true
       },
@@ -112,7 +112,7 @@ class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
       classesOf(this.#all('providers')).forEach(checkIsNoController)
       const hasCachedRoutes = this.#hasCachedRoutes()
       this.routes.start(adapter, classesOf(this.#all('controllers')))
-      if (adapter && hasCachedRoutes) watchArrivals(adapter, this.cache)
+      if (adapter && hasCachedRoutes) watchEarlyReads(adapter, this.cache)
     } catch (error) {
       // Nest runs no shutdown hook for an application that failed to start.
       await this.onApplicationShutdown()

@@ -5,7 +5,7 @@ import { InvalidOption, typeName } from '../errors.js'
 import type { CacheOptions, CallOptions } from '../options.js'
 import type { View } from '../views.js'
 import type { Common } from './nest.js'
-import type { ResponseOptions } from './routes.js'
+import type { ResponseOptions } from './responses/routes.js'
 
 /** The options of the cache, and those of its integrations. */
 export interface HerdgateOptions extends CacheOptions {

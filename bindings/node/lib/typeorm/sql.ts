@@ -1,6 +1,6 @@
 // The core's rules for SQL, as src/sql.rs exports them.
 
-import { addon } from '../native.js'
+import { addon } from '../native/addon.js'
 
 /** What a statement does to its transaction. A `Call` is a read with a function that may write. */
 export type Effect = 'Read' | 'Call' | 'Write' | 'Begin' | 'Commit' | 'Rollback'

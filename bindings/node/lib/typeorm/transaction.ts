@@ -1,8 +1,8 @@
 // What is known of each open transaction, and what that means for the cached calls that use it.
 
 import type { FetchContext } from '../fetcher.js'
-import { currentFetch } from '../nesting.js'
-import { moment, readAsOf } from '../snapshot.js'
+import { currentFetch } from '../call/nesting.js'
+import { moment, readAsOf } from '../call/snapshot.js'
 import { runnerOf, withinReach, type QueryRunner } from './handles.js'
 
 /** A query runner's outermost transaction. Its savepoints are part of it. */

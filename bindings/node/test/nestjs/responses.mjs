@@ -24,7 +24,7 @@ import compression from 'compression'
 import { Cache, CACHE_MANAGER, CacheResponse } from 'herdgate/nestjs'
 import { advanceClock } from 'herdgate/testing'
 import { of } from 'rxjs'
-import { addon } from '../../dist/native.js'
+import { addon } from '../../dist/native/addon.js'
 import { engineOf, gate, until } from '../support.mjs'
 import { ADAPTERS, decorate, parameter, route, start, times } from './support.mjs'
 

@@ -1,0 +1,93 @@
+// The argument of a fetcher.
+
+import { checkTagLists, withSettings } from '../arguments.js'
+import { callOnce } from './call.js'
+import type { FetchContext } from '../fetcher.js'
+import { DecodedEntry, UNDECODABLE } from '../hit/decoded-entry.js'
+import { orders, bridge } from '../native/bridge.js'
+import { RecordKind } from '../native/report.js'
+import { expect, type Lead, type Step } from '../native/steps.js'
+import { now } from '../time.js'
+import type { View } from '../views.js'
+
+/** Everything here is made on first use, since most fetchers use none of it. */
+export class Context implements FetchContext {
+  readonly #view: View
+  readonly #permit: number
+  readonly #endsAt: number
+  #controller: AbortController | undefined
+  #wasSignalRead = false
+  #previous: { value: unknown } | undefined
+
+  constructor(view: View, lead: Lead) {
+    this.#view = view
+    this.#permit = lead.permit
+    this.#endsAt = now() + lead.remaining
+  }
+
+  static abort(context: Context, reason: unknown): void {
+    context.#controller ??= new AbortController()
+    context.#controller.abort(reason)
+  }
+
+  /** Whether the fetcher has read its signal, and that is aborted. */
+  static mayHaveStopped(context: Context): boolean {
+    return context.#wasSignalRead && context.#controller!.signal.aborted
+  }
+
+  /** The id under which the addon knows a fetch. */
+  static permitOf(fetch: FetchContext): number {
+    return (fetch as Context).#permit
+  }
+
+  get signal(): AbortSignal {
+    this.#wasSignalRead = true
+    return (this.#controller ??= new AbortController()).signal
+  }
+
+  get deadline(): number {
+    return Math.round(Date.now() + this.#endsAt - now())
+  }
+
+  get remaining(): number {
+    return Math.max(0, Math.floor(this.#endsAt - now()))
+  }
+
+  get previous(): unknown {
+    return (this.#previous ??= { value: this.#readPrevious() }).value
+  }
+
+  get setTtl(): FetchContext['setTtl'] {
+    return (ttl) => this.#adjust('ttl', ttl)
+  }
+
+  get setStale(): FetchContext['setStale'] {
+    return (window) => this.#adjust('stale', window)
+  }
+
+  get setStaleIfError(): FetchContext['setStaleIfError'] {
+    return (window) => this.#adjust('staleIfError', window)
+  }
+
+  get addTags(): FetchContext['addTags'] {
+    return (...tags) => this.#adjust('tags', checkTagLists(tags))
+  }
+
+  get makePrivate(): FetchContext['makePrivate'] {
+    return () => bridge.makePrivate(this.#permit)
+  }
+
+  #adjust(name: string, value: unknown): void {
+    withSettings([[name, value]], (settings) => bridge.adjust(this.#permit, settings))
+  }
+
+  #readPrevious(): unknown {
+    const view = this.#view
+    // The core has the answer at hand, so this is never a promise.
+    const step = callOnce((call) => orders.previous(call, view, this.#permit), {
+      receive: (_, report) => new DecodedEntry('', view, undefined, report.id, report.decode('', view.codec, undefined)),
+    }) as Step
+    const value = expect(RecordKind.Entries, step).entries[0]?.take()
+    return value === UNDECODABLE ? undefined : value
+  }
+}

@@ -1,0 +1,115 @@
+// One run of a fetcher, from the permit that allows it to the report of how it ended.
+
+import type { Call } from './call.js'
+import { FetchTimeout } from '../errors.js'
+import { Context } from './fetch-context.js'
+import type { ReportLength } from '../native/addon.js'
+import { closeScope, openScope, runInScope, type Scope } from './nesting.js'
+import { dispatch, keepThrown, orders, bridge } from '../native/bridge.js'
+import type { RunningKeys } from './running-keys.js'
+import type { Lead } from '../native/steps.js'
+import { clearTimeout, LONGEST_DELAY, setTimeout } from '../time.js'
+import type { View } from '../views.js'
+
+/** What differs between the fetch of one key and that of a batch. */
+export interface FetchJob {
+  readonly runningKeys: RunningKeys
+  readonly view: View
+  /** Whether a failure is kept from the flight's waiters, who then take over one at a time. */
+  readonly failsAlone: boolean
+  /** The keys that a permit is for. */
+  keysOf(lead: Lead): readonly string[]
+  /** Calls the user's fetcher. */
+  fetch(lead: Lead, context: Context): unknown
+  /** Encodes its result and completes the permit. If it throws, the permit is still out. */
+  complete(call: Call, lead: Lead, result: unknown): ReportLength
+}
+
+export class Fetch {
+  readonly #job: FetchJob
+  readonly #call: Call
+  readonly #lead: Lead
+  readonly #context: Context
+  readonly #scope: Scope
+  #timer: NodeJS.Timeout | undefined
+
+  /** Call `start` at once. The step that follows the fetch goes to `call`. If that is aborted, so is the fetcher. */
+  constructor(job: FetchJob, call: Call, lead: Lead) {
+    this.#job = job
+    this.#call = call
+    this.#lead = lead
+    this.#context = new Context(job.view, lead)
+    this.#scope = openScope(lead.permit, this.#context)
+  }
+
+  start(): void {
+    this.#call.fetch = this
+    this.#job.runningKeys.add(this.#job.keysOf(this.#lead))
+    let result: unknown
+    try {
+      result = runInScope(this.#scope, () => {
+        const returned = this.#job.fetch(this.#lead, this.#context)
+        // A query builder starts its work when it is awaited, which must be inside the scope too.
+        return isThenable(returned) ? Promise.resolve(returned) : returned
+      })
+    } catch (thrown) {
+      return this.#threw(thrown)
+    }
+    if (!(result instanceof Promise)) return this.#returned(result)
+    result.then(
+      (value) => this.#returned(value),
+      (thrown) => this.#threw(thrown),
+    )
+    const { remaining } = this.#context
+    if (remaining < LONGEST_DELAY) this.#timer = setTimeout(() => this.#timedOut(), remaining + 1).unref()
+  }
+
+  abort(reason: unknown): void {
+    if (this.#scope.permit !== 0) Context.abort(this.#context, reason)
+  }
+
+  #returned(result: unknown): void {
+    if (!this.#end()) return
+    // A fetcher that catches its abort may return a part or a fallback, which must not reach the others.
+    if (Context.mayHaveStopped(this.#context)) return bridge.release(this.#lead.permit)
+    let report: ReportLength
+    try {
+      report = this.#job.complete(this.#call, this.#lead, result)
+    } catch (refusal) {
+      return this.#fail(refusal)
+    }
+    dispatch(report)
+  }
+
+  #threw(thrown: unknown): void {
+    if (this.#end()) this.#fail(thrown)
+  }
+
+  #fail(thrown: unknown): void {
+    // A cancelled fetcher's error is its caller's doing, and must not reach the others.
+    if (this.#call.hasEnded) bridge.release(this.#lead.permit)
+    else dispatch(orders.fail(this.#call.id, this.#lead.permit, keepThrown(thrown), this.#job.failsAlone))
+  }
+
+  #timedOut(): void {
+    this.#end()
+    Context.abort(
+      this.#context,
+      new FetchTimeout('the fetch took longer than `timeout`; make it quicker, or raise that option'),
+    )
+    dispatch(orders.timeOut(this.#call.id, this.#lead.permit))
+  }
+
+  /** False if the fetch has ended before, by timing out. */
+  #end(): boolean {
+    if (this.#scope.permit === 0) return false
+    closeScope(this.#scope)
+    this.#job.runningKeys.remove(this.#job.keysOf(this.#lead))
+    clearTimeout(this.#timer)
+    return true
+  }
+}
+
+function isThenable(value: unknown): boolean {
+  return typeof (value as PromiseLike<unknown> | null | undefined)?.then === 'function'
+}

@@ -1,0 +1,69 @@
+// The read-through call of one key.
+
+import type { Call } from './call.js'
+import type { Decoded, Encoded } from '../codec/codec.js'
+import type { Context } from './fetch-context.js'
+import { UNDECODABLE, type DecodedEntry } from '../hit/decoded-entry.js'
+import type { KeyHistory, ReportLength, Tags } from '../native/addon.js'
+import { orders } from '../native/bridge.js'
+import { ReadThrough, rejecting, type CallMode, type CacheParts } from './read-through.js'
+import type { Report } from '../native/report.js'
+import type { Lead } from '../native/steps.js'
+import type { View } from '../views.js'
+
+/** Makes a call's result from a caller's value and the entry that it came from. */
+export type MakeResult<T> = (value: unknown, entry: DecodedEntry) => T
+
+export class ReadOne<T> extends ReadThrough<T> {
+  history: KeyHistory | undefined = undefined
+  /** What this call's fetcher returned, which need not be decoded when it comes back. */
+  #fetched: Encoded | undefined = undefined
+  /** Its decoded form, once it has come back. */
+  #own: Decoded | undefined = undefined
+
+  constructor(
+    cache: CacheParts,
+    view: View,
+    signal: AbortSignal | undefined,
+    mode: CallMode | undefined,
+    readonly key: string,
+    readonly tags: Tags,
+    private readonly fetcher: (context: Context) => unknown,
+    private readonly makeResult: MakeResult<T>,
+  ) {
+    super(cache, view, signal, mode)
+  }
+
+  take(entries: readonly DecodedEntry[]): T | typeof UNDECODABLE {
+    const entry = entries[0]
+    const value = entry.take()
+    if (value !== UNDECODABLE) return this.makeResult(value, entry)
+    this.history = rejecting(entry, this.#own)
+    return UNDECODABLE
+  }
+
+  receive(_: number, report: Report): DecodedEntry {
+    const entry = this.cache.tickets.receive(this.key, this.view, this.tags, report, this.#fetched)
+    this.#own = this.#fetched?.decoded
+    // A call that has waited is old to V8, and would keep the bytes until a full collection.
+    this.#fetched = undefined
+    return entry
+  }
+
+  keysOf(): readonly string[] {
+    return [this.key]
+  }
+
+  fetch(_: Lead, context: Context): unknown {
+    return this.fetcher.call(undefined, context)
+  }
+
+  complete(call: Call, lead: Lead, result: unknown): ReportLength {
+    this.#fetched = this.view.codec.encode(result)
+    return orders.complete(call.id, lead.permit, this.#fetched)
+  }
+
+  protected lookup(call: Call, parent: number, isPrivate: boolean): ReportLength {
+    return orders.lookup(call.id, this.view, parent, isPrivate, this)
+  }
+}
