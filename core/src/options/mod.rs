@@ -1,21 +1,13 @@
 //! Options: what users give ([`Options`], [`Config`]), and what a call goes by ([`Rules`]).
+//!
+//! A new option is one row of the table in `call.rs` or `config.rs`. The compiler then names each place that must use it.
 
-/// Defines a builder method for each optional field.
-macro_rules! builders {
-    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
-        $(#[$doc])*
-        #[must_use]
-        pub fn $name(mut self, $name: $type) -> Self {
-            self.$name = Some($name.into());
-            self
-        }
-    )*};
-}
-
+mod by_name;
 mod call;
 mod config;
 mod rules;
 mod setting;
+mod table;
 
 pub use call::Options;
 pub(crate) use config::CheckedConfig;

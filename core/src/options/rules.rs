@@ -1,9 +1,12 @@
+//! The options of a call, checked and laid over the cache's defaults.
+
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::{Options, endless_if_vast};
+use super::call::Options;
+use super::setting::endless_if_vast;
 use crate::entry::Windows;
 use crate::error::{Error, Result};
 use crate::limits;
@@ -16,7 +19,7 @@ const LONGEST_DEFAULT_NEGATIVE_TTL: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub(crate) struct Rules {
     pub ttl: Duration,
-    /// The `ttl`, if it was given per call.
+    /// The greatest age that the call accepts: its own `ttl`, if it gave one.
     pub max_age: Duration,
     pub jitter: f64,
     pub beta: f64,
@@ -26,9 +29,9 @@ pub(crate) struct Rules {
     pub direct: bool,
     pub inherit: bool,
     pub tags: Tags,
-    /// Which of a key's entries these calls read and write.
+    /// The variant says which of a key's entries these calls read and write.
     pub variant: u64,
-    /// Equal for rules under which the same entry is a hit at the same times.
+    /// Tickets are filed under this hash. Rules share it if the same entry is a hit under them at the same times.
     pub id: u64,
     negative_ttl: Option<Duration>,
     wait: Option<Duration>,
@@ -79,44 +82,81 @@ impl Rules {
     }
 
     fn overlaid(&self, given: &Options, max_age: Duration) -> Result<Self> {
+        // The pattern has no `..`, so an option that is not used here does not compile.
+        let &Options {
+            ttl,
+            jitter,
+            beta,
+            stale,
+            stale_if_error,
+            background,
+            negative_ttl,
+            timeout,
+            wait,
+            ref codec,
+            ref version,
+            direct,
+            inherit,
+            ref tags,
+        } = given;
         let duration = |given: Option<Duration>, default| given.map_or(default, endless_if_vast);
         let label = |given: &Option<String>, default| given.as_ref().map_or(default, |text| xxh3_64(text.as_bytes()));
         let rules = Self {
-            ttl: duration(given.ttl, self.ttl),
+            ttl: duration(ttl, self.ttl),
             max_age,
-            jitter: given.jitter.unwrap_or(self.jitter),
-            beta: given.beta.unwrap_or(self.beta),
+            jitter: jitter.unwrap_or(self.jitter),
+            beta: beta.unwrap_or(self.beta),
             windows: Windows {
-                stale: duration(given.stale, self.windows.stale),
-                stale_if_error: duration(given.stale_if_error, self.windows.stale_if_error),
+                stale: duration(stale, self.windows.stale),
+                stale_if_error: duration(stale_if_error, self.windows.stale_if_error),
             },
-            background: given.background.unwrap_or(self.background),
-            timeout: duration(given.timeout, self.timeout),
-            direct: given.direct.unwrap_or(self.direct),
-            inherit: given.inherit.unwrap_or(self.inherit),
-            tags: self.tags.union(&Tags::parse(&given.tags)?),
+            background: background.unwrap_or(self.background),
+            timeout: duration(timeout, self.timeout),
+            direct: direct.unwrap_or(self.direct),
+            inherit: inherit.unwrap_or(self.inherit),
+            tags: self.tags.union(&Tags::parse(tags)?),
             variant: 0,
             id: 0,
-            negative_ttl: given.negative_ttl.map(endless_if_vast).or(self.negative_ttl),
-            wait: given.wait.map(endless_if_vast).or(self.wait),
-            codec: label(&given.codec, self.codec),
-            version: label(&given.version, self.version),
+            negative_ttl: negative_ttl.map(endless_if_vast).or(self.negative_ttl),
+            wait: wait.map(endless_if_vast).or(self.wait),
+            codec: label(codec, self.codec),
+            version: label(version, self.version),
             distinction: self.distinction,
         };
         if rules.tags == Tags::Any {
-            limits::check_tag_count(self.tags.hashes().len() + given.tags.len())?;
+            limits::check_tag_count(self.tags.hashes().len() + tags.len())?;
         }
         rules.check()?;
         Ok(rules.identified())
     }
 
-    /// Fills in `variant` and `id`.
-    fn identified(mut self) -> Self {
-        self.variant = xxh3_64_with_seed(&self.version.to_le_bytes(), self.codec) ^ self.distinction;
+    /// Fills in `variant` and `id`. The pattern has no `..`, so each new field must be hashed or passed over here.
+    fn identified(self) -> Self {
+        let Self {
+            codec,
+            version,
+            distinction,
+            ttl,
+            max_age,
+            beta,
+            direct,
+            ref tags,
+            // These bear on fetching, storing and stale values, but not on whether an entry is a fresh hit.
+            jitter: _,
+            windows: _,
+            background: _,
+            timeout: _,
+            inherit: _,
+            negative_ttl: _,
+            wait: _,
+            // These are the results.
+            variant: _,
+            id: _,
+        } = self;
+        let variant = xxh3_64_with_seed(&version.to_le_bytes(), codec) ^ distinction;
         let mut id = std::hash::DefaultHasher::new();
-        (self.variant, self.max_age, self.beta.to_bits(), self.direct, self.ttl.is_zero(), self.tags.hashes())
-            .hash(&mut id);
-        Self { id: id.finish(), ..self }
+        (variant, max_age, beta.to_bits(), direct, ttl.is_zero(), tags.hashes()).hash(&mut id);
+        Self { variant, id: id.finish(), ..self }
     }
 
     fn check(&self) -> Result<()> {

@@ -8,20 +8,6 @@ use crate::time::FOREVER;
 /// Any longer duration counts as endless.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-/// What other caching libraries call an option, in lower case and without underscores, and our name for it.
-const SYNONYMS: &[(&str, &str)] = &[
-    ("expire", "ttl"),
-    ("expires", "ttl"),
-    ("expiresin", "ttl"),
-    ("expirationtime", "ttl"),
-    ("maxage", "ttl"),
-    ("prefix", "namespace"),
-    ("keyprefix", "namespace"),
-    ("url", "redis"),
-    ("grace", "stale_if_error"),
-    ("stalewhilerevalidate", "stale"),
-];
-
 /// The host that gives an option, which fixes the unit of bare numbers and the spelling of names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -36,7 +22,8 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    fn spell(self, name: &str) -> String {
+    /// Returns an option's name as the host writes it.
+    pub(super) fn spell(self, name: &str) -> String {
         let mut words = name.split('_');
         match self {
             Self::Node => {
@@ -45,30 +32,6 @@ impl Dialect {
             }
             _ => name.to_owned(),
         }
-    }
-
-    /// Finds the option that the host calls `given`. `others` are named only to help with a typo.
-    pub(crate) fn find(self, given: &str, names: &[&[&'static str]], others: &[&'static str]) -> Result<&'static str> {
-        let names = || names.iter().flat_map(|group| group.iter().copied());
-        let spelt_so = |name: &&str| match self {
-            Self::Node if name.contains('_') => self.spell(name) == given,
-            _ => *name == given,
-        };
-        if let Some(name) = names().find(spelt_so) {
-            return Ok(name);
-        }
-        let known: Vec<String> = names().chain(others.iter().copied()).map(|name| self.spell(name)).collect();
-        let likeness =
-            |name: &String| strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &given.to_lowercase());
-        let plain = given.to_lowercase().replace('_', "");
-        let synonym = SYNONYMS.iter().find(|(theirs, _)| *theirs == plain).map(|(_, ours)| self.spell(ours));
-        let nearest =
-            || known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|name| likeness(name) > 0.6);
-        let advice = match synonym.as_ref().filter(|ours| known.contains(ours)).or_else(nearest) {
-            Some(nearest) => format!("did you mean `{nearest}`?"),
-            None => format!("the options are {}", known.join(", ")),
-        };
-        Err(Error::option(format!("unknown option {}; {advice}", quoted(given))))
     }
 }
 

@@ -154,7 +154,7 @@ impl Fetch {
 
     /// Sets `ttl`, `stale` or `stale_if_error`, or adds `tags`, by the name and value that a host gave.
     pub fn set(&self, name: &str, value: Setting, dialect: Dialect) -> Result<()> {
-        let name = dialect.find(name, &[&["ttl", "stale", "stale_if_error", "tags"]], &[])?;
+        let name = dialect.find(name, &["ttl", "stale", "stale_if_error", "tags"])?;
         let given = Given { name, value, dialect };
         match name {
             "ttl" => self.set_ttl(given.duration()?),
