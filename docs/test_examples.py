@@ -11,7 +11,7 @@ import pytest
 
 from harness import ROOT, Server
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```(python|js|ts|c|cpp)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)")
 TYPESCRIPT = [
@@ -26,7 +26,7 @@ def examples():
         text = page.read_text()
         for found in EXAMPLE.finditer(text):
             line = text.count("\n", 0, found.start()) + 1
-            yield pytest.param(*found.groups(), id=f"{page.name}:{line}")
+            yield pytest.param(*found.groups(), id=f"{page.relative_to(ROOT)}:{line}")
 
 
 def steps(language, source):
@@ -66,7 +66,7 @@ def test_example_runs(language, source):
             subprocess.run(command, cwd=folder, env=environment, check=True, timeout=120)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in LINK.findall(re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)):
         target = page.parent / path if path else page
