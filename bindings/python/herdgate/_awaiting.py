@@ -33,7 +33,7 @@ async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
             elif type(step) is not Lead:
                 return step  # type: ignore[no-any-return]
             elif step.background:
-                current_host().start_in_background(step, fetcher)
+                current_host().start_in_background(engine, step, fetcher)
                 step = step.detach()
             else:
                 step = await current_host().fetch(step, fetcher)
@@ -43,6 +43,7 @@ async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
             step.cancel()
         raise
     finally:
+        engine.drop_released()
         if engine.has_logs():
             forward_logs(engine)
 

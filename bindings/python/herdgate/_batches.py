@@ -91,14 +91,10 @@ def _keys(ids: list[Any], key: object) -> list[Located]:
                 )
         return list(zip(ids, repeat(b"")))
     if isinstance(key, str):
-        keys = list(map(_renderer(key, "key"), ids))
-    elif callable(key):
-        keys = list(zip(map(_short, map(key, ids)), repeat(b"")))
-    else:
-        raise InvalidOption('`key` must be a template such as "product:{id}", or a function')
-    if len(_as_keys(keys, "key")) < len(ids):
-        raise InvalidKey("two different ids have the same key: `key` must use the whole {id}")
-    return keys
+        return list(map(_renderer(key, "key"), ids))
+    if callable(key):
+        return list(zip(map(_short, map(key, ids)), repeat(b"")))
+    raise InvalidOption('`key` must be a template such as "product:{id}", or a function')
 
 
 @lru_cache(maxsize=1024)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from threading import get_ident, main_thread
@@ -41,7 +40,7 @@ def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
             elif type(step) is not Lead:
                 return step  # type: ignore[no-any-return]
             elif step.background:
-                _start_in_background(step, fetcher)
+                _start_in_background(engine, step, fetcher)
                 step = step.detach()
             else:
                 step = _fetch(step, fetcher)
@@ -51,6 +50,7 @@ def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
             step.cancel()
         raise
     finally:
+        engine.drop_released()
         if engine.has_logs():
             forward_logs(engine)
 
@@ -74,8 +74,8 @@ def _fetch(lead: Lead, fetcher: Callable[..., object]) -> Any:
         CURRENT_FETCH.reset(outer)
 
 
-def _start_in_background(lead: Lead, fetcher: Callable[..., object]) -> None:
-    job = partial(copy_context().run, _fetch_in_background, lead, fetcher)
+def _start_in_background(engine: Engine, lead: Lead, fetcher: Callable[..., object]) -> None:
+    job = partial(copy_context().run, _fetch_in_background, engine, lead, fetcher)
     try:
         if blocks_thread():
             from . import _threads
@@ -87,16 +87,17 @@ def _start_in_background(lead: Lead, fetcher: Callable[..., object]) -> None:
 
             _gevent.spawn(job)
     except Overloaded as error:
-        # A caller that has an old value goes on with it. Those that wait get the error.
-        with suppress(Overloaded):
+        if lead.is_awaited:
             lead.fail(error)
+        else:
+            lead.skip_refresh()
     except BaseException:
         lead.cancel()
         raise
 
 
-def _fetch_in_background(lead: Lead, fetcher: Callable[..., object]) -> None:
-    with in_background(lead):
+def _fetch_in_background(engine: Engine, lead: Lead, fetcher: Callable[..., object]) -> None:
+    with in_background(engine, lead):
         if lead.fetch.remaining > 0:
             _fetch(lead, fetcher)
         else:

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Id = TypeVar("Id")
 
-#: Each may stand in for the view that a write goes through, as Django does to repeat invalidations.
-writer_hooks: list[Callable[[Engine, View], Any]] = []
+#: Each hook is called after an invalidation has begun, with a function that repeats it. Django's
+#: hook calls that function when the open transaction commits.
+invalidation_hooks: list[Callable[[Callable[[], object]], None]] = []
 
 
 class Cache:
@@ -211,35 +212,37 @@ class Cache:
         `False` means that Redis has not confirmed it yet: it holds in this process, and is
         delivered as soon as Redis answers.
         """
-        return run(self._engine, self._writer({}).delete_many([key]))[0]
+        return run(self._engine, self._invalidate(View.delete_many, [key]))[0]
 
     async def adelete(self, key: str) -> bool:
         """Like `delete`."""
-        return (await arun(self._engine, self._writer({}).delete_many([key])))[0]
+        return (await arun(self._engine, self._invalidate(View.delete_many, [key])))[0]
 
     def delete_many(self, keys: Iterable[str]) -> bool:
         """Like `delete`, for each key."""
-        return run(self._engine, self._writer({}).delete_many(distinct_keys(keys)))[0]
+        return run(self._engine, self._invalidate(View.delete_many, distinct_keys(keys)))[0]
 
     async def adelete_many(self, keys: Iterable[str]) -> bool:
         """Like `delete_many`."""
-        return (await arun(self._engine, self._writer({}).delete_many(distinct_keys(keys))))[0]
+        return (await arun(self._engine, self._invalidate(View.delete_many, distinct_keys(keys))))[
+            0
+        ]
 
     def invalidate_tags(self, *tags: str | Collection[str]) -> bool:
         """Like `delete`, for every entry that has any of the tags."""
-        return run(self._engine, self._writer({}).invalidate_tags(tags))
+        return run(self._engine, self._invalidate(View.invalidate_tags, tags))
 
     async def ainvalidate_tags(self, *tags: str | Collection[str]) -> bool:
         """Like `invalidate_tags`."""
-        return await arun(self._engine, self._writer({}).invalidate_tags(tags))
+        return await arun(self._engine, self._invalidate(View.invalidate_tags, tags))
 
     def clear(self) -> bool:
         """Like `delete`, for every entry in the namespace."""
-        return run(self._engine, self._writer({}).clear())
+        return run(self._engine, self._invalidate(View.clear))
 
     async def aclear(self) -> bool:
         """Like `clear`."""
-        return await arun(self._engine, self._writer({}).clear())
+        return await arun(self._engine, self._invalidate(View.clear))
 
     def flush(self) -> None:
         """Deliver the invalidations that Redis has not confirmed, or raise `Unconfirmed`."""
@@ -300,10 +303,15 @@ class Cache:
 
     def _writer(self, options: Mapping[str, object]) -> View:
         guard_exit()
-        view = self._engine.view(options)
-        for hook in writer_hooks:
-            view = hook(self._engine, view)
-        return view
+        return self._engine.view(options)
+
+    def _invalidate(self, operation: Callable[..., Step[T]], *arguments: object) -> Step[T]:
+        """Begin an invalidation, which is a method of `View`, and tell the hooks how to repeat it."""
+        engine, view = self._engine, self._writer({})
+        step = operation(view, *arguments)
+        for hook in invalidation_hooks:
+            hook(lambda: run(engine, operation(view, *arguments)))
+        return step
 
 
 def _start(options: dict[str, Any]) -> Engine:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from ._logs import log_background_failure
-from ._native import CURRENT_FETCH, PRIVATE_WHEN, Fetch, Lead
+from ._logs import forward_logs, logger
+from ._native import CURRENT_FETCH, PRIVATE_WHEN, Engine, Fetch, Lead
 
 #: Each gives a context manager to enter around every background fetcher, where that fetcher runs.
 #: A framework closes its thread's database connections here.
@@ -45,14 +45,18 @@ def current_fetch() -> Fetch | None:
 
 
 @contextmanager
-def in_background(lead: Lead) -> Iterator[None]:
-    """Surround a background fetch, whose failure is raised only if no caller received it."""
+def in_background(engine: Engine, lead: Lead) -> Iterator[None]:
+    """Run the `background_hooks` around a background fetch, and forward what the core logs of it."""
     try:
         with ExitStack() as hooks:
             for hook in background_hooks:
                 hooks.enter_context(hook())
             yield
     except Exception as error:
-        log_background_failure(error)
+        # This is a hook's error, since a fetcher's has gone to the core.
+        name = type(error).__qualname__
+        logger().warning("%s was raised around a background fetch", name, extra={"error": error})
     finally:
         lead.cancel()
+        engine.drop_released()
+        forward_logs(engine)

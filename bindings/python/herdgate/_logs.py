@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ._errors import HerdgateError
 from ._native import Engine
 
 if TYPE_CHECKING:
@@ -20,14 +19,9 @@ def logger() -> logging.Logger:
     return logging.getLogger("herdgate")
 
 
-def log_background_failure(error: Exception) -> None:
-    """A fetcher's own message may hold a secret, so only the record's `error` attribute has it."""
-    is_ours = isinstance(error, HerdgateError)
-    cause = str(error) if is_ours else f"its fetcher raised {type(error).__qualname__}"
-    logger().warning("a background fetch failed: %s", cause, extra={"error": error})
-
-
 def forward_logs(engine: Engine) -> None:
-    """Hand a cache's queued lines to `logging`."""
-    for level, message in engine.take_logs():
-        logger().log(_LEVELS[level], "%s", message)
+    """Hand a cache's queued lines to `logging`. A background failure is the record's `error`."""
+    for level, message, error in engine.take_logs():
+        logger().log(
+            _LEVELS[level], "%s", message, extra={"error": error} if error is not None else None
+        )

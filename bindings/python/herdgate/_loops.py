@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary, ref
 
 from ._fetch import in_background
 from ._forks import register_at_fork
-from ._native import CURRENT_FETCH, Lead, Wait, Wakeups
+from ._native import CURRENT_FETCH, Engine, Lead, Wait, Wakeups
 
 
 def current_host() -> LoopHost:
@@ -72,10 +72,14 @@ class LoopHost:
                 CURRENT_FETCH.set(outer)
         return lead.time_out()
 
-    def start_in_background(self, lead: Lead, fetcher: Callable[..., object]) -> None:
+    def start_in_background(
+        self, engine: Engine, lead: Lead, fetcher: Callable[..., object]
+    ) -> None:
         """Run the fetcher in a task of its own, with a copy of the caller's context."""
         self._leads.add(lead)
-        task = asyncio.create_task(self._fetch_in_background(lead, fetcher), name="herdgate-fetch")
+        task = asyncio.create_task(
+            self._fetch_in_background(engine, lead, fetcher), name="herdgate-fetch"
+        )
         # A loop may end mid-refresh, and that is no fault of the user's.
         task._log_destroy_pending = False  # type: ignore[attr-defined]
         self._tasks[task] = lead
@@ -95,8 +99,10 @@ class LoopHost:
             self._leads.pop().cancel()
         self._tasks.clear()
 
-    async def _fetch_in_background(self, lead: Lead, fetcher: Callable[..., object]) -> None:
-        with in_background(lead):
+    async def _fetch_in_background(
+        self, engine: Engine, lead: Lead, fetcher: Callable[..., object]
+    ) -> None:
+        with in_background(engine, lead):
             await self.fetch(lead, fetcher)
 
     def _forget(self, task: asyncio.Task[None]) -> None:

@@ -54,6 +54,7 @@ class CacheOptions(Options, total=False):
 
     redis: str
     namespace: str
+    verbatim_namespace: bool
     secret: str | bytes | Sequence[str | bytes]
     max_memory: int | str
     memory_ttl: Duration | None

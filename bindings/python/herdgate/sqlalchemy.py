@@ -23,7 +23,7 @@ from ._cache import Cache
 from ._captures import within_reach
 from ._errors import InvalidKey, InvalidOption
 from ._fetch import current_fetch, private_if, private_when
-from ._native import moment
+from ._native import View, moment
 from ._sql import Snapshot, function_has_written, is_write
 
 if TYPE_CHECKING:
@@ -70,9 +70,12 @@ class _Invalidation:
     tags: list[str]
 
     def start(self) -> list[Step[Any]]:
-        view = self.cache._writer({})
-        steps: list[Step[Any]] = [view.delete_many(self.keys)] if self.keys else []
-        return [*steps, view.invalidate_tags([self.tags])] if self.tags else steps
+        steps: list[Step[Any]] = []
+        if self.keys:
+            steps.append(self.cache._invalidate(View.delete_many, self.keys))
+        if self.tags:
+            steps.append(self.cache._invalidate(View.invalidate_tags, [self.tags]))
+        return steps
 
 
 @dataclass(eq=False)

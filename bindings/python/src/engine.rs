@@ -13,7 +13,7 @@ use pyo3::types::{IntoPyDict, PyDict};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::codec::Codec;
-use crate::errors::{InvalidOption, OrRaise};
+use crate::errors::{InvalidOption, OrRaise, exception};
 use crate::fastcall::{Fastcall, declared};
 use crate::guarded::Guarded;
 use crate::host::{self, Object, exactly};
@@ -125,10 +125,15 @@ impl Engine {
         )
     }
 
-    /// The core's queued log lines, each with the name of its level.
-    fn take_logs(&self) -> Vec<(&'static str, String)> {
+    /// Takes the core's queued log lines: each one's level, message and exception.
+    fn take_logs(&self, py: Python<'_>) -> Vec<(&'static str, String, Option<PyErr>)> {
         let logs = self.maker.cache.take_logs().into_iter();
-        logs.map(|log| (log.level.as_str(), log.message)).collect()
+        logs.map(|log| (log.level.as_str(), log.message, log.error.map(|error| exception(py, &error)))).collect()
+    }
+
+    /// Drops the decoded values of the entries that have left the memory tier.
+    fn drop_released(&self, py: Python<'_>) {
+        self.maker.table.get().drop_released(py, &self.maker.cache);
     }
 
     fn has_logs(&self) -> bool {

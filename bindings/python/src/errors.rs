@@ -33,7 +33,11 @@ impl<T> OrRaise<T> for Result<T, Error> {
 
 /// Wraps a fetcher's exception, for the core to hand to the flight's callers.
 pub fn failure(py: Python<'_>, error: PyErr) -> Error {
-    Error::fetcher(Raised { traceback: error.traceback(py).map(Bound::unbind), exception: error.into_value(py) })
+    let class = error.get_type(py).qualname().map_or_else(|_| "an exception".into(), |name| name.to_string());
+    // Only herdgate's own messages are sure to hold no secret.
+    let name = if error.is_instance_of::<HerdgateError>(py) { format!("{class}: {}", error.value(py)) } else { class };
+    let traceback = error.traceback(py).map(Bound::unbind);
+    Error::fetcher_raising(&name, Raised { traceback, exception: error.into_value(py) })
 }
 
 /// The name of an object's class, for messages.
@@ -42,7 +46,7 @@ pub fn class_name(object: &Object<'_>) -> String {
     name.map_or_else(|_| "object".into(), |name| name.to_string())
 }
 
-fn exception(py: Python<'_>, error: &Error) -> PyErr {
+pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
     if let Some(raised) = error.cause().and_then(|c| c.downcast_ref::<Raised>()) {
         let exception = PyErr::from_value(raised.exception.bind(py).clone().into_any());
         exception.set_traceback(py, raised.traceback.as_ref().map(|t| t.bind(py).clone()));

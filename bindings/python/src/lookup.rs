@@ -8,16 +8,13 @@ use pyo3::types::{PyDict, PyTuple};
 use smallvec::SmallVec;
 
 use crate::codec::{self, Fetched};
-use crate::errors::{InvalidValue, LimitExceeded, OrRaise};
+use crate::errors::{LimitExceeded, OrRaise};
 use crate::host::Object;
 use crate::steps::{Lead, Outcome, Wait};
 use crate::table::Waiter;
 use crate::tags::TagsId;
 use crate::view::{Found, View};
 use crate::{fetch, forks};
-
-/// How many undecodable entries of one key a call looks past before it fetches for itself alone.
-const REJECTIONS: u8 = 3;
 
 /// It is always boxed, since each step hands it on.
 pub struct Lookup {
@@ -33,6 +30,8 @@ pub struct Lookup {
     answer: Answer,
     caller: Caller,
     waiter: Option<Waiter>,
+    /// The codec's exception for the last entry that it could not decode.
+    decoding_error: Option<PyErr>,
 }
 
 pub enum Answer {
@@ -79,6 +78,7 @@ impl Lookup {
             answer,
             caller: Caller::default(),
             waiter: None,
+            decoding_error: None,
         })
     }
 
@@ -171,6 +171,7 @@ impl Lookup {
                 tags: &item.tags,
                 hits: view.table.get().take_hits(py, view.place(item.key.as_bytes())),
                 rejected: item.rejected,
+                rejections: item.rejections,
                 ..Request::new(&item.key)
             }
         });
@@ -180,7 +181,13 @@ impl Lookup {
             Answer::Many | Answer::Batch => view.cache.lookup_many(&requests, self.caller.clone()),
         };
         drop(requests);
-        self.follow(py, step.or_raise(py)?)
+        let decoding_error = self.decoding_error.take();
+        let step = step.or_raise(py).inspect_err(|error| {
+            if decoding_error.is_some() {
+                error.set_cause(py, decoding_error);
+            }
+        })?;
+        self.follow(py, step)
     }
 
     fn wait(mut self: Box<Self>, py: Python<'_>, mut pending: Pending<Outcome>) -> PyResult<Object<'_>> {
@@ -197,18 +204,11 @@ impl Lookup {
     fn receive(mut self: Box<Self>, py: Python<'_>, entries: impl IntoIterator<Item = Entry>) -> PyResult<Object<'_>> {
         for (position, entry) in entries.into_iter().enumerate() {
             let id = entry.id();
-            let Some(cause) = self.admit(py, position, entry)? else {
-                continue;
-            };
-            let item = self.asked(position);
-            (item.rejected, item.rejections) = (Some(id), item.rejections + 1);
-            if item.rejections > REJECTIONS {
-                let error = InvalidValue::new_err("the codec cannot decode what it has encoded; make it deterministic");
-                error.set_cause(py, Some(cause));
-                return Err(error);
+            if let Some(error) = self.admit(py, position, entry)? {
+                let item = self.asked(position);
+                (item.rejected, item.rejections) = (Some(id), item.rejections + 1);
+                self.decoding_error = Some(error);
             }
-            // Two releases whose classes differ replace each other's entries for as long as both run.
-            self.caller.private |= item.rejections == REJECTIONS;
         }
         if self.items.iter().any(|item| item.found.is_none()) { self.ask(py) } else { self.finish(py) }
     }

@@ -4,9 +4,9 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use herdgate::{Entry, Error, Pending, Permit, Step, Value};
+use herdgate::{Entry, Error, ErrorKind, Pending, Permit, Step, Value};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyMapping};
+use pyo3::types::{IntoPyDict, PyList, PyMapping};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
 use crate::codec::{Codec, Fetched};
@@ -19,6 +19,9 @@ use crate::wakeups::Wakeups;
 
 /// How long the blocked main thread goes without running Python's signal handlers.
 const SIGNAL_DELAY: Duration = Duration::from_millis(50);
+
+/// A batch's values, as `Permit::complete_by_id` takes them.
+type Answers = Vec<(Result<usize, String>, Value)>;
 
 /// The right to run a fetcher.
 #[pyclass(frozen, module = "herdgate._native")]
@@ -73,10 +76,10 @@ impl Lead {
                 Err(error) => self.fail_with(py, error),
             };
         };
-        match pack_many(codec, ids, result) {
-            Ok((values, fetched)) => self.end(py, |permit, lookup| {
+        match pack_by_id(codec, ids, result) {
+            Ok((answers, fetched)) => self.end(py, |permit, lookup| {
                 hand_over(&permit, lookup, fetched);
-                permit.complete_many(values)
+                permit.complete_by_id(answers, Value::not_found())
             }),
             Err(error) => self.fail_with(py, error),
         }
@@ -88,6 +91,11 @@ impl Lead {
 
     fn time_out<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         self.end(py, |permit, _| permit.time_out())
+    }
+
+    /// Gives up a refresh that has no thread to run on. It counts as a failure, but is not logged.
+    fn skip_refresh<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        self.end(py, |permit, _| permit.fail_alone(Error::new(ErrorKind::Cancelled, "no thread was free")))
     }
 
     /// Lets a waiter take over. Does nothing once the fetch has ended.
@@ -137,7 +145,7 @@ impl Lead {
         })
     }
 
-    /// In the background this gives `None`, or raises a failure that no caller received.
+    /// Ends the permit and returns the next step, which in the background is `None`.
     fn end<'py>(
         &self,
         py: Python<'py>,
@@ -240,28 +248,28 @@ fn pack(codec: &Codec, result: &Object<'_>) -> PyResult<(Value, Option<Fetched>)
     }
 }
 
-fn pack_many(codec: &Codec, ids: &[Py<PyAny>], result: &Object<'_>) -> PyResult<(Vec<Value>, Vec<Option<Fetched>>)> {
+/// Encodes a batch fetcher's result. The second list has an item for each of `ids`.
+fn pack_by_id(codec: &Codec, ids: &[Py<PyAny>], result: &Object<'_>) -> PyResult<(Answers, Vec<Option<Fetched>>)> {
     let Ok(result) = result.cast::<PyMapping>() else {
         return Err(InvalidValue::new_err(format!(
             "a batch's fetcher must return a dict of values by id, not {}",
             class_name(result)
         )));
     };
-    let unclaimed = PyDict::new(result.py());
-    unclaimed.update(result)?;
-    let packed = ids.iter().map(|id| match unclaimed.get_item(id)? {
-        Some(value) => unclaimed.del_item(id).and_then(|()| pack(codec, &value)),
-        None => Ok((Value::not_found(), None)),
-    });
-    let packed = packed.collect::<PyResult<_>>()?;
-    match unclaimed.iter().next() {
-        None => Ok(packed),
-        Some((stranger, _)) => Err(InvalidValue::new_err(format!(
-            "the batch's fetcher returned the id {:.80}, which it was not asked for: \
-             return only the ids that it is given, with the same types",
-            stranger.repr()?.to_string()
-        ))),
+    let positions = ids.iter().zip(0usize..).into_py_dict(result.py())?;
+    let (mut answers, mut fetched) = (Answers::new(), Vec::new());
+    fetched.resize_with(ids.len(), || None);
+    for pair in result.items()? {
+        let (id, value): (Object<'_>, Object<'_>) = pair.extract()?;
+        let Some(position) = positions.get_item(&id)? else {
+            answers.push((Err(id.repr()?.to_string()), Value::not_found()));
+            break;
+        };
+        let (position, (packed, decoded)) = (position.extract()?, pack(codec, &value)?);
+        answers.push((Ok(position), packed));
+        fetched[position] = decoded;
     }
+    Ok((answers, fetched))
 }
 
 fn ended() -> PyErr {

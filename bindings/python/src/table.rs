@@ -77,8 +77,6 @@ pub struct Waiter {
 struct State {
     held: HashTable<Held>,
     shortcuts: Shortcuts,
-    /// The next bucket to sweep.
-    cursor: usize,
     /// Since the last report to the core.
     hits: u64,
     /// How many callers wait for each place, by its hash.
@@ -107,7 +105,7 @@ impl Table {
         options: u64,
         words: Option<&Words>,
     ) -> Option<Served<'py>> {
-        let hash = self.hash(place);
+        let hash = self.hash(place.key);
         let state = &mut *self.state.lock(py);
         let held = state.held.find_mut(hash, |held| held.is_at(place))?;
         let pass = held.passes.iter_mut().find(|pass| pass.options == options)?;
@@ -126,7 +124,7 @@ impl Table {
     /// The hits that a key's tickets have served since this was last asked.
     pub fn take_hits(&self, py: Python<'_>, place: Place<'_>) -> u32 {
         let state = &mut *self.state.lock(py);
-        let held = state.held.find_mut(self.hash(place), |h| h.is_at(place));
+        let held = state.held.find_mut(self.hash(place.key), |h| h.is_at(place));
         held.map_or(0, |held| {
             held.end_shortcuts(&mut state.shortcuts);
             mem::take(&mut held.hits)
@@ -140,7 +138,7 @@ impl Table {
     /// The entry's decoded value, if it is still here.
     pub fn decoded(&self, py: Python<'_>, place: Place<'_>, entry: &Entry) -> Option<Py<Decoded>> {
         let state = self.state.lock(py);
-        let held = state.held.find(self.hash(place), |held| held.is_at(place));
+        let held = state.held.find(self.hash(place.key), |held| held.is_at(place));
         let unticketed = state.unticketed.as_ref().filter(|held| held.is_at(place));
         let mut candidates = held.into_iter().chain(unticketed);
         let held = candidates.find(|held| held.decoded.get().entry.id() == entry.id())?;
@@ -150,52 +148,56 @@ impl Table {
     /// Whether these options have a good ticket for the key.
     pub fn has_pass(&self, py: Python<'_>, cache: &Cache, place: Place<'_>, options: u64) -> bool {
         let state = self.state.lock(py);
-        let held = state.held.find(self.hash(place), |held| held.is_at(place));
+        let held = state.held.find(self.hash(place.key), |held| held.is_at(place));
         held.is_some_and(|held| {
             held.passes.iter().any(|pass| pass.options == options && cache.is_ticket_valid(&pass.ticket))
         })
     }
 
     pub fn waiters(&self, py: Python<'_>, place: Place<'_>) -> usize {
-        self.state.lock(py).waiters.get(&self.hash(place)).copied().unwrap_or(0)
+        self.state.lock(py).waiters.get(&self.waiters_id(place)).copied().unwrap_or(0)
     }
 
+    /// Stores a decoded value under its pass. Without a pass it is kept only while callers wait for the key.
     pub fn hold(&self, py: Python<'_>, cache: &Cache, place: Place<'_>, decoded: Py<Decoded>, pass: Option<Pass>) {
-        let bytes = decoded.get().bytes();
-        let hash = self.hash(place);
+        let hash = self.hash(place.key);
+        let mut held =
+            Held { variant: place.variant, key: place.key.into(), decoded, passes: SmallVec::new(), hits: 0 };
         // Declared before the lock is taken, so that it is freed after the lock is released.
-        let mut dropped = SmallVec::<[Held; 2]>::new();
+        let _replaced;
         let state = &mut *self.state.lock(py);
-        let is_ticketed = pass.is_some();
-        if is_ticketed && let Ok(mut slot) = state.held.find_entry(hash, |held| held.is_at(place)) {
+        // Checked under the lock, since another thread may just have taken the key from `take_released`.
+        let Some(pass) = pass.filter(|pass| !cache.is_revoked(&pass.ticket)) else {
+            if state.waiters.contains_key(&self.waiters_id(place)) {
+                _replaced = state.unticketed.replace(held);
+            }
+            return;
+        };
+        if let Ok(mut slot) = state.held.find_entry(hash, |held| held.is_at(place)) {
             slot.get_mut().end_shortcuts(&mut state.shortcuts);
-            if slot.get().decoded.is(&decoded) {
+            if slot.get().decoded.is(&held.decoded) {
                 return slot.into_mut().renew(pass);
             }
-            dropped.push(slot.remove().0);
+            _replaced = Some(slot.remove().0);
         }
-        let held = Held {
-            variant: place.variant,
-            key: SmallVec::from_slice(place.key),
-            decoded,
-            passes: pass.into_iter().collect(),
-            hits: 0,
-        };
-        state.sweep(cache, bytes, &mut dropped);
-        if is_ticketed {
-            let rehash = |held: &Held| self.hash(held.place());
-            state.held.insert_unique(hash, held, rehash);
-        } else if state.waiters.contains_key(&hash) {
-            dropped.extend(state.unticketed.replace(held));
-        } else {
-            dropped.push(held);
-        }
+        held.passes.push(pass);
+        state.held.insert_unique(hash, held, |held| self.hash(&held.key));
     }
 
-    /// Drops some revoked values, for an entry of this size that the table does not hold.
-    pub fn sweep(&self, py: Python<'_>, cache: &Cache, bytes: usize) {
-        let mut dropped = SmallVec::new();
-        self.state.lock(py).sweep(cache, bytes, &mut dropped);
+    /// Drops the decoded values of the entries that have left the memory tier.
+    pub fn drop_released(&self, py: Python<'_>, cache: &Cache) {
+        for key in cache.take_released() {
+            let (key, hash) = (key.as_bytes(), self.hash(key.as_bytes()));
+            let is_released =
+                |held: &Held| *held.key == *key && held.passes.iter().all(|pass| cache.is_revoked(&pass.ticket));
+            // Each variant is freed after the lock is released.
+            loop {
+                let removed = self.state.lock(py).remove(hash, is_released);
+                if removed.is_none() {
+                    break;
+                }
+            }
+        }
     }
 
     pub fn empty(&self, py: Python<'_>) {
@@ -205,11 +207,16 @@ impl Table {
         drop(emptied);
     }
 
+    /// Hashes only the key, so that `drop_released` finds all of its variants.
     #[inline(always)]
-    fn hash(&self, place: Place<'_>) -> u64 {
+    fn hash(&self, key: &[u8]) -> u64 {
         let mut hasher = self.hasher.build_hasher();
-        hasher.write(place.key);
-        hasher.finish() ^ place.variant
+        hasher.write(key);
+        hasher.finish()
+    }
+
+    fn waiters_id(&self, place: Place<'_>) -> u64 {
+        self.hash(place.key) ^ place.variant
     }
 }
 
@@ -233,18 +240,10 @@ impl Table {
 }
 
 impl State {
-    /// Drops revoked values from the next few buckets. An insert of many `bytes` pays for more of them.
-    fn sweep(&mut self, cache: &Cache, bytes: usize, dropped: &mut SmallVec<[Held; 2]>) {
-        let all = self.held.num_buckets();
-        for _ in 0..(16 + bytes / 256).min(all) {
-            self.cursor = (self.cursor + 1) & (all - 1);
-            if let Ok(mut slot) = self.held.get_bucket_entry(self.cursor)
-                && slot.get().passes.iter().all(|pass| cache.is_revoked(&pass.ticket))
-            {
-                slot.get_mut().end_shortcuts(&mut self.shortcuts);
-                dropped.push(slot.remove().0);
-            }
-        }
+    fn remove(&mut self, hash: u64, is_wanted: impl FnMut(&Held) -> bool) -> Option<Held> {
+        let (mut held, _) = self.held.find_entry(hash, is_wanted).ok()?.remove();
+        held.end_shortcuts(&mut self.shortcuts);
+        Some(held)
     }
 }
 
@@ -274,18 +273,18 @@ impl Held {
     }
 
     /// Frees no object, since `decoded` has whatever a pass does.
-    fn renew(&mut self, pass: Option<Pass>) {
-        self.passes.retain(|old| pass.as_ref().is_none_or(|new| old.options != new.options));
+    fn renew(&mut self, pass: Pass) {
+        self.passes.retain(|old| old.options != pass.options);
         if self.passes.len() == PASSES_PER_KEY {
             self.passes.remove(0);
         }
-        self.passes.extend(pass);
+        self.passes.push(pass);
     }
 }
 
 impl Waiter {
     pub fn new(py: Python<'_>, table: &Py<Table>, place: Place<'_>) -> Self {
-        let hash = table.get().hash(place);
+        let hash = table.get().waiters_id(place);
         *table.get().state.lock(py).waiters.entry(hash).or_default() += 1;
         Self { table: table.clone_ref(py), hash }
     }
@@ -301,7 +300,7 @@ impl Drop for Waiter {
                 return;
             }
             state.waiters.remove(&self.hash);
-            let unticketed = state.unticketed.take_if(|held| table.hash(held.place()) == self.hash);
+            let unticketed = state.unticketed.take_if(|held| table.waiters_id(held.place()) == self.hash);
             drop(state);
             drop(unticketed);
         });

@@ -2,7 +2,8 @@
 
 use std::ffi::CStr;
 
-use herdgate::{Cache, Entry, Ticket, Value};
+use foldhash::HashSet;
+use herdgate::{Cache, Entry, Error, Ticket};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -10,6 +11,7 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::codec::{Codec, Fresh};
 use crate::decoded::Decoded;
+use crate::errors::OrRaise;
 use crate::fastcall::{Fastcall, declared};
 use crate::fetch;
 use crate::host::{Object, exactly};
@@ -59,16 +61,20 @@ impl View {
         Lookup::of_item(&view, item).read_through(view.py(), blocking, private)
     }
 
-    /// `batch` holds `(id, (key, distinction), tags)`, with no key and distinction twice. The result maps ids to values.
+    /// `batch` holds `(id, (key, distinction), tags)` for distinct ids. The result maps ids to values.
     fn lookup_many<'py>(
         view: Bound<'py, Self>,
         batch: Vec<BatchItem<'py>>,
         blocking: bool,
         private: bool,
     ) -> PyResult<Object<'py>> {
-        let items = batch.into_iter().map(|(id, (key, distinction), tags)| {
-            let item = Item::new(keys::spelled(&key)?, tags::read(&tags)?, Some(id));
-            Ok(item.distinguished(distinction.as_bytes().into()))
+        let mut seen = HashSet::with_capacity_and_hasher(batch.len(), Default::default());
+        let items = batch.iter().map(|(id, (key, distinction), tags)| {
+            let (key, distinction) = (keys::spelled(key)?, distinction.as_bytes());
+            if !seen.insert((key, distinction)) {
+                return Err(Error::shared_key(key)).or_raise(view.py());
+            }
+            Ok(Item::new(key, tags::read(tags)?, Some(id.clone_ref(view.py()))).distinguished(distinction.into()))
         });
         let lookup = Lookup::new(&view, items.collect::<PyResult<_>>()?, Answer::Batch);
         lookup.read_through(view.py(), blocking, private)
@@ -93,25 +99,24 @@ impl View {
     }
 
     fn set<'py>(&self, key: &Object<'py>, value: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
-        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.pack(value)?);
+        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.codec.get().pack(value)?);
         operations::reply(key.py(), cache.set(keys::spelled(key)?, value))
     }
 
     fn set_many<'py>(&self, pairs: Vec<(Object<'py>, Object<'py>)>, tags: &Object<'py>) -> PyResult<Object<'py>> {
         let pairs = pairs.iter();
-        let pairs = pairs.map(|(key, value)| Ok((keys::spelled(key)?.into(), self.pack(value)?)));
+        let pairs = pairs.map(|(key, value)| Ok((keys::spelled(key)?.into(), self.codec.get().pack(value)?)));
         let pairs = pairs.collect::<PyResult<_>>()?;
         operations::reply(tags.py(), operations::tagged(&self.cache, tags)?.set_many(pairs))
     }
 
     fn add<'py>(&self, key: &Object<'py>, value: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
-        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.pack(value)?);
+        let (cache, value) = (operations::tagged(&self.cache, tags)?, self.codec.get().pack(value)?);
         operations::reply(key.py(), cache.add(keys::spelled(key)?, value))
     }
 
     fn incr<'py>(&self, key: &Object<'py>, delta: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
         let (cache, delta) = (operations::tagged(&self.cache, tags)?, operations::delta(delta)?);
-        self.table.get().sweep(key.py(), &self.cache, 0);
         operations::reply(key.py(), cache.incr(keys::spelled(key)?, delta))
     }
 
@@ -255,7 +260,6 @@ impl View {
         let known_weight = fresh.as_ref().map(|fresh| weight(key, fresh.bytes_kept(self.share)));
         let early = is_alone.then(|| self.cache.ticket(key, &entry, known_weight.unwrap_or(0)));
         if let Some(None) = early {
-            table.sweep(py, &self.cache, entry.bytes().len());
             // Nobody else will use it, so there is nothing to plan or weigh.
             let value = fresh.map_or_else(|| self.codec.get().open(py, &entry), |fresh| fresh.into_value(py));
             return value.map(Bound::unbind);
@@ -281,13 +285,6 @@ impl View {
         self.options ^ tags.0
     }
 
-    /// The stored form of a value to write. Making room for it may evict entries whose values the table holds.
-    fn pack(&self, value: &Object<'_>) -> PyResult<Value> {
-        let packed = self.codec.get().pack(value)?;
-        self.table.get().sweep(value.py(), &self.cache, packed.bytes.len());
-        Ok(packed)
-    }
-
     /// The caller's value, or else its `Decoded`, if a ticket serves the key.
     #[inline(always)]
     fn held<'py>(&self, py: Python<'py>, key: &[u8], tags: TagsId, words: Option<&Words>) -> Option<Object<'py>> {
@@ -303,6 +300,7 @@ impl View {
         let key = str::from_utf8(key).ok().filter(|_| !self.cache.has_logs())?;
         let ticket = self.cache.renew(key, decoded.get().entry.id(), weight(key, decoded.get().bytes()))?;
         self.hold(decoded.py(), key, tags, decoded.clone().unbind(), Some(ticket));
+        self.table.get().drop_released(decoded.py(), &self.cache);
         Some(decoded.into_any())
     }
 

@@ -216,7 +216,7 @@ def test_a_failed_background_refresh_is_logged_once_without_its_text(caplog, awa
     assert [(r.name, r.levelno, r.error) for r in caplog.records] == [
         ("herdgate", logging.WARNING, gate.outcome)
     ]
-    assert "its fetcher raised OSError" in caplog.text and "origin down" not in caplog.text
+    assert "the fetcher raised OSError" in caplog.text and "origin down" not in caplog.text
 
 
 def test_background_threads_are_bounded_and_end():

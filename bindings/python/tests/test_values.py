@@ -301,14 +301,15 @@ def test_decoded_values_leave_with_their_entries():
 @pytest.mark.parametrize(
     "store",
     [
-        lambda cache, key: cache.get_or_fetch(key, lambda: "x" * 1000),
+        # Twice, since keys that are read once do not push out the others.
+        lambda cache, key: [cache.get_or_fetch(key, lambda: "x" * 1000) for _ in range(2)],
         lambda cache, key: cache.set(key, "x" * 1000),
         lambda cache, key: cache.set_many({key: "x" * 1000}),
         lambda cache, key: cache.add(key, "x" * 1000),
         lambda cache, key: cache.incr(key),
     ],
 )
-def test_decoded_values_leave_when_entries_without_tickets_evict_them(store):
+def test_decoded_values_leave_when_other_entries_evict_them(store):
     cache = Cache(max_memory="200KB", share=True)
     held = [weakref.ref(cache.get_or_fetch(f"held:{n}", lambda: Plain(1))) for n in range(50)]
     assert all(ref() for ref in held)

@@ -18,15 +18,12 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
-from .._blocking import run
-from .._cache import writer_hooks
+from .._cache import invalidation_hooks
 from .._errors import HerdgateError
 from .._fetch import background_hooks, current_fetch, private_when
 from .._logs import logger
-from .._native import Engine, View
 from .._sql import Snapshot, function_has_written, is_write
 
-_INVALIDATIONS = ("clear", "delete_many", "invalidate_tags")
 #: A cursor's methods that can write without passing an execute wrapper.
 _UNWRAPPED_WRITES = ("callproc", "copy", "copy_expert", "copy_from")
 
@@ -38,7 +35,7 @@ def install() -> None:
     """Apply the rules to every cache of the process."""
     connection_created.connect(_watch_new)
     private_when.append(has_written)
-    writer_hooks.append(_Repeating)
+    invalidation_hooks.append(_repeat_on_commit)
     background_hooks.append(_outside_transactions)
 
 
@@ -152,23 +149,11 @@ class _Watch:
                 logger().exception("an invalidation could not be repeated after a commit")
 
 
-class _Repeating:
-    """A view whose invalidations are made again when the open transactions commit."""
-
-    def __init__(self, engine: Engine, view: View) -> None:
-        self._engine = engine
-        self._view = view
-
-    def __getattr__(self, name: str) -> object:
-        operation = getattr(self._view, name)
-        return partial(self._invalidate, operation) if name in _INVALIDATIONS else operation
-
-    def _invalidate(self, operation: Callable[..., Any], *arguments: object) -> object:
-        step = operation(*arguments)
-        for transaction in _survey():
-            if transaction.is_open():
-                transaction.repeats.append(lambda: run(self._engine, operation(*arguments)))
-        return step
+def _repeat_on_commit(invalidate: Callable[[], object]) -> None:
+    """Have an invalidation made again when each open transaction commits."""
+    for transaction in _survey():
+        if transaction.is_open():
+            transaction.repeats.append(invalidate)
 
 
 @cache

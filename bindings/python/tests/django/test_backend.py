@@ -20,7 +20,7 @@ from support import Gate, in_thread, never
 
 from harness import PATIENCE, Server, eventually
 from herdgate import InvalidOption, InvalidValue, LimitExceeded, Unconfirmed
-from herdgate.django import read_through
+from herdgate.django import HerdgateCache, read_through
 from herdgate.testing import advance_clock
 
 runs = []
@@ -320,3 +320,10 @@ def test_a_model_that_restores_itself_does_so_for_each_copy(backend, monkeypatch
     monkeypatch.setattr(Group, "__getstate__", lambda group: {"id": group.id})
     copies = [backend.get_or_set("group", lambda: Group(id=1)) for _ in range(4)]
     assert len({id(copy.lock) for copy in copies}) == 4
+
+
+def test_options_take_a_verbatim_namespace():
+    with pytest.raises(ImproperlyConfigured, match="verbatim_namespace"):
+        HerdgateCache("memory://", {"OPTIONS": {"namespace": "shop "}})
+    options = {"namespace": "shop ", "verbatim_namespace": True}
+    assert HerdgateCache("memory://", {"OPTIONS": options})._engine.namespace == "shop "
