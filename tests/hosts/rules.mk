@@ -36,7 +36,7 @@ define test_python_wheel
 	$(<D)/bin/python -m venv $(<D)/venv
 	$(HOST_PIP) -r tests/hosts/python-requirements.txt
 	$(HOST_PIP) --force-reinstall --no-deps $1/*.whl
-	$(<D)/venv/bin/python -m pytest -n 4 $(wildcard bindings/python/tests/test_*.py) $(PYTEST_FLAGS)
+	$(<D)/venv/bin/python -m pytest -n 4 $(wildcard bindings/python/tests/test_*.py) bindings/python/tests/keys $(PYTEST_FLAGS)
 endef
 
 test-python@%: $(HOSTS)/python@%/conda-meta redis-server python-build

@@ -14,9 +14,9 @@ from ._errors import (
     RecursiveFetch,
     Unconfirmed,
 )
-from ._fetch import current_fetch
 from ._native import VERSION, Fetch
 from ._reports import Health, Stats
+from ._run.fetch import current_fetch
 from ._typing import CachedFunction, CacheOptions, Options
 
 __version__ = VERSION

@@ -6,21 +6,21 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import WeakSet
 
-from ._awaiting import arun
-from ._batches import distinct_keys, pairs, requests
-from ._blocking import blocks_thread, run
-from ._codecs import Codecs
 from ._errors import InvalidOption
-from ._fetch import is_private, private_when
-from ._logs import forward_logs
+from ._keys.batches import distinct_keys, pairs, requests
 from ._native import Engine, View
-from ._process import engines, guard_exit
 from ._reports import Health, Stats
+from ._run.awaiting import arun
+from ._run.blocking import blocks_thread, run
+from ._run.fetch import is_private, private_when
+from ._run.logs import forward_logs
+from ._run.process import deliver_at_exit, engines
+from ._values.codecs import Codecs
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-    from ._decorator import Decorated
+    from ._decorator.function import Decorated
     from ._native import Step
     from ._typing import CachedFunction, CacheOptions, Decorator, Options, P
 
@@ -132,7 +132,7 @@ class Cache:
         replaces the derived key: a template such as "product:{id}", or a function of the same
         arguments. `tags` are templates too. Classes in the return annotation count as `types`.
         """
-        from ._decorator import Decorated
+        from ._decorator.function import Decorated
 
         def decorate(function: Callable[..., object]) -> Callable[..., object]:
             decorated = Decorated(self, function, key, ignore, options)
@@ -302,7 +302,7 @@ class Cache:
         )
 
     def _writer(self, options: Mapping[str, object]) -> View:
-        guard_exit()
+        deliver_at_exit()
         return self._engine.view(options)
 
     def _invalidate(self, operation: Callable[..., Step[T]], *arguments: object) -> Step[T]:

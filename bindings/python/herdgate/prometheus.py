@@ -13,8 +13,8 @@ from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from ._cache import Cache
-from ._forks import register_at_fork
 from ._metrics import Exported, Metric
+from ._run.forks import register_at_fork
 
 __all__ = ["register_metrics"]
 

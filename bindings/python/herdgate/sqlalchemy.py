@@ -17,14 +17,14 @@ from sqlalchemy import Connection, Engine, RootTransaction, event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import await_only
 
-from ._awaiting import arun
-from ._blocking import run
 from ._cache import Cache
-from ._captures import within_reach
+from ._database.captures import within_reach
+from ._database.sql import Snapshot, function_has_written, is_write
 from ._errors import InvalidKey, InvalidOption
-from ._fetch import current_fetch, private_if, private_when
 from ._native import View, moment
-from ._sql import Snapshot, function_has_written, is_write
+from ._run.awaiting import arun
+from ._run.blocking import run
+from ._run.fetch import current_fetch, private_if, private_when
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session

@@ -8,7 +8,7 @@ use pyo3::import_exception;
 use pyo3::prelude::*;
 use pyo3::types::PyTraceback;
 
-use crate::host::Object;
+use crate::ffi::objects::Object;
 
 import_exception!(herdgate._errors, HerdgateError);
 import_exception!(herdgate._errors, InvalidOption);
@@ -37,7 +37,7 @@ pub fn failure(py: Python<'_>, error: PyErr) -> Error {
     // Only herdgate's own messages are sure to hold no secret.
     let name = if error.is_instance_of::<HerdgateError>(py) { format!("{class}: {}", error.value(py)) } else { class };
     let traceback = error.traceback(py).map(Bound::unbind);
-    Error::fetcher_raising(&name, Raised { traceback, exception: error.into_value(py) })
+    Error::fetcher_raising(&name, FetcherException { traceback, exception: error.into_value(py) })
 }
 
 /// The name of an object's class, for messages.
@@ -47,7 +47,7 @@ pub fn class_name(object: &Object<'_>) -> String {
 }
 
 pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
-    if let Some(raised) = error.cause().and_then(|c| c.downcast_ref::<Raised>()) {
+    if let Some(raised) = error.cause().and_then(|c| c.downcast_ref::<FetcherException>()) {
         let exception = PyErr::from_value(raised.exception.bind(py).clone().into_any());
         exception.set_traceback(py, raised.traceback.as_ref().map(|t| t.bind(py).clone()));
         return exception;
@@ -68,16 +68,16 @@ pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
 }
 
 #[derive(Debug)]
-struct Raised {
+struct FetcherException {
     exception: Py<PyBaseException>,
     /// Restored for each caller, or the shared exception would collect every caller's frames.
     traceback: Option<Py<PyTraceback>>,
 }
 
-impl fmt::Display for Raised {
+impl fmt::Display for FetcherException {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("the fetcher raised an exception")
     }
 }
 
-impl std::error::Error for Raised {}
+impl std::error::Error for FetcherException {}

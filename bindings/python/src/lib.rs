@@ -4,41 +4,18 @@
 //! a `lookup` follows the core's steps, and hands Python the two that it cannot take itself
 //! (`steps`): to run a fetcher and to wait.
 
-mod buffer;
-mod codec;
-mod decoded;
-mod engine;
+mod api;
+mod call;
 mod errors;
-mod fastcall;
-mod fetch;
-mod forks;
-mod guarded;
-mod host;
-mod http;
-mod json_size;
+mod ffi;
+mod hit;
 mod keys;
-mod lookup;
-mod names;
-mod nature;
-mod operations;
-mod plan;
-mod planner;
-mod prefetch;
-mod raised;
-mod recursion;
-mod rules;
-mod settings;
-mod shortcuts;
-mod site;
-mod steps;
-mod table;
-mod tags;
-mod unpickle;
-mod view;
-mod wakeups;
-mod words;
+mod values;
 
 use pyo3::prelude::*;
+
+use crate::call::fetch;
+use crate::ffi::{fastcall, objects};
 
 #[pymodule(name = "_native")]
 mod native {
@@ -46,18 +23,18 @@ mod native {
 
     #[pymodule_export]
     use crate::{
-        codec::Codec,
-        engine::Engine,
-        fetch::{Fetch, moment, record_reads},
-        http::{Answer, Exchange, VaryRules, answer_error, check_audience},
-        json_size::json_size,
-        keys::{Identity, Template},
-        site::Site,
-        steps::{Lead, Wait},
-        tags::read,
-        unpickle::unpickle,
-        view::View,
-        wakeups::Wakeups,
+        api::engine::Engine,
+        api::function::CachedFunction,
+        api::http::{Answer, Exchange, VaryRules, answer_error, check_audience},
+        call::fetch::{Fetch, moment, record_reads},
+        call::steps::{Lead, Wait},
+        call::wakeups::Wakeups,
+        hit::view::View,
+        keys::tags::read,
+        keys::template::{Identity, Template},
+        values::codec::Codec,
+        values::json_size::json_size,
+        values::unpickle::unpickle,
     };
 
     /// Tries for a short while to deliver every cache's unconfirmed invalidations.
@@ -80,14 +57,14 @@ mod native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        if host::is_in_subinterpreter(module.py()) {
+        if objects::is_in_subinterpreter(module.py()) {
             return Err(pyo3::exceptions::PyImportError::new_err(
                 "herdgate runs only in a process's main interpreter, and this is a subinterpreter. Under mod_wsgi, \
                  set `WSGIApplicationGroup %{GLOBAL}`; under uWSGI, set `single-interpreter = true`",
             ));
         }
         fastcall::install::<Engine>(module.py())?;
-        fastcall::install::<Site>(module.py())?;
+        fastcall::install::<CachedFunction>(module.py())?;
         fastcall::install::<View>(module.py())?;
         module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
         module.add("BATCH_KEYS", herdgate::limits::BATCH_KEYS)?;

@@ -21,9 +21,9 @@ from types import FunctionType
 
 from models import LEAVES, TYPES, Colour, random_value, shape
 
-from herdgate._classes import reachable
 from herdgate._native import unpickle
-from herdgate._unsigned import Rules
+from herdgate._values.classes import reachable
+from herdgate._values.unsigned import Allowlist
 
 # Of address space, of which a free-threaded Python reserves a gigabyte at its start.
 MEMORY_BYTES = 2 << 30
@@ -62,7 +62,7 @@ def phrase(value):
     return b"".join(opcodes(pickle.dumps(value, 5)))
 
 
-RULES = Rules(LISTED)
+RULES = Allowlist(LISTED)
 PHRASES = [
     *(opcode.code.encode("latin-1") for opcode in pickletools.opcodes),
     *(b"h%c" % index for index in range(8)),
@@ -113,7 +113,7 @@ def check_classes(value):
         seen.add(id(part))
         cls = part if isinstance(part, type) else type(part)
         if cls is FunctionType:
-            assert part.__module__ == Rules.__module__, f"it found {part}"
+            assert part.__module__ == Allowlist.__module__, f"it found {part}"
             continue
         assert cls in LISTED or cls.__module__ in STANDARD_MODULES, f"it built a {cls}"
         assert part is not eval and cls not in (type, object), f"it found {part}"

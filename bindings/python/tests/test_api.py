@@ -13,8 +13,9 @@ from support import Gate, in_thread, never, wait_for_waiters
 
 import herdgate
 from harness import PATIENCE, eventually
-from herdgate import Cache, InvalidKey, InvalidOption, InvalidValue, LimitExceeded, _fetch
-from herdgate._blocking import run
+from herdgate import Cache, InvalidKey, InvalidOption, InvalidValue, LimitExceeded
+from herdgate._run.blocking import run
+from herdgate._run.fetch import background_hooks, private_when
 
 
 def test_every_operation_has_a_documented_twin():
@@ -203,8 +204,8 @@ def test_a_failure_can_be_kept_from_waiters(cache):
 def test_a_hook_can_make_calls_private(cache, request):
     load = cache.cached(key="k", ignore="db")(lambda db: db)
     load("committed"), load("committed")
-    _fetch.private_when.append(lambda _, args, kwargs: args != ("clean",))
-    request.addfinalizer(_fetch.private_when.pop)
+    private_when.append(lambda _, args, kwargs: args != ("clean",))
+    request.addfinalizer(private_when.pop)
     assert load("dirty") == cache.get_or_fetch("k", lambda: "dirty") == "dirty"
     assert cache.get_or_fetch_many(["k"], lambda _: {"k": "dirty"}) == {"k": "dirty"}
     assert load("clean") == "committed"
@@ -218,8 +219,8 @@ def test_a_hook_surrounds_background_fetchers_on_their_thread(cache, request):
         yield
         threads.append(threading.get_ident())
 
-    _fetch.background_hooks.append(hook)
-    request.addfinalizer(_fetch.background_hooks.clear)
+    background_hooks.append(hook)
+    request.addfinalizer(background_hooks.clear)
     fetched_on = cache.get_or_fetch("k", threading.get_ident, background=True)
     assert eventually(lambda: threads) == [fetched_on]
 

@@ -14,7 +14,7 @@ from support import Gate, in_thread, never, until, wait_for_waiters
 
 from harness import PATIENCE, eventually
 from herdgate import Cache, FetchTimeout, InvalidValue, Overloaded, RecursiveFetch, current_fetch
-from herdgate._loops import LoopHost
+from herdgate._run.loops import LoopCalls
 
 request = contextvars.ContextVar("request")
 
@@ -44,7 +44,7 @@ def test_a_cache_outlives_many_loops_and_keeps_none(connect, run):
     for number in range(30):
         assert run(cache.aget_or_fetch(str(number), lambda number=number: number)) == number
     gc.collect()
-    assert sum(type(thing) is LoopHost for thing in gc.get_objects()) < 10
+    assert sum(type(thing) is LoopCalls for thing in gc.get_objects()) < 10
 
 
 @pytest.mark.parametrize("background", [False, True])

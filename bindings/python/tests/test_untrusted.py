@@ -18,10 +18,10 @@ from models import Colour, Crate, Line, Order, Plain, Row, shape
 from support import never
 
 from herdgate import InvalidValue
-from herdgate._blocking import run
-from herdgate._codecs import Codecs
 from herdgate._native import Codec, Engine, unpickle
-from herdgate._unsigned import NotListed, Rules
+from herdgate._run.blocking import run
+from herdgate._values.codecs import Codecs
+from herdgate._values.unsigned import Allowlist, NotListed
 
 ran = []
 
@@ -177,7 +177,7 @@ SWELLING["a UUID's safety"] = crafted(
 
 @pytest.mark.parametrize("payload", SWELLING.values(), ids=SWELLING)
 def test_a_short_entry_is_refused_before_it_takes_much_memory(payload):
-    rules = Rules([Colour, Numbers, Refusal])
+    rules = Allowlist([Colour, Numbers, Refusal])
     tracemalloc.start()
     try:
         with pytest.raises((NotListed, TypeError, ValueError)):

@@ -3,10 +3,12 @@
 Importing this makes every `Cache` of the process follow Django's transactions.
 """
 
-from . import _background, _requests, _sessions, _transactions
+from . import _background, _transactions
 from ._backend import HerdgateCache
 from ._caches import read_through
-from ._pages import cache_page
+from ._pages import requests as _requests
+from ._pages import sessions as _sessions
+from ._pages.decorator import cache_page
 
 __all__ = ["HerdgateCache", "cache_page", "read_through"]
 

@@ -18,14 +18,14 @@ from django.core.cache.backends.base import (
 )
 from django.core.exceptions import SynchronousOnlyOperation
 
-from .._awaiting import arun
-from .._batches import distinct_ids, distinct_keys, pairs
-from .._blocking import blocks_thread, run
 from .._errors import InvalidOption
-from .._fetch import is_private
+from .._keys.batches import distinct_ids, distinct_keys, pairs
 from .._native import CURRENT_FETCH
-from .._recording import unrecorded
-from ._cores import core_for, refuse_empty_location
+from .._run.awaiting import arun
+from .._run.blocking import blocks_thread, run
+from .._run.fetch import is_private
+from .._web.recording import unrecorded
+from ._shared import refuse_empty_location, shared_cache_for
 from ._timeouts import seconds_of
 
 if TYPE_CHECKING:
@@ -69,8 +69,8 @@ class HerdgateCache(BaseCache):
         given = params.get("timeout", params.get("TIMEOUT", self.default_timeout))
         ttl = self._ttl(given)
         self.default_timeout = None if ttl == math.inf else ttl
-        self._core = core_for(location, self.key_prefix, ttl, params.get("OPTIONS", {}))
-        self._engine, self._hit = self._core.engine, self._core.filler.hit
+        self._shared = shared_cache_for(location, self.key_prefix, ttl, params.get("OPTIONS", {}))
+        self._engine, self._hit = self._shared.engine, self._shared.read_through.hit
 
     def make_key(self, key: Any, version: Version = None) -> str:
         """Django's own key, in half the time."""
@@ -91,12 +91,12 @@ class HerdgateCache(BaseCache):
 
     def get_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
         given = {self._key(key, version): key for key in distinct_ids(iter(keys))}
-        found = run(self._engine, unrecorded(self._core.reader.get_many, list(given)))
+        found = run(self._engine, unrecorded(self._shared.reader.get_many, list(given)))
         return {given[key]: value for key, value in found.items()}
 
     async def aget_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
         given = {self._key(key, version): key for key in distinct_ids(iter(keys))}
-        found = await arun(self._engine, unrecorded(self._core.reader.get_many, list(given)))
+        found = await arun(self._engine, unrecorded(self._shared.reader.get_many, list(given)))
         return {given[key]: value for key, value in found.items()}
 
     def get_or_set(
@@ -110,11 +110,11 @@ class HerdgateCache(BaseCache):
         if value is not ...:
             return value
         if is_private(default):
-            value = run(self._engine, self._core.filler.get(self._checked(made), _MISSING))
+            value = run(self._engine, self._shared.read_through.get(self._checked(made), _MISSING))
             return default() if value is _MISSING else value
         key, view, fetcher = (
             self._checked(made),
-            self._core.filler,
+            self._shared.read_through,
             _Fetcher(default, self._ttl(timeout)),
         )
         value = run(self._engine, view.lookup(key, None, blocks_thread(), False), fetcher.run)
@@ -135,14 +135,14 @@ class HerdgateCache(BaseCache):
         if value is not ...:
             return value
         if is_private(default):
-            step = self._core.filler.get(self._checked(made), _MISSING)
+            step = self._shared.read_through.get(self._checked(made), _MISSING)
             value = await arun(self._engine, step)
             if value is _MISSING and isawaitable(value := default()):
                 return await value
             return value
         key, view, fetcher = (
             self._checked(made),
-            self._core.filler,
+            self._shared.read_through,
             _Fetcher(default, self._ttl(timeout)),
         )
         value = await arun(self._engine, view.lookup(key, None, False, False), fetcher.arun)
@@ -151,13 +151,13 @@ class HerdgateCache(BaseCache):
     def set(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> None:
-        view = self._core.writer(self._ttl(timeout))
+        view = self._shared.writer(self._ttl(timeout))
         run(self._engine, view.set(self._key(key, version), value, None))
 
     async def aset(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> None:
-        view = self._core.writer(self._ttl(timeout))
+        view = self._shared.writer(self._ttl(timeout))
         await arun(self._engine, view.set(self._key(key, version), await _evaluated(value), None))
 
     def set_many(
@@ -176,33 +176,33 @@ class HerdgateCache(BaseCache):
     def add(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> bool:
-        view = self._core.writer(self._ttl(timeout))
+        view = self._shared.writer(self._ttl(timeout))
         return run(self._engine, view.add(self._key(key, version), value, None))
 
     async def aadd(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> bool:
-        view = self._core.writer(self._ttl(timeout))
+        view = self._shared.writer(self._ttl(timeout))
         return await arun(
             self._engine, view.add(self._key(key, version), await _evaluated(value), None)
         )
 
     def touch(self, key: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None) -> bool:
-        view = self._core.writer(self._ttl(timeout))
+        view = self._shared.writer(self._ttl(timeout))
         return run(self._engine, view.touch(self._key(key, version)))
 
     async def atouch(
         self, key: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> bool:
-        view = self._core.writer(self._ttl(timeout))
+        view = self._shared.writer(self._ttl(timeout))
         return await arun(self._engine, view.touch(self._key(key, version)))
 
     def incr(self, key: Any, delta: int = 1, version: Version = None) -> int:
-        step = self._core.writer().incr_existing(self._key(key, version), delta)
+        step = self._shared.writer().incr_existing(self._key(key, version), delta)
         return _counted(key, run(self._engine, step))
 
     async def aincr(self, key: Any, delta: int = 1, version: Version = None) -> int:
-        step = self._core.writer().incr_existing(self._key(key, version), delta)
+        step = self._shared.writer().incr_existing(self._key(key, version), delta)
         return _counted(key, await arun(self._engine, step))
 
     def delete(self, key: Any, version: Version = None) -> bool:
@@ -219,11 +219,11 @@ class HerdgateCache(BaseCache):
 
     def clear(self) -> bool:  # type: ignore[override]
         """End every entry of this cache's namespace, and nothing else on its Redis."""
-        return run(self._engine, self._core.writer().clear())
+        return run(self._engine, self._shared.writer().clear())
 
     async def aclear(self) -> bool:  # type: ignore[override]
         """Like `clear`."""
-        return await arun(self._engine, self._core.writer().clear())
+        return await arun(self._engine, self._shared.writer().clear())
 
     async def aclose(self, **kwargs: Any) -> None:
         """Do nothing, like `close`: the core outlives every request."""
@@ -254,14 +254,14 @@ class HerdgateCache(BaseCache):
 
     def _get(self, key: Any, default: Any, version: Version) -> Step[Any]:
         """Sessions and throttles make plain reads before a view, and its page must not end with those."""
-        return unrecorded(self._core.reader.get, self._key(key, version), default)
+        return unrecorded(self._shared.reader.get, self._key(key, version), default)
 
     def _set_many(self, data: Mapping[Any, Any], timeout: Timeout, version: Version) -> Step[bool]:
         items = [(self._key(key, version), value) for key, value in pairs(data)]
-        return self._core.writer(self._ttl(timeout)).set_many(items, None)
+        return self._shared.writer(self._ttl(timeout)).set_many(items, None)
 
     def _delete(self, keys: Iterable[Any], version: Version) -> Step[tuple[bool, int]]:
-        return self._core.writer().delete_many(
+        return self._shared.writer().delete_many(
             distinct_keys(self._key(key, version) for key in keys)
         )
 

@@ -11,7 +11,7 @@ from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext
 from django.conf import settings
 from django.db import connections
 
-from .._fetch import background_hooks
+from .._run.fetch import background_hooks
 
 
 def install() -> None:

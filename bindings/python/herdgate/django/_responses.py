@@ -9,7 +9,7 @@ from typing import Any
 from django.http import HttpResponse, HttpResponseBase
 from django.http.response import ResponseHeaders
 
-from .._http import NOT_STORED, Answer
+from .._web.route import NOT_STORED, Answer
 
 
 def from_answer(answer: Answer) -> HttpResponse:

@@ -19,10 +19,10 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
 from .._cache import invalidation_hooks
+from .._database.sql import Snapshot, function_has_written, is_write
 from .._errors import HerdgateError
-from .._fetch import background_hooks, current_fetch, private_when
-from .._logs import logger
-from .._sql import Snapshot, function_has_written, is_write
+from .._run.fetch import background_hooks, current_fetch, private_when
+from .._run.logs import logger
 
 #: A cursor's methods that can write without passing an execute wrapper.
 _UNWRAPPED_WRITES = ("callproc", "copy", "copy_expert", "copy_from")
@@ -43,7 +43,7 @@ def has_written(_fetcher: object, _args: object, _kwargs: object) -> bool:
     """Whether the calling code is inside a transaction that has written."""
     transactions = _open.get()
     if transactions is None:
-        transactions = _survey()
+        transactions = _find_transactions()
     # A plain loop, since this is on the path of every hit.
     for transaction in transactions:  # noqa: SIM110
         if transaction.is_open() and transaction.has_written:
@@ -54,13 +54,13 @@ def has_written(_fetcher: object, _args: object, _kwargs: object) -> bool:
 class _Transaction:
     """An outermost `atomic` block other than `TestCase`'s, or a stretch with autocommit off."""
 
-    def __init__(self, watch: _Watch) -> None:
+    def __init__(self, watcher: _ConnectionWatcher) -> None:
         self.has_written = False
         self.snapshot = Snapshot()
         self.repeats: list[Callable[[], object]] = []
         #: The fetch that the transaction began in, and will end in.
         self._fetch = current_fetch()
-        self._watch = watch
+        self._watcher = watcher
 
     def note_write(self) -> None:
         self.has_written = True
@@ -69,10 +69,10 @@ class _Transaction:
             fetch.make_private()
 
     def is_open(self) -> bool:
-        return self._watch.transaction is self and self._watch.is_in_transaction()
+        return self._watcher.transaction is self and self._watcher.is_in_transaction()
 
 
-class _Watch:
+class _ConnectionWatcher:
     """Follows one connection, as its outermost execute wrapper."""
 
     def __init__(self, connection: Any) -> None:
@@ -151,7 +151,7 @@ class _Watch:
 
 def _repeat_on_commit(invalidate: Callable[[], object]) -> None:
     """Have an invalidation made again when each open transaction commits."""
-    for transaction in _survey():
+    for transaction in _find_transactions():
         if transaction.is_open():
             transaction.repeats.append(invalidate)
 
@@ -166,7 +166,7 @@ def _noting_writes(cls: type) -> type:
             if hasattr(cls, name)
             else getattr(cursor.cursor, name)
         )
-        if transaction := (watch := _watch_of(cursor.db)) and watch.current():
+        if transaction := (watcher := _watcher_of(cursor.db)) and watcher.current():
             transaction.note_write()
         return found
 
@@ -186,24 +186,26 @@ def _followed_by(
     return followed
 
 
-def _watch_of(connection: BaseDatabaseWrapper) -> _Watch | None:
-    return next((each for each in connection.execute_wrappers if isinstance(each, _Watch)), None)
+def _watcher_of(connection: BaseDatabaseWrapper) -> _ConnectionWatcher | None:
+    return next(
+        (each for each in connection.execute_wrappers if isinstance(each, _ConnectionWatcher)), None
+    )
 
 
 def _watch_new(connection: BaseDatabaseWrapper, **_details: object) -> None:
-    if not _watch_of(connection):
-        _Watch(connection)
+    if not _watcher_of(connection):
+        _ConnectionWatcher(connection)
 
 
-def _survey() -> tuple[_Transaction, ...]:
+def _find_transactions() -> tuple[_Transaction, ...]:
     """Find this thread's transactions, also on connections that predate this module's import."""
     if not settings.configured:
         return ()
     _open.set(_open.get() or ())
     for connection in connections.all(initialized_only=True):
-        if watch := _watch_of(connection):
-            watch.current()
-        elif transaction := _Watch(connection).current():
+        if watcher := _watcher_of(connection):
+            watcher.current()
+        elif transaction := _ConnectionWatcher(connection).current():
             transaction.has_written = True
     return _open.get() or ()
 

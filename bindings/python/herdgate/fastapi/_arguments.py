@@ -11,10 +11,10 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.dependencies.utils import get_dependant
 
+from .._decorator.keys import FunctionKeys
+from .._decorator.signatures import PREFIX
 from .._errors import InvalidOption
-from .._keys import FunctionKeys
 from .._native import Template
-from .._signatures import PREFIX
 
 _ADVICE = (
     "If it does not change the response, or `user=` stands for it, name it in `ignore=`. "

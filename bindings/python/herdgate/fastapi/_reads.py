@@ -9,8 +9,8 @@ from typing import Any
 from fastapi import Request
 from starlette.datastructures import Headers
 
-from .._reads import BY_KEY, EVERYTHING, WHOLE, Reads, WatchedPairs, replaced, watched_dict
-from .._sessions import describe, forget_keys, keys_read, watch_sessions
+from .._web.reads import BY_KEY, EVERYTHING, WHOLE, Reads, WatchedPairs, replaced, watched_dict
+from .._web.sessions import describe, forget_keys, keys_read, watch_sessions
 
 _WATCHED_SESSIONS: tuple[type, ...] = ()
 # The middleware cannot be imported without itsdangerous.

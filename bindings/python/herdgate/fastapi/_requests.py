@@ -14,17 +14,17 @@ from typing import Any
 from fastapi import FastAPI, routing
 from starlette.types import Message, Receive, Scope, Send
 
-from .._recording import Recording
+from .._web.recording import Recording
 from ._reads import session_part
 
-#: The key of a request's `Prelude` in its scope.
-_PRELUDE = "herdgate"
+#: The key of a request's `BeforeEndpoint` in its scope.
+_BEFORE_ENDPOINT = "herdgate"
 #: The attribute that marks a cached endpoint. Other decorators copy it.
 _IS_CACHED = "_herdgate_is_cached"
 
 
 @dataclass
-class Prelude:
+class BeforeEndpoint:
     """What a request has done before it reaches its endpoint."""
 
     recording: Recording
@@ -37,10 +37,10 @@ def mark_cached(endpoint: Callable[..., object]) -> None:
     setattr(endpoint, _IS_CACHED, True)
 
 
-def prelude_of(scope: Scope) -> Prelude | None:
+def before_endpoint(scope: Scope) -> BeforeEndpoint | None:
     """Only a GET has one."""
-    prelude: Prelude | None = scope.get(_PRELUDE)
-    return prelude
+    before: BeforeEndpoint | None = scope.get(_BEFORE_ENDPOINT)
+    return before
 
 
 def install() -> None:
@@ -49,12 +49,12 @@ def install() -> None:
 
     @wraps(call)
     async def record_and_call(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
-        outer = prelude_of(scope)
+        outer = before_endpoint(scope)
         # A mounted application goes on with the recording of the one around it.
         if scope.get("method") != "GET" or (outer and outer.recording.fetch.running):
             return await call(app, scope, receive, send)
         recording = Recording()
-        scope[_PRELUDE] = Prelude(recording)
+        scope[_BEFORE_ENDPOINT] = BeforeEndpoint(recording)
 
         def end_and_send(message: Message) -> Awaitable[None]:
             """A stream that is not FastAPI's own must not be recorded for as long as it lasts."""
@@ -69,11 +69,11 @@ def install() -> None:
     @wraps(solve)
     def look_and_solve(**given: Any) -> Any:
         request = given["request"]
-        if request is not None and (prelude := prelude_of(request.scope)):
+        if request is not None and (before := before_endpoint(request.scope)):
             if hasattr(given["dependant"].call, _IS_CACHED):
-                prelude.session = session_part(request.scope)
+                before.session = session_part(request.scope)
             else:
-                prelude.recording.end()
+                before.recording.end()
         return solve(**given)
 
     FastAPI.__call__ = record_and_call  # type: ignore[assignment, method-assign]

@@ -12,9 +12,9 @@ from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 
 from .._errors import FetchTimeout, Overloaded
-from .._http import NOT_STORED, Answer, Captured, answer_error, obey
 from .._native import Exchange
-from ._raised import RAISED, flatten, rebuild
+from .._web.route import NOT_STORED, Answer, Captured, answer_error, apply_cache_control
+from ._exceptions import RAISED, flatten, rebuild
 from ._reads import RequestReads
 
 Headers = list[tuple[bytes, bytes]]
@@ -83,7 +83,7 @@ async def render(request: Request, dependencies: Response, result: Any, awaited:
     return response
 
 
-class Reply:
+class ResponseBuilder:
     """A miss's way to its response. It tells the dependencies' headers from the endpoint's."""
 
     def __init__(
@@ -120,7 +120,7 @@ class Reply:
             return None
         sent = [*headers, *self._before]
         limits = [value for name, value in sent if name.lower() in _CACHE_CONTROL]
-        if limits and not obey(self._exchange, limits):
+        if limits and not apply_cache_control(self._exchange, limits):
             return None
         vary = [own for own in self._before if own[0] == b"vary"]
         if reads.used_session:

@@ -19,13 +19,13 @@ from starlette.exceptions import HTTPException
 
 from .._cache import Cache
 from .._errors import InvalidOption
-from .._http import Answer, Miss, Route
 from .._native import Exchange
+from .._web.route import Answer, Miss, Route
 from ._arguments import Arguments
-from ._raised import Unfamiliar
+from ._exceptions import UnknownException
 from ._reads import RequestReads, session_part
-from ._requests import mark_cached, prelude_of
-from ._responses import Outcome, Reply, from_answer, render
+from ._requests import before_endpoint, mark_cached
+from ._responses import Outcome, ResponseBuilder, from_answer, render
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -69,15 +69,15 @@ def cached_route(
                 # Other code is calling the function, and wants its value.
                 return await run(*args, **kwargs)
             scope = request.scope
-            prelude = prelude_of(scope)
+            before = before_endpoint(scope)
             # This is taken before `user` runs, which stands for whatever it reads itself. A public
             # response is for everybody whom the dependencies admit, so their reads do not count.
-            session = prelude.session if public and prelude else session_part(scope)
+            session = before.session if public and before else session_part(scope)
             user_key: Any = user and arguments.user(request, kwargs)
             if arguments.awaits_user:
                 user_key = await user_key
-            if prelude:
-                prelude.recording.end()
+            if before:
+                before.recording.end()
             scheme, root = scope.get("scheme", "http"), scope.get("root_path", "")
             target = scope["method"], scheme, None, scope["path"], scope["query_string"]
             context: tuple[str, ...] = arguments.key(kwargs), root
@@ -94,7 +94,7 @@ def cached_route(
                     if answer := exchange.hit(page_tags):
                         return from_answer(answer, dependencies.raw_headers)
                     return await serve(exchange, request, dependencies, page_tags, args, kwargs)
-                except Unfamiliar:
+                except UnknownException:
                     # Under a key of this process's own, one of its callers runs the endpoint.
                     context += (_START, str(os.getpid()))
 
@@ -107,7 +107,7 @@ def cached_route(
             kwargs: Any,
         ) -> Response:
             reads = RequestReads(request)
-            reply = Reply(exchange, dependencies, reads, public)
+            builder = ResponseBuilder(exchange, dependencies, reads, public)
 
             async def handler() -> Outcome:
                 try:
@@ -116,14 +116,14 @@ def cached_route(
                 except HTTPException as error:
                     return error
                 if isinstance(result, Response):
-                    return reply.keep(result)
-                return reply.add_headers(await render(request, dependencies, result, awaited))
+                    return builder.keep(result)
+                return builder.add_headers(await render(request, dependencies, result, awaited))
 
-            prelude = prelude_of(request.scope)
-            recording = prelude.recording if prelude else None
-            miss = Miss(arguments.name, reply.capture, tags, reads, recording)
+            before = before_endpoint(request.scope)
+            recording = before.recording if before else None
+            miss = Miss(arguments.name, builder.capture, tags, reads, recording)
             result = await route.aserve(exchange, handler, miss)
-            return reply.answer(result) if isinstance(result, Answer) else reply.own(result)
+            return builder.answer(result) if isinstance(result, Answer) else builder.own(result)
 
         awaited = run is function
         update_wrapper(endpoint, function)

@@ -11,13 +11,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._blocking import run
 from .._cache import Cache
 from .._errors import HerdgateError, InvalidOption
-from .._fetch import private_when
 from .._native import Engine
-from .._process import engines
 from .._reports import Health
+from .._run.blocking import run
+from .._run.fetch import private_when
+from .._run.process import engines
 from .._typing import Duration
 
 __all__ = ["advance_clock", "asettle", "pass_through", "reset", "settle"]

@@ -13,7 +13,7 @@ from django.test import override_settings
 from django.test.utils import setup_test_environment
 
 from harness import PATIENCE, Postgres
-from herdgate.django._cores import _cores
+from herdgate.django._shared import _by_options
 
 HERDGATE = "herdgate.django.HerdgateCache"
 STOCK = "django.core.cache.backends.redis.RedisCache"
@@ -102,8 +102,8 @@ def override():
     for change in reversed(changes):
         change.disable()
     # A core lasts as long as its process, and would outlive the test's Redis.
-    while _cores:
-        _cores.popitem()[1].cache.close()
+    while _by_options:
+        _by_options.popitem()[1].cache.close()
 
 
 @pytest.fixture

@@ -237,7 +237,7 @@ def test_a_subclass_of_http_exception_is_stored_and_built_only_where_it_was_rais
     assert {(each.status_code, each.text) for each in site.crowd([{}] * 5)} == expected
     assert site.gate.runs == 1
     # As in another process, which finds the entry.
-    monkeypatch.setattr("herdgate.fastapi._raised._classes", {})
+    monkeypatch.setattr("herdgate.fastapi._exceptions._classes", {})
     assert {(each.status_code, each.text) for each in [site.get(), site.get()]} == expected
     assert site.gate.runs == 2
 

@@ -1,0 +1,1 @@
+"""Holds what the Django and SQLAlchemy layers share for following transactions."""

@@ -1,0 +1,172 @@
+"""`@cache.cached`: a compiled wrapper whose hit is one native call."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from inspect import Parameter, Signature
+from typing import TYPE_CHECKING, Any
+
+from .._errors import InvalidKey, InvalidOption
+from .._native import CachedFunction
+from .._run.awaiting import arun
+from .._run.blocking import blocks_thread, run
+from .._run.fetch import private_when
+from .._values.classes import listed, reachable, resolve
+from .keys import FunctionKeys
+from .signatures import PREFIX, by_keyword, by_position, collecting, compile_function
+from .wrappers import wrapped_alike
+
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+
+    from .._cache import Cache
+    from .._native import Step
+
+# Each `$` stands for `PREFIX`. The loop is that of `is_private`, whose call would cost as much as a hit.
+_BODY = """\
+if $private_when:
+    for $check in $private_when:
+        if $check($fetcher, {collected}):
+            $step = $lookup({fields}, {blocking}, True, ({positional}))
+            return {run}($engine, $step, {fetcher})
+$step = $hit({each_field})
+if $step is not ...:
+    return $step
+$step = $lookup({fields}, {blocking}, False, ({positional}))
+return {run}($engine, $step, {fetcher})
+""".replace("$", PREFIX)
+_ANY_ARGUMENTS = Signature(
+    [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
+)
+
+
+class Decorated:
+    """One function's place in a cache."""
+
+    def __init__(
+        self, cache: Cache, function: Any, key: Any, ignore: Any, options: dict[str, Any]
+    ) -> None:
+        _check_kind(function)
+        cache._engine.view(options)
+        self._cache = cache
+        self._function = function
+        self._options = options
+        self._keys = FunctionKeys(function, key, ignore, options.get("tags"))
+        #: What a derived key's name stands for. A function that is defined anew has other code.
+        self._code = inspect.unwrap(function).__code__ if key is None else None
+        self._module = _decorating_module()
+        self._require_own_name()
+        names = {
+            "fetcher": function,
+            "fields": self._keys.fields,
+            "private_when": private_when,
+            "blocks_thread": blocks_thread,
+            "partial": partial,
+            "run": run,
+            "arun": arun,
+        }
+        self._scope = self._keys.scope | {PREFIX + name: value for name, value in names.items()}
+        self.unbind()
+
+    def wrapper(self) -> Callable[..., Any]:
+        """Return the function that callers get."""
+        awaited = inspect.iscoroutinefunction(self._function)
+        signature, each_field = self._keys.signature, self._keys.each_field
+        fields = f"({each_field})"
+        if not inspect.isfunction(self._function) or hasattr(self._function, "__wrapped__"):
+            # Another decorator may care how the arguments are spelled.
+            signature, fields = _ANY_ARGUMENTS, f"{PREFIX}fields(*args, **kwargs)"
+            each_field = f"*{fields}"
+        fetcher, keywords = f"{PREFIX}fetcher", by_keyword(signature)
+        body = _BODY.format(
+            fetcher=f"{PREFIX}partial({fetcher}, {keywords})" if keywords else fetcher,
+            positional=by_position(signature),
+            collected=collecting(signature),
+            fields=fields,
+            each_field=each_field,
+            blocking=False if awaited else f"{PREFIX}blocks_thread()",
+            run=f"await {PREFIX}arun" if awaited else f"{PREFIX}run",
+        )
+        wrapper: Any = compile_function(
+            self._keys.name, signature, body, self._scope, awaited=awaited
+        )
+        update_wrapper(wrapper, self._function)
+        wrapper.key = self._keys.key_from_parts
+        wrapper.invalidate = self._ainvalidate if awaited else self._invalidate
+        return wrapper  # type: ignore[no-any-return]
+
+    def unbind(self) -> None:
+        """Find the cache's engine anew on the next call."""
+        self._scope |= {f"{PREFIX}hit": _miss, f"{PREFIX}lookup": self._bind_and_look_up}
+
+    def _require_own_name(self) -> None:
+        """Wrappers take the name of what they wrap, whatever they do to its result."""
+        if self._code is None or not any(map(self._clashes_with, list(self._cache._decorated))):
+            return
+        # A function that nobody holds any more lingers in a cycle.
+        gc.collect()
+        if any(map(self._clashes_with, list(self._cache._decorated))):
+            raise InvalidKey(
+                f"{self._keys.name} is already in this cache under other decorators, or other "
+                "settings of them, and the two would share results: give each its own `key=`"
+            )
+
+    def _clashes_with(self, earlier: Decorated) -> bool:
+        if earlier._code is not self._code or earlier._keys.name != self._keys.name:
+            return False
+        old, new = earlier._module, self._module
+        is_reload = old and new and old is not new and old.name == new.name
+        return (
+            not is_reload
+            and earlier._options.get("version") == self._options.get("version")
+            and not wrapped_alike(earlier._function, self._function)
+        )
+
+    def _invalidate(self, /, *args: object, **kwargs: object) -> bool:
+        """Delete the entry for the arguments that are part of the key. See `Cache.delete`."""
+        return self._cache.delete(self._keys.key_from_parts(*args, **kwargs))
+
+    async def _ainvalidate(self, /, *args: object, **kwargs: object) -> bool:
+        """Delete the entry for the arguments that are part of the key. See `Cache.delete`."""
+        return await self._cache.adelete(self._keys.key_from_parts(*args, **kwargs))
+
+    def _bind_and_look_up(self, *call: Any) -> Step[object]:
+        """Wait for the first call, when the classes that the annotation names all exist."""
+        annotation = self._keys.signature.return_annotation
+        annotation = None if annotation is Signature.empty else annotation
+        returned = reachable([resolve(annotation, self._function.__module__, {})])
+        types = listed(self._options.get("types")) + [cls for cls, _ in returned]
+        engine = self._cache._engine
+        view = engine.view(self._options | {"types": types})
+        native = CachedFunction(view, self._keys.pattern.template, self._keys.tag_templates)
+        self._scope |= {
+            f"{PREFIX}engine": engine,
+            f"{PREFIX}hit": native.hit,
+            f"{PREFIX}lookup": native.lookup,
+        }
+        return native.lookup(*call)
+
+
+def _decorating_module() -> ModuleSpec | None:
+    """The spec of the module that applies `@cached`, which a reload replaces."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") in ("herdgate", __package__):
+        frame = frame.f_back
+    return frame.f_globals.get("__spec__")
+
+
+def _miss(*_fields: object) -> object:
+    return ...
+
+
+def _check_kind(function: object) -> None:
+    if isinstance(function, (staticmethod, classmethod, property)):
+        raise InvalidOption(f"put @cached below @{type(function).__name__}, next to the `def`")
+    if not callable(function):
+        raise InvalidOption("`cached` takes its options by name, as in @cache.cached(ttl=60)")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidOption("a generator can be read only once, so return a list to cache it")

@@ -1,0 +1,186 @@
+"""The key and the tags of a call to a function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection
+from inspect import Parameter, Signature
+from typing import Any
+
+from .._errors import InvalidKey, InvalidOption
+from .._keys.templates import Pattern, parse, parse_tags
+from .._native import Template
+from .._values.classes import name_of, signature_of
+from .signatures import PREFIX, compile_function, forwarding
+from .wrappers import Positions, positions_under
+
+_ADVICE = (
+    "Leave it out with `ignore=`, or spell the key with `key=`. "
+    "Whatever changes the result, such as a tenant, belongs in the key"
+)
+_RECEIVERS = ("self", "cls")
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+class FunctionKeys:
+    """Derives keys and tags from one function's arguments. It needs no cache."""
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        key: str | Callable[..., str] | None = None,
+        ignore: Collection[str] = (),
+        tags: Collection[str] | None = None,
+    ) -> None:
+        self.name = name_of(function)
+        self.signature = signature_of(function)
+        #: The globals that `pattern.source` needs.
+        self.scope: dict[str, Any] = {}
+        self.pattern = self._key_pattern(function, key, self._ignored(ignore))
+        tag_patterns = parse_tags(tags, self.signature.parameters)
+        keyed = self.pattern.expressions
+        tagged = dict.fromkeys(field for tag in tag_patterns for field in tag.expressions)
+        expressions = keyed + [field for field in tagged if field not in keyed]
+        #: The source of a call's fields: those of its key, and then any others that its tags need.
+        self.each_field = "".join(f"{expression}, " for expression in expressions)
+        #: Takes the function's arguments, and gives a tuple of the fields.
+        self.fields = self._compile(self.signature, f"({self.each_field})")
+        #: Each with the positions of its own fields in that tuple.
+        self.tag_templates = [
+            (tag.template, list(map(expressions.index, tag.expressions))) for tag in tag_patterns
+        ]
+        self._guard_fields(positions_under(function), callable(key), tag_patterns)
+        #: Takes the function's arguments.
+        self.tags = self._tagger(tag_patterns)
+        self._keyed_fields = key if callable(key) else self._compile_keyed()
+
+    def key_from_parts(self, /, *args: object, **kwargs: object) -> str:
+        """Return the key, given only the arguments that are part of it."""
+        self._check_receiver(args)
+        try:
+            fields = self._keyed_fields(*args, **kwargs)
+        except TypeError as error:
+            names = [name for name in self.signature.parameters if name in self.pattern.names]
+            raise InvalidKey(
+                f"{error}; pass the arguments that are part of the key: {', '.join(names)}"
+            ) from None
+        return self.pattern.template.key(fields)
+
+    def _ignored(self, ignore: Collection[str]) -> Collection[str]:
+        ignore = [ignore] if isinstance(ignore, str) else ignore
+        if not isinstance(ignore, Collection):
+            raise InvalidOption("`ignore` takes a list of parameter names")
+        for name in ignore:
+            if name not in self.signature.parameters:
+                raise InvalidOption(
+                    f"`ignore` names {name!r}, but the parameters of {self.name} are: "
+                    f"{', '.join(self.signature.parameters) or 'none'}"
+                )
+        return ignore
+
+    def _key_pattern(self, function: Any, key: object, ignore: Collection[str]) -> Pattern:
+        names = [name for name in self.signature.parameters if name not in ignore]
+        if isinstance(key, str):
+            pattern = parse(key, "key", names)
+            # An empty key is that of a caller who wants only the tags.
+            if key and not pattern.names and (unused := [n for n in names if n not in _RECEIVERS]):
+                raise InvalidOption(
+                    f"`key` has no field, so every call of {self.name} would get the first one's "
+                    f'result: add one, as in "{key}:{{{unused[0]}}}", or pass ignore={unused!r}'
+                )
+            return pattern
+        if callable(key):
+            self.scope[f"{PREFIX}key"] = key
+            template = Template(["", ""], ["key(...)"], False, "Return a str from `key`")
+            source = f"{PREFIX}key({forwarding(self.signature)})"
+            return Pattern(template, [source], frozenset(self.signature.parameters))
+        if key is not None:
+            raise InvalidOption('`key` must be a template such as "product:{id}", or a function')
+        _require_unique_name(function)
+        literals = [f"{',' if position else ''}{name}=" for position, name in enumerate(names)]
+        literals.append(")")
+        literals[0] = f"{self.name}({literals[0]}"
+        return Pattern(Template(literals, names, True, _ADVICE), names, frozenset(names))
+
+    def _guard_fields(self, positions: Positions, has_function: bool, tags: list[Pattern]) -> None:
+        """Refuse the calls whose arguments a wrapper may pass to other parameters than they seem."""
+        if positions is Positions.KEPT:
+            return
+        parameters = self.signature.parameters
+        names = [n for n, p in parameters.items() if p.kind in _POSITIONAL]
+        rest = [n for n, p in parameters.items() if p.kind is p.VAR_POSITIONAL]
+        optional = {n for n, p in parameters.items() if p.default is not p.empty}
+        tagged = {name for tag in tags for name in tag.names} & optional
+        moved, keyed, fields = positions is Positions.MOVED, self.pattern.names, self.fields
+
+        # The first argument that, if it belonged further on, would be missed by the key or a tag.
+        for position, name in enumerate(names):
+            later = {*names[position + 1 :], *rest}
+            is_missed = later & tagged or (later & keyed and (has_function or name not in keyed))
+            if name not in _RECEIVERS and (moved or is_missed):
+                break
+        else:
+            return
+
+        def guarded(*args: object, **kwargs: object) -> Any:
+            count = len(args)
+            has_room = names[count] not in kwargs if count < len(names) else bool(rest)
+            if count > position and (moved or has_room):
+                raise InvalidKey(
+                    f"a decorator under @cached may add or remove an argument of {self.name}, so "
+                    f"this call's may not be `{name}`. If it does, put @cached below it, next to "
+                    f"the `def`; if not, pass `{name}` and what follows by keyword"
+                )
+            return fields(*args, **kwargs)
+
+        self.fields = guarded
+
+    def _tagger(self, patterns: list[Pattern]) -> Callable[..., Any]:
+        calls = []
+        for position, pattern in enumerate(patterns):
+            self.scope[f"{PREFIX}tag_{position}"] = pattern.template.render_tag
+            calls.append(f"{PREFIX}tag_{position}({pattern.source})")
+        return self._compile(self.signature, f"[{', '.join(calls)}]")
+
+    def _compile_keyed(self) -> Callable[..., Any]:
+        """Parameters that are not in the key become optional, and give up their positions to it."""
+        parameters = list(self.signature.parameters.values())
+        keyed = [p.name in self.pattern.names for p in parameters]
+        by_position = [p.kind in _POSITIONAL or p.kind is p.VAR_POSITIONAL for p in parameters]
+        for index, parameter in enumerate(parameters):
+            if keyed[index] or parameter.kind in _VARIADIC:
+                continue
+            in_the_way = any(map(min, keyed[index:], by_position[index:]))
+            kind = Parameter.KEYWORD_ONLY if in_the_way else parameter.kind
+            parameters[index] = parameter.replace(kind=kind, default=None)
+        parameters.sort(key=lambda parameter: parameter.kind)
+        return self._compile(Signature(parameters), self.pattern.source)
+
+    def _check_receiver(self, args: tuple[object, ...]) -> None:
+        """`instance.method.invalidate` is not bound, so another argument could pass for `self`."""
+        first = next(iter(self.signature.parameters), None)
+        if first not in _RECEIVERS or first not in self.pattern.names or not args:
+            return
+        if type(args[0]).__module__ == "builtins" and not isinstance(args[0], type):
+            raise InvalidKey(f"`{first}` is part of the key of {self.name}: pass it first")
+
+    def _compile(self, signature: Signature, expression: str) -> Callable[..., Any]:
+        return compile_function(self.name, signature, f"return {expression}", self.scope)
+
+
+def _require_unique_name(function: Any) -> None:
+    """Refuse a function whose name and arguments do not settle its result."""
+    inner = inspect.unwrap(function)
+    if inspect.ismethod(function) or not inspect.isfunction(inner):
+        problem = "is not a plain function"
+    elif inner.__name__ == "<lambda>":
+        problem = "has no name"
+    elif captured := set(inner.__code__.co_freevars) - {"__class__", inner.__name__}:
+        problem = f"captures {', '.join(sorted(captured))}"
+    else:
+        return
+    raise InvalidKey(
+        f"{name_of(function)} {problem}, so its name does not tell its results from another's: "
+        "give it a `key=` that does"
+    )

@@ -1,0 +1,1 @@
+"""Makes keys and tags from templates, ids and arguments."""

@@ -1,0 +1,62 @@
+"""What running a fetcher involves, however its caller waits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from .._native import CURRENT_FETCH, PRIVATE_WHEN, Engine, Fetch, Lead
+from .logs import forward_logs, logger
+
+#: Each gives a context manager to enter around every background fetcher, where that fetcher runs.
+#: A framework closes its thread's database connections here.
+background_hooks: list[Callable[[], AbstractContextManager[object]]] = []
+
+#: Each is given a call's fetcher and that function's positional and keyword arguments, and says
+#: whether the call must neither read nor share, as inside a transaction that has written.
+private_when = PRIVATE_WHEN
+
+
+def is_private(fetcher: object, /, **kwargs: object) -> bool:
+    """Whether a read-through call with this fetcher and its arguments must fetch for itself alone."""
+    # A plain loop, since this is on the path of every cached page.
+    for check in private_when:  # noqa: SIM110
+        if check(fetcher, (), kwargs):
+            return True
+    return False
+
+
+def private_if(fetch: Fetch, has_written: Callable[[Any], bool], source: object) -> None:
+    """Make the fetch private if `source` has uncommitted writes at its first use, or at the end.
+
+    A fetcher may so write in a transaction that it also ends.
+    """
+    if source not in fetch._checks:
+        fetch._checks[source] = has_written
+        if has_written(source):
+            fetch.make_private()
+
+
+def current_fetch() -> Fetch | None:
+    """Return the fetch that the calling code is running for, or `None` outside a fetcher."""
+    fetch = CURRENT_FETCH.get()
+    return fetch if fetch is not None and fetch.running and not fetch._is_recording else None
+
+
+@contextmanager
+def in_background(engine: Engine, lead: Lead) -> Iterator[None]:
+    """Run the `background_hooks` around a background fetch, and forward what the core logs of it."""
+    try:
+        with ExitStack() as hooks:
+            for hook in background_hooks:
+                hooks.enter_context(hook())
+            yield
+    except Exception as error:
+        # This is a hook's error, since a fetcher's has gone to the core.
+        name = type(error).__qualname__
+        logger().warning("%s was raised around a background fetch", name, extra={"error": error})
+    finally:
+        lead.cancel()
+        engine.drop_released()
+        forward_logs(engine)

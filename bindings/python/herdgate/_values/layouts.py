@@ -1,0 +1,126 @@
+"""Records in a pickle how its classes were laid out, so that it is a miss once one has changed.
+
+The record is a line for each class, in a `bytes` that the pickle pushes and pops before its value.
+Any loader therefore reads such a pickle, and a pickle without a record is taken as it is.
+"""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from enum import Enum
+from functools import lru_cache, reduce
+from importlib import import_module
+from typing import Any
+
+from .classes import annotations_of, arguments_of, assigned_in, name_of
+
+_START = pickle.PROTO + b"\x05" + pickle.NONE + pickle.POP + pickle.BINBYTES
+_RECORD_AT = len(_START) + 4
+_CONSTRUCTORS = "__init__", "__post_init__", "__attrs_post_init__"
+_NAME_LISTS = "__slots__", "_fields"
+
+#: Gives the class that has a module and a qualified name.
+Find = Callable[[str, str], object]
+
+
+class RecordingPickler(pickle.Pickler):
+    """Notes the class of every object. The pickle itself may not name it, as with Django's models."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file, 5)
+        self.classes: set[type] = set()
+
+    def reducer_override(self, value: object) -> Any:
+        self.classes.add(value if isinstance(value, type) else type(value))
+        return NotImplemented
+
+
+def record(classes: set[type], find: Find) -> bytes:
+    """Return what goes before a pickle that holds these classes."""
+    lines = sorted(filter(None, (_line(cls, find) for cls in classes)))
+    if not lines:
+        return b""
+    text = "\n".join(lines).encode()
+    return _START + len(text).to_bytes(4, "little") + text + pickle.POP
+
+
+def checked_loads(loads: Callable[[bytes], Any], find: Find, payload: bytes) -> Any:
+    """Return the pickle's value, or raise if a class is not as it was recorded."""
+    if payload.startswith(_START):
+        length = int.from_bytes(payload[len(_START) : _RECORD_AT], "little")
+        for line in payload[_RECORD_AT : _RECORD_AT + length].decode().split("\n"):
+            module, name, digest = line.split("\t")
+            if _digest(find(module, name)) != digest:
+                raise ValueError(f"{module}.{name} has changed since the value was stored")
+    return loads(payload)
+
+
+def find_anywhere(module: str, name: str) -> object:
+    """A `Find` for trusted pickles."""
+    return reduce(getattr, name.split("."), sys.modules.get(module) or import_module(module))
+
+
+@lru_cache(maxsize=4096)
+def _line(cls: type, find: Find) -> str | None:
+    module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
+    if _is_pythons(cls):
+        return None
+    try:
+        found, digest = find(module, cls.__qualname__), _digest(cls)
+    except Exception:
+        # The class is made at run time or is a proxy, and saves its instances as something else.
+        return None
+    return f"{module}\t{cls.__qualname__}\t{digest}" if found is cls else None
+
+
+@lru_cache(maxsize=4096)
+def _digest(cls: Any) -> str:
+    from hashlib import sha256
+
+    return sha256(repr(list(_layout(cls))).encode()).hexdigest()[:16]
+
+
+def _layout(cls: Any) -> Iterator[object]:
+    """The fields, in order and with their types. It must be the same in every process of a release."""
+    if issubclass(cls, Enum):
+        for name, member in cls.__members__.items():
+            yield name, member.value if type(member.value) in (int, str) else None
+    if hasattr(getattr(cls, "_meta", None), "concrete_fields"):
+        yield [(field.attname, name_of(type(field))) for field in cls._meta.concrete_fields]
+    if hasattr(getattr(cls, "__table__", None), "columns"):
+        yield [(column.key, name_of(type(column.type))) for column in cls.__table__.columns]
+    yield [field.name for field in getattr(cls, "__attrs_attrs__", ())]
+    for base in cls.__mro__:
+        if not _is_pythons(base):
+            yield from _declared(base)
+
+
+def _declared(cls: type) -> Iterator[object]:
+    own = vars(cls)
+    yield from ((name, _spelling(hint)) for name, hint in annotations_of(cls).items())
+    for names in map(own.get, _NAME_LISTS):
+        if isinstance(names, (tuple, list)):
+            yield from (name for name in names if isinstance(name, str))
+        elif isinstance(names, (set, frozenset, dict)):
+            yield from sorted(map(str, names))
+    for constructor in map(own.get, _CONSTRUCTORS):
+        constructor = getattr(constructor, "__wrapped__", constructor)
+        if hasattr(constructor, "__code__"):
+            yield from sorted(set(assigned_in(constructor)))
+
+
+def _spelling(hint: object) -> object:
+    """An annotation's `repr` may hold an address, and resolving it depends on what is imported."""
+    if isinstance(text := getattr(hint, "__forward_arg__", hint), str):
+        return text
+    if hasattr(hint, "__origin__") or hasattr(hint, "__args__"):
+        # Sorted, since `typing` may give back an equal union that was first written in another order.
+        return sorted(repr(_spelling(part)) for part in arguments_of(hint))
+    return name_of(hint)
+
+
+def _is_pythons(cls: type) -> bool:
+    """Python keeps its own classes' pickles readable, and their insides differ between versions."""
+    return cls.__module__.partition(".")[0] in sys.stdlib_module_names

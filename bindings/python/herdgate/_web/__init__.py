@@ -1,0 +1,1 @@
+"""Holds what the Django and FastAPI layers share for caching responses."""

@@ -1,0 +1,264 @@
+//! One configured cache: the core, its ticket table, and a view for each set of options in use.
+
+use std::ffi::CStr;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use herdgate::{Cache, Config, Dialect, Environment, FOREVER, Options, Setting};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::{PyTraverseError, PyVisit, intern};
+
+use crate::call::fetch;
+use crate::call::forks;
+use crate::errors::{InvalidOption, OrRaise, exception};
+use crate::ffi::fastcall::{Fastcall, attached};
+use crate::ffi::guarded::Guarded;
+use crate::ffi::objects::{self, Object, exactly};
+use crate::ffi::raised::Fallible;
+use crate::hit::table::TicketTable;
+use crate::hit::view::View;
+use crate::keys::options::{Fingerprint, setting};
+use crate::keys::tags::{TagsId, named_setting};
+use crate::keys::template;
+use crate::values::codec::Codec;
+
+/// Past this, options are probably computed for each call, and the views are forgotten.
+const VIEWS: usize = 1024;
+
+#[pyclass(frozen, weakref, module = "herdgate._native")]
+pub struct Engine {
+    factory: ViewFactory,
+    /// For calls without options.
+    plain: Py<View>,
+    views: Guarded<HashMap<Box<[u8]>, CachedView>>,
+}
+
+type Metric = (&'static str, &'static str, bool, Option<(&'static str, &'static str)>, f64);
+
+struct CachedView {
+    view: Py<View>,
+    /// What the view's fingerprint points to.
+    objects: Vec<Py<PyAny>>,
+}
+
+struct ViewFactory {
+    cache: Cache,
+    table: Py<TicketTable>,
+    /// `Codecs.choose` in `_values/codecs.py`.
+    choose_codec: Py<PyAny>,
+    share: bool,
+}
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(options: &Bound<'_, PyDict>, choose_codec: Py<PyAny>) -> PyResult<Self> {
+        let py = options.py();
+        let (mut config, mut share) = (Config::new(), false);
+        for (name, value) in options {
+            match name.extract()? {
+                "share" => share = read_share(&value, false)?,
+                "codec" | "types" => {}
+                name => (config.set(name, named_setting(name, &value)?, Dialect::Python)).or_raise(py)?,
+            }
+        }
+        // Logs stay queued until a Python thread collects them.
+        let environment = Environment { on_log: Some(Arc::new(|| ())), ..Environment::default() };
+        let factory = ViewFactory {
+            cache: Cache::with_environment(config, environment).or_raise(py)?,
+            table: Py::new(py, TicketTable::default())?,
+            choose_codec,
+            share,
+        };
+        Ok(Self { plain: factory.view(&PyDict::new(py))?, factory, views: Guarded::default() })
+    }
+
+    /// The cache under a call's options, apart from its tags.
+    fn view(&self, options: &Bound<'_, PyDict>) -> PyResult<Py<View>> {
+        let py = options.py();
+        if options.is_empty() {
+            return Ok(self.plain.clone_ref(py));
+        }
+        let mut fingerprint = Fingerprint::default();
+        fingerprint.add_options(options)?;
+        // A decorator's wrong tags are refused where it is written.
+        fingerprint.tags.as_ref().map(TagsId::of_option).transpose()?;
+        self.find_view(options, &mut fingerprint)
+    }
+
+    /// As `view`, with the tags, for `get` and `get_many`.
+    fn reader(&self, options: &Bound<'_, PyDict>) -> PyResult<Py<View>> {
+        let (py, view) = (options.py(), self.view(options)?);
+        match options.get_item(intern!(py, "tags"))? {
+            Some(tags) => Py::new(py, view.get().tagged(&tags)?),
+            None => Ok(view),
+        }
+    }
+
+    #[getter]
+    fn namespace(&self) -> &str {
+        self.factory.cache.namespace()
+    }
+
+    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.counted(py)?.stats().fields().into_py_dict(py)
+    }
+
+    /// The fields of `Metric` in `_metrics.py`.
+    fn metrics(&self, py: Python<'_>) -> PyResult<Vec<Metric>> {
+        let metrics = self.counted(py)?.metrics().into_iter();
+        Ok(metrics.map(|m| (m.name, m.help, m.is_counter, m.label, m.value)).collect())
+    }
+
+    /// The fields of `Health` in `_reports.py`.
+    fn health(&self) -> (bool, &'static str, bool, usize, Option<String>, bool) {
+        let health = self.factory.cache.health();
+        (
+            health.is_ok(),
+            health.redis.name(),
+            health.bus_alive,
+            health.queued_invalidations,
+            health.error,
+            health.closed,
+        )
+    }
+
+    /// Takes the core's queued log lines: each one's level, message and exception.
+    fn take_logs(&self, py: Python<'_>) -> Vec<(&'static str, String, Option<PyErr>)> {
+        let logs = self.factory.cache.take_logs().into_iter();
+        logs.map(|log| (log.level.as_str(), log.message, log.error.map(|error| exception(py, &error)))).collect()
+    }
+
+    /// Drops the decoded values of the entries that have left the memory tier.
+    fn drop_released(&self, py: Python<'_>) {
+        self.factory.table.get().drop_released(py, &self.factory.cache);
+    }
+
+    fn has_logs(&self) -> bool {
+        self.factory.cache.has_logs()
+    }
+
+    /// Ages the memory tier, for tests.
+    fn advance_clock(&self, by: &Object<'_>) -> PyResult<()> {
+        let by = match setting(by)? {
+            Setting::Duration(by) => Some(by),
+            Setting::Number(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+            Setting::Text(text) => humantime::parse_duration(&text.to_lowercase()).ok(),
+            _ => None,
+        };
+        let refusal = || InvalidOption::new_err("the clock advances by seconds, a timedelta or text such as \"5m\"");
+        self.factory.cache.advance_clock(by.filter(|by| *by < FOREVER).ok_or_else(refusal)?);
+        Ok(())
+    }
+
+    /// A forked child's statistics start at zero.
+    fn forget_hits(&self, py: Python<'_>) {
+        self.factory.table.get().take_all_hits(py);
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.factory.table)?;
+        visit.call(&self.factory.choose_codec)?;
+        visit.call(&self.plain)?;
+        for known in self.views.try_lock(visit).iter().flat_map(|v| v.values()) {
+            visit.call(&known.view)?;
+            known.objects.iter().try_for_each(|o| visit.call(o))?;
+        }
+        Ok(())
+    }
+}
+
+impl Fastcall for Engine {
+    const NAME: &'static CStr = c"hit";
+
+    /// Takes a key, a dict of options and the fetcher. Gives the key's value if a ticket serves it, else `...`.
+    #[inline(always)]
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>> {
+        let misuse = || PyTypeError::new_err("hit takes a key, a dict of options and the fetcher");
+        let [key, options, fetcher] = arguments else { return Err(misuse().into()) };
+        let (key, options) = (template::key_text(key)?.as_bytes(), exactly::<PyDict>(options).ok_or_else(misuse)?);
+        if !fetch::may_hit(fetcher)? {
+            return Ok(py.Ellipsis().into_bound(py));
+        }
+        if options.is_empty() {
+            self.plain.get().hit(py, key, TagsId::NONE, None)
+        } else {
+            self.hit_under(options, key)
+        }
+    }
+}
+
+impl Engine {
+    /// The cache, once it has been told of the hits that tickets have served.
+    fn counted(&self, py: Python<'_>) -> PyResult<&Cache> {
+        forks::notice(py)?;
+        self.factory.cache.count_ticket_hits(self.factory.table.get().take_all_hits(py));
+        Ok(&self.factory.cache)
+    }
+
+    fn hit_under<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> Fallible<Object<'py>> {
+        let (py, mut fingerprint) = (options.py(), Fingerprint::default());
+        fingerprint.add_options(options)?;
+        let tags = fingerprint.tags.as_ref().map_or(Ok(TagsId::NONE), TagsId::of_option)?;
+        self.find_view(options, &mut fingerprint)?.into_bound(py).get().hit(py, key, tags, None)
+    }
+
+    fn find_view(&self, options: &Bound<'_, PyDict>, fingerprint: &mut Fingerprint<'_>) -> PyResult<Py<View>> {
+        let py = options.py();
+        if let Some(known) = self.views.lock(py).get(&fingerprint.bytes[..]) {
+            return Ok(known.view.clone_ref(py));
+        }
+        attached(py, || self.add_view(options, fingerprint))
+    }
+
+    #[cold]
+    fn add_view(&self, options: &Bound<'_, PyDict>, fingerprint: &mut Fingerprint<'_>) -> PyResult<Py<View>> {
+        let py = options.py();
+        let view = self.factory.view(options)?;
+        let known = CachedView {
+            view: view.clone_ref(py),
+            objects: fingerprint.objects.drain(..).map(Bound::unbind).collect(),
+        };
+        let mut views = self.views.lock(py);
+        let forgotten = (views.len() >= VIEWS).then(|| mem::take(&mut *views));
+        let replaced = views.insert(fingerprint.bytes[..].into(), known);
+        drop(views);
+        drop((forgotten, replaced));
+        Ok(view)
+    }
+}
+
+impl ViewFactory {
+    fn view(&self, given: &Bound<'_, PyDict>) -> PyResult<Py<View>> {
+        let py = given.py();
+        let (mut options, mut share) = (Options::new(), self.share);
+        for (name, value) in given {
+            match name.extract()? {
+                "share" => share = read_share(&value, share)?,
+                "codec" | "types" | "tags" => {}
+                name => (options.set(name, setting(&value)?, Dialect::Python)).or_raise(py)?,
+            }
+        }
+        let arguments = (given, self.cache.is_shared(), self.cache.is_signed());
+        let codec = objects::call(self.choose_codec.bind(py), arguments)?.cast_into::<Codec>()?;
+        let name = Setting::Text(codec.get().name.clone());
+        options.set("codec", name, Dialect::Python).or_raise(py)?;
+        let cache = self.cache.with(&options).or_raise(py)?;
+        let table = self.table.clone_ref(py);
+        Py::new(py, View::new(cache, table, codec.unbind(), share))
+    }
+}
+
+fn read_share(value: &Object<'_>, default: bool) -> PyResult<bool> {
+    match setting(value)? {
+        Setting::Null => Ok(default),
+        Setting::Bool(share) => Ok(share),
+        Setting::Text(text) if text.eq_ignore_ascii_case("true") => Ok(true),
+        Setting::Text(text) if text.eq_ignore_ascii_case("false") => Ok(false),
+        _ => Err(InvalidOption::new_err("`share` must be True or False")),
+    }
+}

@@ -1,0 +1,115 @@
+//! A decorated function's calls: from its arguments to a hit, or to a first step, in one native call.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use pyo3::{PyTraverseError, PyVisit};
+use smallvec::SmallVec;
+
+use crate::call::fetch;
+use crate::call::lookup::{Item, Lookup};
+use crate::ffi::fastcall::{Fastcall, attached};
+use crate::ffi::objects::Object;
+use crate::ffi::raised::Fallible;
+use crate::hit::packed_arguments::PackedArguments;
+use crate::hit::view::View;
+use crate::keys::tags::TagsId;
+use crate::keys::template::{Key, Template};
+
+/// A call's *fields* are those of its key, and then any others that its tags need.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct CachedFunction {
+    view: Py<View>,
+    key: Py<Template>,
+    /// Each with the positions of its own fields among the call's.
+    tags: Vec<(Py<Template>, Vec<usize>)>,
+    /// Tells its shortcuts from other sites'.
+    serial: u32,
+}
+
+#[pymethods]
+impl CachedFunction {
+    #[new]
+    fn new(view: Py<View>, key: Py<Template>, tags: Vec<(Py<Template>, Vec<usize>)>) -> Self {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        Self { view, key, tags, serial: MADE.fetch_add(1, Relaxed) }
+    }
+
+    /// As `View.lookup`, for a call's fields. `arguments` are for the fetcher.
+    fn lookup<'py>(
+        &self,
+        fields: &Bound<'py, PyTuple>,
+        blocking: bool,
+        private: bool,
+        arguments: Py<PyTuple>,
+    ) -> PyResult<Object<'py>> {
+        let values: SmallVec<[Object<'_>; 4]> = fields.iter().collect();
+        let key = self.key(&values)?;
+        let tags = self.tags(&values).map(|tag| Ok(tag?.as_str().into())).collect::<PyResult<_>>()?;
+        let item = Item::new(key.as_str(), tags, None).with_variant(key.variant);
+        let mut lookup = Lookup::of_item(self.view.bind(fields.py()), item);
+        lookup.arguments = Some(arguments);
+        lookup.read_through(fields.py(), blocking, private)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.view)
+    }
+}
+
+impl Fastcall for CachedFunction {
+    const NAME: &'static CStr = c"hit";
+
+    /// The value for a call's fields if a ticket serves it, else `...`.
+    #[inline(always)]
+    fn call<'py>(&self, py: Python<'py>, fields: &[Object<'py>]) -> Fallible<Object<'py>> {
+        if fetch::is_inside(py)? {
+            return Ok(py.Ellipsis().into_bound(py));
+        }
+        let (view, mut packed) = (self.view.get(), PackedArguments::new(self.serial));
+        if packed.write(fields, self.key.get().typed).is_none() {
+            return self.by_key(py, fields, None);
+        }
+        match view.table.get().shortcut(py, &view.cache, &packed) {
+            Some(held) => view.serve(held),
+            None => self.by_key(py, fields, Some(&packed)),
+        }
+    }
+}
+
+impl CachedFunction {
+    #[inline(never)]
+    fn by_key<'py>(
+        &self,
+        py: Python<'py>,
+        fields: &[Object<'py>],
+        packed: Option<&PackedArguments>,
+    ) -> Fallible<Object<'py>> {
+        let (key, mut tags) = (self.key(fields)?, TagsId::NONE);
+        for tag in self.tags(fields) {
+            tags.add(&tag?.text);
+        }
+        // An argument that has changed meanwhile would leave a shortcut to another's value.
+        let mut again = PackedArguments::new(self.serial);
+        let packed = packed.filter(|packed| again.write(fields, self.key.get().typed).is_some() && again == **packed);
+        if key.variant.is_empty() {
+            return self.view.get().hit(py, &key.text, tags, packed);
+        }
+        attached(py, || self.view.get().with_variant(py, &key.variant).hit(py, &key.text, tags, packed))
+    }
+
+    #[inline(always)]
+    fn key(&self, fields: &[Object<'_>]) -> PyResult<Key> {
+        let template = self.key.get();
+        template.write(fields.get(..template.field_count()).unwrap_or(fields))
+    }
+
+    fn tags(&self, fields: &[Object<'_>]) -> impl Iterator<Item = PyResult<Key>> {
+        self.tags.iter().map(|(template, positions)| {
+            let values: SmallVec<[_; 4]> = positions.iter().filter_map(|at| fields.get(*at).cloned()).collect();
+            template.get().write_tag(&values)
+        })
+    }
+}

@@ -1,0 +1,311 @@
+//! The core's HTTP rules, and stored responses as values of the ticket table. See `_web/route.py`.
+
+use std::collections::HashSet;
+use std::ops::Deref;
+use std::sync::OnceLock;
+
+use herdgate::http::{self, Audience, Header, Outcome, Read, Request, RequestHeaders, Response};
+use herdgate::{Bytes, Entry, ErrorKind, Value};
+use pyo3::prelude::*;
+use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
+use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
+use smallvec::SmallVec;
+
+use crate::call::fetch::Fetch;
+use crate::errors::{FetchTimeout, InvalidValue, OrRaise, Overloaded};
+use crate::ffi::objects::Object;
+use crate::hit::view::View;
+use crate::keys::tags::TagsId;
+
+/// One request's way through the cache.
+#[pyclass(module = "herdgate._native")]
+pub struct Exchange {
+    #[pyo3(get)]
+    view: Py<View>,
+    /// `None` once the request bypasses the cache.
+    rules: Option<http::Exchange>,
+    /// The request's, as `request_header` takes them.
+    headers: Py<PyAny>,
+}
+
+/// A handler's name, and the request headers that never key its responses.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct VaryRules(http::Route);
+
+/// A response from the cache, for one caller.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct Answer {
+    #[pyo3(get)]
+    status: u16,
+    headers: Vec<Header>,
+    #[pyo3(get)]
+    body: Py<PyBytes>,
+}
+
+/// A stored response, which all of its callers share.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct Page {
+    page: http::Page,
+    /// Copied out of the core by the first answer that needs it.
+    body: OnceLock<Py<PyBytes>>,
+}
+
+/// A fetcher's result that is encoded already.
+#[pyclass(frozen, module = "herdgate._native")]
+pub struct Stored(pub Value);
+
+/// Refuses a route that does not say who may share its responses.
+#[pyfunction]
+pub fn check_audience(py: Python<'_>, is_public: bool, has_user_key: bool) -> PyResult<()> {
+    Audience::check(is_public, has_user_key).or_raise(py)
+}
+
+/// The response for one of the cache's own failures, if it has one.
+#[pyfunction]
+pub fn answer_error(error: &Object<'_>) -> Option<Answer> {
+    let kind = match error {
+        _ if error.is_instance_of::<Overloaded>() => ErrorKind::Overloaded,
+        _ if error.is_instance_of::<FetchTimeout>() => ErrorKind::FetchTimeout,
+        _ => return None,
+    };
+    Response::for_error(kind).map(|response| Answer::new(error.py(), response, &OnceLock::new()))
+}
+
+#[pymethods]
+impl VaryRules {
+    #[new]
+    fn new(py: Python<'_>, name: &str, ignore_headers: Vec<String>) -> PyResult<Self> {
+        http::Route::new(name, &ignore_headers).map(Self).or_raise(py)
+    }
+}
+
+#[pymethods]
+impl Exchange {
+    /// `target` is the method, scheme, host, path and query. Without a host, it is the header's.
+    #[new]
+    fn new(
+        view: Py<View>,
+        target: (PyBackedStr, Text, Option<Text>, Text, Text),
+        is_public: bool,
+        user: Option<&str>,
+        context: &Bound<'_, PyTuple>,
+        headers: Object<'_>,
+    ) -> PyResult<Self> {
+        let (method, scheme, host, path, query) = target;
+        let host = match host {
+            Some(host) => Some(host.to_vec()),
+            None => request_header(&headers, "host")?,
+        };
+        let context = context.iter_borrowed().map(Text::extract).collect::<PyResult<SmallVec<[_; 8]>>>()?;
+        let rules = http::Exchange::begin(&Request {
+            method: &method,
+            scheme: &scheme,
+            host: &host.unwrap_or_default(),
+            path: &path,
+            query: &query,
+            audience: if is_public { Audience::Public } else { Audience::User(user.map(str::as_bytes)) },
+            context: &context.iter().map(|part| &**part).collect::<SmallVec<[_; 8]>>(),
+        });
+        Ok(Self { view, rules, headers: headers.unbind() })
+    }
+
+    /// The key to look up, or `None` if the request bypasses the cache.
+    #[getter]
+    fn key(&self) -> Option<&str> {
+        self.rules.as_ref().map(http::Exchange::key)
+    }
+
+    /// Whether a miss may fill the key.
+    #[getter]
+    fn may_fetch(&self) -> bool {
+        self.rules.as_ref().is_some_and(http::Exchange::may_fetch)
+    }
+
+    fn bypass(&mut self) {
+        self.rules = None;
+    }
+
+    /// This caller's response, if tickets for its tags lead to one.
+    fn hit(&mut self, tags: &Object<'_>) -> PyResult<Option<Answer>> {
+        let (py, tags) = (tags.py(), TagsId::of_option(tags)?);
+        while let Some(key) = self.key() {
+            let held = self.view.get().ticketed_outside_fetch(py, key, tags)?;
+            let Some(Ok(page)) = held.map(Bound::cast_into::<Page>) else { break };
+            if let Some(answer) = self.answer(py, Some(page.get()))? {
+                return Ok(Some(answer));
+            }
+        }
+        Ok(None)
+    }
+
+    /// This caller's response, if the page is meant for it. Otherwise `key` changes.
+    fn answer(&mut self, py: Python<'_>, page: Option<&Page>) -> PyResult<Option<Answer>> {
+        if let (Some(rules), Some(page)) = (&mut self.rules, page) {
+            let cache = &self.view.get().cache;
+            match with_request(self.headers.bind(py), |request| rules.answer(cache, &page.page, request))? {
+                http::Answer::Respond(response) => return Ok(Some(Answer::new(py, response, &page.body))),
+                http::Answer::LookAgain => return Ok(None),
+                http::Answer::Bypass => {}
+            }
+        }
+        self.bypass();
+        Ok(None)
+    }
+
+    /// Keys the response that is offered next by what its handler read.
+    fn note_reads(&mut self, route: &VaryRules, headers: HashSet<String>, cookies: HashSet<String>, all_headers: bool) {
+        let named = headers.into_iter().map(Read::Header).chain(cookies.into_iter().map(Read::Cookie));
+        let reads: Vec<_> = named.chain(all_headers.then_some(Read::AllHeaders)).collect();
+        if let Some(rules) = &mut self.rules {
+            rules.note_reads(&route.0, &self.view.get().cache, &reads);
+        }
+    }
+
+    /// Applies the `max-age` or `s-maxage` of the response that was offered last.
+    fn limit_life(&self, fetch: &Fetch) {
+        if let Some(rules) = &self.rules {
+            rules.limit_life(&fetch.core);
+        }
+    }
+
+    /// Judges a response: what to store, or else `"private"` or `"failed"`.
+    fn offer(&mut self, py: Python<'_>, status: u16, headers: Vec<(Text, Text)>, body: &[u8]) -> PyResult<Py<PyAny>> {
+        let headers = headers.into_iter().map(|(name, value)| (name.to_vec().into(), value.to_vec().into())).collect();
+        let response = Response { status, headers, body: Bytes::copy_from_slice(body) };
+        let offer = |request: RequestHeaders<'_>| self.rules.as_mut().map(|rules| rules.offer(response, request));
+        match with_request(self.headers.bind(py), offer)? {
+            Some(Outcome::Store(value)) => Stored(value).into_py_any(py),
+            Some(Outcome::Private) | None => "private".into_py_any(py),
+            Some(Outcome::Failed) => "failed".into_py_any(py),
+        }
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.view)?;
+        visit.call(&self.headers)
+    }
+}
+
+#[pymethods]
+impl Answer {
+    /// As ASGI has them: pairs of bytes, with names in lower case.
+    fn header_list<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
+        PyList::new(py, self.headers.iter().map(|(name, value)| (PyBytes::new(py, name), PyBytes::new(py, value))))
+    }
+
+    /// As Django has them: `{"content-type": ("Content-Type", value)}`, with repeated ones joined.
+    fn header_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (dict, mut text) = (PyDict::new(py), Vec::with_capacity(128));
+        for (name, _) in &self.headers {
+            text.clear();
+            let starts_word = |at: usize| at == 0 || name[at - 1] == b'-';
+            text.extend(
+                name.iter().enumerate().map(|(at, c)| if starts_word(at) { c.to_ascii_uppercase() } else { *c }),
+            );
+            let title = PyString::from_bytes(py, &text)?;
+            text.clear();
+            for (count, (_, value)) in self.headers.iter().filter(|(other, _)| other == name).enumerate() {
+                text.extend_from_slice(if count == 0 { b"" } else { b", " });
+                text.extend_from_slice(value);
+            }
+            dict.set_item(PyString::from_bytes(py, name)?, (title, PyString::from_bytes(py, &text)?))?;
+        }
+        Ok(dict)
+    }
+}
+
+impl Answer {
+    fn new(py: Python<'_>, response: Response, kept_body: &OnceLock<Py<PyBytes>>) -> Self {
+        let Response { status, headers, body } = response;
+        let copy = || PyBytes::new(py, &body).unbind();
+        Self { status, headers, body: if body.is_empty() { copy() } else { kept_body.get_or_init(copy).clone_ref(py) } }
+    }
+}
+
+impl Page {
+    pub fn open(entry: &Entry) -> PyResult<Self> {
+        let page = http::Page::open(entry).ok_or_else(|| InvalidValue::new_err("the entry is not a response"))?;
+        Ok(Self { page, body: OnceLock::new() })
+    }
+}
+
+/// `bytes`, or a `str` as UTF-8.
+enum Text {
+    Bytes(PyBackedBytes),
+    Str(PyBackedStr),
+}
+
+impl Deref for Text {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Str(text) => text.as_bytes(),
+        }
+    }
+}
+
+impl FromPyObject<'_, '_> for Text {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if !object.is_instance_of::<PyString>() {
+            return Ok(Self::Bytes(object.cast::<PyBytes>()?.to_owned().into()));
+        }
+        // A server may pass a path's undecodable bytes as surrogates.
+        object
+            .extract()
+            .map(Self::Str)
+            .or_else(|_| object.call_method1("encode", ("utf-8", "surrogatepass"))?.extract())
+    }
+}
+
+/// Finds a header by its name in lower case, among WSGI's variables (a dict) or ASGI's pairs.
+fn request_header(headers: &Object<'_>, name: &str) -> PyResult<Option<Vec<u8>>> {
+    if name == "*" {
+        return header_names(headers).map(Some);
+    }
+    if let Ok(variables) = headers.cast::<PyDict>() {
+        let mut variable = String::from(if matches!(name, "content-type" | "content-length") { "" } else { "HTTP_" });
+        variable.extend(name.chars().map(|c| if c == '-' { '_' } else { c.to_ascii_uppercase() }));
+        // An outer cached view watches its variables with a subclass, and must see this read.
+        let value = match variables.is_exact_instance_of::<PyDict>() {
+            true => variables.get_item(variable)?,
+            false => Some(variables.call_method1("get", (variable,))?),
+        };
+        let value = value.filter(|value| !value.is_none());
+        return value.map(|value| Ok(value.extract::<Text>()?.to_vec())).transpose();
+    }
+    let mut values = Vec::new();
+    for pair in headers.try_iter()? {
+        let pair = pair?;
+        if *pair.get_item(0)?.extract::<Text>()? == *name.as_bytes() {
+            values.push(pair.get_item(1)?.extract::<Text>()?.to_vec());
+        }
+    }
+    Ok(if values.len() > 1 { Some(values.join(&b", "[..])) } else { values.pop() })
+}
+
+/// The names of all headers, in lower case and joined by commas.
+fn header_names(headers: &Object<'_>) -> PyResult<Vec<u8>> {
+    let mut names = Vec::new();
+    for item in headers.try_iter()? {
+        if !headers.is_instance_of::<PyDict>() {
+            names.push(item?.get_item(0)?.extract::<Text>()?.to_vec());
+            continue;
+        }
+        let variable = item?.str()?.to_string();
+        let unprefixed = matches!(&*variable, "CONTENT_TYPE" | "CONTENT_LENGTH").then_some(&*variable);
+        names.extend(variable.strip_prefix("HTTP_").or(unprefixed).map(|name| name.replace('_', "-").into_bytes()));
+    }
+    Ok(names.join(&b',').to_ascii_lowercase())
+}
+
+/// Fails if a header could not be read, since taking it for absent could pick another caller's page.
+fn with_request<T>(headers: &Object<'_>, decide: impl FnOnce(RequestHeaders<'_>) -> T) -> PyResult<T> {
+    let mut failure = None;
+    let decision = decide(&mut |name| request_header(headers, name).map_err(|error| failure = Some(error)).ok()?);
+    failure.map_or(Ok(decision), Err)
+}

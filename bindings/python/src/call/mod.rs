@@ -1,0 +1,7 @@
+//! A call that no ticket serves. It follows the core's steps, and has Python fetch and wait.
+
+pub mod fetch;
+pub mod forks;
+pub mod lookup;
+pub mod steps;
+pub mod wakeups;

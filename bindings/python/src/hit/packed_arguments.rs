@@ -1,0 +1,152 @@
+//! A call's arguments as a few machine words, which are quicker to write, hash and compare than its key.
+//!
+//! Equal words mean equal keys. The reverse need not hold, and many arguments have no words at all.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
+
+use crate::ffi::fastcall::attached;
+use crate::ffi::objects::{self, Object, exactly};
+use crate::keys::template::{Identity, identity_of};
+
+const MOST: usize = 20;
+
+/// The low byte of the word that a value begins with. What follows settles where the value ends.
+#[derive(Clone, Copy)]
+enum Kind {
+    Integer = 1,
+    LongInteger,
+    Text,
+    None,
+    Bool,
+    Float,
+    Tuple,
+    List,
+    Set,
+    Dict,
+    Instance,
+    /// Ends a container.
+    End,
+    /// Plus the length, up to 7.
+    ShortText = 16,
+}
+
+#[derive(PartialEq)]
+pub struct PackedArguments {
+    /// The function whose arguments these are.
+    pub function: u32,
+    count: usize,
+    /// The rest are zero.
+    all: [u64; MOST],
+}
+
+impl PackedArguments {
+    #[inline(always)]
+    pub fn new(function: u32) -> Self {
+        Self { function, count: 0, all: [0; _] }
+    }
+
+    /// `typed` is that of the function's template.
+    #[inline(always)]
+    pub fn write(&mut self, fields: &[Object<'_>], typed: bool) -> Option<()> {
+        for field in fields {
+            self.value(field, typed)?;
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn as_slice(&self) -> &[u64] {
+        &self.all[..self.count]
+    }
+
+    /// The words, padded with zeros, if there are no more than that.
+    #[inline(always)]
+    pub fn padded<const COUNT: usize>(&self) -> Option<&[u64; COUNT]> {
+        self.all.first_chunk().filter(|_| self.count <= COUNT)
+    }
+
+    #[inline(always)]
+    fn value(&mut self, value: &Object<'_>, typed: bool) -> Option<()> {
+        if let Some(number) = exactly::<PyInt>(value) {
+            let number = objects::small_integer(number)?;
+            let is_short = number << 8 >> 8 == number;
+            if is_short { self.begin(Kind::Integer, number as u64) } else { self.long_integer(number) }
+        } else if let Some(text) = exactly::<PyString>(value) {
+            self.text(objects::utf8(text)?.as_bytes())
+        } else {
+            self.other(value, typed)
+        }
+    }
+
+    #[inline(always)]
+    fn text(&mut self, text: &[u8]) -> Option<()> {
+        let Some(last) = text.last_chunk() else {
+            let bytes = text.iter().fold(0, |word, byte| word << 8 | u64::from(*byte));
+            return self.put(bytes << 8 | (Kind::ShortText as u64 + text.len() as u64));
+        };
+        self.begin(Kind::Text, text.len() as u64)?;
+        text[..text.len() - 1].as_chunks().0.iter().try_for_each(|chunk| self.put(u64::from_ne_bytes(*chunk)))?;
+        self.put(u64::from_ne_bytes(*last))
+    }
+
+    fn long_integer(&mut self, number: i64) -> Option<()> {
+        self.begin(Kind::LongInteger, 0)?;
+        self.put(number as u64)
+    }
+
+    fn other(&mut self, value: &Object<'_>, typed: bool) -> Option<()> {
+        if value.is_none() {
+            self.begin(Kind::None, 0)
+        } else if let Some(flag) = exactly::<PyBool>(value) {
+            self.begin(Kind::Bool, flag.is_true().into())
+        } else if let Some(number) = exactly::<PyFloat>(value) {
+            self.begin(Kind::Float, 0)?;
+            self.put(number.value().to_bits())
+        } else if let Some(tuple) = exactly::<PyTuple>(value) {
+            self.container(Kind::Tuple, tuple.iter().map(Some))
+        } else if let Some(list) = exactly::<PyList>(value) {
+            self.container(Kind::List, list.iter().map(Some))
+        } else if let Some(dict) = exactly::<PyDict>(value) {
+            self.container(Kind::Dict, objects::items(dict).flat_map(|(name, item)| [Some(name), Some(item)]))
+        } else if value.is_exact_instance_of::<PySet>() || value.is_exact_instance_of::<PyFrozenSet>() {
+            let py = value.py();
+            self.container(Kind::Set, given(py, value.try_iter())?.map(|member| given(py, member)))
+        } else {
+            self.instance(value, typed)
+        }
+    }
+
+    fn container<'py>(&mut self, kind: Kind, mut items: impl Iterator<Item = Option<Object<'py>>>) -> Option<()> {
+        self.begin(kind, 0)?;
+        items.try_for_each(|item| self.value(&item?, true))?;
+        self.begin(Kind::End, 0)
+    }
+
+    fn instance(&mut self, value: &Object<'_>, typed: bool) -> Option<()> {
+        let py = value.py();
+        let identity = given(py, identity_of(value))?;
+        let identity = exactly::<Identity>(&identity)?.get();
+        self.begin(Kind::Instance, identity.serial)?;
+        let mut names = identity.attributes(typed)?.iter();
+        names.try_for_each(|name| self.value(&given(py, objects::attribute(value, name))?, true))
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, kind: Kind, number: u64) -> Option<()> {
+        self.put(number << 8 | kind as u64)
+    }
+
+    #[inline(always)]
+    fn put(&mut self, word: u64) -> Option<()> {
+        *self.all.get_mut(self.count)? = word;
+        self.count += 1;
+        Some(())
+    }
+}
+
+/// Writing the key will meet the error again, and report it.
+#[inline(always)]
+fn given<T>(py: Python<'_>, result: PyResult<T>) -> Option<T> {
+    result.map_err(|error| attached(py, || drop(error))).ok()
+}

@@ -1,0 +1,134 @@
+//! Python's option values as the core's settings, and as the bytes that identify a view.
+
+use std::time::Duration;
+
+use herdgate::Setting;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDelta, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
+use smallvec::SmallVec;
+
+use crate::errors::{InvalidOption, class_name};
+use crate::ffi::objects::{self, Object, exactly};
+use crate::keys::buffer::Buffer;
+
+pub fn setting(value: &Object<'_>) -> PyResult<Setting> {
+    if !is_collection(value) {
+        return scalar(value);
+    }
+    let items = value.try_iter()?.map(|item| scalar(&item?));
+    Ok(Setting::List(items.collect::<PyResult<_>>()?))
+}
+
+/// What tells one call's options from another's, found without running Python code.
+#[derive(Default)]
+pub struct Fingerprint<'py> {
+    /// Every option but the tags, which often differ for each key.
+    pub bytes: Buffer,
+    /// The objects whose addresses are in `bytes`. They must live as long as it is kept.
+    pub objects: SmallVec<[Object<'py>; 2]>,
+    /// The `tags` option, if it was given.
+    pub tags: Option<Object<'py>>,
+}
+
+impl<'py> Fingerprint<'py> {
+    #[inline]
+    pub fn add_options(&mut self, options: &Bound<'py, PyDict>) -> PyResult<()> {
+        for (name, value) in objects::items(options) {
+            match name.cast::<PyString>()?.to_str()? {
+                "tags" => self.tags = Some(value),
+                name => {
+                    self.add_text(name);
+                    self.add_value(&value)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_value(&mut self, value: &Object<'py>) -> PyResult<()> {
+        if self.add_scalar(value) {
+            return Ok(());
+        }
+        if !is_collection(value) {
+            self.add_object(value.clone());
+            return Ok(());
+        }
+        self.add_word(b'[', value.len()? as u64);
+        for item in value.try_iter()? {
+            let item = item?;
+            if !self.add_scalar(&item) {
+                self.add_object(item);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_scalar(&mut self, value: &Object<'py>) -> bool {
+        if let Some(number) = exactly::<PyInt>(value).and_then(objects::small_integer) {
+            self.add_word(b'i', number as u64);
+        } else if let Some(Ok(text)) = exactly::<PyString>(value).map(|text| text.to_str()) {
+            self.add_text(text);
+        } else if let Some(flag) = exactly::<PyBool>(value) {
+            self.bytes.put(if flag.is_true() { b"T" } else { b"F" });
+        } else if let Some(number) = exactly::<PyFloat>(value) {
+            self.add_word(b'f', number.value().to_bits());
+        } else if let Some(Ok(span)) = exactly::<PyDelta>(value).map(|d| d.extract::<Duration>()) {
+            self.add_word(b'd', span.as_secs_f64().to_bits());
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn add_object(&mut self, object: Object<'py>) {
+        self.add_word(b'@', object.as_ptr() as u64);
+        self.objects.push(object);
+    }
+
+    fn add_text(&mut self, text: &str) {
+        self.bytes.put(b"s");
+        self.bytes.put(text.as_bytes());
+        // Not a byte of any UTF-8 text.
+        self.bytes.put(&[0xff]);
+    }
+
+    fn add_word(&mut self, kind: u8, word: u64) {
+        self.bytes.put(&[kind]);
+        self.bytes.put(&word.to_le_bytes());
+    }
+}
+
+fn scalar(value: &Object<'_>) -> PyResult<Setting> {
+    Ok(if value.is_none() {
+        Setting::Null
+    } else if let Some(flag) = exactly::<PyBool>(value) {
+        Setting::Bool(flag.is_true())
+    } else if value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>() {
+        let too_large = |_| Setting::Other("an integer this large".into());
+        value.extract().map_or_else(too_large, Setting::Number)
+    } else if let Ok(text) = value.cast::<PyString>() {
+        Setting::Text(text_of(text)?.to_owned())
+    } else if let Ok(bytes) = value.cast::<PyBytes>() {
+        Setting::Bytes(bytes.as_bytes().to_vec())
+    } else if value.is_instance_of::<PyDelta>() {
+        match value.extract() {
+            Ok(duration) => Setting::Duration(duration),
+            // Negative: the core has the message for that.
+            Err(_) => Setting::Number(value.call_method0("total_seconds")?.extract()?),
+        }
+    } else {
+        Setting::Other(class_name(value))
+    })
+}
+
+pub fn is_collection(value: &Object<'_>) -> bool {
+    value.is_instance_of::<PyList>()
+        || value.is_instance_of::<PyTuple>()
+        || value.is_instance_of::<PySet>()
+        || value.is_instance_of::<PyFrozenSet>()
+}
+
+pub fn text_of<'a>(text: &'a Bound<'_, PyString>) -> PyResult<&'a str> {
+    let message = "an option cannot hold a lone surrogate: it is not Unicode";
+    text.to_str().map_err(|_| InvalidOption::new_err(message))
+}

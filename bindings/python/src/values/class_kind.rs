@@ -1,0 +1,49 @@
+//! What the planner knows of an object that is not a built-in container. `_values/copying.py` sorts the classes.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyTuple, PyType};
+
+use crate::ffi::objects::{self, Object, exactly};
+
+pub enum ClassKind<'py> {
+    /// Immutable, holds none of the user's objects, and survives pickling under any rules.
+    Standard,
+    /// Copies may share it.
+    Shared,
+    /// It is an empty instance with the attributes of these names.
+    Attributes(Bound<'py, PyTuple>),
+    /// It may have a recipe.
+    Transparent,
+    /// Only its codec can rebuild it.
+    Opaque,
+}
+
+impl<'py> ClassKind<'py> {
+    /// May run Python code, though only for the first object of a class.
+    pub fn of(value: &Object<'py>) -> PyResult<Self> {
+        static CLASS_KIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let kind = CLASS_KIND.import(value.py(), "herdgate._values.copying", "class_kind")?;
+        let kind = objects::call(kind, (value.get_type(),))?;
+        if let Some(names) = exactly::<PyTuple>(&kind) {
+            return Ok(Self::Attributes(names.clone()));
+        }
+        Ok(match kind.extract::<u8>()? {
+            0 => Self::Standard,
+            1 => Self::of_datetime(value)?,
+            2 => Self::Shared,
+            3 => Self::Transparent,
+            _ => Self::Opaque,
+        })
+    }
+
+    /// A `datetime` or a `time` is as standard as its zone.
+    fn of_datetime(moment: &Object<'_>) -> PyResult<Self> {
+        static FIXED_ZONE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        let zone = moment.getattr(intern!(moment.py(), "tzinfo"))?;
+        let is_fixed =
+            zone.is_none() || zone.is_exact_instance(FIXED_ZONE.import(moment.py(), "datetime", "timezone")?);
+        Ok(if is_fixed { Self::Standard } else { Self::Shared })
+    }
+}

@@ -1,0 +1,342 @@
+//! Loads pickles that nobody signed.
+//!
+//! `pickle.Unpickler.find_class` is not enough for those: crafted opcodes can still set attributes
+//! on an allowed class, allocate gigabytes of memo or overflow the stack. This reads only what
+//! protocol 5 writes, and leaves every decision about classes to its `allowlist`. It takes methods from
+//! an object's class, since the pickle chooses the object's own attributes.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{
+    PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PyRange, PySet, PyString, PyTuple,
+};
+use pyo3::{IntoPyObjectExt, types::IntoPyDict};
+
+use crate::ffi::objects::{self, CollectorPause, Object, exactly};
+use crate::ffi::raised::{Fallible, Raised};
+use crate::values::allowlist::{Allowlist, Hook};
+use crate::values::names::Names;
+use crate::values::recursion::{Chains, deeper};
+
+/// The value in `payload`. See `Allowlist` in `_values/unsigned.py` for `allowlist`.
+#[pyfunction]
+pub fn unpickle<'py>(allowlist: &Object<'py>, payload: &[u8]) -> PyResult<Object<'py>> {
+    let py = allowlist.py();
+    let mut machine = Machine {
+        py,
+        allowlist: Allowlist::new(allowlist),
+        input: payload,
+        stack: Vec::with_capacity(64),
+        marks: Vec::with_capacity(16),
+        memo: Vec::with_capacity(64),
+        names: Names::borrow(),
+        chains: Chains::default(),
+        pause: CollectorPause::new(py),
+    };
+    machine.run().map_err(|raised| raised.into_error(py))
+}
+
+struct Machine<'a, 'py> {
+    py: Python<'py>,
+    allowlist: Allowlist<'a, 'py>,
+    input: &'a [u8],
+    stack: Vec<Item<'py>>,
+    marks: Vec<usize>,
+    memo: Vec<Item<'py>>,
+    names: Option<Names>,
+    chains: Chains<'py>,
+    /// Until the pickle names a class, no Python code can run.
+    pause: Option<CollectorPause<'py>>,
+}
+
+#[derive(Clone)]
+struct Item<'py> {
+    value: Object<'py>,
+    /// How deep it is nested, if it was built in the order that pickle writes.
+    depth: usize,
+}
+
+impl<'a, 'py> Machine<'a, 'py> {
+    fn run(&mut self) -> Fallible<Object<'py>> {
+        loop {
+            match self.array()? {
+                [b'.'] if self.input.is_empty() => return Ok(self.pop()?.value),
+                [opcode] => self.step(opcode)?,
+            }
+        }
+    }
+
+    /// Opcodes are named as in `pickletools`.
+    #[inline(always)]
+    fn step(&mut self, opcode: u8) -> Fallible<()> {
+        match opcode {
+            0x80 /* PROTO */ => _ = self.take(1)?,
+            0x95 /* FRAME */ => _ = self.take(8)?,
+            0x94 /* MEMOIZE */ => self.memo.push(self.stack[self.last(1)?].clone()),
+            b'h' /* BINGET */ => self.recall::<1>()?,
+            b'j' /* LONG_BINGET */ => self.recall::<4>()?,
+            b'(' /* MARK */ => self.marks.push(self.stack.len()),
+            b'0' /* POP */ => drop(self.pop()?),
+            b'1' /* POP_MARK */ => self.marked().map(|start| self.stack.truncate(start))?,
+            b')' /* EMPTY_TUPLE */ => self.tuple(self.stack.len())?,
+            0x85..=0x87 /* TUPLE1 to 3 */ => self.tuple(self.last(usize::from(opcode - 0x84))?)?,
+            b't' /* TUPLE */ => self.marked().and_then(|start| self.tuple(start))?,
+            b'a' /* APPEND */ => self.append(self.last(1)?)?,
+            b'e' /* APPENDS */ => self.marked().and_then(|start| self.append(start))?,
+            b's' /* SETITEM */ => self.set_items(self.last(2)?)?,
+            b'u' /* SETITEMS */ => self.marked().and_then(|start| self.set_items(start))?,
+            0x90 /* ADDITEMS */ => self.marked().and_then(|start| self.add(start))?,
+            0x91 /* FROZENSET */ => self.marked().and_then(|start| self.frozenset(start))?,
+            0x93 /* STACK_GLOBAL */ => self.find()?,
+            b'R' /* REDUCE */ => self.reduce()?,
+            0x81 /* NEWOBJ */ => self.allocate(None)?,
+            0x92 /* NEWOBJ_EX */ => self.pop().and_then(|keywords| self.allocate(Some(keywords)))?,
+            b'b' /* BUILD */ => self.build()?,
+            _ => {
+                let value = self.value(opcode)?;
+                self.push(value, 0);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn value(&mut self, opcode: u8) -> Fallible<Object<'py>> {
+        let py = self.py;
+        Ok(match opcode {
+            b'N' /* NONE */ => py.None().into_bound(py),
+            0x88 | 0x89 /* NEWTRUE, NEWFALSE */ => PyBool::new(py, opcode == 0x88).to_owned().into_any(),
+            b'K' /* BININT1 */ => self.size::<1>()?.into_bound_py_any(py)?,
+            b'M' /* BININT2 */ => self.size::<2>()?.into_bound_py_any(py)?,
+            b'J' /* BININT */ => i32::from_le_bytes(self.array()?).into_bound_py_any(py)?,
+            0x8a /* LONG1 */ => integer(py, self.sized::<1>()?)?,
+            0x8b /* LONG4 */ => integer(py, self.sized::<4>()?)?,
+            b'G' /* BINFLOAT */ => PyFloat::new(py, f64::from_be_bytes(self.array()?)).into_any(),
+            0x8c /* SHORT_BINUNICODE */ => self.short_text()?,
+            b'X' /* BINUNICODE */ => text(py, self.sized::<4>()?)?,
+            b'C' /* SHORT_BINBYTES */ => PyBytes::new(py, self.sized::<1>()?).into_any(),
+            b'B' /* BINBYTES */ => PyBytes::new(py, self.sized::<4>()?).into_any(),
+            0x96 /* BYTEARRAY8 */ => PyByteArray::new(py, self.sized::<8>()?).into_any(),
+            b']' /* EMPTY_LIST */ => PyList::empty(py).into_any(),
+            b'}' /* EMPTY_DICT */ => PyDict::new(py).into_any(),
+            0x8f /* EMPTY_SET */ => PySet::empty(py)?.into_any(),
+            _ => return Err(damaged()),
+        })
+    }
+
+    #[inline(always)]
+    fn short_text(&mut self) -> Fallible<Object<'py>> {
+        let (py, bytes) = (self.py, self.sized::<1>()?);
+        let is_key = |fence: usize| {
+            let container = fence.checked_sub(1).map(|below| &self.stack[below].value);
+            (self.stack.len() - fence).is_multiple_of(2)
+                && container.is_some_and(|c| c.is_exact_instance_of::<PyDict>())
+        };
+        let is_key = is_key(self.fence());
+        match &mut self.names {
+            Some(names) if is_key => names.get_or_make(py, bytes, || text(py, bytes)),
+            _ => text(py, bytes),
+        }
+    }
+
+    fn find(&mut self) -> Fallible<()> {
+        let (name, module) = (self.pop()?.value.cast_into::<PyString>()?, self.pop()?.value.cast_into::<PyString>()?);
+        let found = self.allowlist().find(module, name)?;
+        self.push(found, 0);
+        Ok(())
+    }
+
+    fn reduce(&mut self) -> Fallible<()> {
+        let (arguments, make) = (self.pop()?, self.pop()?.value);
+        let make = self.allowlist().ask(Hook::Maker, make)?;
+        self.push_made(objects::call(&make, arguments.value.cast_into::<PyTuple>()?)?, arguments.depth)
+    }
+
+    fn allocate(&mut self, keywords: Option<Item<'py>>) -> Fallible<()> {
+        let (arguments, class) = (self.pop()?, self.pop()?.value);
+        let keywords = keywords.map(|keywords| keywords.value);
+        let allocate = self.allowlist().ask(Hook::Allocator { with_keywords: keywords.is_some() }, class)?;
+        let positional = arguments.value.cast_into::<PyTuple>()?;
+        let made = match keywords {
+            Some(keywords) => objects::call(&allocate, (positional, keywords))?,
+            None => objects::call(&allocate, positional)?,
+        };
+        self.push_made(made, arguments.depth)
+    }
+
+    fn build(&mut self) -> Fallible<()> {
+        let (start, py) = (self.last(1)?, self.py);
+        let (target, state) = (self.below(start)?, self.pop()?.value);
+        // A hook that searches its state for a name would go through every number.
+        if state.is_exact_instance_of::<PyRange>() {
+            return Err(damaged());
+        }
+        let restore = self.allowlist().ask(Hook::Restorer, target.get_type().into_any())?;
+        if let Some(names) = exactly::<PyTuple>(&restore) {
+            if state.len()? == names.len() {
+                return Ok(names
+                    .iter()
+                    .try_for_each(|name| objects::set_attribute(&target, &name, &state.get_item(&name)?))?);
+            }
+        } else if !restore.is_none() {
+            return Ok(objects::call(&restore, (target, state)).map(drop)?);
+        } else if let Some(attributes) = exactly::<PyDict>(&state) {
+            let own = objects::attribute(&target, intern!(py, "__dict__").as_unbound())?;
+            return Ok(own.cast_into::<PyDict>()?.update(attributes.as_mapping())?);
+        }
+        static SET_STATE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        Ok(objects::call(SET_STATE.import(py, "herdgate._values.copying", "set_state")?, (target, state)).map(drop)?)
+    }
+
+    fn allowlist(&mut self) -> &mut Allowlist<'a, 'py> {
+        self.pause = None;
+        &mut self.allowlist
+    }
+
+    fn tuple(&mut self, start: usize) -> Fallible<()> {
+        let depth = self.depth_around(start)?;
+        let tuple = PyTuple::new(self.py, self.stack.drain(start..).map(|item| item.value))?;
+        self.push_made(tuple.into_any(), depth)
+    }
+
+    fn frozenset(&mut self, start: usize) -> Fallible<()> {
+        let depth = self.depth_around(start)?;
+        let set = PyFrozenSet::new(self.py, self.stack.drain(start..).map(|item| item.value))?;
+        self.push(set.into_any(), depth);
+        Ok(())
+    }
+
+    fn append(&mut self, start: usize) -> Fallible<()> {
+        let target = self.below(start)?;
+        let mut items = self.stack.drain(start..).map(|item| item.value);
+        if let Some(list) = exactly::<PyList>(&target) {
+            return items.try_for_each(|item| Ok(list.append(item)?));
+        }
+        let append = target.get_type().getattr(intern!(target.py(), "append"))?;
+        items.try_for_each(|item| {
+            self.chains.put(&target, &item)?;
+            Ok(objects::call(&append, (&target, item)).map(drop)?)
+        })
+    }
+
+    fn set_items(&mut self, start: usize) -> Fallible<()> {
+        let target = self.below(start)?;
+        let mut items = self.stack.drain(start..).map(|item| item.value);
+        while let Some(key) = items.next() {
+            let value = items.next().ok_or_else(damaged)?;
+            match exactly::<PyDict>(&target) {
+                Some(dict) => objects::put(dict, &key, &value)?,
+                None => self.chains.put(&target, &value).and_then(|()| target.set_item(key, value))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, start: usize) -> Fallible<()> {
+        let set = self.below(start)?.cast_into::<PySet>()?;
+        let mut items = self.stack.drain(start..);
+        items.try_for_each(|item| Ok(set.add(item.value)?))
+    }
+
+    #[inline(always)]
+    fn recall<const WIDTH: usize>(&mut self) -> Fallible<()> {
+        let index = self.size::<WIDTH>()?;
+        let item = self.memo.get(index).ok_or_else(damaged)?.clone();
+        self.stack.push(item);
+        Ok(())
+    }
+
+    fn push(&mut self, value: Object<'py>, depth: usize) {
+        self.stack.push(Item { value, depth });
+    }
+
+    fn push_made(&mut self, value: Object<'py>, depth: usize) -> Fallible<()> {
+        self.chains.made(&value)?;
+        self.push(value, depth);
+        Ok(())
+    }
+
+    fn pop(&mut self) -> Fallible<Item<'py>> {
+        self.last(1)?;
+        self.stack.pop().ok_or_else(damaged)
+    }
+
+    /// The object that the items from `start` on go into.
+    #[inline(always)]
+    fn below(&mut self, start: usize) -> Fallible<Object<'py>> {
+        let (depth, fence) = (self.depth_around(start)?, self.fence());
+        let item = self.stack[fence..start].last_mut().ok_or_else(damaged)?;
+        item.depth = item.depth.max(depth);
+        Ok(item.value.clone())
+    }
+
+    /// The depth of a container of the items from `start` on.
+    fn depth_around(&self, start: usize) -> Fallible<usize> {
+        Ok(deeper(self.stack[start..].iter().map(|item| item.depth).max().unwrap_or(0))?)
+    }
+
+    /// Where the last `count` items start.
+    #[inline(always)]
+    fn last(&self, count: usize) -> Fallible<usize> {
+        self.stack.len().checked_sub(count).filter(|start| *start >= self.fence()).ok_or_else(damaged)
+    }
+
+    /// Items below the last mark are out of reach until it is taken.
+    fn fence(&self) -> usize {
+        self.marks.last().copied().unwrap_or(0)
+    }
+
+    /// Where the items after the last mark start.
+    fn marked(&mut self) -> Fallible<usize> {
+        self.marks.pop().ok_or_else(damaged)
+    }
+
+    #[inline(always)]
+    fn sized<const WIDTH: usize>(&mut self) -> Fallible<&'a [u8]> {
+        let size = self.size::<WIDTH>()?;
+        self.take(size)
+    }
+
+    #[inline(always)]
+    fn size<const WIDTH: usize>(&mut self) -> Fallible<usize> {
+        let mut bytes = [0; 8];
+        bytes[..WIDTH].copy_from_slice(self.take(WIDTH)?);
+        usize::try_from(u64::from_le_bytes(bytes)).map_err(|_| damaged())
+    }
+
+    #[inline(always)]
+    fn array<const WIDTH: usize>(&mut self) -> Fallible<[u8; WIDTH]> {
+        self.take(WIDTH)?.try_into().map_err(|_| damaged())
+    }
+
+    #[inline(always)]
+    fn take(&mut self, count: usize) -> Fallible<&'a [u8]> {
+        self.input.split_off(..count).ok_or_else(damaged)
+    }
+}
+
+fn text<'py>(py: Python<'py>, bytes: &[u8]) -> Fallible<Object<'py>> {
+    match PyString::from_bytes(py, bytes) {
+        Ok(text) => Ok(text.into_any()),
+        Err(_) => Ok(PyBytes::new(py, bytes).call_method1("decode", ("utf-8", "surrogatepass"))?),
+    }
+}
+
+/// Little-endian two's complement, of any length.
+fn integer<'py>(py: Python<'py>, bytes: &[u8]) -> Fallible<Object<'py>> {
+    if let Some(top) = bytes.last().filter(|_| bytes.len() <= 8) {
+        let mut extended = [if *top < 0x80 { 0 } else { 0xff }; 8];
+        extended[..bytes.len()].copy_from_slice(bytes);
+        return Ok(i64::from_le_bytes(extended).into_bound_py_any(py)?);
+    }
+    let signed = [("signed", true)].into_py_dict(py)?;
+    let class = py.get_type::<PyInt>();
+    Ok(class.call_method("from_bytes", (bytes, "little"), Some(&signed))?)
+}
+
+#[cold]
+fn damaged() -> Raised {
+    PyValueError::new_err("the pickle is damaged").into()
+}
