@@ -77,6 +77,14 @@ def test_both_tarballs_install_before_anything_is_published(tmp_path, registry, 
     check_job("node", "job.mjs", cwd=tmp_path)
 
 
+@pytest.mark.parametrize(
+    "load", ["require('herdgate/typeorm')", "await import('herdgate/typeorm')"]
+)
+def test_the_typeorm_entry_point_loads_without_typeorm(project, load):
+    script = f"(async () => console.log(typeof ({load}).invalidateOnCommit))()"
+    assert attempt("node", "-e", script, cwd=project).stdout == "function\n"
+
+
 def test_a_bundle_takes_the_binary_along(project, tmp_path, check_job):
     options = ["--bundle", "--minify", "--platform=node", "--loader:.node=copy"]
     esbuild = shutil.which("esbuild", path=ROOT / "node_modules/.bin")

@@ -1,10 +1,10 @@
-// Checks of what JavaScript can pass and the core cannot see.
+// Checks arguments for the mistakes that only JavaScript can make, before they are converted for the core.
 
 import { types } from 'node:util'
 import { coreError, InvalidKey, InvalidOption, LimitExceeded, typeName } from './errors.js'
 import { limits, type Settings, type Tags } from './native/addon.js'
 
-/** `what` is "key" or "tag". */
+/** Returns a key or a tag if it is valid. `what` names it in a message. */
 export function checkName(what: string, name: unknown): string {
   if (typeof name !== 'string') throw new InvalidKey(`a ${what} must be a string, not ${typeName(name)}: convert it`)
   // A character takes at most three bytes for each of its UTF-16 units.
@@ -17,7 +17,7 @@ export function checkName(what: string, name: unknown): string {
   return name
 }
 
-/** A private copy of the `tags` option. */
+/** Returns a private copy of the `tags` option. */
 export function checkTags(tags: unknown): Tags {
   if (tags === undefined || tags === null) return undefined
   if (typeof tags === 'string') return [checkName('tag', tags)]
@@ -25,12 +25,12 @@ export function checkTags(tags: unknown): Tags {
   return readTags(tags)
 }
 
-/** Arguments that are tags or lists of them, as one list. */
+/** Joins arguments that are tags, or lists of them, into one list. */
 export function checkTagLists(lists: readonly unknown[]): string[] {
   return readTags(lists.some(Array.isArray) ? flatten(lists) : lists)
 }
 
-/** A batch as a list. An endless iterable is refused too. */
+/** Returns a batch as a list. An endless iterable is refused too. */
 export function checkBatch<T>(what: string, items: Iterable<T>): T[] {
   if (!isIterable(items)) throw new InvalidKey(`the ${what} must be a list, not ${typeName(items)}`)
   const list: T[] = []
@@ -74,7 +74,7 @@ export function withSettings<T>(options: Settings, apply: (settings: Settings) =
   return callCore(() => apply(settings))
 }
 
-/** Options in the form that the addon reads. */
+/** Converts options to the form that the addon reads. */
 export function prepareSettings(options: Settings): Settings {
   return options.map(([name, value]) => [name, setting(name, value, false)])
 }
@@ -92,7 +92,7 @@ export function isIterable(value: unknown): value is Iterable<unknown> {
   return typeof value === 'object' && value !== null && Symbol.iterator in value
 }
 
-/** Repeats do not count against the limit on tags, so the larger limit of a batch stops an endless iterable. */
+/** Checks each tag. Repeats do not count against their limit, so a batch's larger one stops an endless iterable. */
 function readTags(tags: Iterable<unknown>): string[] {
   const list: string[] = []
   for (const tag of tags) if (list.push(checkName('tag', tag)) > limits.batchKeys) throw tooManyTags()

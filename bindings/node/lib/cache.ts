@@ -5,12 +5,12 @@ import { valueOnly, Engine, type Write } from './engine.js'
 import { InvalidKey, InvalidValue, LimitExceeded, typeName } from './errors.js'
 import type { BatchFetcher, Fetcher } from './fetcher.js'
 import { BatchLoader, type Loader } from './loader.js'
-import { limits } from './native/addon.js'
+import { limits, type Bytes } from './native/addon.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
-import { orders } from './native/bridge.js'
 import type { Health, LogEvent, Stats } from './status.js'
+import type { View } from './views.js'
 
-/** @internal How framework integrations reach a cache's workings. */
+/** @internal Gives framework integrations a cache's engine. */
 export let engineOf: (cache: Cache) => Engine
 
 /**
@@ -42,7 +42,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * caller gets its own copy. Whatever the fetcher throws reaches its callers as itself.
    */
   getOrFetch<T>(key: string, fetcher: Fetcher<T>, options?: CallOptions): Promise<Awaited<T>> {
-    const hit = typeof fetcher === 'function' ? this.#engine.promise(key, options) : undefined
+    const hit = typeof fetcher === 'function' ? this.#engine.hitValue(key, options) : undefined
     return (hit ?? this.#engine.getOrFetch(key, fetcher, options, valueOnly)) as Promise<Awaited<T>>
   }
 
@@ -69,7 +69,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** The key's fresh value, or `undefined`. It never fetches, or waits for a fetch. */
   get<T = unknown>(key: string, options?: CallOptions): Promise<T | undefined> {
-    return (this.#engine.promise(key, options) ?? this.#engine.get(key, options, valueOnly)) as Promise<T | undefined>
+    return (this.#engine.hitValue(key, options) ?? this.#engine.get(key, options, valueOnly)) as Promise<T | undefined>
   }
 
   /** The fresh values among `keys`. Misses are left out. */
@@ -79,8 +79,9 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Stores a value. False means that Redis has not confirmed it: the key is invalidated there later. */
   set(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
-    return this.#store(options, (view, call, tags) => {
-      return orders.set(call, view, tags, checkName('key', key), view.codec.encode(value, limits.valueBytes))
+    return this.#write(options, (view, call, tags) => {
+      const entry = encodeEntry(view, key, value)
+      return view.native.set(call, ...entry, tags)
     })
   }
 
@@ -89,18 +90,17 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     entries: Iterable<readonly [string, unknown]> | Readonly<Record<string, unknown>>,
     options?: CallOptions,
   ): Promise<boolean> {
-    return this.#store(options, (view, call, tags) => {
-      const pairs = pairsOf(entries)
-      const keys = pairs.map(([key]) => checkName('key', key))
-      const values = pairs.map(([, value]) => view.codec.encode(value, limits.valueBytes))
-      return orders.setMany(call, view, tags, keys, values)
+    return this.#write(options, (view, call, tags) => {
+      const encoded = pairsOf(entries).map(([key, value]) => encodeEntry(view, key, value))
+      return view.native.setMany(call, encoded, tags)
     })
   }
 
   /** Stores a value unless the key has one, and says whether it did. Rejects with `Unconfirmed`. */
   add(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
-    return this.#store(options, (view, call, tags) => {
-      return orders.add(call, view, tags, checkName('key', key), view.codec.encode(value, limits.valueBytes))
+    return this.#write(options, (view, call, tags) => {
+      const entry = encodeEntry(view, key, value)
+      return view.native.add(call, ...entry, tags)
     })
   }
 
@@ -112,9 +112,8 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     if (!Number.isSafeInteger(delta)) {
       throw new InvalidValue(`the delta must be a safe integer, as in incr(key, 1, options); got ${typeName(delta)}`)
     }
-    this.#engine.tickets.sweep(1)
     const count = await this.#engine.write(options, Number, (view, call, tags) =>
-      orders.incr(call, view, tags, checkName('key', key), delta),
+      view.native.incr(call, checkName('key', key), delta, tags),
     )
     if (!Number.isSafeInteger(count)) throw new LimitExceeded('the counter is past 2^53; read it with get, as a BigInt')
     return count
@@ -122,7 +121,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Gives the key's entry a new life of `ttl`, and says whether there was one. */
   touch(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, (view, call) => orders.touch(call, view, checkName('key', key)))
+    return this.#write(options, (view, call) => view.native.touch(call, checkName('key', key)))
   }
 
   /**
@@ -130,33 +129,36 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * has not confirmed it yet: it has taken effect here, and is delivered when Redis answers.
    */
   delete(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, (view, call) => orders.delete(call, view, checkName('key', key)))
+    return this.#write(options, (view, call) => view.native.delete(call, checkName('key', key)))
   }
 
   /** Removes several keys. Resolves as `delete` does. */
   deleteMany(keys: Iterable<string>, options?: CallOptions): Promise<boolean> {
-    return this.#confirm(options, (view, call) => orders.deleteMany(call, view, checkKeys(keys)))
+    return this.#write(options, (view, call) => {
+      const checked = checkKeys(keys)
+      return view.native.deleteMany(call, checked)
+    })
   }
 
   /** Ends every entry that has one of the tags, however many there are. Resolves as `delete` does. */
   invalidateTags(...tags: (string | readonly string[])[]): Promise<boolean> {
-    return this.#confirm(undefined, (view, call) => orders.invalidateTags(call, view, checkTagLists(tags)))
+    return this.#write(undefined, (view, call) => view.native.invalidateTags(call, checkTagLists(tags)))
   }
 
   /** Ends every entry of the namespace. Resolves as `delete` does. */
   clear(): Promise<boolean> {
-    return this.#confirm(undefined, (view, call) => orders.clear(call, view))
+    return this.#write(undefined, (view, call) => view.native.clear(call))
   }
 
   /** Delivers the invalidations that Redis has not confirmed, or rejects with `Unconfirmed`. */
   async flush(): Promise<void> {
-    await this.#confirm(undefined, (view, call) => orders.flush(call, view))
+    await this.#write(undefined, (view, call) => view.native.flush(call))
   }
 
   /** Flushes, and lets go of memory and connections. Later calls reject with `Closed`. */
   async close(): Promise<void> {
     try {
-      await this.#confirm(undefined, (view, call) => orders.close(call, view))
+      await this.#write(undefined, (view, call) => view.native.close(call))
     } finally {
       this.#engine.tickets.clear()
       this.#engine.logs.collect()
@@ -179,15 +181,15 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     return this.#engine.views.base.native.health()
   }
 
-  /** A write that may evict other entries. */
-  #store(options: CallOptions | undefined, write: Write): Promise<boolean> {
-    this.#engine.tickets.sweep(1)
-    return this.#confirm(options, write)
-  }
-
-  #confirm(options: CallOptions | undefined, write: Write): Promise<boolean> {
+  #write(options: CallOptions | undefined, write: Write): Promise<boolean> {
     return this.#engine.write(options, Boolean, write)
   }
+}
+
+function encodeEntry(view: View, key: unknown, value: unknown): [key: string, found: boolean, bytes: Bytes] {
+  const checked = checkName('key', key)
+  const { found, bytes } = view.codec.encode(value, limits.valueBytes)
+  return [checked, found, bytes]
 }
 
 function pairsOf(entries: unknown): unknown[][] {

@@ -1,4 +1,4 @@
-// A cache's calls, with what framework integrations need beyond the public API.
+// Implements a cache's calls. `Cache` is its public face, and framework integrations use it directly.
 
 import type { EventEmitter } from 'node:events'
 import { checkBatch, checkFetcher, checkKeys, checkName, checkOptions, checkSignal, checkTags } from './arguments.js'
@@ -9,14 +9,13 @@ import { InvalidOption } from './errors.js'
 import type { Context } from './call/fetch-context.js'
 import { UNDECODABLE, type DecodedEntry } from './hit/decoded-entry.js'
 import { Logs } from './logs.js'
-import type { ReportLength, NativeView, Tags } from './native/addon.js'
+import { addon, type NativeView, type ReportLength, type Tags } from './native/addon.js'
 import { parentPermit } from './call/nesting.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
-import { nextId, orders } from './native/bridge.js'
+import { bridge, nextId } from './native/bridge.js'
 import { ReadMany } from './call/read-many.js'
 import { ReadOne, type MakeResult } from './call/read-one.js'
 import type { CallMode, CacheParts } from './call/read-through.js'
-import { RecordKind } from './native/report.js'
 import { RunningKeys } from './call/running-keys.js'
 import { expect, type Step } from './native/steps.js'
 import { TicketTable } from './hit/ticket-table.js'
@@ -53,34 +52,34 @@ export class Engine implements CacheParts {
   backgroundFetches = 0
 
   constructor(emitter: EventEmitter, options: CacheOptions | undefined) {
-    this.views = new Views(this.id, options)
+    this.views = new Views(options, (settings) => addon.View.open(bridge, this.id, settings))
     this.tickets = new TicketTable(this.views.base.native)
     this.logs = new Logs(this.id, emitter, this.views.base.native)
   }
 
-  /** The entry that a ticket lets this call have, counted as a hit. Only a renewal makes a native call. */
-  hit(key: string, options: CallOptions | undefined): DecodedEntry | undefined {
-    return options === undefined || allowsHit(options) ? this.hitWithTags(key, options, options?.tags) : undefined
+  /** Returns the caller's value if a ticket allows that, and counts the hit. Only a renewal makes a native call. */
+  hitValue(key: string, options: CallOptions | undefined): Promise<unknown> | undefined {
+    return options === undefined ? this.hitValueWithTags(key, undefined, undefined) : this.#checkedHit(key, options)
   }
 
-  /** As `hit`, for fixed options that have neither `signal` nor `tags`, so that a call need not copy them. */
-  hitWithTags(key: string, options: CallOptions | undefined, tags: unknown): DecodedEntry | undefined {
+  /** As `hitValue`, for fixed options that have neither `signal` nor `tags`, so that a call need not copy them. */
+  hitValueWithTags(key: string, options: CallOptions | undefined, tags: unknown): Promise<unknown> | undefined {
+    const slot = this.#serve(key, options, tags)
+    return slot === undefined ? undefined : this.tickets.value(slot)
+  }
+
+  /** As `hitValue`, but returns the entry. */
+  hitEntry(key: string, options: CallOptions | undefined): DecodedEntry | undefined {
+    return options === undefined || allowsHit(options) ? this.hitEntryWithTags(key, options, options?.tags) : undefined
+  }
+
+  /** As `hitValueWithTags`, but returns the entry. */
+  hitEntryWithTags(key: string, options: CallOptions | undefined, tags: unknown): DecodedEntry | undefined {
     const slot = this.#serve(key, options, tags)
     return slot === undefined ? undefined : this.tickets.entry(slot)
   }
 
-  /** The caller's value from `hit`, unless it cannot be decoded. */
-  promise(key: string, options: CallOptions | undefined): Promise<unknown> | undefined {
-    return options === undefined ? this.promiseWithTags(key, undefined, undefined) : this.#promiseFor(key, options)
-  }
-
-  /** The same from `hitWithTags`. */
-  promiseWithTags(key: string, options: CallOptions | undefined, tags: unknown): Promise<unknown> | undefined {
-    const slot = this.#serve(key, options, tags)
-    return slot === undefined ? undefined : this.tickets.promise(slot)
-  }
-
-  /** `getOrFetch`, for a caller that has tried `hit` or `promise`, or must not. */
+  /** Reads through the core. The caller has tried `hitValue` or `hitEntry` already, unless it must not have a hit. */
   getOrFetch<T>(
     key: string,
     fetcher: (context: Context) => unknown,
@@ -114,41 +113,35 @@ export class Engine implements CacheParts {
     const items = checkBatch('ids', ids).map(itemMaker(batchOptions))
     const signal = checkSignal(options.signal)
 
-    const byKey = new Map<string, Item>()
+    const firstOfKey = new Map<string, Item>()
+    const result = new Map<unknown, unknown>()
     const missing: Item[] = []
     for (const item of items) {
-      const first = byKey.get(item.key)
-      if (first !== undefined) {
-        checkRepeat(first, item)
-        continue
-      }
-      byKey.set(item.key, item)
-      const entry = this.hitWithTags(item.key, options, item.tags)
-      item.value = entry ? entry.takeForBatch() : UNDECODABLE
-      if (item.value !== UNDECODABLE) continue
+      const first = firstOfKey.get(item.key)
+      if (first === undefined) firstOfKey.set(item.key, item)
+      else checkRepeat(first, item)
+      const entry = this.hitEntryWithTags(item.key, options, item.tags)
+      const value = entry ? entry.takeForBatch() : UNDECODABLE
+      // A missing id takes its place in the result now, which keeps the order.
+      if (value !== OMITTED) result.set(item.id, value)
+      if (value !== UNDECODABLE) continue
       item.history = this.tickets.takeHistory(item.key, options, item.tags)
       missing.push(item)
     }
-    const hasRepeats = byKey.size < items.length
     // An empty batch still goes to the core, which knows whether the cache is closed.
     if (missing.length > 0 || items.length === 0) {
-      const fetched = await this.readMany(view, signal, missing, fetcher)
-      fetched.forEach((value, i) => (missing[i].value = value))
-    }
-    const result = new Map<unknown, unknown>()
-    for (const item of items) {
-      const { value } = hasRepeats ? byKey.get(item.key)! : item
-      if (value !== OMITTED) result.set(item.id, value)
+      const values = await this.readMany(view, signal, missing, fetcher)
+      missing.forEach(({ id }, i) => (values[i] === OMITTED ? result.delete(id) : result.set(id, values[i])))
     }
     return result
   }
 
-  /** Reads through for items with distinct keys, which no ticket has served. */
+  /** Reads through the core for items that no ticket has served. */
   readMany(view: View, signal: AbortSignal | undefined, items: Item[], fetcher: ManyFetcher): Promise<unknown[]> {
     return new ReadMany(this, view, signal, this.#mode(undefined), items, fetcher).run()
   }
 
-  /** `get`, for a caller that has tried `hit` or `promise`. A miss is `undefined`. */
+  /** Reads from the core without fetching. The caller has tried a hit already. A miss is `undefined`. */
   async get<T>(key: string, options: CallOptions | undefined, makeResult: MakeResult<T>): Promise<T | undefined> {
     const [entry] = await this.#read([checkName('key', key)], options)
     const value = entry ? entry.take() : UNDECODABLE
@@ -159,7 +152,7 @@ export class Engine implements CacheParts {
     const entries = new Map(checkKeys(given).map((key) => [key, undefined as DecodedEntry | undefined]))
     const missing: string[] = []
     for (const key of entries.keys()) {
-      const entry = this.hit(key, options)
+      const entry = this.hitEntry(key, options)
       if (entry) entries.set(key, entry)
       else missing.push(key)
     }
@@ -175,20 +168,23 @@ export class Engine implements CacheParts {
     return values
   }
 
-  /** Makes a call that ends in a number, for `makeResult`. A signal ends the wait for it, but not the write. */
+  /** Makes a call that ends in a number, for `makeResult`. A signal ends the wait, but not the write. */
   write<T>(options: CallOptions | undefined, makeResult: (outcome: number) => T, begin: Write): Promise<T> {
     try {
       const view = this.views.of(options)
       const tags = checkTags(options?.tags)
       const step = callOnce((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))
-      const finish = (last: Step) => makeResult(expect(RecordKind.Number, last).value)
+      const finish = (last: Step) => {
+        this.tickets.dropReleased()
+        return makeResult(expect('number', last).value)
+      }
       return step instanceof Promise ? step.then(finish) : Promise.resolve(finish(step))
     } catch (error) {
       return Promise.reject(error)
     }
   }
 
-  /** The cache's own view, once the core has been told of the reads that it did not see. */
+  /** Tells the core of the hits that tickets have served, and returns the view to ask for figures. */
   nativeForStats(): NativeView {
     const { native } = this.views.base
     native.countTicketHits(this.tickets.takeHits())
@@ -205,9 +201,9 @@ export class Engine implements CacheParts {
     this.tickets.clear()
   }
 
-  #promiseFor(key: string, options: CallOptions): Promise<unknown> | undefined {
+  #checkedHit(key: string, options: CallOptions): Promise<unknown> | undefined {
     try {
-      return allowsHit(options) ? this.promiseWithTags(key, options, options.tags) : undefined
+      return allowsHit(options) ? this.hitValueWithTags(key, options, options.tags) : undefined
     } catch (error) {
       return Promise.reject(error)
     }
@@ -218,28 +214,25 @@ export class Engine implements CacheParts {
   }
 
   #serve(key: string, options: CallOptions | undefined, tags: unknown): Slot | undefined {
-    const { tickets } = this
-    return this.#maySkipCore() && !tickets.isEmpty ? tickets.serve(key, options, tags) : undefined
+    // The core must see a fetcher's reads, since its result depends on them.
+    const maySkipCore = !this.passesThrough && parentPermit() === 0
+    return maySkipCore && !this.tickets.isEmpty ? this.tickets.serve(key, options, tags) : undefined
   }
 
-  /** The core must see a fetcher's reads, since its result depends on them. */
-  #maySkipCore(): boolean {
-    return !this.passesThrough && parentPermit() === 0
-  }
-
-  async #read(keys: readonly string[], options: CallOptions | undefined): Promise<readonly (DecodedEntry | undefined)[]> {
+  async #read(keys: string[], options: CallOptions | undefined): Promise<readonly (DecodedEntry | undefined)[]> {
     const view = this.views.of(options)
     const tags = checkTags(options?.tags)
     const step = await callOnce(
-      (call) => orders.get(call, view, tags, parentPermit(), keys),
-      { receive: (position, report) => this.tickets.receive(keys[position], view, tags, report, undefined, tags) },
+      (call) => view.native.getMany(call, parentPermit(), keys, tags),
+      { readEntry: (position, report) => this.tickets.readEntry(keys[position], view, tags, report, undefined, tags) },
       checkSignal(options?.signal),
     )
-    return expect(RecordKind.Entries, step).entries
+    this.tickets.dropReleased()
+    return expect('entries', step).entries
   }
 }
 
-/** False for options that are wrong or aborted, which the slow path reports. */
+/** Returns false for options that are wrong or aborted, so that the read through the core reports them. */
 function allowsHit(options: CallOptions): boolean {
   if (typeof options !== 'object' || options === null) return false
   return options.signal === undefined || options.signal?.aborted === false

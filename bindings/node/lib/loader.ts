@@ -5,13 +5,11 @@ import { checkBatch, checkFetcher, checkOptions, checkSignal } from './arguments
 import { checkRepeat, itemMaker, type Item, type ManyFetcher } from './call/batch.js'
 import { OMITTED } from './codec/codec.js'
 import type { Engine } from './engine.js'
-import { UNDECODABLE } from './hit/decoded-entry.js'
 import { limits } from './native/addon.js'
 import { parentPermit, runOutsideScopes } from './call/nesting.js'
 import type { BatchOptions, CallOptions } from './options.js'
-import { unreliableDecoder } from './call/read-through.js'
 import { nextTick } from './time.js'
-import { sameTags, type View } from './views.js'
+import type { View } from './views.js'
 
 /** Reads ids one by one, and fetches those of one tick together. `Cache.loader` makes it. */
 export interface Loader<Id, T> {
@@ -30,8 +28,11 @@ interface Load {
   reject(reason: unknown): void
 }
 
-/** The loads of each key. */
-type Batch = Map<string, Load[]>
+/** The loads of one tick. */
+interface Batch {
+  readonly loads: Load[]
+  readonly firstOfKey: Map<string, Item>
+}
 
 /** @internal */
 export class BatchLoader implements Loader<unknown, unknown> {
@@ -60,7 +61,7 @@ export class BatchLoader implements Loader<unknown, unknown> {
     try {
       checkSignal(this.#options.signal)
       const item = this.#itemOf(id)
-      return this.#engine.promiseWithTags(item.key, this.#options, item.tags) ?? this.#enqueue(item)
+      return this.#engine.hitValueWithTags(item.key, this.#options, item.tags) ?? this.#enqueue(item)
     } catch (error) {
       return Promise.reject(error)
     }
@@ -71,73 +72,53 @@ export class BatchLoader implements Loader<unknown, unknown> {
   }
 
   #enqueue(item: Item): Promise<unknown> {
-    const batch = this.#open !== undefined && this.#open.size < limits.batchKeys ? this.#open : this.#openBatch()
-    const earlier = batch.get(item.key)
-    if (earlier !== undefined) checkRepeat(earlier[0].item, item)
+    const batch = this.#open && this.#open.loads.length < limits.batchKeys ? this.#open : this.#openBatch()
+    const first = batch.firstOfKey.get(item.key)
+    if (first === undefined) batch.firstOfKey.set(item.key, item)
+    else checkRepeat(first, item)
     const parent = parentPermit()
-    return new Promise((resolve, reject) => add(batch, { item, parent, resolve, reject }))
+    return new Promise((resolve, reject) => batch.loads.push({ item, parent, resolve, reject }))
   }
 
   #openBatch(): Batch {
-    const batch: Batch = new Map()
+    const batch: Batch = { loads: [], firstOfKey: new Map() }
     const close = () => {
       if (this.#open === batch) this.#open = undefined
-      for (const part of this.#split(batch)) void this.#read([...part.values()])
+      for (const loads of this.#split(batch.loads)) void this.#read(loads)
     }
     // A tick that a promise job queues runs after all promise jobs, so loads that follow an `await` join too.
     void Promise.resolve().then(() => nextTick(() => this.#context.runInAsyncScope(runOutsideScopes, undefined, close)))
-    return (this.#open = batch)
+    this.#open = batch
+    return batch
   }
 
   /**
    * Gives each caller a batch of its own for the keys that are being fetched already. A batch ends when
    * all of its keys do, so it would wait for ever for a fetcher that is waiting for another of its loads.
    */
-  #split(batch: Batch): Batch[] {
-    const byParent = new Map<number, Batch>()
-    for (const [key, loads] of batch) {
-      if (!this.#engine.runningKeys.has(key)) continue
-      batch.delete(key)
-      for (const load of loads) {
-        if (!byParent.has(load.parent)) byParent.set(load.parent, new Map())
-        add(byParent.get(load.parent)!, load)
-      }
+  #split(loads: readonly Load[]): Load[][] {
+    const shared: Load[] = []
+    const byParent = new Map<number, Load[]>()
+    for (const load of loads) {
+      if (!this.#engine.runningKeys.has(load.item.key)) shared.push(load)
+      else if (byParent.has(load.parent)) byParent.get(load.parent)!.push(load)
+      else byParent.set(load.parent, [load])
     }
-    return [batch, ...byParent.values()].filter((part) => part.size > 0)
+    return [shared, ...byParent.values()].filter((part) => part.length > 0)
   }
 
-  async #read(loadsByKey: readonly Load[][]): Promise<void> {
+  async #read(loads: readonly Load[]): Promise<void> {
     try {
       const signal = checkSignal(this.#options.signal)
-      const items = loadsByKey.map((loads) => this.#merge(loads))
+      const items = loads.map(({ item, parent }) => ({
+        ...item,
+        parents: parent === 0 ? undefined : [parent],
+        history: this.#engine.tickets.takeHistory(item.key, this.#options, item.tags),
+      }))
       const values = await this.#engine.readMany(this.#view, signal, items, this.#fetcher)
-      loadsByKey.forEach(([first, ...others], i) => {
-        first.resolve(values[i] === OMITTED ? null : values[i])
-        for (const load of others) resolveWithCopy(load, items[i])
-      })
+      loads.forEach((load, i) => load.resolve(values[i] === OMITTED ? null : values[i]))
     } catch (error) {
-      for (const loads of loadsByKey) for (const load of loads) load.reject(error)
+      for (const load of loads) load.reject(error)
     }
   }
-
-  /** The one item that stands for all the loads of a key. */
-  #merge(loads: readonly Load[]): Item {
-    const { item } = loads[0]
-    const haveSameTags = loads.every((load) => sameTags(load.item.tags, item.tags))
-    const tags = haveSameTags ? item.tags : [...new Set(loads.flatMap((load) => load.item.tags ?? []))]
-    const parents = [...new Set(loads.map((load) => load.parent))].filter((parent) => parent !== 0)
-    return { ...item, tags, parents, history: this.#engine.tickets.takeHistory(item.key, this.#options, tags) }
-  }
-}
-
-function add(batch: Batch, load: Load): void {
-  const loads = batch.get(load.item.key)
-  if (loads === undefined) batch.set(load.item.key, [load])
-  else loads.push(load)
-}
-
-function resolveWithCopy(load: Load, { entry }: Item): void {
-  const value = entry!.take()
-  if (value !== UNDECODABLE) load.resolve(value)
-  else load.reject(unreliableDecoder())
 }

@@ -2,8 +2,9 @@
 
 import type { EventEmitter } from 'node:events'
 import { isMainThread } from 'node:worker_threads'
-import { addon, type NativeView } from './native/addon.js'
-import { onLogs } from './native/bridge.js'
+import { coreError, HerdgateError } from './errors.js'
+import { addon, type NativeLog, type NativeView } from './native/addon.js'
+import { onLogs, thrownValue } from './native/bridge.js'
 import type { LogEvent } from './status.js'
 
 export class Logs {
@@ -23,7 +24,7 @@ export class Logs {
     try {
       if (this.#emitter.emit('log', event)) return
     } catch (error) {
-      // As from any other emitter, but not from the middle of the cache's own work.
+      // A listener's error is uncaught, as with any emitter, but it must not interrupt the cache's own work.
       return process.nextTick(() => {
         throw error
       })
@@ -33,7 +34,8 @@ export class Logs {
 
   /** Writes what the core has logged. */
   collect(): void {
-    for (const [level, message] of this.#native.takeLogs()) this.write({ level: level as LogEvent['level'], message })
+    // A listener's own calls may release a thrown value, so all events are made before the first is written.
+    for (const event of this.#native.takeLogs().map(eventOf)) this.write(event)
   }
 }
 
@@ -42,7 +44,15 @@ const collected = new FinalizationRegistry<number>((id) => byCache.delete(id))
 
 onLogs((id) => byCache.get(id)?.deref()?.collect())
 
-/** The core would deliver its invalidations later by itself, but could then tell nobody what was lost. */
+function eventOf({ level, message, thrown, error: text }: NativeLog): LogEvent {
+  if (text === undefined) return { level, message }
+  if (thrown === undefined) return { level, message, error: coreError(text) }
+  const error = thrownValue(thrown)
+  // The core names only the class, but a codec's refusal holds no secret, and says how to fix it.
+  return { level, message: error instanceof HerdgateError ? `${message}: ${error.message}` : message, error }
+}
+
+/** Delivers unconfirmed invalidations now. The core would do so later, but could then not log what was lost. */
 function onExit(): void {
   addon.beforeExit()
   for (const logs of byCache.values()) logs.deref()?.collect()

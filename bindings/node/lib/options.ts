@@ -108,6 +108,8 @@ export interface CacheOptions extends EntryOptions {
   redis?: string | undefined
   /** Keeps this application's keys apart from others'. Required with `redis`. */
   namespace?: string | undefined
+  /** Accepts a `namespace` with white space at either end, and so keeps the entries that it has. Default: false. */
+  verbatimNamespace?: boolean | undefined
   /** Signs entries in Redis. In a list the first signs, and the others are still accepted. */
   secret?: string | Uint8Array | readonly (string | Uint8Array)[] | undefined
   /** The size of the memory tier, in bytes or as in `'256MB'`; 0 turns it off. Default: 64 MiB. */

@@ -4,9 +4,8 @@ import { callCore, checkOptions, prepareSettings, withSettings } from './argumen
 import { chooseCodec } from './codec/choose.js'
 import type { Codec } from './codec/codec.js'
 import { InvalidOption, typeName } from './errors.js'
-import { addon, type NativeView, type Settings, type Tags } from './native/addon.js'
+import type { NativeView, Settings, Tags } from './native/addon.js'
 import { VARIANT, type CallOptions } from './options.js'
-import { bridge } from './native/bridge.js'
 
 type Given = Readonly<Record<string, unknown>>
 
@@ -14,7 +13,6 @@ export class View {
   /** Whether this is the view of a call without options. */
   readonly #isBase: boolean
   #native: NativeView | undefined
-  #id = 0
 
   constructor(
     /** Gives this view a native one, at first and again after `detach`. */
@@ -27,18 +25,12 @@ export class View {
     private readonly variant?: string,
   ) {
     this.#isBase = names.length === 0 && variant === undefined
-    this.#attach()
+    this.#native = attach(this)
   }
 
-  /** Use it at once: making another view can take it away. */
+  /** The addon's view. Run no code of the user's between reading and using it, since another view may take it over. */
   get native(): NativeView {
-    return this.#native ?? this.#attach()
-  }
-
-  /** Names `native` in an order. */
-  get id(): number {
-    if (this.#native === undefined) this.#attach()
-    return this.#id
+    return (this.#native ??= this.attach(this))
   }
 
   /** Gives up the native view, which now stands for other options. */
@@ -62,12 +54,6 @@ export class View {
     }
     return i === this.names.length
   }
-
-  #attach(): NativeView {
-    this.#native = this.attach(this)
-    this.#id = this.#native.id()
-    return this.#native
-  }
 }
 
 export class Views {
@@ -79,7 +65,8 @@ export class Views {
   readonly #kept: View[] = []
   #attached = 0
 
-  constructor(cache: number, options: unknown) {
+  /** `open` makes the native cache. */
+  constructor(options: unknown, open: (settings: Settings) => NativeView) {
     checkOptions(options)
     const given = entriesOf(options, (name, value) => value !== undefined || NEVER_UNDEFINED.has(name))
     const { codec, types, share, ...rest } = Object.fromEntries(given)
@@ -87,7 +74,7 @@ export class Views {
     this.#codec = codec ?? undefined
     this.#types = snapshot(types ?? undefined)
     const chosen = chooseCodec(this.#codec, this.#types)
-    const native = withSettings(settingsOf(rest, chosen), (settings) => addon.View.open(bridge, cache, settings))
+    const native = withSettings(settingsOf(rest, chosen), open)
     this.base = new View(() => native, chosen, checkShare(share) ?? false)
   }
 
@@ -102,8 +89,8 @@ export class Views {
 
   #make(given: Settings, variant: string | undefined): View {
     const { codec, types, share, ...rest } = Object.fromEntries(given)
-    const chosen =
-      (codec ?? types ?? null) === null ? this.base.codec : chooseCodec(codec ?? this.#codec, types ?? this.#types)
+    const hasOwnCodec = [codec, types].some((option) => option !== undefined && option !== null)
+    const chosen = hasOwnCodec ? chooseCodec(codec ?? this.#codec, types ?? this.#types) : this.base.codec
     const settings = prepareSettings(settingsOf(rest, chosen))
     return new View(
       (view) => this.#attach(view, settings, variant),
@@ -131,7 +118,7 @@ export class Views {
   }
 }
 
-/** An option such as a computed `ttl` may be different on every call. */
+/** Views are limited, since an option such as a computed `ttl` may differ on every call. */
 const KEPT_VIEWS = 64
 /** For these, `undefined` is a missing environment variable rather than "not given". */
 const NEVER_UNDEFINED = new Set(['redis', 'namespace', 'secret'])

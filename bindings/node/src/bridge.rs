@@ -1,27 +1,23 @@
-//! One environment's connection to the core: its orders, its reports and its wake-ups.
+//! One JavaScript environment's connection to the core: it ends fetches, and reports on calls that waited.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use napi::bindgen_prelude::{Buffer, BufferSlice, Float64Array, Function};
+use herdgate::{Permit, Value};
+use napi::bindgen_prelude::{Buffer, BufferSlice, Either, Float64Array, Function, Unknown};
 use napi::{Env, Result};
 use napi_derive::napi;
 
 use crate::calls::Calls;
-use crate::http::Page;
-use crate::operands::Operands;
-use crate::orders::{self, Order};
-use crate::recording::Recording;
 use crate::report::Report;
 use crate::settings::{self, Settings};
-use crate::view::{View, Views};
-use crate::{throw, waking};
+use crate::value::value;
+use crate::waking;
 
-/// What is asked seldom is a method here, and the rest is an order.
+/// All caches of a thread share one bridge. Its methods that return a `u32` write a report, and return its length.
 #[napi]
 pub struct Bridge {
     pub(crate) calls: Rc<RefCell<Calls>>,
-    pub(crate) views: Rc<RefCell<Views>>,
 }
 
 #[napi]
@@ -31,18 +27,60 @@ impl Bridge {
     #[napi(constructor)]
     pub fn new(env: &Env, on_wake: Function<(), ()>, numbers: Buffer, bytes: Buffer, has_libuv: bool) -> Result<Self> {
         let queue = waking::queue(env, &on_wake, has_libuv)?;
-        Ok(Self { calls: Rc::new(RefCell::new(Calls::new(queue, Report::new(numbers, bytes)))), views: Rc::default() })
+        Ok(Self { calls: Rc::new(RefCell::new(Calls::new(queue, Report::new(numbers, bytes)))) })
     }
 
-    /// The function that carries out an order. Its operands are in `shared`, or else in a second argument.
-    #[napi]
-    pub fn executor<'env>(&self, env: &'env Env, shared: Buffer) -> Result<Function<'env, (), f64>> {
-        let (calls, views) = (self.calls.clone(), self.views.clone());
-        env.create_function_from_closure("execute", move |context| {
-            let operands: &[u8] = if context.length() > 1 { context.get(1)? } else { &shared };
-            let order: Order = context.get(0)?;
-            Ok(orders::carry_out(order, &mut Operands(operands), &mut calls.borrow_mut(), &views.borrow()))
-        })
+    /// Reports on every call that has been woken.
+    #[napi(catch_unwind)]
+    pub fn drain(&self) -> u32 {
+        self.calls.borrow_mut().drain()
+    }
+
+    /// Ends a fetch with its fetcher's value.
+    #[napi(catch_unwind)]
+    pub fn complete(&self, call: u32, permit: u32, found: bool, bytes: Unknown) -> Result<u32> {
+        let value = value(found, bytes)?;
+        Ok(self.calls.borrow_mut().settle(call, permit, |permit| permit.complete(value)))
+    }
+
+    /// Ends a batch's fetch. Each answer has its index among the wanted keys, or else the id that was not asked for.
+    #[napi(catch_unwind)]
+    pub fn complete_by_id(
+        &self,
+        call: u32,
+        permit: u32,
+        answers: Vec<(Either<u32, String>, bool, Unknown)>,
+    ) -> Result<u32> {
+        let mut values = Vec::with_capacity(answers.len());
+        for (index, found, bytes) in answers {
+            let index = match index {
+                Either::A(index) => Ok(index as usize),
+                Either::B(id) => Err(id),
+            };
+            values.push((index, value(found, bytes)?));
+        }
+        let omitted = Value { found: false, bytes: Default::default() };
+        Ok(self.calls.borrow_mut().settle(call, permit, |permit| permit.complete_by_id(values, omitted)))
+    }
+
+    /// Ends a fetch with the value that JavaScript keeps under `thrown`. If it fails `alone`, waiters take over.
+    #[napi(catch_unwind)]
+    pub fn fail(&self, call: u32, permit: u32, thrown: u32, class: String, alone: bool) -> u32 {
+        let mut calls = self.calls.borrow_mut();
+        let error = calls.thrown.error_for(thrown, &class);
+        calls.settle(call, permit, |permit| if alone { permit.fail_alone(error) } else { permit.fail(error) })
+    }
+
+    /// Ends a fetch whose deadline has passed.
+    #[napi(catch_unwind)]
+    pub fn time_out(&self, call: u32, permit: u32) -> u32 {
+        self.calls.borrow_mut().settle(call, permit, Permit::time_out)
+    }
+
+    /// Copies the bytes of a reported entry to the shared buffer.
+    #[napi(catch_unwind)]
+    pub fn share_payload(&self, index: u32) {
+        self.calls.borrow_mut().report.share_payload(index as usize);
     }
 
     /// The numbers of a report that is too long for the shared buffer.
@@ -55,12 +93,6 @@ impl Bridge {
     #[napi(catch_unwind)]
     pub fn payload<'env>(&self, env: &'env Env, index: u32) -> Result<BufferSlice<'env>> {
         BufferSlice::copy_from(env, self.calls.borrow().report.entries[index as usize].bytes())
-    }
-
-    /// A reported entry as a stored response, if it is one.
-    #[napi(catch_unwind)]
-    pub fn page(&self, index: u32) -> Option<Page> {
-        herdgate::http::Page::open(&self.calls.borrow().report.entries[index as usize]).map(Page)
     }
 
     /// The text of a reported error.
@@ -81,7 +113,7 @@ impl Bridge {
         self.calls.borrow_mut().release(permit);
     }
 
-    /// Changes how a fetch's result is stored. It is too late for one that has ended.
+    /// Changes how a fetch's result is stored. Does nothing once the fetch has ended.
     #[napi(catch_unwind)]
     pub fn adjust(&self, permit: u32, given: Settings) -> Result<()> {
         let fetch = self.calls.borrow().fetch(permit).cloned();
@@ -102,11 +134,5 @@ impl Bridge {
         if let Some(fetch) = self.calls.borrow().fetch(permit) {
             fetch.read_as_of(moment as u64);
         }
-    }
-
-    /// Starts a recording for a fetch of a view's cache.
-    #[napi(catch_unwind)]
-    pub fn record_reads(&self, view: &View) -> Result<Recording> {
-        Ok(Recording::new(&self.calls, view.cache.record_reads().map_err(throw)?))
     }
 }

@@ -1,4 +1,4 @@
-//! The calls that wait, and the permits and recordings that are out, for one JavaScript environment.
+//! Keeps one JavaScript environment's waiting calls, permits and recordings, and reports each call's steps.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -14,7 +14,7 @@ const NOBODY: u32 = 0;
 /// Marks a woken id as a cache's, not a call's.
 const LOGS: u64 = 1 << 32;
 
-/// What a call comes to.
+/// The core's answer to a call.
 pub enum Outcome {
     Step(Step),
     Entries(Vec<Option<Entry>>),
@@ -22,13 +22,13 @@ pub enum Outcome {
     Later(Pending<Outcome>),
 }
 
-/// Used only on the environment's own thread. Each method that returns a `u32` writes a new
+/// The calls of one environment, used only on its own thread. Each method that returns a `u32` writes a new
 /// report, and returns its length.
 pub struct Calls {
     pub report: Report,
     pub thrown: Arc<ThrownValues>,
     queue: Arc<WakeQueue>,
-    /// By call. JavaScript uses its ids again, so they stay small.
+    /// Indexed by the id of a call. JavaScript reuses ids, so the list stays short.
     waiters: Vec<Waiter>,
     permits: HashMap<u32, (Cache, Permit)>,
     recordings: HashMap<u32, Fetch>,
@@ -113,7 +113,7 @@ impl Calls {
         self.permits.get(&id).map(|(_, permit)| permit.fetch()).or_else(|| self.recordings.get(&id))
     }
 
-    /// Waking it reports that `cache` has logs.
+    /// Returns a waker that makes the next `drain` report that `cache` has logs.
     pub fn log_waker(&self, cache: u32) -> Waker {
         self.queue.waker(LOGS | u64::from(cache))
     }
@@ -178,7 +178,7 @@ impl Calls {
         self.permits.insert(id, (cache.clone(), permit));
     }
 
-    /// Small enough to be an unboxed integer in JavaScript, and never 0, which is "none".
+    /// Returns an id that V8 can keep as an unboxed integer. It is never 0, which means "none".
     fn next_id(&mut self) -> u32 {
         self.last_id = self.last_id % (1 << 30) + 1;
         self.last_id

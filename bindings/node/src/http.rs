@@ -16,14 +16,8 @@ pub const HTTP_CODEC: &str = http::CODEC;
 /// The `Cache-Status` of a response that was not stored.
 #[napi]
 pub const NOT_STORED: &str = http::NOT_STORED;
-/// The `Cache-Status` of a hit that never expires.
-#[napi]
-pub const HIT: &str = http::HIT;
-/// The `Cache-Status` of a hit that will expire, before its whole seconds of life.
-#[napi]
-pub const HIT_WITH_TTL: &str = http::HIT_WITH_TTL;
 
-/// Begins the names under which a page varies on parts of a session. Clients are told `cookie` in their place.
+/// The prefix of the pseudo-headers for parts of a session. In `Vary`, clients see `cookie` in their place.
 #[napi]
 pub const SESSION_PART: &str = "herdgate-session";
 
@@ -35,7 +29,13 @@ type HeaderOf<'env> = Function<'env, String, Option<String>>;
 
 /// A stored response.
 #[napi]
-pub struct Page(pub(crate) http::Page);
+pub struct Page(http::Page);
+
+/// Opens a reported entry as a stored response, if it is one.
+#[napi(catch_unwind)]
+pub fn open_page(bridge: &Bridge, index: u32) -> Option<Page> {
+    http::Page::open(&bridge.calls.borrow().report.entries[index as usize]).map(Page)
+}
 
 #[napi]
 impl Page {
@@ -53,7 +53,7 @@ impl Page {
     }
 }
 
-/// What to complete a fetch with.
+/// A response, encoded as the value of a fetch.
 #[allow(missing_docs)]
 #[napi(object, object_from_js = false)]
 pub struct Stored<'env> {
@@ -74,7 +74,7 @@ impl Route {
     }
 }
 
-/// One request's way through the cache.
+/// The core's `Exchange`: the key of one request, and the decisions about its response.
 #[napi]
 pub struct Exchange(http::Exchange);
 
@@ -84,7 +84,7 @@ pub fn check_audience(is_public: bool, has_user_key: bool) -> Result<()> {
     Audience::check(is_public, has_user_key).map_err(throw)
 }
 
-/// Nothing if the request bypasses the cache. `target` is the path and the query.
+/// Begins an exchange, unless the request bypasses the cache. `target` is the path and the query.
 #[allow(clippy::too_many_arguments)]
 #[napi(catch_unwind)]
 pub fn begin_exchange(
@@ -183,8 +183,8 @@ impl Exchange {
     }
 }
 
-/// Lines of the status, the body's length, and each header's name and value. The core lets no
-/// line break into a header.
+/// Writes the status, the body's length, and each header's name and value, one to a line. The core
+/// refuses line breaks in headers.
 fn head_of(response: &Response) -> String {
     let mut head = format!("{}\n{}", response.status, response.body.len());
     for (name, value) in response.headers.iter().filter(|(name, _)| name != NOTE) {

@@ -1,28 +1,30 @@
-//! The native half of the Node package. `lib/native.ts` declares what is exported here.
+//! The native half of the Node package. `lib/native/addon.ts` declares what is exported here.
 //!
-//! Promises, fetchers and values stay in JavaScript. It orders calls on a [`View`], under ids of
-//! its own choice, and reads what became of them from the reports of its [`Bridge`].
+//! Promises, fetchers and values stay in JavaScript. It begins each call on a [`View`], under an id of
+//! its own choice, and reads the call's steps from the reports of its [`Bridge`].
 
 mod bridge;
 mod calls;
 pub mod http;
-mod operands;
-mod orders;
-mod recording;
+pub mod recording;
 mod report;
 mod revisions;
 mod settings;
 pub mod sql;
 mod status;
 mod thrown;
+mod value;
 mod view;
+mod view_calls;
 mod waking;
 
 use herdgate::{Error, limits};
 use napi_derive::napi;
 
 pub use bridge::Bridge;
+pub use report::Record;
 pub use view::View;
+pub use view_calls::KeyHistory;
 
 /// The core's limits that JavaScript enforces.
 #[napi(object)]
@@ -57,10 +59,16 @@ pub fn fingerprint(text: String) -> String {
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
 }
 
-/// Marks the present, for [`Bridge::read_as_of`].
+/// Returns the current time on the clock of [`Bridge::read_as_of`].
 #[napi]
 pub fn moment() -> f64 {
     herdgate::moment() as f64
+}
+
+/// The error for a batch in which two different ids have `key`, as text for `coreError`.
+#[napi]
+pub fn shared_key_error(key: String) -> String {
+    describe(&Error::shared_key(&key))
 }
 
 /// Tries briefly to deliver every cache's unconfirmed invalidations.

@@ -4,11 +4,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use herdgate::Fetch;
+use napi::Result;
 use napi_derive::napi;
 
 use crate::calls::Calls;
+use crate::throw;
+use crate::view::View;
 
-/// Calls name it as their parent by its id, as they do a permit, until it ends.
+/// Records each call that gives the recording's id as its parent, until it ends.
 #[napi]
 pub struct Recording {
     fetch: Fetch,
@@ -18,13 +21,21 @@ pub struct Recording {
 
 #[napi]
 impl Recording {
+    /// Starts a recording for a fetch of a view's cache.
+    #[napi(constructor, catch_unwind)]
+    pub fn new(view: &View) -> Result<Self> {
+        let fetch = view.cache.record_reads().map_err(throw)?;
+        let id = view.calls.borrow_mut().add_recording(fetch.clone());
+        Ok(Self { fetch, id, calls: view.calls.clone() })
+    }
+
     /// The parent to give the calls that are to be recorded.
     #[napi]
     pub fn id(&self) -> u32 {
         self.id
     }
 
-    /// Makes a permit's fetch inherit the recorded calls. It is too late for one that has ended.
+    /// Makes a permit's fetch inherit the recorded calls. Does nothing once the fetch has ended.
     #[napi(catch_unwind)]
     pub fn include_in(&self, permit: u32) {
         if let Some(fetch) = self.calls.borrow().fetch(permit) {
@@ -37,11 +48,5 @@ impl Recording {
     pub fn end(&self) {
         self.fetch.end_recording();
         self.calls.borrow_mut().remove_recording(self.id);
-    }
-}
-
-impl Recording {
-    pub(crate) fn new(calls: &Rc<RefCell<Calls>>, fetch: Fetch) -> Self {
-        Self { id: calls.borrow_mut().add_recording(fetch.clone()), fetch, calls: calls.clone() }
     }
 }

@@ -1,35 +1,37 @@
-//! What became of calls, written where JavaScript reads it with no object made for each.
+//! Writes the steps of calls to shared memory, so that JavaScript reads them with no native object for each.
 //!
-//! A report is a list of numbers: records, each of which begins with its [`Record`] kind and an id.
-//! `lib/report.ts` reads them.
+//! A report is a list of numbers. Each record in it begins with its [`Record`] kind and the id of a call.
+//! `lib/native/report.ts` reads them.
 
 use std::time::Duration;
 
 use herdgate::{Cache, Entry, Error, Permit, Ticket};
 use napi::bindgen_prelude::Buffer;
+use napi_derive::napi;
 
 use crate::describe;
 
-/// What follows the id is in each comment.
+/// The kind of a record. Each variant's comment lists the numbers that follow the id.
+#[napi]
 #[derive(Clone, Copy)]
 pub enum Record {
     /// Whether the view gives tickets, and a count; then for each entry its presence and, unless it is
     /// missing, its id, index, length, age and remaining life.
-    Entries = 0,
+    Entries,
     /// The permit, the time left, a count and the wanted positions.
-    Lead = 1,
+    Lead,
     /// As `Lead`, and another record of the call follows, now or later.
-    Background = 2,
+    Background,
     /// The result of a write.
-    Number = 3,
+    Number,
     /// The index of the error's text.
-    Failed = 4,
+    Failed,
     /// The id of what a fetcher threw.
-    Thrown = 5,
+    Thrown,
     /// Nothing. The id is that of a thrown value which no call can receive any more.
-    Released = 6,
+    Released,
     /// Nothing. The id is that of a cache with logs to take.
-    Logs = 7,
+    Logs,
 }
 
 /// The first numbers are not part of a report: they pass a ticket back.
@@ -39,7 +41,7 @@ const TICKET_NUMBERS: usize = 3;
 pub struct Report {
     shared_numbers: Buffer,
     shared_bytes: Buffer,
-    /// Kept here as well, in case there are too many to share.
+    /// A copy of the shared numbers, which also holds those that do not fit there.
     pub numbers: Vec<f64>,
     pub entries: Vec<Entry>,
     pub errors: Vec<String>,

@@ -1,4 +1,4 @@
-//! Shows a cache's ticket revisions to JavaScript, which checks tickets without a native call.
+//! Shows a cache's revisions to JavaScript, which checks tickets without a native call.
 
 #![allow(unsafe_code)]
 

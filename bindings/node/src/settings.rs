@@ -1,4 +1,4 @@
-//! Options on their way from JavaScript to the core, which parses and checks them.
+//! Converts options from JavaScript for the core, which parses and checks them.
 
 use herdgate::{Dialect, Setting};
 use napi::bindgen_prelude::{FromNapiValue, JsObjectValue, JsValue, Object, Unknown};

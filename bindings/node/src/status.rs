@@ -6,6 +6,8 @@ use std::collections::HashMap;
 
 use napi_derive::napi;
 
+use crate::{describe, thrown};
+
 /// The core's `Health`.
 #[napi(object, object_from_js = false)]
 pub struct Health {
@@ -25,6 +27,22 @@ pub struct Metric {
     pub is_counter: bool,
     pub labels: HashMap<&'static str, &'static str>,
     pub value: f64,
+}
+
+/// The core's `Log`. A background fetch's failure is either `thrown` by its fetcher, or the core's own `error`.
+#[napi(object, object_from_js = false)]
+pub struct Log {
+    pub level: String,
+    pub message: String,
+    pub thrown: Option<u32>,
+    pub error: Option<String>,
+}
+
+impl From<herdgate::Log> for Log {
+    fn from(herdgate::Log { level, message, error }: herdgate::Log) -> Self {
+        let thrown = error.as_ref().and_then(thrown::id_of);
+        Self { level: level.as_str().to_lowercase(), message, thrown, error: error.as_ref().map(describe) }
+    }
 }
 
 impl From<herdgate::Health> for Health {

@@ -1,4 +1,4 @@
-//! What a fetcher throws never leaves JavaScript. The core passes a stand-in around in its place.
+//! What a fetcher throws never leaves JavaScript. The core passes around an error that holds its id.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -6,10 +6,10 @@ use std::task::Waker;
 
 use herdgate::Error;
 
-/// The stand-ins of one environment.
+/// Tracks which of an environment's thrown values the core still refers to.
 #[derive(Debug)]
 pub struct ThrownValues {
-    /// Those that the core has dropped, on any thread, so that JavaScript may forget their values.
+    /// The ids whose errors the core has dropped, on any thread. JavaScript may forget their values.
     released: Mutex<Vec<u32>>,
     on_release: Waker,
 }
@@ -20,8 +20,8 @@ impl ThrownValues {
     }
 
     /// An error that stands for the value which JavaScript keeps under `id`.
-    pub fn error_for(self: &Arc<Self>, id: u32) -> Error {
-        Error::fetcher(Thrown { id, values: self.clone() })
+    pub fn error_for(self: &Arc<Self>, id: u32, class: &str) -> Error {
+        Error::fetcher_raising(class, Thrown { id, values: self.clone() })
     }
 
     pub fn take_released(&self) -> Vec<u32> {

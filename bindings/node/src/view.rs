@@ -1,5 +1,6 @@
 //! A cache under one set of options.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -9,23 +10,22 @@ use std::time::Duration;
 use herdgate::{Cache, Config, Environment, Options};
 use napi::Result;
 use napi_derive::napi;
-use slab::Slab;
 
 use crate::bridge::Bridge;
+use crate::calls::Calls;
 use crate::revisions::SharedRevisions;
 use crate::settings::{self, Settings};
-use crate::status::{Health, Metric};
+use crate::status::{Health, Log, Metric};
 use crate::throw;
 
-/// A bridge's views, by the ids under which orders name them.
-pub type Views = Slab<Cache>;
+/// A call's own tags. They are not part of a view, or a tag for every key would need a view for every key.
+pub type Tags = Option<Vec<String>>;
 
-/// Orders may name it for as long as JavaScript keeps it.
+/// A cache under one set of options. The methods that begin a call are in `view_calls.rs`.
 #[napi]
 pub struct View {
     pub(crate) cache: Cache,
-    id: usize,
-    views: Rc<RefCell<Views>>,
+    pub(crate) calls: Rc<RefCell<Calls>>,
 }
 
 #[napi]
@@ -37,13 +37,13 @@ impl View {
         settings::apply(given, |name, value, dialect| config.set(name, value, dialect))?;
         let waker = bridge.calls.borrow().log_waker(id);
         let environment = Environment { on_log: Some(Arc::new(move || waker.wake_by_ref())), ..Environment::default() };
-        Ok(Self::register(&bridge.views, Cache::with_environment(config, environment).map_err(throw)?))
+        Ok(Self { cache: Cache::with_environment(config, environment).map_err(throw)?, calls: bridge.calls.clone() })
     }
 
-    /// Another view of this cache, with an id of its own.
+    /// Makes another view of this cache, for [`derive`](Self::derive) to change.
     #[napi]
     pub fn copy(&self) -> View {
-        Self::register(&self.views, self.cache.clone())
+        Self { cache: self.cache.clone(), calls: self.calls.clone() }
     }
 
     /// Turns this view into `base` with more options, and perhaps a variant of its own.
@@ -56,14 +56,30 @@ impl View {
         if let Some(variant) = variant {
             self.cache = self.cache.with_variant(variant.as_bytes());
         }
-        self.views.borrow_mut()[self.id] = self.cache.clone();
         Ok(())
     }
 
-    /// The subject of this view's orders.
-    #[napi]
-    pub fn id(&self) -> u32 {
-        self.id as u32
+    /// Issues a ticket for a reported entry. Returns its life in milliseconds, or 0 if there is none.
+    #[napi(catch_unwind)]
+    pub fn ticket(&self, key: String, index: u32, weight: f64, tags: Tags) -> f64 {
+        let Ok(cache) = with_tags(&self.cache, tags) else { return 0.0 };
+        let report = &mut self.calls.borrow_mut().report;
+        let ticket = cache.ticket(&key, &report.entries[index as usize], weight as usize);
+        report.ticket(&cache, ticket)
+    }
+
+    /// As [`ticket`](Self::ticket), for an entry that JavaScript has decoded before. It counts as a hit.
+    #[napi(catch_unwind)]
+    pub fn renew(&self, key: String, entry: f64, weight: f64, tags: Tags) -> f64 {
+        let Ok(cache) = with_tags(&self.cache, tags) else { return 0.0 };
+        self.calls.borrow_mut().report.ticket(&cache, cache.renew(&key, entry as u64, weight as usize))
+    }
+
+    /// The keys whose decoded values JavaScript should drop, if there are any.
+    #[napi(catch_unwind)]
+    pub fn take_released(&self) -> Option<Vec<String>> {
+        let keys = self.cache.take_released();
+        (!keys.is_empty()).then(|| keys.iter().map(ToString::to_string).collect())
     }
 
     /// The revisions that revoke tickets.
@@ -90,7 +106,7 @@ impl View {
         self.cache.metrics().into_iter().map(Metric::from).collect()
     }
 
-    /// Empty if none was given.
+    /// The namespace, which is empty if none was given.
     #[napi]
     pub fn namespace(&self) -> &str {
         self.cache.namespace()
@@ -102,10 +118,10 @@ impl View {
         self.cache.health().into()
     }
 
-    /// The level and message of each line logged since the last call.
+    /// The lines logged since the last call.
     #[napi(catch_unwind)]
-    pub fn take_logs(&self) -> Vec<(String, String)> {
-        self.cache.take_logs().into_iter().map(|log| (log.level.as_str().to_lowercase(), log.message)).collect()
+    pub fn take_logs(&self) -> Vec<Log> {
+        self.cache.take_logs().into_iter().map(Log::from).collect()
     }
 
     /// Ages the memory tier, for tests.
@@ -115,14 +131,9 @@ impl View {
     }
 }
 
-impl View {
-    fn register(views: &Rc<RefCell<Views>>, cache: Cache) -> Self {
-        Self { id: views.borrow_mut().insert(cache.clone()), cache, views: views.clone() }
-    }
-}
-
-impl Drop for View {
-    fn drop(&mut self) {
-        self.views.borrow_mut().remove(self.id);
+pub fn with_tags(cache: &Cache, tags: Tags) -> herdgate::Result<Cow<'_, Cache>> {
+    match tags {
+        Some(tags) => cache.with(&Options::new().tags(tags)).map(Cow::Owned),
+        None => Ok(Cow::Borrowed(cache)),
     }
 }

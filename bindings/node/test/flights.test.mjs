@@ -268,7 +268,7 @@ test('a failed background refresh is logged once, without its text', async (t) =
   await until(() => cache.logs.length > 0)
   await cache.close()
   assert.deepEqual(cache.logs, [
-    { level: 'warn', message: 'a background fetch failed: its fetcher threw TypeError', error },
+    { level: 'warn', message: 'a background fetch failed for "key": the fetcher raised TypeError', error },
   ])
 })
 

@@ -8,7 +8,7 @@ import { advanceClock } from 'herdgate/testing'
 import { VARIANT } from '../dist/options.js'
 import { recordReads } from '../dist/call/recording.js'
 import { moment, readAsOf } from '../dist/call/snapshot.js'
-import { gate, openCache, startRedis, stored, times } from './support.mjs'
+import { engineOf, gate, openCache, startRedis, stored, times } from './support.mjs'
 
 const redis = await startRedis()
 after(() => redis.stop())
@@ -66,7 +66,7 @@ for (const [tier, options] of Object.entries({ memory: () => ({}), Redis: redis.
       const role = () => cache.getOrFetch('role', () => 'admin', { tags: ['roles'] })
       const serve = async (meanwhile) => {
         await role()
-        const recording = recordReads(cache)
+        const recording = recordReads(engineOf(cache).views.base)
         await recording.run(() => setImmediate().then(role))
         recording.end()
         await recording.run(() => cache.getOrFetch('late', () => 1))
@@ -140,7 +140,7 @@ test("currentFetch is the innermost running fetcher's argument", async (t) => {
 
 test('a recording is no current fetch, and passes privacy on', async (t) => {
   const cache = openCache(t)
-  const recording = recordReads(cache)
+  const recording = recordReads(engineOf(cache).views.base)
   assert.equal(await recording.run(() => setImmediate().then(currentFetch)), undefined)
   await recording.run(() => cache.getOrFetch('mine', () => (currentFetch().makePrivate(), 1)))
   await cache.getOrFetch('page', (fetch) => (recording.includeIn(fetch), 1))

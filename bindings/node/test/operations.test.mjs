@@ -121,7 +121,7 @@ test('different ids with one key are refused, and equal ones are not', async (t)
   }
   const load = (ids) => new Map(ids.map((id) => [id, 'found']))
   const read = (...ids) => cache.getOrFetchMany(ids, load, { key: (id) => `u:${id}`.toLowerCase() })
-  const refusal = { name: 'InvalidKey', message: /two different ids have the key "u:/ }
+  const refusal = { name: 'InvalidKey', message: /two different ids have the same key "u:/ }
   await assert.rejects(read({ id: 1 }, { id: 2 }), refusal)
   await assert.rejects(read(new Hidden(1), new Hidden(2)), refusal)
   await read('a')

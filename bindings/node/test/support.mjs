@@ -8,7 +8,6 @@ import { setTimeout } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { Cache } from 'herdgate'
 import { addon } from '../dist/native/addon.js'
-import { Operands } from '../dist/native/operands.js'
 
 export { engineOf } from '../dist/cache.js'
 
@@ -63,7 +62,6 @@ export function watchAddon(t) {
       .filter((name) => name !== 'constructor')
       .map((name) => t.mock.method(prototype, name)),
   )
-  spies.push(t.mock.method(Operands.prototype, 'send'))
   return () => spies.reduce((sum, spy) => sum + spy.mock.callCount(), 0)
 }
 

@@ -59,8 +59,8 @@ test('a ticket serves only the options that it was issued for', async (t) => {
 test('options that differ on every call use a bounded number of native views', async (t) => {
   const cache = openCache(t)
   const { views } = engineOf(cache)
-  const ids = new Set(times(1000, (i) => views.of({ timeout: 60_000 + i }).id))
-  assert.ok(ids.size <= 64)
+  const natives = new Set(times(1000, (i) => views.of({ timeout: 60_000 + i }).native))
+  assert.ok(natives.size <= 64)
 })
 
 test('a call keeps its options, however many others are used meanwhile', async (t) => {
@@ -125,7 +125,6 @@ test('evicted values are let go of, even if no new one is held', async (t) => {
   const held = () => keys.filter((key) => engineOf(cache).tickets.find(key) !== undefined).length
   assert.equal(held(), 20)
   await cache.deleteMany(keys)
-  for (let i = 0; i < 40; i++) await cache.set('other', i)
   assert.equal(held(), 0)
 })
 
@@ -137,7 +136,6 @@ test('entries that were replaced or held twice are let go of too, and no others'
   for (const key of keys.slice(0, 10)) await cache.delete(key).then(() => cache.getOrFetch(key, () => 'second'))
   for (const key of keys.slice(5, 15)) await cache.getOrFetch(key, neverFetched, { share: true })
   await cache.deleteMany(keys.filter((key) => key % 2))
-  for (let i = 0; i < 90; i++) await cache.set('other', i)
   assert.deepEqual(
     held(),
     keys.filter((key) => key % 2 === 0),
@@ -174,7 +172,6 @@ test("nor when a decoder's own calls take over its slot", async (t) => {
   await cache.getOrFetch('key', () => 'decoded', options)
   meddle = () => {
     void cache.delete('key')
-    void cache.set('sweeps', 1)
     void cache.getOrFetch('other', () => 'other')
   }
   assert.equal(await cache.getOrFetch('key', neverFetched, options), 'decoded')
@@ -188,7 +185,6 @@ test("nor when an option's getter does, and a getter that throws rejects the cal
   const meddle = t.mock.fn(() => '1h')
   meddle.mock.mockImplementationOnce(() => {
     void cache.delete('key')
-    void cache.set('sweeps', 1)
     void cache.getOrFetch('other', () => 'other', { ttl: '1h' })
     return '1h'
   })
@@ -215,12 +211,12 @@ test("a renewal does not hide an entry's new life", async (t) => {
     const cache = openCache(t, { ...options, ttl: '1h', jitter: 0 })
     const engine = engineOf(cache)
     const hoursLeft = async () => {
-      const held = engine.hit('key', undefined)
+      const held = engine.hitEntry('key', undefined)
       const { remaining } = held ? withAge(1, held) : await engine.get('key', undefined, withAge)
       return Math.round(remaining / 3_600_000)
     }
     await cache.set('key', 1)
-    await until(async () => (await hoursLeft()) === 1 && engine.hit('key', undefined))
+    await until(async () => (await hoursLeft()) === 1 && engine.hitEntry('key', undefined))
     await cache.touch('key', { ttl: '2h' })
     assert.equal(await hoursLeft(), 2)
     await cache.set('key', 1, { ttl: '3h' })

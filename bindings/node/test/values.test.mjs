@@ -194,21 +194,23 @@ test('a counter past 2^53 is read exactly', async (t) => {
   }
 })
 
-test('a call gives up on a key that is written again and again with what it cannot decode', async (t) => {
+test('a call fetches for itself if its key is written again and again with what it cannot decode', async (t) => {
   const cache = openCache(t)
   const writer = { name: 'shared', encode: String, decode: String }
   const write = () => cache.set('key', 'foreign', { codec: writer })
   let attempts = 0
-  const decode = () => {
+  const decode = (bytes) => {
+    if (String(bytes) === 'mine') return 'mine'
     if (++attempts < 1000) void write()
     throw new Error('not my format')
   }
   const options = { codec: { ...writer, decode } }
-  for (const read of [cache.getOrFetch.bind(cache, 'key'), cache.getOrFetchMany.bind(cache, ['key'])]) {
+  const one = () => cache.getOrFetch('key', () => 'mine', options)
+  const many = async () => (await cache.getOrFetchMany(['key'], () => ({ key: 'mine' }), options)).get('key')
+  for (const read of [one, many]) {
     attempts = 0
     await write()
-    await assert.rejects(read(neverFetched, options), { name: 'InvalidValue', message: /another writer/ })
-    assert.ok(attempts <= 5)
+    assert.deepEqual([await read(), attempts], ['mine', 3])
   }
 })
 

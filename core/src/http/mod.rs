@@ -34,10 +34,6 @@ use crate::read::Fetch;
 pub const CODEC: &str = "http";
 /// The `Cache-Status` of a response that was not stored, or that bypassed the cache.
 pub const NOT_STORED: &str = "herdgate; fwd=bypass";
-/// The `Cache-Status` of a hit that never expires.
-pub const HIT: &str = "herdgate; hit";
-/// The `Cache-Status` of a hit that will expire, before its whole seconds of life.
-pub const HIT_WITH_TTL: &str = "herdgate; hit; ttl=";
 /// A handler that names more headers in `Vary` each time is given up on.
 const MOST_REGROUPS: u8 = 5;
 
@@ -254,8 +250,8 @@ impl Exchange {
         }
         let status = match (is_own, cache.remaining(&page.entry)) {
             (true, _) => "herdgate; fwd=miss; stored".to_owned(),
-            (false, Some(left)) => format!("{HIT_WITH_TTL}{}", left.as_secs()),
-            (false, None) => HIT.to_owned(),
+            (false, Some(left)) => format!("herdgate; hit; ttl={}", left.as_secs()),
+            (false, None) => "herdgate; hit".to_owned(),
         };
         response
             .headers

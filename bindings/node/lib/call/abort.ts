@@ -1,4 +1,4 @@
-// One listener for each signal, however many calls share it. Node warns about an eleventh.
+// Aborts the calls that share a signal. They share one listener too, since Node warns about an eleventh.
 
 export interface Abortable {
   abort(reason: unknown): void
@@ -7,7 +7,10 @@ export interface Abortable {
 const watchers = new WeakMap<AbortSignal, Set<Abortable>>()
 
 export function watch(signal: AbortSignal, call: Abortable): void {
-  watchers.set(signal, (watchers.get(signal) ?? listen(signal)).add(call))
+  const calls = watchers.get(signal)
+  if (calls) return void calls.add(call)
+  watchers.set(signal, new Set([call]))
+  signal.addEventListener('abort', onAbort)
 }
 
 export function unwatch(signal: AbortSignal, call: Abortable): void {
@@ -17,11 +20,6 @@ export function unwatch(signal: AbortSignal, call: Abortable): void {
     watchers.delete(signal)
     signal.removeEventListener('abort', onAbort)
   }
-}
-
-function listen(signal: AbortSignal): Set<Abortable> {
-  signal.addEventListener('abort', onAbort)
-  return new Set()
 }
 
 function onAbort(this: AbortSignal): void {

@@ -1,13 +1,13 @@
-// One caller's exchange with the core: the steps that have come for it, and the wait for the next.
+// One call into the core. It queues the steps that the core reports, and lets its owner wait for the next.
 
 import { unwatch, watch, type Abortable } from './abort.js'
 import type { ReportLength } from '../native/addon.js'
-import { dispatch, NOBODY, bridge, register, resumeWoken, unregister, wake, type Recipient, type Resumable } from '../native/bridge.js'
-import { RecordKind } from '../native/report.js'
-import { isLead, type Receiver, type Step } from '../native/steps.js'
+import { bridge, dispatch, NOBODY, register, resumeWoken, unregister, wake } from '../native/bridge.js'
+import type { Recipient, Resumable } from '../native/bridge.js'
+import { isLead, type EntryReader, type Step } from '../native/steps.js'
 import { LONGEST_DELAY, setInterval } from '../time.js'
 
-/** Its owner must `end` it. */
+/** A call's queue of steps. Its owner must `end` it, which frees its id. */
 export class Call implements Recipient, Abortable {
   /** Once the call has ended, this is `NOBODY`. */
   id = register(this)
@@ -25,7 +25,7 @@ export class Call implements Recipient, Abortable {
   #waiter: Resumable | undefined
 
   constructor(
-    readonly receiver?: Receiver,
+    readonly reader?: EntryReader,
     keepsAlive = true,
   ) {
     this.#keepsAlive = keepsAlive
@@ -45,12 +45,15 @@ export class Call implements Recipient, Abortable {
   abortOn(signal: AbortSignal | undefined): void {
     if (signal === undefined || this.#isAnswered) return
     if (signal.aborted) this.abort(signal.reason)
-    else watch((this.#signal = signal), this)
+    else {
+      this.#signal = signal
+      watch(signal, this)
+    }
   }
 
   /** Resumes `waiter` when there is a `next` step, which there must not be yet. */
   wait(waiter: Resumable): void {
-    if (this.#keepsAlive && waitingCalls++ === 0) keepAlive.ref()
+    if (this.#keepsAlive) countWaiting(1)
     this.#waiter = waiter
   }
 
@@ -76,12 +79,12 @@ export class Call implements Recipient, Abortable {
     if (this.#waiter === undefined) return
     wake(this.#waiter)
     this.#waiter = undefined
-    if (this.#keepsAlive && --waitingCalls === 0) keepAlive.unref()
+    if (this.#keepsAlive) countWaiting(-1)
   }
 
   abort(reason: unknown): void {
     this.end()
-    this.push({ kind: RecordKind.Failed, error: reason })
+    this.push({ kind: 'failed', error: reason })
     this.fetch?.abort(reason)
     resumeWoken()
   }
@@ -100,9 +103,13 @@ export class Call implements Recipient, Abortable {
   }
 }
 
-/** Makes a call that has one step, and returns that. */
-export function callOnce(begin: (call: number) => ReportLength, receiver?: Receiver, signal?: AbortSignal): Step | Promise<Step> {
-  const call = new Call(receiver)
+/** Makes a call that has only one step, and returns that step. */
+export function callOnce(
+  begin: (call: number) => ReportLength,
+  reader?: EntryReader,
+  signal?: AbortSignal,
+): Step | Promise<Step> {
+  const call = new Call(reader)
   try {
     call.begin(begin(call.id))
     call.abortOn(signal)
@@ -112,6 +119,12 @@ export function callOnce(begin: (call: number) => ReportLength, receiver?: Recei
   return call.lastStep()
 }
 
-/** The bridge's wake-ups do not keep the process alive. This does, while a caller waits. */
+/** This timer keeps the process alive while a caller waits, which the bridge's wake-ups do not. */
 const keepAlive = setInterval(() => {}, LONGEST_DELAY).unref()
 let waitingCalls = 0
+
+function countWaiting(change: 1 | -1): void {
+  waitingCalls += change
+  if (waitingCalls === 0) keepAlive.unref()
+  else keepAlive.ref()
+}

@@ -4,13 +4,12 @@ import { checkTagLists, withSettings } from '../arguments.js'
 import { callOnce } from './call.js'
 import type { FetchContext } from '../fetcher.js'
 import { DecodedEntry, UNDECODABLE } from '../hit/decoded-entry.js'
-import { orders, bridge } from '../native/bridge.js'
-import { RecordKind } from '../native/report.js'
+import { bridge } from '../native/bridge.js'
 import { expect, type Lead, type Step } from '../native/steps.js'
 import { now } from '../time.js'
 import type { View } from '../views.js'
 
-/** Everything here is made on first use, since most fetchers use none of it. */
+/** Implements `FetchContext`. It makes each member on first use, since most fetchers use none. */
 export class Context implements FetchContext {
   readonly #view: View
   readonly #permit: number
@@ -18,6 +17,7 @@ export class Context implements FetchContext {
   #controller: AbortController | undefined
   #wasSignalRead = false
   #previous: { value: unknown } | undefined
+  #returnChecks: (() => void)[] | undefined
 
   constructor(view: View, lead: Lead) {
     this.#view = view
@@ -35,7 +35,18 @@ export class Context implements FetchContext {
     return context.#wasSignalRead && context.#controller!.signal.aborted
   }
 
-  /** The id under which the addon knows a fetch. */
+  /** Has `check` called once the fetcher has returned, while the fetch can still be made private. */
+  static checkOnReturn(fetch: FetchContext, check: () => void): void {
+    const context = fetch as Context
+    context.#returnChecks ??= []
+    context.#returnChecks.push(check)
+  }
+
+  static runReturnChecks(context: Context): void {
+    context.#returnChecks?.forEach((check) => check())
+  }
+
+  /** Returns the id under which the addon knows a fetch. */
   static permitOf(fetch: FetchContext): number {
     return (fetch as Context).#permit
   }
@@ -84,10 +95,11 @@ export class Context implements FetchContext {
   #readPrevious(): unknown {
     const view = this.#view
     // The core has the answer at hand, so this is never a promise.
-    const step = callOnce((call) => orders.previous(call, view, this.#permit), {
-      receive: (_, report) => new DecodedEntry('', view, undefined, report.id, report.decode('', view.codec, undefined)),
+    const step = callOnce((call) => view.native.previous(call, this.#permit), {
+      readEntry: (_, report) =>
+        new DecodedEntry('', view, undefined, report.id, report.decode('', view.codec, undefined)),
     }) as Step
-    const value = expect(RecordKind.Entries, step).entries[0]?.take()
+    const value = expect('entries', step).entries[0]?.take()
     return value === UNDECODABLE ? undefined : value
   }
 }

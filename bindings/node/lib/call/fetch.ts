@@ -1,17 +1,17 @@
-// One run of a fetcher, from the permit that allows it to the report of how it ended.
+// Runs a fetcher once under a permit, and tells the core how it ended.
 
 import type { Call } from './call.js'
 import { FetchTimeout } from '../errors.js'
 import { Context } from './fetch-context.js'
 import type { ReportLength } from '../native/addon.js'
 import { closeScope, openScope, runInScope, type Scope } from './nesting.js'
-import { dispatch, keepThrown, orders, bridge } from '../native/bridge.js'
+import { bridge, dispatch, failFetch } from '../native/bridge.js'
 import type { RunningKeys } from './running-keys.js'
 import type { Lead } from '../native/steps.js'
 import { clearTimeout, LONGEST_DELAY, setTimeout } from '../time.js'
 import type { View } from '../views.js'
 
-/** What differs between the fetch of one key and that of a batch. */
+/** The parts of a fetch that differ between one key and a batch. */
 export interface FetchJob {
   readonly runningKeys: RunningKeys
   readonly view: View
@@ -21,7 +21,7 @@ export interface FetchJob {
   keysOf(lead: Lead): readonly string[]
   /** Calls the user's fetcher. */
   fetch(lead: Lead, context: Context): unknown
-  /** Encodes its result and completes the permit. If it throws, the permit is still out. */
+  /** Encodes its result and completes the permit. If it throws, the permit is still open. */
   complete(call: Call, lead: Lead, result: unknown): ReportLength
 }
 
@@ -39,7 +39,7 @@ export class Fetch {
     this.#call = call
     this.#lead = lead
     this.#context = new Context(job.view, lead)
-    this.#scope = openScope(lead.permit, this.#context)
+    this.#scope = openScope(() => lead.permit, this.#context)
   }
 
   start(): void {
@@ -65,13 +65,14 @@ export class Fetch {
   }
 
   abort(reason: unknown): void {
-    if (this.#scope.permit !== 0) Context.abort(this.#context, reason)
+    if (this.#scope.isOpen) Context.abort(this.#context, reason)
   }
 
   #returned(result: unknown): void {
     if (!this.#end()) return
     // A fetcher that catches its abort may return a part or a fallback, which must not reach the others.
     if (Context.mayHaveStopped(this.#context)) return bridge.release(this.#lead.permit)
+    Context.runReturnChecks(this.#context)
     let report: ReportLength
     try {
       report = this.#job.complete(this.#call, this.#lead, result)
@@ -88,7 +89,7 @@ export class Fetch {
   #fail(thrown: unknown): void {
     // A cancelled fetcher's error is its caller's doing, and must not reach the others.
     if (this.#call.hasEnded) bridge.release(this.#lead.permit)
-    else dispatch(orders.fail(this.#call.id, this.#lead.permit, keepThrown(thrown), this.#job.failsAlone))
+    else failFetch(this.#call.id, this.#lead.permit, thrown, this.#job.failsAlone)
   }
 
   #timedOut(): void {
@@ -97,12 +98,12 @@ export class Fetch {
       this.#context,
       new FetchTimeout('the fetch took longer than `timeout`; make it quicker, or raise that option'),
     )
-    dispatch(orders.timeOut(this.#call.id, this.#lead.permit))
+    dispatch(bridge.timeOut(this.#call.id, this.#lead.permit))
   }
 
-  /** False if the fetch has ended before, by timing out. */
+  /** Ends the fetcher's scope and timer. Returns false if a timeout has done so already. */
   #end(): boolean {
-    if (this.#scope.permit === 0) return false
+    if (!this.#scope.isOpen) return false
     closeScope(this.#scope)
     this.#job.runningKeys.remove(this.#job.keysOf(this.#lead))
     clearTimeout(this.#timer)

@@ -1,4 +1,4 @@
-// Knows which fetcher, if any, a call is made from.
+// Tracks which fetcher or recording, if any, a call is made from.
 
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { FetchContext } from '../fetcher.js'
@@ -6,15 +6,17 @@ import { setImmediate } from '../time.js'
 
 /** A running fetcher or a recording, as the code inside it sees it. */
 export interface Scope {
-  /** 0 once the fetch has ended. Work that it started may carry the scope for much longer. */
-  permit: number
+  /** False once the fetch has ended. Work that it started may carry the scope for much longer. */
+  isOpen: boolean
+  /** Returns the id that calls in this scope give the core as their parent. */
+  readonly permit: () => number
   /** The fetcher from which this one's call was made. */
   outer: Scope | undefined
   /** The fetcher's argument. A recording has none. */
   context: FetchContext | undefined
 }
 
-/** Disabled soon after the last fetcher ends, since on Node 20 it slows every promise in the process. */
+/** The storage is disabled soon after the last scope closes, since on Node 20 it slows every promise in the process. */
 const storage = new AsyncLocalStorage<Scope | undefined>()
 let running = 0
 /** How many more calls it stays enabled for, in this turn of the loop, in case another fetcher follows. */
@@ -38,15 +40,15 @@ export function currentFetch(): FetchContext | undefined {
 }
 
 /** Opens a scope inside the current one. The caller must close it, whatever happens. */
-export function openScope(permit: number, context: FetchContext | undefined): Scope {
-  let outer = running++ === 0 ? undefined : storage.getStore()
-  while (outer?.permit === 0) outer = outer.outer
-  return { permit, outer, context }
+export function openScope(permit: () => number, context: FetchContext | undefined): Scope {
+  const outer = running === 0 ? undefined : innermostOpenScope()
+  running++
+  return { isOpen: true, permit, outer, context }
 }
 
 /** Runs `code`, and whatever it awaits or starts, inside `scope`. */
 export function runInScope<T>(scope: Scope, code: () => T): T {
-  return scope.permit === 0 ? code() : storage.run(scope, code)
+  return scope.isOpen ? storage.run(scope, code) : code()
 }
 
 /** Runs `code`, and whatever it awaits or starts, outside every scope. */
@@ -55,7 +57,7 @@ export function runOutsideScopes<T>(code: () => T): T {
 }
 
 export function closeScope(scope: Scope): void {
-  scope.permit = 0
+  scope.isOpen = false
   scope.context = undefined
   if (--running > 0) return
   lingering = LINGERED_CALLS
@@ -68,10 +70,13 @@ function searchScopes(): number {
     if (--lingering === 0) storage.disable()
     return 0
   }
-  for (let scope = storage.getStore(); scope; scope = scope.outer) {
-    if (scope.permit !== 0) return scope.permit
-  }
-  return 0
+  return innermostOpenScope()?.permit() ?? 0
+}
+
+function innermostOpenScope(): Scope | undefined {
+  let scope = storage.getStore()
+  while (scope && !scope.isOpen) scope = scope.outer
+  return scope
 }
 
 function onTurn(): void {

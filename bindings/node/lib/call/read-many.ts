@@ -5,14 +5,14 @@ import type { Call } from './call.js'
 import { OMITTED, type Encoded } from '../codec/codec.js'
 import type { Context } from './fetch-context.js'
 import { UNDECODABLE, type DecodedEntry } from '../hit/decoded-entry.js'
-import type { ReportLength } from '../native/addon.js'
-import { orders } from '../native/bridge.js'
+import type { BatchAnswer, BatchKey, ReportLength } from '../native/addon.js'
+import { bridge } from '../native/bridge.js'
 import { ReadThrough, rejecting, type CallMode, type CacheParts } from './read-through.js'
 import type { Report } from '../native/report.js'
 import type { Lead } from '../native/steps.js'
 import type { View } from '../views.js'
 
-/** Resolves to a value, or `OMITTED`, for each of `items`, whose keys are distinct. */
+/** Resolves to a value, or `OMITTED`, for each of `items`. */
 export class ReadMany extends ReadThrough<unknown[]> {
   /** What this call's fetcher returned, by position, which need not be decoded when it comes back. */
   readonly #fetched: (Encoded | undefined)[] = []
@@ -28,18 +28,18 @@ export class ReadMany extends ReadThrough<unknown[]> {
     super(cache, view, signal, mode)
   }
 
-  take(entries: readonly DecodedEntry[]): unknown[] | typeof UNDECODABLE {
-    const values = entries.map((entry, i) => (this.items[i].entry = entry).takeForBatch())
+  resultOf(entries: readonly DecodedEntry[]): unknown[] | typeof UNDECODABLE {
+    const values = entries.map((entry) => entry.takeForBatch())
     if (!values.includes(UNDECODABLE)) return values
     this.items.forEach((item, i) => {
-      item.history = values[i] === UNDECODABLE ? rejecting(entries[i], this.#fetched[i]?.decoded) : undefined
+      if (values[i] === UNDECODABLE) item.history = rejecting(entries[i], item.history)
     })
     return UNDECODABLE
   }
 
-  receive(position: number, report: Report): DecodedEntry {
+  readEntry(position: number, report: Report): DecodedEntry {
     const { key, tags } = this.items[position]
-    return this.cache.tickets.receive(key, this.view, tags, report, this.#fetched[position])
+    return this.cache.tickets.readEntry(key, this.view, tags, report, this.#fetched[position])
   }
 
   keysOf(lead: Lead): readonly string[] {
@@ -51,14 +51,18 @@ export class ReadMany extends ReadThrough<unknown[]> {
   }
 
   complete(call: Call, lead: Lead, result: unknown): ReportLength {
-    const answers = answersIn(result, this.#idsOf(lead))
-    const values = answers.map((answer) => (answer === OMITTED ? OMITTED : this.view.codec.encode(answer)))
-    lead.wanted.forEach((position, i) => (this.#fetched[position] = values[i]))
-    return orders.completeMany(call.id, lead.permit, values)
+    const answers = answersIn(result, this.#idsOf(lead)).map(([index, value]): BatchAnswer => {
+      if (typeof index === 'string') return [index, OMITTED.found, OMITTED.bytes]
+      const encoded = this.view.codec.encode(value)
+      this.#fetched[lead.wanted[index]] = encoded
+      return [index, encoded.found, encoded.bytes]
+    })
+    return bridge.completeById(call.id, lead.permit, answers)
   }
 
   protected lookup(call: Call, parent: number, isPrivate: boolean): ReportLength {
-    return orders.lookupMany(call.id, this.view, parent, isPrivate, this.items)
+    const keys = this.items.map(({ key, tags, history, parents }): BatchKey => [key, tags, history, parents])
+    return this.view.native.lookupMany(call.id, parent, isPrivate, keys)
   }
 
   #idsOf(lead: Lead): unknown[] {

@@ -1,11 +1,11 @@
 // The read-through call of one key.
 
 import type { Call } from './call.js'
-import type { Decoded, Encoded } from '../codec/codec.js'
+import type { Encoded } from '../codec/codec.js'
 import type { Context } from './fetch-context.js'
 import { UNDECODABLE, type DecodedEntry } from '../hit/decoded-entry.js'
 import type { KeyHistory, ReportLength, Tags } from '../native/addon.js'
-import { orders } from '../native/bridge.js'
+import { bridge } from '../native/bridge.js'
 import { ReadThrough, rejecting, type CallMode, type CacheParts } from './read-through.js'
 import type { Report } from '../native/report.js'
 import type { Lead } from '../native/steps.js'
@@ -18,8 +18,6 @@ export class ReadOne<T> extends ReadThrough<T> {
   history: KeyHistory | undefined = undefined
   /** What this call's fetcher returned, which need not be decoded when it comes back. */
   #fetched: Encoded | undefined = undefined
-  /** Its decoded form, once it has come back. */
-  #own: Decoded | undefined = undefined
 
   constructor(
     cache: CacheParts,
@@ -34,18 +32,17 @@ export class ReadOne<T> extends ReadThrough<T> {
     super(cache, view, signal, mode)
   }
 
-  take(entries: readonly DecodedEntry[]): T | typeof UNDECODABLE {
+  resultOf(entries: readonly DecodedEntry[]): T | typeof UNDECODABLE {
     const entry = entries[0]
     const value = entry.take()
     if (value !== UNDECODABLE) return this.makeResult(value, entry)
-    this.history = rejecting(entry, this.#own)
+    this.history = rejecting(entry, this.history)
     return UNDECODABLE
   }
 
-  receive(_: number, report: Report): DecodedEntry {
-    const entry = this.cache.tickets.receive(this.key, this.view, this.tags, report, this.#fetched)
-    this.#own = this.#fetched?.decoded
-    // A call that has waited is old to V8, and would keep the bytes until a full collection.
+  readEntry(_: number, report: Report): DecodedEntry {
+    const entry = this.cache.tickets.readEntry(this.key, this.view, this.tags, report, this.#fetched)
+    // A call that has waited is in V8's old generation, and would keep the bytes until a full collection.
     this.#fetched = undefined
     return entry
   }
@@ -60,10 +57,10 @@ export class ReadOne<T> extends ReadThrough<T> {
 
   complete(call: Call, lead: Lead, result: unknown): ReportLength {
     this.#fetched = this.view.codec.encode(result)
-    return orders.complete(call.id, lead.permit, this.#fetched)
+    return bridge.complete(call.id, lead.permit, this.#fetched.found, this.#fetched.bytes)
   }
 
   protected lookup(call: Call, parent: number, isPrivate: boolean): ReportLength {
-    return orders.lookup(call.id, this.view, parent, isPrivate, this)
+    return this.view.native.lookup(call.id, parent, isPrivate, this.key, this.tags, this.history)
   }
 }

@@ -1,26 +1,22 @@
-// A read-through call that no ticket could serve: it follows the core's steps until it has values.
+// Drives a read-through call that no ticket could serve: it looks up, and follows the core's steps to the values.
 
 import { AsyncResource } from 'node:async_hooks'
 import { Call } from './call.js'
-import type { Decoded } from '../codec/codec.js'
-import { HerdgateError, InvalidValue, typeName } from '../errors.js'
 import type { Context } from './fetch-context.js'
 import { Fetch, type FetchJob } from './fetch.js'
 import { UNDECODABLE, type DecodedEntry } from '../hit/decoded-entry.js'
-import type { Logs } from '../logs.js'
 import type { KeyHistory, ReportLength } from '../native/addon.js'
 import { parentPermit } from './nesting.js'
 import type { Resumable } from '../native/bridge.js'
-import { RecordKind, type Report } from '../native/report.js'
+import type { Report } from '../native/report.js'
 import type { RunningKeys } from './running-keys.js'
-import { expect, type Lead, type Receiver, type Step } from '../native/steps.js'
+import { expect, type Lead, type EntryReader } from '../native/steps.js'
 import type { TicketTable } from '../hit/ticket-table.js'
 import type { View } from '../views.js'
 
 /** The parts of a cache that its calls use. */
 export interface CacheParts {
   readonly tickets: TicketTable
-  readonly logs: Logs
   readonly runningKeys: RunningKeys
   /** How many fetches are running, or being stored, with no caller. */
   backgroundFetches: number
@@ -28,16 +24,15 @@ export interface CacheParts {
 
 /** What a framework integration may ask of a call, beyond the public options. */
 export interface CallMode {
-  /** Neither read, join, lead nor store: only run the fetcher and check its result. */
+  /** The call only runs its fetcher and checks the result. It reads, shares and stores nothing. */
   readonly private?: boolean
-  /** Never share a failure: waiters take over one at a time. */
+  /** The call's failure is not shared: waiters take over one at a time. */
   readonly failAlone?: boolean
 }
 
-export abstract class ReadThrough<T> implements FetchJob, Receiver, Resumable {
+export abstract class ReadThrough<T> implements FetchJob, EntryReader, Resumable {
   #call: Call | undefined
   #parent = 0
-  #retries = 0
   #resolve: ((result: T) => void) | undefined
   #reject: ((reason: unknown) => void) | undefined
   /** The caller's `AsyncLocalStorage` context, in which its fetcher and decoder run. Taken at its first wait. */
@@ -71,9 +66,9 @@ export abstract class ReadThrough<T> implements FetchJob, Receiver, Resumable {
     this.#context!.runInAsyncScope(this.#advance, this)
   }
 
-  /** The call's result, unless an entry cannot be decoded: then the next lookup is to reject it. */
-  abstract take(entries: readonly DecodedEntry[]): T | typeof UNDECODABLE
-  abstract receive(position: number, report: Report): DecodedEntry
+  /** Makes the call's result. If an entry cannot be decoded, it notes that for the next lookup instead. */
+  abstract resultOf(entries: readonly DecodedEntry[]): T | typeof UNDECODABLE
+  abstract readEntry(position: number, report: Report): DecodedEntry
   abstract keysOf(lead: Lead): readonly string[]
   abstract fetch(lead: Lead, context: Context): unknown
   abstract complete(call: Call, lead: Lead, result: unknown): ReportLength
@@ -103,10 +98,14 @@ export abstract class ReadThrough<T> implements FetchJob, Receiver, Resumable {
     try {
       while (call.next) {
         const step = call.take()
-        if (step.kind === RecordKind.Lead) new Fetch(this, call, step).start()
-        else if (step.kind === RecordKind.Background) void this.#fetchInBackground(step)
-        else if (this.#conclude(step)) return
-        else if (!call.hasEnded) this.#lookUp(call)
+        if (step.kind === 'lead') new Fetch(this, call, step).start()
+        else if (step.kind === 'background') void this.#fetchInBackground(step)
+        else if (step.kind === 'failed') return this.#fail(step.error)
+        else {
+          const result = this.resultOf(expect('entries', step).entries as readonly DecodedEntry[])
+          if (result !== UNDECODABLE) return this.#succeed(result)
+          if (!call.hasEnded) this.#lookUp(call)
+        }
       }
       this.#context ??= new AsyncResource('herdgate')
       call.wait(this)
@@ -115,22 +114,9 @@ export abstract class ReadThrough<T> implements FetchJob, Receiver, Resumable {
     }
   }
 
-  /** False if an entry cannot be decoded, and the call is to look up again. */
-  #conclude(step: Step): boolean {
-    if (step.kind === RecordKind.Failed) {
-      this.#fail(step.error)
-      return true
-    }
-    const result = this.take(expect(RecordKind.Entries, step).entries as readonly DecodedEntry[])
-    if (result === UNDECODABLE) {
-      if (++this.#retries <= MAX_RETRIES) return false
-      throw new InvalidValue(
-        'another writer keeps storing values that this codec cannot decode: give the two different keys or a `version`',
-      )
-    }
+  #succeed(result: T): void {
     this.#resolve!(result)
     this.#end()
-    return true
   }
 
   #fail(reason: unknown): void {
@@ -138,35 +124,24 @@ export abstract class ReadThrough<T> implements FetchJob, Receiver, Resumable {
     this.#end()
   }
 
-  /** A call that has waited is old to V8, and would keep its result until a full collection. */
   #end(): void {
     this.#call?.end()
+    // A call that has waited is in V8's old generation, and would keep its result until a full collection.
     this.#resolve = this.#reject = undefined
+    this.cache.tickets.dropReleased()
   }
 
+  /** Runs a fetch for which the caller does not wait. The core logs its failure. */
   async #fetchInBackground(lead: Lead): Promise<void> {
     const call = new Call(undefined, false)
     this.cache.backgroundFetches++
     new Fetch(this, call, lead).start()
-    const step = await call.lastStep()
+    await call.lastStep()
     this.cache.backgroundFetches--
-    if (step.kind !== RecordKind.Failed) return
-    // A fetcher's own message may hold a secret, so only listeners get it.
-    const { error } = step
-    const cause = error instanceof HerdgateError ? error.message : `its fetcher threw ${typeName(error)}`
-    this.cache.logs.write({ level: 'warn', message: `a background fetch failed: ${cause}`, error })
   }
 }
 
-/** How many times a call looks past entries that it cannot decode. */
-const MAX_RETRIES = 3
-
-/** Has the next lookup reject an entry that could not be decoded. Throws if that is the call's `own` result. */
-export function rejecting(entry: DecodedEntry, own: Decoded | undefined): KeyHistory {
-  if (entry.decoded !== undefined && entry.decoded === own) throw unreliableDecoder()
-  return { hits: 0, rejected: entry.id }
-}
-
-export function unreliableDecoder(): InvalidValue {
-  return new InvalidValue('the decoder failed on a value that it had just decoded; make it deterministic')
+/** Returns the history with which the next lookup rejects an entry that could not be decoded. */
+export function rejecting(entry: DecodedEntry, before: KeyHistory | undefined): KeyHistory {
+  return { hits: 0, rejected: entry.id, rejections: (before?.rejections ?? 0) + 1 }
 }

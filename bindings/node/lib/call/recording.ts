@@ -1,11 +1,10 @@
 // Records the cached calls that come before a fetch, such as those of a request's guards, for that fetch to inherit.
 
-import { callCore } from '../arguments.js'
-import { engineOf, type Cache } from '../cache.js'
-import { Context } from './fetch-context.js'
 import type { FetchContext } from '../fetcher.js'
+import { addon, type NativeRecording } from '../native/addon.js'
+import type { View } from '../views.js'
+import { Context } from './fetch-context.js'
 import { closeScope, openScope, runInScope } from './nesting.js'
-import { bridge } from '../native/bridge.js'
 
 export interface Recording {
   /** Runs `code`. The cached calls in it, and in whatever it awaits or starts, are recorded until `end`. */
@@ -16,17 +15,26 @@ export interface Recording {
   end(): void
 }
 
-/** Starts a recording for a fetch of `cache`. Throws `Closed` if that is closed. */
-export function recordReads(cache: Cache): Recording {
-  const native = callCore(() => bridge.recordReads(engineOf(cache).views.base.native))
-  const scope = openScope(native.id(), undefined)
+/** Starts a recording for a fetch of the cache that `view` belongs to. */
+export function recordReads(view: View): Recording {
+  // The first cached call makes this, since many requests make none before their handler.
+  let native: NativeRecording | undefined
+  const permit = () => {
+    try {
+      native ??= new addon.Recording(view.native)
+      return native.id()
+    } catch {
+      return 0 // The cache is closed, so it has no fetch to inherit anything.
+    }
+  }
+  const scope = openScope(permit, undefined)
   return {
     run: (code) => runInScope(scope, code),
-    includeIn: (fetch) => native.includeIn(Context.permitOf(fetch)),
+    includeIn: (fetch) => native?.includeIn(Context.permitOf(fetch)),
     end() {
-      if (scope.permit === 0) return
+      if (!scope.isOpen) return
       closeScope(scope)
-      native.end()
+      native?.end()
     },
   }
 }

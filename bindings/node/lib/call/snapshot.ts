@@ -5,7 +5,7 @@ import type { FetchContext } from '../fetcher.js'
 import { addon } from '../native/addon.js'
 import { bridge } from '../native/bridge.js'
 
-/** Marks the present. Take one just before a snapshot can begin. */
+/** Returns the current time for `readAsOf`. Read it just before a snapshot can begin. */
 export function moment(): number {
   return addon.moment()
 }

@@ -53,7 +53,7 @@ export class Classes {
   }
 }
 
-/** As written, or as TypeScript, Babel and esbuild rewrite it for older targets. */
+/** Matches a private field as written, or as TypeScript, Babel and esbuild rewrite it for older targets. */
 const PRIVATE_FIELD = /\bthis\.#|_classPrivateField|__private(Add|Get)\(/
 
 /** The source of a class and its bases. Nothing else tells its fields before there is an instance. */

@@ -1,7 +1,7 @@
 // What every codec has in common: "not found", and the decoded value that copies are made from.
 
 import { LimitExceeded } from '../errors.js'
-import type { NativeBridge } from '../native/addon.js'
+import type { Bytes, NativeBridge } from '../native/addon.js'
 import { build, buildShared } from './tree.js'
 
 /** A value in its private form. Callers get copies of it, never the form itself. */
@@ -39,9 +39,6 @@ export class Decoded {
     return this.root
   }
 }
-
-/** A few bytes are best kept as Latin-1 text, which costs V8 far less to make and collect than a buffer. */
-export type Bytes = Uint8Array | string
 
 /** A value ready to store, with its private form so that its writer need not decode it. */
 export interface Encoded {

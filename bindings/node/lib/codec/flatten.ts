@@ -22,7 +22,7 @@ export class Flattener {
   readonly #shapes: Shapes
   readonly #jsonOnly: boolean
   readonly #maxBytes: number
-  /** The kinds of the shapes that are too late in `used` to search for, by their text. */
+  /** Finds a shape's kind by its text, for the shapes past the first few of `used`, which are searched. */
   #laterKinds: Map<string, number> | undefined
   /** The containers above the current value, and the key or position taken in each. */
   readonly #ancestors: object[] = []
@@ -41,7 +41,7 @@ export class Flattener {
 
   /** The tree of `value`, which shares nothing mutable with it. `depth` counts its ancestors. */
   flatten(value: unknown, depth = 0): unknown {
-    // Not a `switch`, for which V8 would make the type's name and compare text.
+    // This is not a `switch`, for which V8 would make the type's name and compare text.
     if (typeof value === 'string') {
       this.#countBytes(value.length)
       // Decoders replace lone surrogates, and some drop a leading byte order mark.

@@ -34,7 +34,7 @@ const HEAP_BYTES_PER_BYTE = 4
 const NO_CLASSES = new Classes()
 const shapes = new Shapes(NO_CLASSES)
 
-// Many entries are read once, and parsing is the quickest way to one copy. A second earns a tree.
+// The first copy is parsed, which is quickest for an entry that is read once. The second makes a tree.
 const UNPARSED = new Plan((node) => {
   node[0] = PARSED_ONCE
   return parseExactly(node[1] as string)

@@ -1,7 +1,8 @@
 // The default codec. A payload is a counter's decimal text, or a tree in MessagePack.
 
+import type { Bytes } from '../native/addon.js'
 import type { Classes } from './classes.js'
-import { Codec, Decoded, NULL, type Bytes, type Encoded } from './codec.js'
+import { Codec, Decoded, NULL, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
 import { Payloads, SHORT_PAYLOAD } from './payloads.js'
 import { Shapes, type Shape } from './shapes.js'
@@ -40,7 +41,7 @@ export class MessagePackCodec extends Codec {
   }
 }
 
-/** Its tree is linked only if a caller gets the value, which after `set` none does. */
+/** An encoded value. Its tree is linked only if a caller gets the value, which none does after `set`. */
 class Packed implements Encoded {
   readonly found = true
   readonly bytes: Bytes
@@ -107,7 +108,7 @@ class Short extends Decoded {
 const FIRST_CONTAINER_BYTE = 0x80
 const UNREAD = {}
 
-/** The tree's strings take as many `bytes` as its payload does. */
+/** Makes a value that keeps its tree. The tree's strings are counted as the payload's `bytes`. */
 function kept({ root, weight }: Linked, bytes: number): Decoded {
   return new Decoded(root, weight + bytes)
 }

@@ -1,7 +1,7 @@
 // Between a tree and its payload, the MessagePack array [tree, ...shapes].
 
 import type * as msgpackr from 'msgpackr'
-import type { Bytes } from './codec.js'
+import type { Bytes } from '../native/addon.js'
 import type { Shape, Shapes } from './shapes.js'
 import { link, type Linked } from './tree.js'
 

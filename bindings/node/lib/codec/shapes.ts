@@ -5,7 +5,7 @@ import type { Classes, Registered } from './classes.js'
 import { freeze } from './freeze.js'
 import { build, buildShared, Plan, type Builder } from './tree.js'
 
-/** Whose instance an object is: a registered class by name, `true` for Object, `null` for nobody's. */
+/** An object's class: the name of a registered one, `true` for Object, or `null` if it has no prototype. */
 export type Owner = string | true | null
 
 /** An object with more keys is a dictionary, whose keys are data and unlikely to recur. */
@@ -86,7 +86,7 @@ const MAX_KEPT_SHAPES = 1024
 const MAX_KEPT_TEXT = 4096
 const SIMILAR_SHAPES = 7
 const BUILDS_BEFORE_COMPILING = 64
-/** Written out, `__proto__` would set the prototype. */
+/** Matches the keys that may be written out in a literal. `__proto__` would set the prototype there. */
 const PLAIN_NAME = /^(?!__proto__$)[A-Za-z_]\w{0,63}$/
 
 let compiledPlans = 0

@@ -43,7 +43,7 @@ export class Plan {
   ) {}
 }
 
-/** A shape, as linking needs it. */
+/** The part of a shape that `link` uses. */
 export interface Planned {
   readonly plan: Plan
 }
@@ -109,7 +109,7 @@ const BUILT_IN: readonly (Plan | undefined)[] = [
   new Plan((node) => new (TYPED_ARRAYS.get(node[1])!)(new Uint8Array(node[2] as Uint8Array).buffer), 2),
 ]
 
-/** For an array of primitives, which V8 copies in one step. A short one is quicker item by item. */
+/** Copies an array of primitives, which V8 copies in one step. A short one is quicker item by item. */
 const FLAT_ARRAY = new Plan(
   (node) => node.slice(1),
   undefined,

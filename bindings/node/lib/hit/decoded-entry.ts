@@ -7,11 +7,11 @@ import type { View } from '../views.js'
 
 export const UNDECODABLE = Symbol('undecodable')
 
-/** For calls with one view and one list of tags. */
+/** An entry for the calls that have one view and one list of tags. */
 export class DecodedEntry {
   readonly view: View
   readonly tags: Tags
-  /** `undefined` if the entry is damaged. */
+  /** The value, or `undefined` if the entry is damaged. */
   readonly decoded: Decoded | undefined
   readonly key: string
   readonly id: number
@@ -24,7 +24,7 @@ export class DecodedEntry {
   ticketTags: Tags = undefined
   /** False once the core has refused a renewal, so that a burst of callers asks only once. */
   isRenewable = true
-  /** The same key, held for other options. */
+  /** The slot of the key's next entry, which is for other options. */
   next: Slot | undefined = undefined
 
   constructor(key: string, view: View, tags: Tags, id: number, decoded: Decoded | undefined) {
@@ -35,7 +35,7 @@ export class DecodedEntry {
     this.id = id
   }
 
-  /** One caller's value, or `UNDECODABLE`. */
+  /** Returns one caller's value, or `UNDECODABLE`. */
   take(): unknown {
     if (this.decoded === undefined) return UNDECODABLE
     try {

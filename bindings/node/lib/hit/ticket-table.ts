@@ -6,36 +6,34 @@ import { AsyncResource } from 'node:async_hooks'
 import type { Decoded, Encoded } from '../codec/codec.js'
 import { DecodedEntry, UNDECODABLE } from './decoded-entry.js'
 import type { KeyHistory, NativeView, Tags } from '../native/addon.js'
-import { orders } from '../native/bridge.js'
 import type { Report } from '../native/report.js'
 import { Tickets, type Slot } from './tickets.js'
 import { now } from '../time.js'
 import { sameTags, type View } from '../views.js'
 
 export class TicketTable {
-  /** Signed, so that every word is an unboxed integer. The core's threads write to them. */
+  /** The core's revisions, which its threads write to. They are read as signed, so that V8 never boxes one. */
   readonly #revisions: Int32Array
-  /** The first of what is held for each key. */
+  /** The slot of each key's first entry. The others follow through `next`. */
   readonly #byKey = new Map<string, Slot>()
   #tickets: Tickets
   /** A row for each slot, so that a hit on a shared value visits no object of its own. */
   #rows: unknown[] = []
   #hits = 0
-  #swept: Slot = 0
 
-  constructor(native: NativeView) {
+  constructor(private readonly native: NativeView) {
     this.#revisions = new Int32Array(native.revisions())
     this.#tickets = new Tickets(this.#revisions)
   }
 
-  /** What is held for a call with these options, whatever the state of its ticket. */
+  /** Finds the entry for a call with these options, whatever the state of its ticket. */
   find(key: string, options: object | undefined, tags: unknown): Slot | undefined {
     return this.#findFrom(this.#first(key), options, tags)
   }
 
-  /** What `find` gives, if its ticket holds or the core renews it. Either way that counts as a hit. */
+  /** Finds an entry whose ticket holds or is renewed by the core, and counts the hit. */
   serve(key: string, options: object | undefined, tags: unknown): Slot | undefined {
-    // Read first, since the processor finishes every earlier load before it reads its clock.
+    // The time is read first, since the processor finishes every earlier load before it reads its clock.
     const time = now()
     const slot = this.#findFrom(this.#byKey.get(key), options, tags)
     if (slot === undefined) return undefined
@@ -54,8 +52,8 @@ export class TicketTable {
     return this.#rows[Column.Count * slot + Column.Entry] as DecodedEntry
   }
 
-  /** One caller's value, or `undefined` if it cannot be decoded. */
-  promise(slot: Slot): Promise<unknown> | undefined {
+  /** Returns one caller's value, or `undefined` if it cannot be decoded. */
+  value(slot: Slot): Promise<unknown> | undefined {
     const same = this.#rows[Column.Count * slot + Column.SharedValue]
     return same === undefined ? this.#take(slot) : Promise.resolve(same)
   }
@@ -64,10 +62,10 @@ export class TicketTable {
   takeHistory(key: string, options: object | undefined, tags: unknown): KeyHistory | undefined {
     const slot = this.find(key, options, tags)
     const hits = slot === undefined ? 0 : this.#tickets.takeHits(slot)
-    return hits === 0 ? undefined : { hits }
+    return hits === 0 ? undefined : { hits, rejections: 0 }
   }
 
-  /** The hits that the core has not been told of, which the caller now must tell it. */
+  /** Takes the count of hits that the core has not been told of. */
   takeHits(): number {
     const hits = this.#hits
     this.#hits = 0
@@ -75,10 +73,10 @@ export class TicketTable {
   }
 
   /**
-   * Takes an entry from a report, decoding it only if it is new, and holds it if the core allows.
+   * Takes an entry from a report, decoding it only if it is new, and keeps it if the core allows.
    * A plain read passes its tags as `ticketTags` too: unlike a lookup's, its entry does not show them to the core.
    */
-  receive(key: string, view: View, tags: Tags, report: Report, fetched?: Encoded, ticketTags?: Tags): DecodedEntry {
+  readEntry(key: string, view: View, tags: Tags, report: Report, fetched?: Encoded, ticketTags?: Tags): DecodedEntry {
     const { time } = report
     let decoded: Decoded | undefined
     let copies = view.share ? 2 : 1
@@ -97,19 +95,20 @@ export class TicketTable {
 
     entry.weight = ENTRY_BYTES + key.length + copies * weight
     entry.ticketTags = ticketTags
-    const life = orders.ticket(view, ticketTags, key, report.index, entry.weight)
+    const life = view.native.ticket(key, report.index, entry.weight, ticketTags)
     if (life > 0) this.#insert(entry, this.#tickets.add(time, life))
-    // A heavy entry evicts many.
-    this.sweep(life > 0 ? SWEPT_PER_INSERT + entry.weight / BYTES_PER_SWEPT : 1)
     return entry
   }
 
-  /** Looks at the next few slots. Whatever may evict an entry calls this, so that evicted ones do not pile up here. */
-  sweep(count: number): void {
-    const { slots } = this.#tickets
-    for (let left = Math.min(count, slots); left >= 1; left--) {
-      const slot = (this.#swept = (this.#swept + 1) % slots)
-      if (this.#tickets.isRevoked(slot) && this.entry(slot) !== undefined) this.#remove(slot)
+  /** Drops the entries that have left the core's memory tier. Every call that went to the core ends with this. */
+  dropReleased(): void {
+    const released = this.isEmpty ? null : this.native.takeReleased()
+    for (const key of released ?? []) {
+      for (let slot = this.#byKey.get(key); slot !== undefined; ) {
+        const { next } = this.entry(slot)
+        if (this.#tickets.isRevoked(slot)) this.#remove(slot)
+        slot = next
+      }
     }
   }
 
@@ -119,12 +118,12 @@ export class TicketTable {
     this.#rows = []
   }
 
-  /** An empty table, as without a memory tier, spares the key's hash. */
+  /** Returns the key's first slot. An empty table, as without a memory tier, does not hash the key. */
   #first(key: string): Slot | undefined {
     return this.isEmpty ? undefined : this.#byKey.get(key)
   }
 
-  /** The first from `slot` on that is held for these options. */
+  /** Finds the entry for these options among `slot` and those that follow it. */
   #findFrom(slot: Slot | undefined, options: object | undefined, tags: unknown): Slot | undefined {
     if (slot === undefined) return undefined
     const rows = this.#rows
@@ -136,7 +135,7 @@ export class TicketTable {
     return fits ? slot : this.#findFrom(entry.next, options, tags)
   }
 
-  /** Only a busy entry keeps one, since a new promise costs less than a miss in the processor's cache. */
+  /** Keeps a shared value's promise for reuse. Only a busy entry does, since a new promise costs less than a miss in the processor's cache. */
   #keepPromise(slot: Slot): void {
     const cell = Column.Count * slot + Column.SharedValue
     const same = this.#rows[cell]
@@ -155,14 +154,15 @@ export class TicketTable {
 
   #renew(slot: Slot, time: number): Slot | undefined {
     const entry = this.entry(slot)
-    const life = entry.isRenewable ? orders.renew(entry.view, entry.ticketTags, entry.key, entry.id, entry.weight) : 0
+    if (!entry.isRenewable) return undefined
+    const life = entry.view.native.renew(entry.key, entry.id, entry.weight, entry.ticketTags)
     entry.isRenewable = life > 0
     if (!entry.isRenewable) return undefined
     this.#tickets.replace(slot, time, life)
     return slot
   }
 
-  /** Puts `entry` before what its key has now, and drops from that what it replaces. */
+  /** Makes `entry` the first of its key, and drops the entries that it replaces. */
   #insert(entry: DecodedEntry, slot: Slot): void {
     this.#setRow(slot, entry)
     entry.next = this.#byKey.get(entry.key)
@@ -207,9 +207,7 @@ const enum Column {
 
 const ENTRY_BYTES = 300
 const VIEWS_OF_A_KEY = 4
-const SWEPT_PER_INSERT = 4
-const BYTES_PER_SWEPT = 1024
 const BUSY_HITS = 100
 
-/** A promise keeps the `AsyncLocalStorage` stores in which it was made, and with them a whole request. */
+/** Kept promises are made in this context, since a promise holds its `AsyncLocalStorage` stores, and so a request. */
 const outsideRequests = new AsyncResource('herdgate')

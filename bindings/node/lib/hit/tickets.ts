@@ -1,4 +1,4 @@
-// The core's leave to go on without asking it. The check holds no policy.
+// Stores and checks tickets. One lets an entry be served without the core, until the key's revision changes.
 
 import { issuedTicket } from '../native/report.js'
 
@@ -6,13 +6,12 @@ import { issuedTicket } from '../native/report.js'
 export type Slot = number
 
 /**
- * A ticket is good until its deadline, while word 0 holds its doubt and the key's word holds its value.
+ * The tickets of one cache. Each holds until its deadline, while its key's revision and the global one are unchanged.
  * They lie side by side in one buffer, which stays in the processor's cache better than objects do.
  */
 export class Tickets {
   /** How many slots there are, free ones included. */
-  slots = 0
-
+  #slots = 0
   readonly #revisions: Int32Array
   #fields = new Int32Array(0)
   #deadlines = new Float64Array(0)
@@ -24,7 +23,7 @@ export class Tickets {
 
   /** Keeps the ticket that the addon has just issued. `life` counts from `time`, before that call. */
   add(time: number, life: number): Slot {
-    const slot = this.#free.pop() ?? this.slots++
+    const slot = this.#free.pop() ?? this.#slots++
     if (Field.Count * slot === this.#fields.length) {
       const fields = new Int32Array(2 * Field.Count * (slot + 1))
       fields.set(this.#fields)
@@ -35,7 +34,7 @@ export class Tickets {
     return slot
   }
 
-  /** As `add`, in place of another. */
+  /** As `add`, for a slot that has a ticket already. */
   replace(slot: Slot, time: number, life: number): void {
     const at = Field.Count * slot
     this.#deadlines[at >> 1] = time + life
@@ -64,7 +63,7 @@ export class Tickets {
     )
   }
 
-  /** Whether something may have happened to the key. */
+  /** Whether the key's revision has changed, so that its entry may have left the memory tier. */
   isRevoked(slot: Slot): boolean {
     const at = Field.Count * slot
     return this.#revisions[this.#fields[at + Field.RevisionIndex]] !== this.#fields[at + Field.Revision]

@@ -1,15 +1,14 @@
-// One request's way through the cache, for any framework. The core makes every decision about it.
+// Takes one request through the cache, for any framework. The core makes every decision about it.
 
-import { valueOnly, withAge, type Engine, type AgedValue } from '../engine.js'
+import { valueOnly, type Engine } from '../engine.js'
 import { Context } from '../call/fetch-context.js'
-import { addon, type Address, type HeaderOf, type NativeExchange, type NativeRoute } from '../native/addon.js'
+import { addon, type Address, type NativeExchange, type NativeRoute } from '../native/addon.js'
 import type { CallOptions } from '../options.js'
 import { bridge } from '../native/bridge.js'
 import type { View } from '../views.js'
-import { pageKeyOf } from './page-keys.js'
-import type { Answered, Page } from './page.js'
+import type { Page } from './page.js'
 import type { Reads, Request } from './request-reads.js'
-import { readResponse, repeated, responseForError, type Response } from './response.js'
+import { readResponse, responseForError, type Response } from './response.js'
 import { SESSION_PART, type SessionReads } from './session-reads.js'
 
 /** A handler's whole response. */
@@ -20,7 +19,7 @@ export interface Offer {
   readonly body: Uint8Array
   /** One line of text, which becomes the page's `note`. */
   readonly note: string | undefined
-  /** Beyond those of the call. */
+  /** Tags to add to those of the call. */
   readonly tags: readonly string[]
   readonly reads: Reads
 }
@@ -30,9 +29,9 @@ export type Handler = (fetch: Context) => Promise<Offer | undefined>
 
 /** How a request's pages are read and stored. */
 export interface PageCall {
-  /** With the page codec, and with none of `share`, `background` and `tags`. */
+  /** These have the page codec, and none of `share`, `background` and `tags`. */
   readonly options: CallOptions
-  /** That of `options`. */
+  /** The view for `options`. */
   readonly view: View
   readonly tags: readonly string[] | undefined
   readonly route: NativeRoute
@@ -40,22 +39,22 @@ export interface PageCall {
 
 export class Exchange {
   readonly #engine: Engine
-  readonly #address: Address
   readonly #call: PageCall
   readonly #session: SessionReads
   #headers: Request['headers']
   /** The key to look up, or `null` if the request bypasses the cache. */
   #key: string | null
-  #made: NativeExchange | null = null
+  /** The core's exchange. It is `null`, and not used, if the request bypasses the cache from the start. */
+  readonly #native: NativeExchange
   #hasHandled = false
 
   constructor(engine: Engine, address: Address, call: PageCall, headers: Request['headers'], session: SessionReads) {
     this.#engine = engine
-    this.#address = address
     this.#call = call
     this.#headers = headers
     this.#session = session
-    this.#key = pageKeyOf(address, () => this.#begin()?.key() ?? null)
+    this.#native = addon.beginExchange(...address)!
+    this.#key = this.#native?.key() ?? null
   }
 
   get bypasses(): boolean {
@@ -65,9 +64,9 @@ export class Exchange {
   /** This caller's response, if tickets lead to one. */
   hit(): Response | undefined {
     while (this.#key !== null) {
-      const entry = this.#engine.hitWithTags(this.#key, this.#call.options, this.#call.tags)
+      const entry = this.#engine.hitEntryWithTags(this.#key, this.#call.options, this.#call.tags)
       if (entry === undefined) break
-      const response = this.#answerAgain(withAge(entry.take(), entry))
+      const response = this.#answer(entry.take() as Page | null)
       if (response) return response
     }
     return undefined
@@ -85,7 +84,7 @@ export class Exchange {
         const page = await (this.#native.mayFetch()
           ? this.#engine.getOrFetch(this.#key, fetcher, options, valueOnly, { failAlone: true })
           : this.#engine.get(this.#key, options, valueOnly))
-        const response = this.#answer(page as Page | null | undefined, (name) => this.#header(name))
+        const response = this.#answer(page as Page | null | undefined)
         if (response || this.#hasHandled) return response
         const regrouped = this.hit()
         if (regrouped) return regrouped
@@ -97,16 +96,6 @@ export class Exchange {
       if (response) return response
       throw error
     }
-  }
-
-  /** Only on first need, since a native object costs more than the rest of a hit. */
-  #begin(): NativeExchange | null {
-    return (this.#made ??= addon.beginExchange(...this.#address))
-  }
-
-  /** For a request that has a key. */
-  get #native(): NativeExchange {
-    return this.#begin()!
   }
 
   async #fetch(handler: Handler, context: Context): Promise<unknown> {
@@ -131,32 +120,9 @@ export class Exchange {
     return outcome
   }
 
-  /** One of the page's answers, if all that the core made it from is the same for this request, or else a new one. */
-  #answerAgain({ value, age, remaining }: AgedValue): Response | undefined {
-    const page = value as Page | null
-    const known = this.#ifAlike(page?.latest) ?? this.#ifAlike(page?.earlier)
-    return known ? repeated(known, age, remaining) : this.#answerAndKeep(page)
-  }
-
-  #ifAlike(answered: Answered | undefined): Answered | undefined {
-    if (answered?.method !== this.#address[0]) return undefined
-    const { asked } = answered
-    for (const name in asked) if (this.#header(name) !== asked[name]) return undefined
-    return answered
-  }
-
-  #answerAndKeep(page: Page | null): Response | undefined {
-    const asked = new Map<string, string | undefined>()
-    const response = this.#answer(page, (name) => asked.set(name, this.#header(name)).get(name))
-    if (page && response) {
-      const { status, headers, body } = response
-      page.earlier = page.latest
-      page.latest = { method: this.#address[0], asked: Object.fromEntries(asked), status, headers, body, stored: page }
-    }
-    return response
-  }
-
-  #answer(page: Page | null | undefined, headerOf: HeaderOf): Response | undefined {
+  /** Asks the core for this caller's response. Without one, the key to look up next is in `#key`. */
+  #answer(page: Page | null | undefined): Response | undefined {
+    const headerOf = (name: string) => this.#header(name)
     const head = page ? this.#native.answer(this.#call.view.native, page.native, headerOf) : 'bypass'
     if (head !== 'bypass' && head !== 'again') return readResponse(head, () => page!.body, page!)
     this.#key = head === 'again' ? this.#native.key() : null

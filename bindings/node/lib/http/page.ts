@@ -4,25 +4,16 @@ import { isAscii } from 'node:buffer'
 import { Codec, Decoded, type Encoded } from '../codec/codec.js'
 import { Plan } from '../codec/tree.js'
 import { addon, type NativePage, type NativeBridge } from '../native/addon.js'
-import type { Body, Repeatable, Stored } from './response.js'
+import type { Body, Stored } from './response.js'
 
-/** A response, with the method and the request headers that went into it. */
-export interface Answered extends Repeatable {
-  readonly method: string
-  readonly asked: Readonly<Record<string, string | undefined>>
-}
-
-/** One for all callers of an entry. */
+/** A stored response. All callers of an entry share one. */
 export class Page implements Stored {
-  /** Two, since callers who have the page already and callers who do not take turns. */
-  latest: Answered | undefined = undefined
-  earlier: Answered | undefined = undefined
   #body: Body | undefined
   #note: string | null | undefined
 
   constructor(readonly native: NativePage) {}
 
-  /** Copied out of the core on first use. */
+  /** The body, which is copied out of the core on first use. */
   get body(): Body {
     if (this.#body !== undefined) return this.#body
     const bytes = this.native.body()
@@ -39,7 +30,7 @@ class PageCodec extends Codec {
   readonly name = addon.HTTP_CODEC
 
   override open(bridge: NativeBridge, index: number, length: number): Decoded | undefined {
-    const native = bridge.page(index)
+    const native = addon.openPage(bridge, index)
     return native === null ? undefined : new Decoded([THE_PAGE, new Page(native)], length + OVERHEAD_BYTES)
   }
 
@@ -59,5 +50,5 @@ export const PAGE_CODEC: Codec = new PageCodec()
 const LONGEST_TEXT = 4096
 const THE_PAGE = new Plan((node) => node[1])
 const UNOPENED = new Decoded(null, 0)
-/** The native page, and the answers that are kept with it. */
+/** The estimated size of the native page, without its body. */
 const OVERHEAD_BYTES = 2000

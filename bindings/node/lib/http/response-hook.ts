@@ -1,4 +1,4 @@
-// Where a response leaves its framework: serialised and filtered, but not yet compressed or sent.
+// Hooks the point at which a response leaves its framework: serialised and filtered, but not compressed or sent.
 //
 // Closures here are named before they are stored. V8 puts one that is assigned straight to a property
 // in the old generation, from where it keeps its whole request alive until a full collection.
@@ -54,7 +54,7 @@ export class ExpressHook implements ResponseHook {
     return (reply as unknown as ServerResponse).end(replace(this, reply, response), 'latin1')
   }
 
-  /** Express's own `header` would change a content type. */
+  /** Uses Node's method, since Express's own `header` would change a content type. */
   setHeader(reply: Reply, name: string, value: OutgoingHttpHeader): void {
     ;(reply as Reply & ServerResponse).setHeader(name, value)
   }
@@ -69,7 +69,7 @@ type Done = (error: unknown, payload?: unknown) => void
 type FastifyReply = Reply & { readonly raw: ServerResponse; [BEFORE_SEND]?: BeforeSend | undefined }
 
 export class FastifyHook implements ResponseHook {
-  /** A hook that is added this late follows those of plugins that set cookies, and precedes compression. */
+  /** Adds the `onSend` hook. Added this late, it follows those of plugins that set cookies, and precedes compression. */
   constructor(instance: FastifyInstance) {
     instance.addHook('onSend', (request, reply, payload, done) => {
       const beforeSend = reply[BEFORE_SEND]
@@ -107,27 +107,22 @@ export class FastifyHook implements ResponseHook {
   }
 }
 
-const BEFORE_SEND = Symbol('herdgate beforeSend')
+const BEFORE_SEND = Symbol('herdgate before send')
 const NEVER_FRESH = { value: false, configurable: true }
 /** These describe the body that is being replaced. */
 const OF_THE_BODY = ['content-type', 'content-length', 'content-encoding', 'etag']
-/** Lists that restrict sharing, where what middleware has said for this caller must stay. */
+/** These headers restrict sharing, so what middleware has set for this caller is kept beside the stored value. */
 const MERGED = new Set(['cache-control', 'vary'])
 
 /** Puts a response's status and headers on the reply, and returns its body. */
-function replace(hook: ResponseHook, reply: Reply, { status, headers, age, cacheStatus, body }: Response): Body {
+function replace(hook: ResponseHook, reply: Reply, { status, headers, body }: Response): Body {
   reply.statusCode = status
   for (const name of OF_THE_BODY) {
-    if (headers[name] === undefined && reply.getHeader(name) !== undefined) reply.removeHeader(name)
+    if (!headers.has(name) && reply.getHeader(name) !== undefined) reply.removeHeader(name)
   }
-  for (const name in headers) {
-    const value = headers[name]
-    if (MERGED.has(name)) hook.setHeader(reply, name, union(reply.getHeader(name), value))
-    // Node appends to a list in place, and this one is other callers' too.
-    else hook.setHeader(reply, name, typeof value === 'string' ? value : [...value])
+  for (const [name, value] of headers) {
+    hook.setHeader(reply, name, MERGED.has(name) ? union(reply.getHeader(name), value) : value)
   }
-  if (age !== undefined) hook.setHeader(reply, 'age', age)
-  if (cacheStatus !== undefined) hook.setHeader(reply, 'cache-status', cacheStatus)
   return body
 }
 

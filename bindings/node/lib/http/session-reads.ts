@@ -5,6 +5,7 @@
 
 import { randomUUID } from 'node:crypto'
 import { addon } from '../native/addon.js'
+import { otherSessionsOf, USUAL, type Holder, type SessionProperty, type Slot } from './session-properties.js'
 import { isProbe, watchKeys } from './watch-keys.js'
 
 /** The names of all parts begin with this. */
@@ -16,14 +17,10 @@ export class SessionReads {
   /** While it is true, the request gives its plain session. */
   isPaused = false
 
-  /** The object that has the `session` property. */
-  readonly #holder: Holder
+  /** The usual `session` first, and then those that @fastify/secure-session keeps under other names. */
+  readonly #slots: Slot[]
   /** Each part's value when it was first read. A middleware may remove it afterwards, as with a flash message. */
   readonly #parts = new Map<string, string>()
-  #session: unknown
-  #proxy: Session | undefined
-  /** Whether the session was there before it could be watched. */
-  readonly #isLate: boolean
   /** Whether express-session has finished making the request's first session. */
   #isSetUp = false
   #isHandling = false
@@ -33,26 +30,9 @@ export class SessionReads {
   /** Watches from now on, which should be before any middleware has run. */
   constructor(request: { readonly raw?: object }) {
     // On Fastify, a middleware of Express puts its session on Node's request.
-    const holder = (this.#holder = ('session' in request ? request : (request.raw ?? request)) as Holder)
-    this.#session = holder.session
-    this.#isLate = isSession(this.#session)
-    holder[READS] = this
-    Reflect.defineProperty(holder, 'session', SessionReads.#ACCESSOR)
-  }
-
-  static readonly #ACCESSOR = {
-    configurable: true,
-    get(this: Required<Holder>): unknown {
-      const reads = this[READS]
-      const session = reads.#session
-      return reads.isPaused || !isSession(session) ? session : (reads.#proxy ??= reads.#watch(session))
-    },
-    set(this: Required<Holder>, session: unknown): void {
-      const reads = this[READS]
-      if (session === reads.#proxy && session !== undefined) return
-      reads.#session = session
-      reads.#proxy = undefined
-    },
+    const holder = 'session' in request ? request : (request.raw ?? request)
+    this.#slots = [this.#install(holder, USUAL)]
+    for (const property of otherSessionsOf(request)) this.#slots.push(this.#install(request, property))
   }
 
   /** Whether Passport has looked for a login, which it then puts in `request.user`. */
@@ -67,16 +47,18 @@ export class SessionReads {
 
   /** Marks the start of the handler. */
   beginHandler(): void {
-    // What cannot be watched counts as read. cookie-session, for one, replaces the accessor.
-    const isWatched = Object.getOwnPropertyDescriptor(this.#holder, 'session')?.get === SessionReads.#ACCESSOR.get
-    if (this.#isLate || !isWatched) this.#noteAll()
+    for (const slot of this.#slots) {
+      // What cannot be watched counts as read. cookie-session, for one, replaces the accessor.
+      const { name, accessor } = slot.property
+      if (slot.isLate || Object.getOwnPropertyDescriptor(slot.holder, name)?.get !== accessor.get) this.#noteAll(slot)
+    }
     this.#dataBefore = this.#data()
     this.#isHandling = true
     this.isPaused = false
   }
 
   noteId(): void {
-    if (this.#plain()) this.#note(partOf('id'))
+    if (this.#plain(this.#slots[0])) this.#note(partOf('id'))
   }
 
   notePassport(): void {
@@ -96,33 +78,54 @@ export class SessionReads {
     return isPrivate ? undefined : others.map(([part]) => part)
   }
 
-  /** This request's value of a part that a page varies on. */
-  valueOf(part: string): string {
-    const known = this.#parts.get(part)
-    const session = this.#plain()
+  /** Returns this request's value of a part that a page varies on. */
+  valueOf(name: string): string {
+    const known = this.#parts.get(name)
+    const slot = this.#slots.findLast(({ property }) => name.endsWith(property.suffix))!
+    const session = this.#plain(slot)
     if (known !== undefined || session === undefined) return known ?? ABSENT
+    const part = name.slice(0, name.length - slot.property.suffix.length)
     if (part === NAMES) return namesIn(session).sort().map(partOf).join()
     // An empty session is not saved, so its id is new for each request.
     if (part === ID) return namesIn(session).length === 0 ? ABSENT : textOf(session.sessionId ?? session.id)
     return textOf(fieldOf(session, Buffer.from(part.slice(FIELD.length), 'hex').toString()))
   }
 
-  #watch(session: Session): Session {
+  #install(holder: object, property: SessionProperty): Slot {
+    const session = (holder as Holder)[property.name]
+    const slot: Slot = {
+      holder: holder as Holder,
+      property,
+      session,
+      proxy: undefined,
+      isLate: isSession(session),
+      read: () => {
+        if (this.isPaused || !isSession(slot.session)) return slot.session
+        return (slot.proxy ??= this.#watch(slot, slot.session))
+      },
+    }
+    slot.holder[property.slotKey] = slot
+    Reflect.defineProperty(holder, property.name, property.accessor)
+    return slot
+  }
+
+  #watch(slot: Slot, session: Session): Session {
+    const { suffix } = slot.property
     const noteField = (name: unknown) => {
-      if (typeof name === 'string' && !BOOKKEEPING.has(name) && !isProbe(name)) this.#note(partOf(name))
+      if (typeof name === 'string' && !BOOKKEEPING.has(name) && !isProbe(name)) this.#note(partOf(name) + suffix)
     }
     // Methods run on the plain session, so that saving it is no read.
     const method =
       (name: string | symbol, original: Function) =>
       (...args: unknown[]) => {
         if (name === 'get') noteField(args[0])
-        else if (!READS_NOTHING.has(name)) this.#noteAll()
+        else if (!READS_NOTHING.has(name)) this.#noteAll(slot)
         return Reflect.apply(original, session, args)
       }
     return watchKeys(
       session,
       (name) => typeof session[name] !== 'function' && noteField(name),
-      () => this.#note(NAMES),
+      () => this.#note(NAMES + suffix),
       {
         get(_, name) {
           const value = session[name]
@@ -145,30 +148,23 @@ export class SessionReads {
     this.#parts.set(part, this.valueOf(part))
   }
 
-  #noteAll(): void {
-    const session = this.#plain()
-    if (session) for (const part of [NAMES, ...namesIn(session).map(partOf)]) this.#note(part)
+  #noteAll(slot: Slot): void {
+    const session = this.#plain(slot)
+    if (session) for (const part of [NAMES, ...namesIn(session).map(partOf)]) this.#note(part + slot.property.suffix)
   }
 
-  #data(): string | undefined {
-    const session = this.#plain()
-    return session && JSON.stringify(namesIn(session).map((name) => [name, textOf(fieldOf(session, name))]))
+  #data(): string {
+    const fieldsOf = (session: Session) => namesIn(session).map((name) => [name, textOf(fieldOf(session, name))])
+    return JSON.stringify(this.#slots.map((slot) => this.#plain(slot)).map((session) => session && fieldsOf(session)))
   }
 
-  #plain(): Session | undefined {
+  #plain({ holder, property }: Slot): Session | undefined {
     const { isPaused } = this
     this.isPaused = true
-    const { session } = this.#holder
+    const session = holder[property.name]
     this.isPaused = isPaused
     return isSession(session) ? session : undefined
   }
-}
-
-const READS = Symbol('herdgate session reads')
-
-interface Holder {
-  session?: unknown
-  [READS]?: SessionReads
 }
 
 /** Each part is a field, the names of all fields, or the session's id. */
@@ -190,7 +186,7 @@ const READS_NOTHING = new Set<unknown>([
   'isPersisted',
 ])
 
-/** A header's name has no case and few characters, so the field's goes in hexadecimal. */
+/** Names a field's part. The field's name goes in hexadecimal, since a header's has no case and few characters. */
 function partOf(field: string): string {
   return FIELD + Buffer.from(field).toString('hex')
 }
@@ -199,7 +195,7 @@ function isSession(value: unknown): value is Session {
   return typeof value === 'object' && value !== null
 }
 
-/** @fastify/secure-session keeps its fields behind `data` and `get`. */
+/** Lists a session's fields. @fastify/secure-session keeps them behind `data` and `get`. */
 function namesIn(session: Session): string[] {
   const data = typeof session.data === 'function' ? (session.data() as object) : session
   return Object.keys(data).filter((name) => !BOOKKEEPING.has(name))

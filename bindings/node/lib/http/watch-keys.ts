@@ -7,12 +7,21 @@ export function watchKeys<T extends object>(
   onAll: () => void,
   traps?: ProxyHandler<T>,
 ): T {
+  function reporting<Result>(read: (target: T, name: string | symbol) => Result) {
+    return (_: T, name: string | symbol) => {
+      onName(name)
+      return read(target, name)
+    }
+  }
   return new Proxy(target, {
-    get: (_, name) => (onName(name), Reflect.get(target, name)),
-    has: (_, name) => (onName(name), Reflect.has(target, name)),
-    getOwnPropertyDescriptor: (_, name) => (onName(name), Reflect.getOwnPropertyDescriptor(target, name)),
+    get: reporting(Reflect.get),
+    has: reporting(Reflect.has),
+    getOwnPropertyDescriptor: reporting(Reflect.getOwnPropertyDescriptor),
     set: (_, name, value) => Reflect.set(target, name, value),
-    ownKeys: () => (onAll(), Reflect.ownKeys(target)),
+    ownKeys() {
+      onAll()
+      return Reflect.ownKeys(target)
+    },
     ...traps,
   })
 }

@@ -1,20 +1,35 @@
-// The addon, as src/ exports it.
+// Declares what the addon exports. src/ documents each item.
 
 import { loadAddon } from './load.js'
-import type { Health } from '../status.js'
+import type { Health, LogEvent } from '../status.js'
 
-/** The length of the report that an order has written (report.ts). */
+/** The length of the report that a native call has written. Pass it to `dispatch`. */
 export type ReportLength = number
 export type Tags = readonly string[] | undefined
-/** Options by name, as `settings` prepares them. */
+/** Options by name, as `prepareSettings` makes them. */
 export type Settings = [name: string, value: unknown][]
+/** A short value is Latin-1 text, which costs V8 far less to make and collect than a buffer. */
+export type Bytes = Uint8Array | string
 
-/** What a lookup knows about a key from earlier ones. */
+/** What earlier reads of a key add to its lookup. */
 export interface KeyHistory {
-  /** How many hits the lapsed ticket served. */
+  /** How many hits the key's last ticket served. */
   hits: number
   /** The id of an entry that could not be decoded. */
   rejected?: number
+  /** How many of this call's answers could not be decoded. */
+  rejections: number
+}
+
+/** One key of a batch's lookup. `parents` are the permits of the fetches that inherit its answer. */
+export type BatchKey = [key: string, tags: Tags, history: KeyHistory | undefined, parents: number[] | undefined]
+/** A batch fetcher's answer, with its index among the wanted keys, or else its id, which was not asked for. */
+export type BatchAnswer = [index: number | string, found: boolean, bytes: Bytes]
+
+/** A line of the core's log. `thrown` is the id of what a fetcher threw, and `error` is text for `coreError`. */
+export interface NativeLog extends Pick<LogEvent, 'level' | 'message'> {
+  thrown?: number
+  error?: string
 }
 
 /** One series of a cache. */
@@ -64,21 +79,21 @@ export interface NativeExchange {
   answer(view: NativeView, page: NativePage, headerOf: HeaderOf): string
 }
 
-/** Carries out an order, whose operands are in the shared buffer unless they are given. */
-export type Execute = (order: number, operands?: Buffer) => number
-
 export interface NativeBridge {
-  executor(shared: Buffer): Execute
+  drain(): ReportLength
+  complete(call: number, permit: number, found: boolean, bytes: Bytes): ReportLength
+  completeById(call: number, permit: number, answers: BatchAnswer[]): ReportLength
+  fail(call: number, permit: number, thrown: number, className: string, isAlone: boolean): ReportLength
+  timeOut(call: number, permit: number): ReportLength
+  sharePayload(index: number): void
   longReport(): Float64Array
   payload(index: number): Buffer
-  page(index: number): NativePage | null
   error(index: number): string
   cancel(call: number): void
   release(permit: number): void
   adjust(permit: number, settings: Settings): void
   makePrivate(permit: number): void
   readAsOf(permit: number, moment: number): void
-  recordReads(view: NativeView): NativeRecording
 }
 
 export interface NativeRecording {
@@ -88,22 +103,43 @@ export interface NativeRecording {
 }
 
 export interface NativeView {
+  lookup(call: number, parent: number, isPrivate: boolean, key: string, tags: Tags, history?: KeyHistory): ReportLength
+  lookupMany(call: number, parent: number, isPrivate: boolean, keys: BatchKey[]): ReportLength
+  previous(call: number, permit: number): ReportLength
+  getMany(call: number, parent: number, keys: readonly string[], tags: Tags): ReportLength
+  set(call: number, key: string, found: boolean, bytes: Bytes, tags: Tags): ReportLength
+  setMany(call: number, entries: [key: string, found: boolean, bytes: Bytes][], tags: Tags): ReportLength
+  add(call: number, key: string, found: boolean, bytes: Bytes, tags: Tags): ReportLength
+  incr(call: number, key: string, delta: number, tags: Tags): ReportLength
+  touch(call: number, key: string): ReportLength
+  delete(call: number, key: string): ReportLength
+  deleteMany(call: number, keys: readonly string[]): ReportLength
+  invalidateTags(call: number, tags: readonly string[]): ReportLength
+  clear(call: number): ReportLength
+  flush(call: number): ReportLength
+  close(call: number): ReportLength
+  /** These two return the life of the ticket that they have put in `issuedTicket`, or 0 if there is none. */
+  ticket(key: string, index: number, weight: number, tags: Tags): number
+  renew(key: string, entry: number, weight: number, tags: Tags): number
+  takeReleased(): string[] | null
   copy(): NativeView
   derive(base: NativeView, settings: Settings, variant: string | undefined): void
-  id(): number
   revisions(): ArrayBuffer
   countTicketHits(hits: number): void
   stats(): Record<string, number>
   metrics(): Metric[]
   namespace(): string
   health(): Health
-  takeLogs(): [level: string, message: string][]
+  takeLogs(): NativeLog[]
   advanceClock(milliseconds: number): void
 }
 
 interface Addon {
   Bridge: new (onWake: () => void, numbers: Buffer, bytes: Buffer, hasLibuv: boolean) => NativeBridge
   View: { open(bridge: NativeBridge, id: number, settings: Settings): NativeView }
+  Recording: new (view: NativeView) => NativeRecording
+  Record: Record<'Entries' | 'Lead' | 'Background' | 'Number' | 'Failed' | 'Thrown' | 'Released' | 'Logs', number>
+  sharedKeyError(key: string): string
   limits(): { keyBytes: number; valueBytes: number; tags: number; batchKeys: number; nesting: number }
   fingerprint(text: string): string
   beforeExit(): void
@@ -112,8 +148,7 @@ interface Addon {
   SESSION_PART: string
   HTTP_CODEC: string
   NOT_STORED: string
-  HIT: string
-  HIT_WITH_TTL: string
+  openPage(bridge: NativeBridge, index: number): NativePage | null
   checkAudience(isPublic: boolean, hasUserKey: boolean): void
   responseForError(name: string): [head: string, body: string] | null
   beginExchange(...address: Address): NativeExchange | null

@@ -1,17 +1,17 @@
-// This environment's one connection to the core: calls go out by id, and their steps come back.
+// This thread's one connection to the core. Calls go out with an id, and `dispatch` delivers their steps by it.
 
+import { typeName } from '../errors.js'
 import { addon, type ReportLength } from './addon.js'
-import { Orders } from './orders.js'
-import { RecordKind, Report, reportBuffers } from './report.js'
-import { readStep, type Receiver, type Step } from './steps.js'
+import { Report, reportBuffers } from './report.js'
+import { readStep, type EntryReader, type Step } from './steps.js'
 
-/** Where the records of one id go. */
+/** A call, as the bridge sees it: it receives the steps that are reported under its id. */
 export interface Recipient {
-  readonly receiver?: Receiver | undefined
+  readonly reader?: EntryReader | undefined
   push(step: Step): void
 }
 
-/** What goes on once a step has come. It must not throw. */
+/** Something that waits for a call's next step. `resume` must not throw. */
 export interface Resumable {
   resume(): void
 }
@@ -20,7 +20,6 @@ export interface Resumable {
 export const NOBODY = 0
 
 export const bridge = new addon.Bridge(drain, ...reportBuffers, !process.versions.bun && !process.versions.deno)
-export const orders = new Orders(bridge)
 
 /** Returns the id under which to make native calls for `recipient`. */
 export function register(recipient: Recipient): number {
@@ -38,24 +37,24 @@ export function unregister(id: number): void {
 export function dispatch(length: ReportLength): void {
   report.begin(length)
   while (report.hasMore) {
-    const kind: RecordKind = report.integer()
+    const record = report.integer()
     const id = report.integer()
-    if (kind === RecordKind.Released) thrownValues.delete(id)
-    else if (kind === RecordKind.Logs) cachesWithLogs.add(id)
-    else if (kind === RecordKind.Thrown) {
-      recipients[id]!.push({ kind: RecordKind.Failed, error: thrownValues.get(report.integer()) })
-    } else recipients[id]!.push(readStep(kind, report, recipients[id]!.receiver))
+    const recipient = recipients[id]!
+    if (record === Released) thrownValues.delete(id)
+    else if (record === Logs) cachesWithLogs.add(id)
+    else if (record === Thrown) recipient.push({ kind: 'failed', error: thrownValue(report.integer()) })
+    else recipient.push(readStep(record, report, recipient.reader))
   }
   report.end()
   resumeWoken()
 }
 
-/** Has `waiter` resumed later, since it may run the user's code and a report may be half read. */
+/** Queues `waiter` for `resumeWoken`. It cannot resume now, since it may run the user's code during a report. */
 export function wake(waiter: Resumable): void {
   woken.push(waiter)
 }
 
-/** Does nothing inside a waiter, so that the stack stays flat. */
+/** Resumes the queued waiters. Inside one of them it does nothing, so that the stack stays flat. */
 export function resumeWoken(): void {
   if (isResuming || woken.length === 0) return
   isResuming = true
@@ -71,14 +70,18 @@ export function resumeWoken(): void {
   }
 }
 
-/** Keeps what a fetcher threw until the core releases it, and returns the id to give the core. */
-export function keepThrown(thrown: unknown): number {
+/** Ends a fetch with what its fetcher threw. That stays in JavaScript, until the core releases its id. */
+export function failFetch(call: number, permit: number, thrown: unknown, isAlone: boolean): void {
   const id = nextId()
   thrownValues.set(id, thrown)
-  return id
+  dispatch(bridge.fail(call, permit, id, classOf(thrown), isAlone))
 }
 
-/** Sets who is told, outside any report, that a cache has logs to take. */
+export function thrownValue(id: number): unknown {
+  return thrownValues.get(id)
+}
+
+/** Sets the listener that is called, between reports, when a cache has logs to take. */
 export function onLogs(listener: (cache: number) => void): void {
   logListener = listener
 }
@@ -88,8 +91,9 @@ export function nextId(): number {
   return (lastId = (lastId % 2 ** 30) + 1)
 }
 
-const report = new Report(bridge, orders)
-/** By id. A Map's discarded tables would keep ended calls, and their values, until a full collection. */
+const { Released, Logs, Thrown } = addon.Record
+const report = new Report(bridge)
+/** The calls by id. A Map's discarded tables would keep ended calls, and their values, until a full collection. */
 const recipients: (Recipient | undefined)[] = [undefined]
 const freeIds: number[] = []
 const woken: (Resumable | undefined)[] = []
@@ -101,8 +105,17 @@ let resumed = 0
 let isResuming = false
 let logListener: ((cache: number) => void) | undefined
 
+/** A thrown proxy may throw when it is asked for its class. */
+function classOf(thrown: unknown): string {
+  try {
+    return typeName(thrown)
+  } catch {
+    return 'object'
+  }
+}
+
 function drain(): void {
-  dispatch(orders.drain())
+  dispatch(bridge.drain())
   for (const cache of cachesWithLogs) {
     cachesWithLogs.delete(cache)
     logListener?.(cache)

@@ -1,22 +1,10 @@
 // Reads the addon's reports. src/report.rs writes them and says what each record holds.
 //
-// The next order that reports overwrites this one, so reading one must run no code of the user's.
+// The next native call may overwrite a report, so no code of the user's may run while one is read.
 
-import type { Bytes, Codec, Decoded, Encoded } from '../codec/codec.js'
-import type { ReportLength, NativeBridge } from './addon.js'
-import type { Orders } from './orders.js'
+import type { Codec, Decoded, Encoded } from '../codec/codec.js'
 import { now } from '../time.js'
-
-export const enum RecordKind {
-  Entries = 0,
-  Lead = 1,
-  Background = 2,
-  Number = 3,
-  Failed = 4,
-  Thrown = 5,
-  Released = 6,
-  Logs = 7,
-}
+import type { Bytes, NativeBridge, ReportLength } from './addon.js'
 
 const enum Presence {
   Missing = 0,
@@ -31,14 +19,14 @@ const sharedBytes = Buffer.alloc(256 * 1024)
 /** The memory that the addon writes reports to. */
 export const reportBuffers = [Buffer.from(sharedNumbers.buffer), sharedBytes] as const
 
-/** The word, its value and the doubt of the ticket that was issued last. */
+/** The latest ticket: the index of its key's revision, that revision, and the global revision. */
 export const issuedTicket: Readonly<Float64Array> = sharedNumbers.subarray(0, TICKET_NUMBERS)
 
 /** A cursor over the latest report. Its public fields describe the entry that it read last. */
 export class Report {
   /** For one key, entries with the same id have the same bytes. */
   id = 0
-  /** How the addon knows the entry until the next report. */
+  /** The entry's position in the addon's list, which is valid until the next report. */
   index = 0
   age = 0
   remaining = 0
@@ -46,7 +34,6 @@ export class Report {
   givesTickets = false
 
   readonly #bridge: NativeBridge
-  readonly #orders: Orders
   #numbers: Float64Array = sharedNumbers
   #position = 0
   #end = 0
@@ -56,9 +43,8 @@ export class Report {
   /** Lets a flight's waiters share one decoding even when the entry gets no ticket. */
   #last: { id: number; key: string; codec: Codec; decoded: Decoded | undefined } | undefined
 
-  constructor(bridge: NativeBridge, orders: Orders) {
+  constructor(bridge: NativeBridge) {
     this.#bridge = bridge
-    this.#orders = orders
   }
 
   begin(length: ReportLength): void {
@@ -72,7 +58,7 @@ export class Report {
     this.#last = undefined
   }
 
-  /** When the report was read, and no later than any ticket for its entries is issued. */
+  /** When the report was first read. It precedes the tickets for its entries, whose lives count from it. */
   get time(): number {
     return Number.isNaN(this.#time) ? (this.#time = now()) : this.#time
   }
@@ -130,7 +116,7 @@ export class Report {
   /** A buffer that begins with the entry's bytes. */
   #payload(): Buffer {
     if (this.#length > sharedBytes.length) return this.#bridge.payload(this.index)
-    this.#orders.sharePayload(this.index)
+    this.#bridge.sharePayload(this.index)
     return sharedBytes
   }
 }

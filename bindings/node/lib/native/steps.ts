@@ -1,12 +1,13 @@
-// What the core tells a call, and how that is read from a report.
+// The steps with which the core answers a call, and how they are read from a report.
 
 import { coreError } from '../errors.js'
 import type { DecodedEntry } from '../hit/decoded-entry.js'
-import { RecordKind, type Report } from './report.js'
+import { addon } from './addon.js'
+import type { Report } from './report.js'
 
-/** Leave to run a fetcher for the keys at the `wanted` positions. */
+/** Tells a call to run its fetcher for the keys at the `wanted` positions. In the background, it does not wait. */
 export interface Lead {
-  readonly kind: RecordKind.Lead | RecordKind.Background
+  readonly kind: 'lead' | 'background'
   readonly permit: number
   /** The time to the fetch's deadline. */
   readonly remaining: number
@@ -15,45 +16,49 @@ export interface Lead {
 
 export type Step =
   | Lead
-  | { readonly kind: RecordKind.Entries; readonly entries: readonly (DecodedEntry | undefined)[] }
-  | { readonly kind: RecordKind.Number; readonly value: number }
-  | { readonly kind: RecordKind.Failed; readonly error: unknown }
+  | { readonly kind: 'entries'; readonly entries: readonly (DecodedEntry | undefined)[] }
+  | { readonly kind: 'number'; readonly value: number }
+  | { readonly kind: 'failed'; readonly error: unknown }
 
-/** Takes a call's entries out of a report, while that is valid. */
-export interface Receiver {
-  receive(position: number, report: Report): DecodedEntry
+/** Decodes a call's entries while their report is still valid. */
+export interface EntryReader {
+  readEntry(position: number, report: Report): DecodedEntry
 }
 
 export function isLead(step: Step): step is Lead {
-  return step.kind === RecordKind.Lead || step.kind === RecordKind.Background
+  return step.kind === 'lead' || step.kind === 'background'
 }
 
-/** The step of a call that ends in one of `kind`, or else fails. Throws the failure. */
+/** Returns a call's last step if it is of this `kind`. Any other is a failure, whose error is thrown. */
 export function expect<Kind extends Step['kind']>(kind: Kind, step: Step): Extract<Step, { kind: Kind }> {
   if (step.kind === kind) return step as Extract<Step, { kind: Kind }>
-  throw (step as Extract<Step, { kind: RecordKind.Failed }>).error
+  throw (step as Extract<Step, { kind: 'failed' }>).error
 }
 
 /** Reads what follows a record's id. */
-export function readStep(kind: RecordKind, report: Report, receiver: Receiver | undefined): Step {
-  switch (kind) {
-    case RecordKind.Entries:
-      return { kind, entries: readEntries(report, receiver) }
-    case RecordKind.Lead:
-    case RecordKind.Background:
+export function readStep(record: number, report: Report, reader: EntryReader | undefined): Step {
+  switch (record) {
+    case Entries:
+      return { kind: 'entries', entries: readEntries(report, reader) }
+    case Lead:
+    case Background: {
+      const kind = record === Lead ? 'lead' : 'background'
       return { kind, permit: report.integer(), remaining: report.number(), wanted: readPositions(report) }
-    case RecordKind.Number:
-      return { kind, value: report.number() }
+    }
+    case NumberRecord:
+      return { kind: 'number', value: report.number() }
     default:
-      return { kind: RecordKind.Failed, error: coreError(report.error()) }
+      return { kind: 'failed', error: coreError(report.error()) }
   }
 }
 
-function readEntries(report: Report, receiver: Receiver | undefined): (DecodedEntry | undefined)[] {
+const { Entries, Lead, Background, Number: NumberRecord } = addon.Record
+
+function readEntries(report: Report, reader: EntryReader | undefined): (DecodedEntry | undefined)[] {
   report.givesTickets = report.integer() !== 0
   // oxlint-disable-next-line unicorn/no-new-array -- the one way to allocate it once
   const entries = new Array<DecodedEntry | undefined>(report.integer())
-  for (let i = 0; i < entries.length; i++) entries[i] = report.entry() ? receiver?.receive(i, report) : undefined
+  for (let i = 0; i < entries.length; i++) entries[i] = report.entry() ? reader?.readEntry(i, report) : undefined
   return entries
 }
 

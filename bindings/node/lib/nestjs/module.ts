@@ -61,12 +61,13 @@ export class HerdgateModule {
   }
 }
 
-/** @internal Called by an entry point, before anything else. */
+/** @internal Gives the package its copy of Nest. An entry point calls this before anything else. */
 export function useNest(loaded: Nest): void {
   const isFirst = nest.common === undefined
   Object.assign(nest, loaded)
   if (!isFirst) return
-  // A property, so that a subclass may have any constructor. Optional, so that the interceptor can say what is missing.
+  // The routes are injected as a property, so that a subclass may have any constructor. They are optional, so
+  // that the interceptor can say what is missing.
   for (const decorator of [nest.common.Inject(Routes), nest.common.Optional()]) {
     decorator(HerdgateInterceptor.prototype, 'herdgateRoutes')
   }
@@ -90,7 +91,7 @@ class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
     )
   }
 
-  /** Only a guard learns a request's route early enough to stop watching one that is not cached. */
+  /** Adds a guard that stops watching requests to uncached routes. Nothing else learns a route that early. */
   beforeRoutes(): void {
     if (!this.#hasCachedRoutes()) return
     this.config.getGlobalGuards().unshift({
@@ -135,7 +136,7 @@ class Lifecycle implements Common.OnModuleInit, Common.OnApplicationShutdown {
       ...this.config.getGlobalInterceptors(),
       ...classesOf(this.config.getGlobalRequestInterceptors()),
     ]
-    return this.routes.survey(classesOf(this.#all('controllers')), globalInterceptors)
+    return this.routes.hasCachedRoutes(classesOf(this.#all('controllers')), globalInterceptors)
   }
 
   #all(...kinds: ('controllers' | 'providers')[]) {

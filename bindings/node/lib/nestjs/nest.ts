@@ -29,7 +29,7 @@ export function skipIfNotInstalled(error: unknown): undefined {
   throw error
 }
 
-/** Without its parentheses, a decorator's factory is given a class, or a prototype, a name and a descriptor. */
+/** Refuses a decorator without parentheses, whose factory is given a class, or a prototype, a name and a descriptor. */
 export function checkCalled(decorator: string, options: unknown, argumentCount: number): void {
   if (argumentCount > 1 || typeof options === 'function') {
     throw new InvalidOption(`@${decorator} needs parentheses, and one object of options: @${decorator}({ ttl: '60s' })`)

@@ -1,11 +1,10 @@
-// The module's options, and what to say about those that are `CacheModule`'s or nobody's.
+// Declares and checks the options of the module and of routes, with advice for those of Nest's `CacheModule`.
 
 import type { Engine } from '../engine.js'
 import { InvalidOption, typeName } from '../errors.js'
-import type { CacheOptions, CallOptions } from '../options.js'
+import type { CacheOptions, CallOptions, EntryOptions } from '../options.js'
 import type { View } from '../views.js'
 import type { Common } from './nest.js'
-import type { ResponseOptions } from './responses/routes.js'
 
 /** The options of the cache, and those of its integrations. */
 export interface HerdgateOptions extends CacheOptions {
@@ -13,6 +12,25 @@ export interface HerdgateOptions extends CacheOptions {
   responses?: ResponseOptions | undefined
   /** The default `refreshThreshold` of the cache-manager drop-in's `wrap`, in milliseconds. */
   refreshThreshold?: number | undefined
+}
+
+// oxlint-disable-next-line typescript/no-explicit-any -- the request is Express's or Fastify's, with the application's additions
+export type OfRequest<T> = (request: any) => T
+type UserKey = string | number | bigint | null | undefined
+
+/** How a route's responses are cached. It needs `public` or `user`, here or from its controller or the module. */
+export interface ResponseOptions extends Omit<
+  EntryOptions,
+  'background' | 'share' | 'codec' | 'types' | 'direct' | 'tags'
+> {
+  /** Everybody who passes the route's guards may get the same response. */
+  public?: boolean | undefined
+  /** The key of the user or tenant who may share a response. A request without one bypasses the cache. */
+  user?: OfRequest<UserKey | Promise<UserKey>> | undefined
+  /** Templates over the route's parameters, such as `['product:{id}']`, or a function of the request. */
+  tags?: readonly string[] | OfRequest<readonly string[]> | undefined
+  /** Request headers that the handler reads, but that do not change its response, such as `['user-agent']`. */
+  ignoreHeaders?: readonly string[] | undefined
 }
 
 /** Where `forRootAsync` gets its options. */

@@ -8,7 +8,7 @@ export interface CallKey {
   readonly variant: string | undefined
 }
 
-/** A function that fills the template in from a route's parameters or a method's arguments. */
+/** Returns a function that fills the template in from a route's parameters or a method's arguments. */
 export function compileTemplate(template: string): (source: object) => string {
   const { literals, fields } = parse(template)
   return (source) => {

@@ -1,4 +1,4 @@
-// TypeORM's objects, recognised by their shape, so that no entry point has to load TypeORM.
+// Recognises TypeORM's objects by their shape, so that no entry point has to load TypeORM.
 
 /** TypeORM's `DataSource`. */
 export interface DataSource {

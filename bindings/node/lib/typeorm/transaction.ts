@@ -1,6 +1,6 @@
-// What is known of each open transaction, and what that means for the cached calls that use it.
+// Tracks each open transaction, and keeps its uncommitted rows out of the fetches that use it.
 
-import type { FetchContext } from '../fetcher.js'
+import { Context } from '../call/fetch-context.js'
 import { currentFetch } from '../call/nesting.js'
 import { moment, readAsOf } from '../call/snapshot.js'
 import { runnerOf, withinReach, type QueryRunner } from './handles.js'
@@ -15,6 +15,7 @@ export class Transaction {
   /** How many running statements call a function that may turn out to write. */
   runningCalls = 0
 
+  #isCommitted = false
   readonly #runner: QueryRunner
   readonly #began = moment()
   /** The fetch that began the transaction, and so may also commit it before its result is stored. */
@@ -24,7 +25,12 @@ export class Transaction {
     this.#runner = runner
     open.set(runner, this)
     openCount++
-    if (this.#owner) begunBy.set(this.#owner, (begunBy.get(this.#owner) ?? new Set()).add(this))
+    const owner = this.#owner
+    if (owner === undefined) return
+    // The owner's result may hold rows that are not committed yet, or were rolled back.
+    Context.checkOnReturn(owner, () => {
+      if (this.mayHaveWritten && !this.#isCommitted) owner.makePrivate()
+    })
   }
 
   static of(runner: QueryRunner | undefined): Transaction | undefined {
@@ -56,9 +62,7 @@ export class Transaction {
   async end(isCommitted: boolean): Promise<void> {
     open.delete(this.#runner)
     openCount--
-    if (this.#owner && isCommitted) begunBy.get(this.#owner)?.delete(this)
-    // The owner's result may hold the rows that were rolled back.
-    else if (this.hasWritten && this.#owner === currentFetch()) this.#owner?.makePrivate()
+    this.#isCommitted = isCommitted
     if (this.mayHaveCommitted) await this.invalidate()
   }
 }
@@ -71,15 +75,9 @@ export function isGivenWrites(instance: object, args: readonly unknown[]): boole
   return openCount > 0 && withinReach(instance, args).some(hasWritten)
 }
 
-/** Makes a fetch that is ending private, if it wrote in a transaction of its own and has not committed that. */
-export function checkCommitted(fetch: FetchContext): void {
-  for (const transaction of begunBy.get(fetch) ?? []) if (transaction.mayHaveWritten) fetch.makePrivate()
-}
-
 const open = new WeakMap<QueryRunner, Transaction>()
 /** While it is 0, a cached method need not look at its arguments. */
 let openCount = 0
-const begunBy = new WeakMap<FetchContext, Set<Transaction>>()
 
 function hasWritten(value: unknown): boolean {
   return Transaction.of(runnerOf(value))?.mayHaveWritten === true

@@ -1,4 +1,5 @@
-//! A libuv handle on the queue's descriptor. Node-API has no way to watch one.
+//! Watches the queue's descriptor with libuv. Node-API cannot watch one, and `net.Socket` refuses an epoll
+//! or kqueue descriptor.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
@@ -29,7 +30,7 @@ struct Watcher {
     cleanup: sys::napi_async_cleanup_hook_handle,
 }
 
-/// Calls `on_wake` whenever the descriptor is readable, until the environment ends. `None` if libuv will not.
+/// Calls `on_wake` whenever the descriptor is readable, until the environment ends. `None` if libuv refuses.
 pub fn watch(env: &Env, queue: &Arc<WakeQueue>, on_wake: &Function<(), ()>) -> Option<()> {
     type Init = unsafe extern "C" fn(*mut sys::uv_loop_s, *mut Watcher, c_int) -> c_int;
     type Start = unsafe extern "C" fn(*mut Watcher, c_int, unsafe extern "C" fn(*mut Watcher, c_int, c_int)) -> c_int;

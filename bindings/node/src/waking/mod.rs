@@ -1,4 +1,4 @@
-//! How the core gets JavaScript to drain its queue, without keeping the process alive.
+//! Wakes the event loop when calls can go on, without keeping the process alive.
 
 #[cfg(unix)]
 mod libuv;
@@ -10,7 +10,8 @@ use napi::bindgen_prelude::Function;
 use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi::{Env, Result};
 
-/// A loop that watches the queue itself also reads Redis's answers. Any other is called from the core's thread.
+/// Makes the queue of wake-ups. With libuv the loop watches its descriptor, and so reads Redis's answers
+/// itself. Otherwise the core's thread reads them, and calls `on_wake` through a thread-safe function.
 #[cfg_attr(not(unix), allow(unused_variables))]
 pub fn queue(env: &Env, on_wake: &Function<(), ()>, has_libuv: bool) -> Result<Arc<WakeQueue>> {
     #[cfg(unix)]

@@ -141,7 +141,28 @@ export function sessionTests(Adapter) {
     })
   }
 
-  if (!isExpress) return
+  if (!isExpress) {
+    for (const names of [['basket'], ['session', 'basket']]) {
+      test(`@fastify/secure-session: sessions named ${names.join(' and ')} are watched`, async (t) => {
+        const options = names.map((sessionName) => ({ key: Buffer.from(secret), sessionName }))
+        const cart = ({ basket, session }, _, run) => `${session?.cart ?? ''}${basket.get('cart')}${run}`
+        const controllers = [
+          route('add', [], ({ basket, query }) => basket.set('cart', query.cart)),
+          route('public', [PUBLIC], cart),
+          route('user', [CacheResponse({ user: () => 'ann' })], cart),
+          route('blind', [PUBLIC], (_, __, run) => `${run}`),
+        ]
+        const { visitor } = await open(t, (app) => app.register(peer('@fastify/secure-session'), options), controllers)
+        const visitors = [await visitor(), await visitor()]
+        await visitors[0]('/add?cart=a')
+        await visitors[1]('/add?cart=b')
+        assert.equal(await twice(visitors, '/public'), 'a1 b2 a3 b4')
+        assert.equal(await twice(visitors, '/user'), 'a1 b2 a1 b2')
+        assert.equal(await twice(visitors, '/blind'), '1 1 1 1')
+      })
+    }
+    return
+  }
 
   test('a session that cannot be watched counts as read', async (t) => {
     const Cart = route('cart', [PER_USER], ({ session }, _, run) => `${session.cart}${run}`)

@@ -147,6 +147,23 @@ test("a fetcher's own transaction is stored only if it has committed", async (t)
   await runner.release()
 })
 
+test('a plain fetcher or a batch that returns before its own transaction commits is not stored', async (t) => {
+  const { database, cache } = await open(t)
+  const runner = database.createQueryRunner()
+  const readThenWrite = async () => {
+    await runner.startTransaction()
+    await priceIn(runner)
+    await setPrice(runner, 3)
+    return priceIn(runner)
+  }
+  assert.equal(await cache.getOrFetch('one', readThenWrite), 3)
+  await runner.rollbackTransaction()
+  assert.equal((await cache.getOrFetchMany(['many'], async () => ({ many: await readThenWrite() }))).get('many'), 3)
+  await runner.rollbackTransaction()
+  await runner.release()
+  assert.deepEqual([...(await cache.getMany(['one', 'many']))], [])
+})
+
 test('invalidateOnCommit waits for the outermost commit, and a rollback drops it', async (t) => {
   const { database, cache, prices } = await open(t)
   for (const invalidation of [{ keys: cachedKey(prices, 'given') }, { tags: ['prices'] }]) {

@@ -128,7 +128,7 @@ export class CacheManager {
   ): Promise<unknown> {
     const options = typeof ttl === 'object' && ttl !== null ? ttl : { ttl, refreshThreshold }
     const isSimple = !options.raw && !(options.refreshThreshold ?? this.#defaults.refreshThreshold)
-    return (isSimple && this.#engine.promise(key, ANY_AGE)) || this.#wrap(key, fetcher, options)
+    return (isSimple && this.#engine.hitValue(key, ANY_AGE)) || this.#wrap(key, fetcher, options)
   }
 
   on(event: string, listener: Listener): EventEmitter {
@@ -163,7 +163,7 @@ export class CacheManager {
     }
     let call = ANY_AGE
     if (threshold) {
-      const entry = this.#engine.hit(key, ANY_AGE)
+      const entry = this.#engine.hitEntry(key, ANY_AGE)
       const current = entry ? withAge(entry.take(), entry) : await this.#engine.get(key, ANY_AGE, withAge)
       const window = current?.value === undefined ? undefined : (resolve(threshold, current.value as T) ?? 0)
       if (window !== undefined && current!.remaining >= window && !options.raw) return current!.value
@@ -197,7 +197,7 @@ export class CacheManager {
 /** Each entry has the exact life that it was written with, whatever the cache's defaults. */
 const ANY_AGE: CallOptions = { ttl: Infinity, jitter: 0, background: false }
 
-/** Options under which the core takes an entry in its last `window` for stale, and has one caller in the fleet refresh it. */
+/** Returns options that make an entry stale in its last `window`, so that one caller in the fleet refreshes it. */
 function dueForRefresh({ age, remaining }: AgedValue, window: number): CallOptions {
   const life = Math.round(age + remaining)
   const ttl = Math.max(1, life - window)

@@ -1,4 +1,4 @@
-// A method's arguments as text: the same in every process, and different for different values or types.
+// Writes a method's arguments as text that is the same in every process, and different for different values or types.
 
 import { createHash } from 'node:crypto'
 import { types } from 'node:util'
@@ -100,7 +100,7 @@ class KeyWriter {
     return `${registered ? JSON.stringify(registered.name) : ''}{${this.#sorted(fields, position)}}`
   }
 
-  /** The order goes into the variant, since in `{ price: 'ASC', name: 'ASC' }` it is part of the query. */
+  /** Sorts items, and puts their order into the variant, since in `{ price: 'ASC', name: 'ASC' }` it is part of the query. */
   #sorted(items: string[], position: number): string[] {
     if (items.every((item, i) => i === 0 || items[i - 1] <= item)) return items
     const order = items.map((_, i) => i).sort((a, b) => (items[a] < items[b] ? -1 : items[a] > items[b] ? 1 : 0))
@@ -120,7 +120,7 @@ class KeyWriter {
   }
 }
 
-/** In UTF-16 units, so that a key stays under the limit in bytes. */
+/** Longer text is hashed. This counts UTF-16 units, so that a key stays under the limit in bytes. */
 const LONGEST_TEXT = 1000
 /** An object counts each time that it is reached, so a small argument can stand for more than fits in memory. */
 const MOST_VALUES = 1_000_000

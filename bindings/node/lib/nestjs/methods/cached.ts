@@ -6,10 +6,9 @@ import { engineOf, type Cache } from '../../cache.js'
 import { Classes } from '../../codec/classes.js'
 import { valueOnly, type Engine } from '../../engine.js'
 import { HerdgateError, InvalidOption } from '../../errors.js'
-import type { FetchContext } from '../../fetcher.js'
 import { VARIANT, type CallOptions, type EntryOptions } from '../../options.js'
 import { trackWithinReach } from '../../typeorm/subscriber.js'
-import { checkCommitted, isGivenWrites } from '../../typeorm/transaction.js'
+import { isGivenWrites } from '../../typeorm/transaction.js'
 import { ArgumentKeys } from './argument-keys.js'
 import { checkCalled, metadata, methodsOf } from '../nest.js'
 import { COMMON_OPTIONS, viewFor } from '../options.js'
@@ -146,7 +145,7 @@ interface Binding {
 
 class Method {
   readonly #options: CallOptions | undefined
-  readonly #key: ((instance: object, args: unknown[]) => CallKey) | undefined
+  readonly #key: KeyFunction | undefined
   readonly #tags: OfCall<readonly string[]> | undefined
   readonly #argumentKeys: ArgumentKeys
   readonly #bindings = new WeakMap<object, Binding>()
@@ -162,16 +161,9 @@ class Method {
     }
     if ('signal' in options) throw new InvalidOption('`signal` belongs to one call, so @Cached() cannot take it')
     this.#options = Object.keys(options).length === 0 ? undefined : options
-    const fillKey =
-      key === undefined || typeof key === 'function' ? undefined : compileKeyTemplate(checkPositional(key))
+    this.#key = keyFunctionOf(key)
     if (typeof key === 'string' && !key.includes('{')) checkIgnoresAll(key, name, original.length, ignore)
-    this.#key =
-      typeof key === 'function'
-        ? (instance, args) => ({ key: key.apply(instance, args), variant: undefined })
-        : fillKey && ((_, args) => fillKey(args))
-    const templates =
-      typeof tags === 'function' ? undefined : checkTags(tags)?.map(checkPositional).map(compileTemplate)
-    this.#tags = typeof tags === 'function' ? tags : templates && ((...args) => templates.map((fill) => fill(args)))
+    this.#tags = tagsFunctionOf(tags)
     this.#argumentKeys = new ArgumentKeys(ignore, new Classes(options.types ?? undefined))
   }
 
@@ -187,9 +179,9 @@ class Method {
       const options = variant === undefined ? this.#options : { ...this.#options, [VARIANT]: variant }
       const tags = this.#tags?.apply(instance, args)
       const mode = isGivenWrites(instance, args) ? PRIVATE : undefined
-      const hit = mode ? undefined : engine.promiseWithTags(key, options, tags)
+      const hit = mode ? undefined : engine.hitValueWithTags(key, options, tags)
       if (hit) return hit
-      const fetcher = (fetch: FetchContext) => this.#run(binding, instance, args, fetch)
+      const fetcher = () => this.#run(binding, instance, args)
       return engine.getOrFetch(key, fetcher, { ...options, tags }, valueOnly, mode)
     } catch (error) {
       return Promise.reject(error)
@@ -210,7 +202,8 @@ class Method {
       throw new InvalidOption(`${this.name} was called without its object; bind it first`)
     // A subclass has its own results, also for the method that it overrides and calls.
     const classes = new Set([instance, this.declarer].map((one) => (typeof one === 'function' ? one : one.constructor)))
-    const name = `${Array.from(classes, (type) => type.name).join(':')}${typeof instance === 'function' ? '::' : '.'}${this.name}`
+    const separator = typeof instance === 'function' ? '::' : '.'
+    const name = Array.from(classes, (type) => type.name).join(':') + separator + this.name
     const application = applicationOf.get(instance) ?? findApplication(instance, name)
     viewFor(application.engine, this.#options, OPTION_NAMES)
     if (this.#key === undefined) application.claim(name, instance)
@@ -220,15 +213,10 @@ class Method {
     return binding
   }
 
-  #run({ name }: Binding, instance: object, args: unknown[], fetch: FetchContext): unknown {
+  #run({ name }: Binding, instance: object, args: unknown[]): unknown {
     trackWithinReach(instance, args)
     const result = this.original.apply(instance, args)
-    if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') {
-      return Promise.resolve(result).then((value) => {
-        checkCommitted(fetch)
-        return value
-      })
-    }
+    if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') return result
     const fix = isObservable(result) ? 'return firstValueFrom(...) of its Observable' : 'make it async, and await it'
     throw new InvalidOption(`${name} must return a promise to be @Cached(): ${fix}`)
   }
@@ -248,11 +236,26 @@ const OPTION_NAMES: (keyof CachedOptions)[] = [
   'codec',
   'types',
 ]
-/** Metadata, which decorators that wrap the method again pass on. */
+/** The key of a cached method's metadata. Decorators that wrap the method again copy their metadata. */
 const METHOD = 'herdgate:cached'
 const PRIVATE = { private: true }
 const running = new Set<CachedMethods>()
 const applicationOf = new WeakMap<object, CachedMethods>()
+
+type KeyFunction = (instance: object, args: unknown[]) => CallKey
+
+function keyFunctionOf(key: CachedOptions['key']): KeyFunction | undefined {
+  if (key === undefined) return undefined
+  if (typeof key === 'function') return (instance, args) => ({ key: key.apply(instance, args), variant: undefined })
+  const fill = compileKeyTemplate(checkPositional(key))
+  return (_, args) => fill(args)
+}
+
+function tagsFunctionOf(tags: CachedOptions['tags']): OfCall<readonly string[]> | undefined {
+  if (typeof tags === 'function') return tags
+  const templates = checkTags(tags)?.map(checkPositional).map(compileTemplate)
+  return templates && ((...args) => templates.map((fill) => fill(args)))
+}
 
 function methodOf(candidate: unknown): Method | undefined {
   return typeof candidate === 'function' ? metadata.getMetadata<Method>(METHOD, candidate) : undefined
@@ -264,7 +267,7 @@ function methodNamed<T extends object>(instance: T, name: keyof T & string): Met
   return method
 }
 
-/** For an instance that is used before `init`, or that Nest made for one request, or did not make. */
+/** Finds the application of an instance that is used before `init`, is request-scoped, or was not made by Nest. */
 function findApplication(instance: object, name: string): CachedMethods {
   const all = [...running]
   if (all.length === 1) return all[0]

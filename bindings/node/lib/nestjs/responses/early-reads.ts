@@ -1,9 +1,8 @@
-// Watches a request from its early until the interceptor takes it: the cached calls and the session reads of its
+// Watches a request from its arrival until the interceptor takes it: the cached calls and the session reads of its
 // middleware, guards and outer interceptors.
 
 import type { ServerResponse } from 'node:http'
-import type { Cache } from '../../cache.js'
-import { Closed } from '../../errors.js'
+import { engineOf, type Cache } from '../../cache.js'
 import type { Request } from '../../http/request-reads.js'
 import { SessionReads } from '../../http/session-reads.js'
 import { recordReads, type Recording } from '../../call/recording.js'
@@ -11,6 +10,7 @@ import type { Core } from '../nest.js'
 
 /** What a request has read before its handler. */
 export interface EarlyReads {
+  /** The cached calls. A request that was not watched from its arrival has no recording. */
   readonly recording: Recording | undefined
   readonly session: SessionReads
 }
@@ -37,11 +37,11 @@ export function watchEarlyReads(adapter: Core.AbstractHttpAdapter, cache: Cache)
   }
   // The route enters again, since a middleware that waits on a callback can lose the async context.
   if (adapter.getType() === 'fastify') {
-    const hook: FastifyHook = (request, reply, done) => void enter(request, reply.raw, done)
-    const earlier = (adapter as { onRequestHook?: FastifyHook }).onRequestHook
+    const hook: RequestHook = (request, reply, done) => void enter(request, reply.raw, done)
+    const earlier = (adapter as { onRequestHook?: RequestHook }).onRequestHook
     adapter.setOnRequestHook?.(((request, reply, done) =>
-      hook(request, reply, earlier ? () => earlier.call(adapter, request, reply, done) : done)) satisfies FastifyHook)
-    adapter.getInstance<{ addHook(name: string, hook: FastifyHook): void }>().addHook('preHandler', hook)
+      hook(request, reply, earlier ? () => earlier.call(adapter, request, reply, done) : done)) satisfies RequestHook)
+    adapter.getInstance<{ addHook(name: string, hook: RequestHook): void }>().addHook('preHandler', hook)
     return
   }
   const application = adapter.getInstance<Layer & { router?: { stack: Layer[] } }>()
@@ -52,10 +52,10 @@ export function watchEarlyReads(adapter: Core.AbstractHttpAdapter, cache: Cache)
   }
 }
 
-const EARLY_READS = Symbol('herdgate early')
+const EARLY_READS = Symbol('herdgate early reads')
 
 type Marked = Request & { readonly method?: string; [EARLY_READS]?: EarlyReads }
-type FastifyHook = (request: Marked, reply: { raw: ServerResponse }, done: () => void) => void
+type RequestHook = (request: Marked, reply: { raw: ServerResponse }, done: () => void) => void
 
 /** An Express application, or a layer of its router. */
 interface Layer {
@@ -65,13 +65,8 @@ interface Layer {
 
 function beginWatching(cache: Cache, request: Request, response: ServerResponse): EarlyReads {
   const session = new SessionReads(request)
-  try {
-    const recording = recordReads(cache)
-    // A request that a middleware or a guard answers never reaches the interceptor.
-    response.on('close', recording.end)
-    return { recording, session }
-  } catch (error) {
-    if (error instanceof Closed) return { recording: undefined, session }
-    throw error
-  }
+  const recording = recordReads(engineOf(cache).views.base)
+  // A request that a middleware or a guard answers never reaches the interceptor.
+  response.on('close', recording.end)
+  return { recording, session }
 }

@@ -1,7 +1,7 @@
-// Carries one exchange through Nest.
+// Takes one request through its exchange, and runs Nest's handler if the request has to fetch.
 //
 // An interceptor sees only the handler's value, from which outer interceptors have yet to hide fields.
-// So the response is taken at the outlet, and a stored one is put in there.
+// So the response is taken at the response hook, and a stored one is put in there.
 
 import { Observable, of, throwError, type Subscriber, type Subscription } from 'rxjs'
 import type { FetchContext } from '../../fetcher.js'
@@ -9,7 +9,6 @@ import type { Exchange, Offer } from '../../http/exchange.js'
 import type { Headers, Replacement, Reply } from '../../http/response-hook.js'
 import { RequestReads, type Request } from '../../http/request-reads.js'
 import { responseForError, type Response } from '../../http/response.js'
-import { checkCommitted } from '../../typeorm/transaction.js'
 import type { EarlyReads } from './early-reads.js'
 import type { Common } from '../nest.js'
 import { isStream, type Replies } from './replies.js'
@@ -17,13 +16,13 @@ import type { Route } from './routes.js'
 import { replayException, recordValue, replayValue } from './replay.js'
 import { tagsOfTarget } from '../target-tags.js'
 
-/** A request, as far as a passage needs it. */
+/** What the interceptor has found out about a request. */
 export interface RequestDetails {
   readonly request: Request
   readonly reply: Reply
   readonly route: Route
   readonly early: EarlyReads
-  /** A public route has none. */
+  /** The user's key. A public route has none. */
   readonly user: string | undefined
   /** What `trackBy` gave. */
   readonly target: string
@@ -42,7 +41,7 @@ export class InterceptedRequest {
   #handling: Subscription | undefined
   #writeNote: ((body: Uint8Array) => string) | undefined
   #threw: { error: unknown } | undefined
-  /** Whether the handler has an outcome, so that a response is on its way to the outlet. */
+  /** Whether the handler has an outcome, so that a response is on its way to the response hook. */
   #hasEnded = false
   #isReplaced = false
 
@@ -89,18 +88,18 @@ export class InterceptedRequest {
   /** Gives outer interceptors an outcome like the handler's. Unless one of them refuses, `response` is sent. */
   #replay(response: Response): Observable<unknown> {
     const { reply } = this.details
-    const { isWatched } = this.details.route
-    if (isWatched && !response.stored?.note) {
+    const { hasOuterInterceptor } = this.details.route
+    if (hasOuterInterceptor && !response.stored?.note) {
       const unlessRefused = (body: unknown) =>
         body !== undefined && reply.statusCode === response.status ? response : undefined
       this.replies.hook.intercept(reply, unlessRefused)
       return throwError(() => replayException(response))
     }
     this.replies.substitute(reply, response)
-    return isWatched ? of(replayValue(response.stored!)) : NO_VALUE
+    return hasOuterInterceptor ? of(replayValue(response.stored!)) : NO_VALUE
   }
 
-  /** Runs the handler, and resolves to what reaches the outlet, where that waits for `answer`. */
+  /** Runs the handler, and resolves to what reaches the response hook, where that waits for `answer`. */
   #handle(
     fetch: FetchContext,
     subscriber: Subscriber<unknown>,
@@ -120,14 +119,16 @@ export class InterceptedRequest {
     reply.send = pauseAndSend
     const reads = new RequestReads(request, early.session)
     return new Promise((resolve, reject) => {
-      // Before outer interceptors see the outcome, and set headers of their own.
+      // This notes the handler's headers before outer interceptors see the outcome, and set their own.
       const end = () => {
         if (this.#hasEnded) return
         this.#hasEnded = true
         const after = reply.getHeaders()
         this.#handlersHeaders = Object.keys(after).filter((name) => after[name] !== this.#before[name])
       }
-      subscriber.add(() => this.#hasEnded || this.#isReplaced || reject())
+      subscriber.add(() => {
+        if (!this.#hasEnded && !this.#isReplaced) reject()
+      })
       this.replies.hook.intercept(reply, (body) => {
         if (this.#isReplaced) return undefined
         if (body === undefined || !this.#hasEnded) return void resolve(undefined)
@@ -144,7 +145,7 @@ export class InterceptedRequest {
         next: (value) => {
           end()
           if (isStream(value)) resolve(undefined)
-          else if (route.isWatched) this.#writeNote = recordValue(value)
+          else if (route.hasOuterInterceptor) this.#writeNote = recordValue(value)
           // Outer interceptors run now, but an Observable may read more before its last value.
           reads.isPaused = true
           subscriber.next(value)
@@ -166,17 +167,16 @@ export class InterceptedRequest {
     })
   }
 
-  /** The response without the headers that middleware and outer interceptors set for each caller. */
+  /** Returns the response without the headers that middleware and outer interceptors set for each caller. */
   #offer(fetch: FetchContext, sent: string | Uint8Array, { reads }: RequestReads): Offer {
     const { request, reply, route, early, user, target } = this.details
-    checkCommitted(fetch)
     // Pages are compared by names in lower case, which miss a header that a middleware added under another.
     if (reads.headers.some((name) => name !== name.toLowerCase() && name in request.headers)) fetch.makePrivate()
     const all = reply.getHeaders()
     const headers = [...new Set([...this.#handlersHeaders, ...ALWAYS_OFFERED])].flatMap((name) =>
       [all[name] ?? []].flat().map((value): [string, string] => [name, String(value)]),
     )
-    // Express's session middleware writes its cookie after the outlet.
+    // Express's session middleware writes its cookie after the response hook.
     if (early.session.hasChanged) headers.push(['set-cookie', 'session'])
     const sessionParts = early.session.partsFor(user)
     if (sessionParts === undefined) {
@@ -189,6 +189,6 @@ export class InterceptedRequest {
   }
 }
 
-/** Whoever set these, they describe the body or say who may have it. */
+/** These headers describe the body or say who may have it, so they are offered whoever set them. */
 const ALWAYS_OFFERED = ['cache-control', 'content-encoding', 'content-type', 'set-cookie', 'vary']
 const NO_VALUE = of(undefined)

@@ -8,10 +8,11 @@ import { Exchange } from '../../http/exchange.js'
 import type { Reply } from '../../http/response-hook.js'
 import type { Address } from '../../native/addon.js'
 import type { CallOptions } from '../../options.js'
+import type { ResponseOptions } from '../options.js'
 import { takeEarlyReads } from './early-reads.js'
 import { checkCalled, metadata, nest, type Common } from '../nest.js'
 import { bypass, InterceptedRequest } from './intercepted-request.js'
-import { RESPONSE_OPTIONS, type ResponseOptions, type Route, type Routes } from './routes.js'
+import { RESPONSE_OPTIONS, type Route, type Routes } from './routes.js'
 
 /**
  * Caches the responses of a route, or of a controller's GET routes. `false` exempts them from an
@@ -47,11 +48,11 @@ export class HerdgateInterceptor implements Common.NestInterceptor, Common.OnMod
       return next.handle()
     }
     request[CLAIMED] = true
-    const asked = [this.trackBy(context), route.user?.(request), route.ttl?.(context)] as const
-    if (!asked.some((answer) => typeof (answer as PromiseLike<unknown> | undefined)?.then === 'function')) {
-      return this.#serve(context, next, route, asked)
+    const answers = [this.trackBy(context), route.user?.(request), route.ttl?.(context)] as const
+    if (!answers.some((answer) => typeof (answer as PromiseLike<unknown> | undefined)?.then === 'function')) {
+      return this.#serve(context, next, route, answers)
     }
-    return from(Promise.all(asked).then((answers) => this.#serve(context, next, route, answers))).pipe(mergeAll())
+    return from(Promise.all(answers).then((settled) => this.#serve(context, next, route, settled))).pipe(mergeAll())
   }
 
   /**

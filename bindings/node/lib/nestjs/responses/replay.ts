@@ -1,4 +1,4 @@
-// What outer interceptors get on a hit, in place of the handler's value or exception.
+// Rebuilds the handler's value or exception on a hit, for the outer interceptors that expect one.
 //
 // A page's note says how to make that value. It holds no data that the body does not show, since an
 // outer interceptor may be what hides a field.
@@ -26,7 +26,7 @@ export function recordValue(value: unknown): (body: Uint8Array) => string {
   }
 }
 
-/** A copy for one caller. */
+/** Rebuilds the handler's value for one caller. */
 export function replayValue({ note, body }: Stored): unknown {
   const { bytes, path, value } = JSON.parse(note!) as Note
   if (bytes) return Buffer.from(body)
@@ -35,13 +35,14 @@ export function replayValue({ note, body }: Stored): unknown {
   return path.length === 0 ? sent : (sent as Record<string, unknown>)[path[0]]
 }
 
-/** For a 404 or 410 that the handler threw, and for the cache's own failures. */
+/** Makes the exception for a stored 404 or 410, or for one of the cache's own failures. */
 export function replayException({ status }: Response): Error {
   const { GatewayTimeoutException, GoneException, NotFoundException, ServiceUnavailableException } = nest.common
   const known = { 410: GoneException, 503: ServiceUnavailableException, 504: GatewayTimeoutException }
   return new (known[status as keyof typeof known] ?? NotFoundException)()
 }
 
+/** Finds the handler's value, `json`, in the body's `text`. If it is not there, the note keeps the fields that are. */
 function locate(json: string, text: string): Note {
   if (json === text) return { path: [] }
   // A field counts as shown under its own name. An item of a list, or the value itself, does under any.
@@ -60,7 +61,7 @@ function locate(json: string, text: string): Note {
   return { value }
 }
 
-/** Text that is not JSON stands for itself. */
+/** Parses JSON, and returns any other text as it is. */
 function parse(text: string, reviver?: (name: string, item: unknown) => unknown): unknown {
   try {
     return JSON.parse(text, reviver)

@@ -1,4 +1,4 @@
-// Where Nest hands a route's result to its adapter, and a stored response takes the result's place.
+// Sends a stored response in place of a route's result, at the point where Nest hands that to its adapter.
 //
 // An exception filter answers in another way, so a refusal is never taken for a result, even one with status 200.
 

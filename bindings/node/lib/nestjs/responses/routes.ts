@@ -1,53 +1,34 @@
-// What each cached route has declared, read from its metadata and checked at start-up.
+// Reads each cached route's options from its metadata, and checks them at start-up.
 
-import { checkName, checkOptions, checkTags, withSettings } from '../../arguments.js'
+import { callCore, checkName, checkOptions, checkTags } from '../../arguments.js'
 import { engineOf, type Cache } from '../../cache.js'
 import type { Engine } from '../../engine.js'
 import { coreError, HerdgateError, InvalidOption } from '../../errors.js'
 import { PAGE_CODEC } from '../../http/page.js'
 import { addon, type NativeRoute } from '../../native/addon.js'
-import type { CallOptions, EntryOptions } from '../../options.js'
+import type { CallOptions } from '../../options.js'
 import type { View } from '../../views.js'
 import { metadata, methodsOf, nest, type Common, type Core } from '../nest.js'
-import { COMMON_OPTIONS, viewFor } from '../options.js'
+import { COMMON_OPTIONS, viewFor, type OfRequest, type ResponseOptions } from '../options.js'
 import { Replies } from './replies.js'
 import { compileTemplate } from '../template.js'
-
-// oxlint-disable-next-line typescript/no-explicit-any -- the request is Express's or Fastify's, with the application's additions
-type OfRequest<T> = (request: any) => T
-type UserKey = string | number | bigint | null | undefined
-
-/** How a route's responses are cached. It needs `public` or `user`, here or from its controller or the module. */
-export interface ResponseOptions extends Omit<
-  EntryOptions,
-  'background' | 'share' | 'codec' | 'types' | 'direct' | 'tags'
-> {
-  /** Everybody who passes the route's guards may get the same response. */
-  public?: boolean | undefined
-  /** The key of the user or tenant who may share a response. A request without one bypasses the cache. */
-  user?: OfRequest<UserKey | Promise<UserKey>> | undefined
-  /** Templates over the route's parameters, such as `['product:{id}']`, or a function of the request. */
-  tags?: readonly string[] | OfRequest<readonly string[]> | undefined
-  /** Request headers that the handler reads, but that do not change its response, such as `['user-agent']`. */
-  ignoreHeaders?: readonly string[] | undefined
-}
 
 /** @internal */
 export interface Route {
   /** Tells apart handlers that serve one URL. */
   readonly name: string
-  /** Without it, the route is public. */
+  /** Gives a request's user key. A public route has none. */
   readonly user: ResponseOptions['user']
   readonly options: CallOptions
   readonly view: View
   readonly tags: OfRequest<readonly string[]> | undefined
-  /** From `@CacheKey` and `@CacheTTL`. */
+  /** These two come from `@CacheKey` and `@CacheTTL`. */
   readonly key: string | ((context: Common.ExecutionContext) => unknown) | undefined
   readonly ttl: ((context: Common.ExecutionContext) => unknown) | undefined
-  /** The subclass of the interceptor that the route names. Any other that it passes stands aside. */
+  /** The subclass of the interceptor that the route names. Any other binding of the interceptor does nothing. */
   readonly interceptor: Function | undefined
   /** Whether an outer interceptor may look at the handler's outcome, and so needs one on a hit. */
-  readonly isWatched: boolean
+  readonly hasOuterInterceptor: boolean
   readonly native: NativeRoute
   /** Says, the first time, that a public route's response was not stored since the session was read. */
   warnOfSession(): void
@@ -66,7 +47,7 @@ export class Routes {
   readonly #defaults: ResponseOptions | undefined
   readonly #base: Function
   #globalInterceptors: (Function | undefined)[] = []
-  /** `null` for a route that is not cached. */
+  /** Each controller's routes by handler, with `null` for one that is not cached. */
   readonly #byController = new Map<Function, Map<Function, Route | null>>()
 
   /** `base` is the interceptor's class. */
@@ -77,7 +58,7 @@ export class Routes {
   }
 
   /** Takes note of the global interceptors, and says whether any route may be cached. */
-  survey(controllers: Function[], globalInterceptors: unknown[]): boolean {
+  hasCachedRoutes(controllers: Function[], globalInterceptors: unknown[]): boolean {
     this.#globalInterceptors = globalInterceptors.map(classOf)
     return controllers.some((controller) =>
       [...methodsOf(controller.prototype).values()].some(
@@ -86,7 +67,7 @@ export class Routes {
     )
   }
 
-  /** Checks the defaults, and every route that the interceptor is bound to. It follows `survey`. */
+  /** Checks the defaults, and every route that the interceptor is bound to. It follows `hasCachedRoutes`. */
   start(adapter: Core.AbstractHttpAdapter | undefined, controllers: Function[]): void {
     naming("the module's `responses`", () => {
       checkOptions(this.#defaults)
@@ -108,7 +89,7 @@ export class Routes {
     return Boolean(this.#byController.get(controller)?.get(handler))
   }
 
-  /** `undefined` for a route that is not cached. */
+  /** Returns a handler's route, or `undefined` if it is not cached. */
   of(controller: Function, handler: Function): Route | undefined {
     let routes = this.#byController.get(controller)
     if (routes === undefined) this.#byController.set(controller, (routes = new Map()))
@@ -137,14 +118,14 @@ export class Routes {
     const interceptor = bound.slice(this.#globalInterceptors.length).findLast((type) => this.#isSubclass(type))
     const position = bound.findIndex((type) => (interceptor ? type === interceptor : this.#isOurs(type)))
     // The serializer only hides fields, which takes long, and has been done to what is stored.
-    const watches = (type: Function | undefined) =>
+    const looksAtOutcome = (type: Function | undefined) =>
       type !== nest.common.ClassSerializerInterceptor && !this.#isOurs(type)
-    const isWatched = position < 0 || bound.slice(0, position).some(watches)
+    const hasOuterInterceptor = position < 0 || bound.slice(0, position).some(looksAtOutcome)
     const label = `${controller.name}.${handler.name}`
     let hasWarned = false
     return {
-      name: JSON.stringify([controller.name, handler.name, String(declared('__version__')), isWatched]),
-      // The nearest layer that speaks of the audience decides it, even with an `undefined`.
+      name: JSON.stringify([controller.name, handler.name, String(declared('__version__')), hasOuterInterceptor]),
+      // The innermost options that have `public` or `user` decide the audience, even with an `undefined`.
       user: audienceOf(layers.findLast((layer) => 'public' in layer || 'user' in layer)),
       options,
       view: viewFor(this.engine, options, OPTION_NAMES),
@@ -152,7 +133,7 @@ export class Routes {
       key,
       ttl: typeof ttl === 'function' ? ttl : undefined,
       interceptor,
-      isWatched,
+      hasOuterInterceptor,
       native: nativeRoute(label, merged.ignoreHeaders),
       warnOfSession: () => {
         if (!hasWarned) this.engine.logs.write({ level: 'warn', message: `${label} ${READS_SESSION}` })
@@ -165,7 +146,7 @@ export class Routes {
     return this.#interceptorsOf(controller, handler).some((type) => this.#isOurs(type))
   }
 
-  /** Their classes, the outermost first. */
+  /** Returns the classes of a route's interceptors, the outermost first. */
   #interceptorsOf(controller: Function, handler: Function): (Function | undefined)[] {
     const own = [controller, handler].flatMap((one) => metadata.getMetadata<unknown[]>('__interceptors__', one) ?? [])
     return [...this.#globalInterceptors, ...own.map(classOf)]
@@ -180,7 +161,7 @@ export class Routes {
   }
 }
 
-/** @internal Nest would ignore `@CacheResponse()` on a provider. */
+/** @internal Refuses `@CacheResponse()` on a provider, where Nest would ignore it. */
 export function checkIsNoController(provider: Function): void {
   if (metadata.getMetadata('__controller__', provider)) return
   const targets = [provider, ...methodsOf(provider.prototype).values()]
@@ -231,7 +212,7 @@ function nativeRoute(label: string, ignoreHeaders: unknown): NativeRoute {
   if (!Array.isArray(names) || !names.every((name) => typeof name === 'string')) {
     throw new InvalidOption("`ignoreHeaders` must be a list of names, as in ignoreHeaders: ['user-agent']")
   }
-  return withSettings([], () => new addon.Route(label, names))
+  return callCore(() => new addon.Route(label, names))
 }
 
 function callOptionsOf(given: ResponseOptions): CallOptions {
