@@ -83,6 +83,10 @@ impl Error {
         Self::new(ErrorKind::InvalidOption, message)
     }
 
+    pub(crate) fn url(why: impl fmt::Display) -> Self {
+        Self::option(format!("the `redis` URL cannot be used: {why}"))
+    }
+
     pub(crate) fn forked() -> Self {
         Self::new(ErrorKind::Cancelled, "this call began before the process forked; call again in the child")
     }

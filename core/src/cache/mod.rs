@@ -16,7 +16,7 @@ pub use shared::Environment;
 use shared::Shared;
 
 use crate::error::Result;
-use crate::host::{Pending, gathered};
+use crate::host::{Pending, with_caller_io};
 use crate::options::{Config, Options, Rules};
 use crate::read::{self, Caller, Fetch, Request, Step};
 
@@ -56,12 +56,12 @@ impl Cache {
     /// Begins a read-through call, which ends in [`Step::Hit`]. This is what bindings build on;
     /// Rust programs want [`get_or_fetch`](Self::get_or_fetch).
     pub fn lookup(&self, request: Request<'_>, caller: Caller) -> Result<Step> {
-        gathered(|| read::lookup(self.shared.engine()?, &self.rules, request, caller)).0
+        with_caller_io(|| read::lookup(self.shared.engine()?, &self.rules, request, caller))
     }
 
     /// Begins a read-through call for many keys, which ends in [`Step::Hits`]. A key may repeat.
     pub fn lookup_many(&self, requests: &[Request<'_>], caller: Caller) -> Result<Step> {
-        gathered(|| read::lookup_many(self.shared.engine()?, &self.rules, requests, caller)).0
+        with_caller_io(|| read::lookup_many(self.shared.engine()?, &self.rules, requests, caller))
     }
 
     /// A [`Fetch`] that fetches nothing. Make it the parent of the calls that come before a fetch, such

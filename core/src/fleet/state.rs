@@ -21,7 +21,7 @@ use super::write_order::WriteOrder;
 use crate::host::lock;
 use crate::options::CheckedConfig;
 use crate::services::Services;
-use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory, silence};
+use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory};
 use crate::validity::Dependents;
 use crate::validity::Ledger;
 use crate::validity::Revisions;
@@ -125,7 +125,7 @@ impl Fleet {
     }
 
     pub async fn limit_start(&self) {
-        silence(&self.services.runtime, self.timeout).await;
+        self.services.runtime.sleep_while_running(self.timeout).await;
         self.mark_started();
     }
 

@@ -1,3 +1,5 @@
+//! The cache's monotonic clock, which tests can replace or advance.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
@@ -6,11 +8,11 @@ use crate::time::Time;
 
 /// The clock by which entries age. Deadlines of fetches and waits follow the runtime's instead.
 pub trait Clock: Send + Sync {
-    /// The time since any fixed moment. It must never decrease.
+    /// Returns the time since any fixed moment. It must never decrease.
     fn now(&self) -> Duration;
 }
 
-/// Several ticks of the slowest kernel timer: the coarse clock is never this far behind.
+/// The coarse clock is never this many nanoseconds behind, which is several ticks of the slowest kernel timer.
 const COARSE_LAG: i64 = 50_000_000;
 
 pub(crate) struct CacheClock {
@@ -29,7 +31,7 @@ impl CacheClock {
         Time(elapsed.saturating_add(self.advanced.load(Relaxed)))
     }
 
-    /// As exact as `now() < deadline`, but a quarter of the cost while the deadline is far.
+    /// Returns `now() < deadline`, at a quarter of the cost while the deadline is far.
     #[inline]
     pub fn is_before(&self, deadline: Time) -> bool {
         let margin = self.advanced.load(Relaxed).saturating_add(COARSE_LAG);

@@ -15,14 +15,14 @@ static GATE: PerProcess<RwLock<Vec<Descriptor>>> = PerProcess::new();
 
 type Descriptor = std::ffi::c_int;
 
-/// A number that changes in a forked child. State from before the change must be leaked.
+/// Returns a number that changes in a forked child. State from before the change must be leaked.
 #[inline]
 pub fn forks() -> u32 {
     FORKS.load(Relaxed)
 }
 
 /// Keeps `fork` waiting, for code that sets up process-wide state: the child could never finish
-/// what a thread that vanished had begun. Not re-entrant.
+/// what a thread that vanished had begun. It is not re-entrant.
 pub(crate) fn hold_forks() -> RwLockReadGuard<'static, Vec<Descriptor>> {
     gate().read().unwrap_or_else(PoisonError::into_inner)
 }
@@ -36,13 +36,13 @@ struct Made<T> {
 }
 
 impl<T: Send + Sync> PerProcess<T> {
-    /// Nothing is made yet.
+    /// Makes an empty cell.
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Self {
         Self(AtomicPtr::new(std::ptr::null_mut()), PhantomData)
     }
 
-    /// The value, if this process has made it.
+    /// Returns the value, if this process has made it.
     #[inline]
     pub fn get(&self) -> Option<&T> {
         // SAFETY: the pointer is null or came from a box that is freed only when `self` is dropped.
@@ -50,7 +50,7 @@ impl<T: Send + Sync> PerProcess<T> {
         (made.forks == forks()).then_some(&made.value)
     }
 
-    /// Racing threads may each run `make`; all but one result are dropped.
+    /// Returns the value, and makes it on first use. Racing threads may each run `make`; all but one result are dropped.
     #[inline]
     pub fn get_or_make(&self, make: impl Fn() -> T) -> &T {
         self.get().unwrap_or_else(|| self.make(make))
@@ -127,7 +127,7 @@ mod handlers {
     }
 
     pub fn install() {
-        // Not a `Once`, which a fork in mid-call would leave locked.
+        // A fork in mid-call would leave a `Once` locked.
         static INSTALLED: AtomicBool = AtomicBool::new(false);
         if !INSTALLED.swap(true, AcqRel) {
             // SAFETY: the handlers are plain functions that live as long as this library.

@@ -1,29 +1,31 @@
+//! Passes log lines to the host, without calling into it from the cache's threads.
+
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use log::Level;
 
-use super::lock;
+use super::threads::lock;
 use crate::error::Error;
 
 /// A host that never collects its logs keeps only this many.
-const KEPT: usize = 256;
+const MOST_LINES: usize = 256;
 
 pub(crate) type Notifier = Arc<dyn Fn() + Send + Sync>;
 
 /// One line for the host's logging.
 #[derive(Clone, Debug)]
 pub struct Log {
-    /// How serious it is.
+    /// The level says how serious it is.
     pub level: Level,
-    /// What happened. It holds no secret and no line break.
+    /// The message says what happened. It holds no secret and no line break.
     pub message: String,
     /// The failure of a background fetch. Its cause is the fetcher's own, and may hold secrets.
     pub error: Option<Error>,
 }
 
-/// With a notifier, lines wait for the host to collect them. Without, they go to the `log` crate.
+/// Queues lines for the host to collect, if it gave a notifier. Otherwise they go to the `log` crate.
 pub(crate) struct Logs {
     notifier: Option<Notifier>,
     queue: Mutex<VecDeque<Log>>,
@@ -45,7 +47,7 @@ impl Logs {
         };
         let mut queue = lock(&self.queue);
         // It may hold a host's exception, so it is dropped after the lock.
-        let _oldest = if queue.len() == KEPT { queue.pop_front() } else { None };
+        let _oldest = if queue.len() == MOST_LINES { queue.pop_front() } else { None };
         queue.push_back(line);
         self.any.store(true, Relaxed);
         drop(queue);

@@ -1,3 +1,5 @@
+//! The thread on which timers and I/O run, and the pool for blocking fetchers.
+
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -6,16 +8,18 @@ use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::PerProcess;
+use super::fork::PerProcess;
 
 const BLOCKING_THREADS: usize = 64;
+/// A wait for Redis is measured in this many slices, so that a pause of our own process uses up only one.
+pub(crate) const SLEEP_SLICES: u32 = 4;
 
 /// Runs a blocking background fetcher on a bounded pool, whose idle threads end after a second.
 pub fn spawn_blocking(work: impl FnOnce() + Send + 'static) {
     own_runtime().spawn_blocking(work);
 }
 
-/// Where a cache's timers and I/O run: an injected runtime, or else the process's own.
+/// Runs a cache's timers and I/O, on an injected runtime or else on the process's own.
 #[derive(Clone)]
 pub(crate) struct Runtime(pub Option<Handle>);
 
@@ -24,7 +28,7 @@ impl Runtime {
         self.handle().spawn(task)
     }
 
-    /// A timer that any thread may poll.
+    /// Makes a timer that any thread may poll.
     pub fn sleep_until(&self, deadline: Instant) -> impl Future<Output = ()> + Send + use<> {
         // In an exit handler this thread can no longer enter the runtime.
         if Handle::try_current().is_err_and(|error| error.is_thread_local_destroyed()) {
@@ -36,6 +40,13 @@ impl Runtime {
 
     pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
         self.sleep_until(Instant::now() + duration)
+    }
+
+    /// Sleeps until the process has run for about `duration`, not counting time for which it was paused.
+    pub async fn sleep_while_running(&self, duration: Duration) {
+        for _ in 0..SLEEP_SLICES {
+            self.sleep(duration / SLEEP_SLICES).await;
+        }
     }
 
     fn handle(&self) -> &Handle {
@@ -64,7 +75,7 @@ fn own_runtime() -> &'static Handle {
     })
 }
 
-/// Signals are the host's: they go to its threads, and our broken pipes raise none.
+/// Blocks signals on this thread, so that they go to the host's threads and our broken pipes raise none.
 #[cfg(unix)]
 #[allow(unsafe_code)]
 fn block_signals() {

@@ -12,7 +12,7 @@ use super::fetch::{Context, Keys};
 use crate::engine::{Fetched, Leadership, NoResult, Notice, SlotShare, Verification};
 use crate::entry::{Entry, Value, Windows};
 use crate::error::{Error, ErrorKind, Result, quoted};
-use crate::host::{Log, Pending, forks, gathered, lock};
+use crate::host::{Log, Pending, forks, lock, with_caller_io};
 use crate::options::Rules;
 use crate::policy;
 use crate::time::{FOREVER, Time};
@@ -266,7 +266,7 @@ impl Permit {
             settle(std::mem::take(&mut self.leaderships), &self, now);
             self.call.take().map_or(Ok(Step::Hits(Vec::new())), Call::step)
         };
-        gathered(go_on).0
+        with_caller_io(go_on)
     }
 
     /// Whether this is a forked child's copy of its parent's permit.

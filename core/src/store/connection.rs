@@ -1,4 +1,4 @@
-//! One connection for commands: moves an pipeline's bytes, as far as it can without blocking.
+//! One connection for commands: it moves a pipeline's bytes, as far as it can without blocking.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Write};
@@ -6,11 +6,12 @@ use std::io::{self, BufRead, BufReader, Write};
 use redis::Parser;
 use tokio::time::Instant;
 
+use super::connect::Stream;
 use super::pipeline::{Job, Pipeline, Requests};
-use super::stream::Stream;
+use crate::host::LendableSocket;
 
 const READ_BYTES: usize = 64 << 10;
-/// Redis can begin on so much while the rest is being encoded.
+/// Commands are written in pieces of this size, so that Redis can begin while the rest is being encoded.
 const WRITE_BYTES: usize = 16 << 10;
 
 /// Why a connection is given up.
@@ -31,7 +32,7 @@ pub(super) struct Connection {
     written: usize,
     /// The socket has no room for the rest.
     pub is_full: bool,
-    /// How often a full socket has made room.
+    /// This counts the times that a full socket has made room.
     unblockings: u64,
     /// Nothing more is sent once this is set.
     pub ending: Option<Ending>,
@@ -54,15 +55,15 @@ impl Connection {
         }
     }
 
-    pub fn stream(&mut self) -> &mut Stream {
-        self.input.get_mut()
+    pub fn socket(&mut self) -> &mut LendableSocket {
+        &mut self.input.get_mut().socket
     }
 
     pub fn is_idle(&self) -> bool {
         self.pipeline.is_idle()
     }
 
-    /// Changes whenever the server shows life. A write into the kernel's buffer proves nothing, but
+    /// Returns a number that changes whenever the server shows life. A write into the kernel's buffer proves nothing, but
     /// room made in a full one does.
     pub fn progress(&self) -> u64 {
         self.input.get_ref().received + self.unblockings
@@ -78,11 +79,13 @@ impl Connection {
         self.unblockings += u64::from(was_full && written > 0 && self.written != written);
     }
 
-    pub fn receive(&mut self, requests: &mut Requests) {
-        self.stream().expect_news();
-        if !self.read(requests) || !self.stream().would_block {
+    pub fn receive(&mut self) -> Requests {
+        let mut requests = Requests::default();
+        self.socket().expect_data();
+        if !self.read(&mut requests) || !self.input.get_ref().would_block {
             self.ending = Some(Ending::Closed);
         }
+        requests
     }
 
     /// Frees the buffers that large values have grown.
@@ -98,7 +101,7 @@ impl Connection {
             while self.written < self.output.len() {
                 self.written += self.input.get_mut().write(&self.output[self.written..])?;
             }
-            self.stream().flush()?;
+            self.input.get_mut().flush()?;
             self.output.clear();
             self.written = 0;
             while !queue.is_empty()
@@ -114,9 +117,9 @@ impl Connection {
         }
     }
 
-    /// Reads until the socket has no more, or fails. False if the server said something senseless.
+    /// Reads until the socket has no more, or fails. Returns false if the server sent a reply to nothing.
     fn read(&mut self, requests: &mut Requests) -> bool {
-        while self.input.fill_buf().is_ok_and(|news| !news.is_empty()) {
+        while self.input.fill_buf().is_ok_and(|data| !data.is_empty()) {
             // The parser keeps what it has read ahead, and a reply that it has begun.
             loop {
                 let Ok(reply) = self.parser.parse_value(&mut self.input) else { return true };

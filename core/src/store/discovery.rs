@@ -1,4 +1,4 @@
-//! Finding the primaries of a Sentinel service or a cluster, and following them when they change.
+//! Finds the primaries of a Sentinel service or a cluster, and follows them when they change.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -7,10 +7,11 @@ use futures_util::future::{FutureExt, select_ok};
 use redis::{Value, from_redis_value_ref};
 use tokio::time::{sleep, timeout};
 
-use super::RedisState;
-use super::address::{Address, Topology};
-use super::client::{Client, LAST_SLOT, Settings, Shard};
-use super::socket::{self, Handshake};
+use super::connect::{Handshake, diagnose, with_connect_timeout};
+use super::interface::RedisState;
+use super::router::{LAST_SLOT, Router, Shard};
+use super::settings::Settings;
+use super::url::{Address, Topology};
 
 /// A demoted primary may go on taking writes, so sentinels are asked often. A cluster redirects.
 const SENTINEL_INTERVAL: Duration = Duration::from_secs(1);
@@ -21,11 +22,11 @@ const HEAD_START: Duration = Duration::from_millis(100);
 
 type Trouble = (RedisState, String);
 
-pub(super) async fn follow(client: Weak<Client>, settings: Arc<Settings>) {
+pub(super) async fn follow(router: Weak<Router>, settings: Arc<Settings>) {
     let mut sources = settings.location.seeds.clone();
     let mut troubled_searches = 0;
     let mut last_source: Option<Source> = None;
-    while let Some(client) = client.upgrade().filter(|client| !client.is_closed()) {
+    while let Some(router) = router.upgrade().filter(|router| !router.is_closed()) {
         // In trouble, change sources now and then: this one may be cut off, with a view that stays old.
         let kept = last_source.take().filter(|_| troubled_searches % 4 != 3);
         if kept.is_none() {
@@ -33,25 +34,25 @@ pub(super) async fn follow(client: Weak<Client>, settings: Arc<Settings>) {
         }
         match search(&settings, kept, &sources).await {
             Ok((source, shards, others)) => {
-                client.route(shards);
+                router.route(shards);
                 last_source = Some(source);
                 sources.retain(|known| settings.location.seeds.contains(known) || others.contains(known));
                 let unknown: Vec<_> = others.into_iter().filter(|other| !sources.contains(other)).collect();
                 sources.extend(unknown);
             }
-            Err((state, why)) => client.report_failed_search(state, why),
+            Err((state, why)) => router.report_failed_search(state, why),
         }
-        let state = client.condition().0;
-        drop(client);
+        let state = router.condition().0;
+        drop(router);
         if state >= RedisState::Down {
             troubled_searches += 1;
-            settings.rest(state, troubled_searches).await;
+            settings.back_off(state, troubled_searches).await;
         } else {
             troubled_searches = 0;
             let interval =
                 if settings.location.topology == Topology::Cluster { CLUSTER_INTERVAL } else { SENTINEL_INTERVAL };
             sleep(SHORTEST_INTERVAL).await;
-            let _ = timeout(interval - SHORTEST_INTERVAL, settings.look_again.notified()).await;
+            let _ = timeout(interval - SHORTEST_INTERVAL, settings.rediscover.notified()).await;
         }
     }
 }
@@ -76,8 +77,8 @@ async fn search(settings: &Settings, kept: Option<Source>, sources: &[Address]) 
     let attempts = sources.iter().zip(0..).map(|(address, turn)| {
         async move {
             sleep(HEAD_START * turn).await;
-            let opening = socket::patiently(settings.timeout, Handshake::open(location, address, login));
-            let connection = opening.await.map_err(|error| socket::diagnose(address, &error))?;
+            let opening = with_connect_timeout(settings.timeout, Handshake::open(location, address, login));
+            let connection = opening.await.map_err(|error| diagnose(address, &error))?;
             ask(settings, Source { address: address.clone(), connection }).await
         }
         .boxed()
@@ -91,8 +92,8 @@ async fn ask(settings: &Settings, mut source: Source) -> Result<Found, Trouble> 
         Topology::Sentinel { service } => question.arg("SENTINEL").arg("get-master-addr-by-name").arg(service),
         _ => question.arg("CLUSTER").arg("SLOTS"),
     };
-    let answer = socket::patiently(settings.timeout, source.connection.query(&question)).await;
-    let answer = answer.map_err(|error| socket::diagnose(&source.address, &error))?;
+    let answer = with_connect_timeout(settings.timeout, source.connection.query(&question)).await;
+    let answer = answer.map_err(|error| diagnose(&source.address, &error))?;
     let address = &source.address;
     let (shards, mut others) = match &settings.location.topology {
         Topology::Sentinel { service } => {

@@ -1,159 +1,22 @@
-//! The shared store: something that runs our scripts and carries the bus. In production, Redis.
+//! The shared store, which runs our scripts and carries the bus. In production it is Redis.
+//!
+//! A command goes from `client` through `router` to a `node`, waits in its `queue`, and is encoded by the
+//! `pipeline` of its `connection`. A `supervisor` keeps each node connected, and `discovery` finds the nodes.
 
-mod address;
 mod backlog;
 mod client;
+mod connect;
 mod connection;
 mod discovery;
+mod interface;
 mod node;
 mod pipeline;
-mod shared_connection;
-mod socket;
-mod stream;
-mod tls;
+mod queue;
+mod router;
+mod settings;
+mod supervisor;
+mod url;
 
-use std::sync::Arc;
-
-use bytes::Bytes;
-use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
-use smallvec::SmallVec;
-use tokio::sync::oneshot;
-
-pub(crate) use address::Location;
 pub(crate) use client::RedisStore;
-pub(crate) use socket::silence;
-
-/// A script's answer for one key.
-pub type Reply = redis::Value;
-
-/// Makes a cache's store; again in each forked child.
-pub type StoreFactory = Arc<dyn Fn(StoreContext) -> Arc<dyn Store> + Send + Sync>;
-
-/// What a cache needs of Redis. Inject another to simulate a fleet.
-pub trait Store: Send + Sync {
-    /// Starts `command`, after those that came before it. It never runs twice. If no answer will
-    /// come, the store drops `answer`, and the command may or may not have run.
-    fn run(&self, command: Command, answer: oneshot::Sender<Result<Reply, StoreError>>);
-
-    /// Subscribes on a connection of its own to the server that holds `key`.
-    fn subscribe(
-        &self,
-        key: Bytes,
-        channels: Vec<String>,
-    ) -> BoxFuture<'static, Result<BoxStream<'static, Vec<u8>>, StoreError>>;
-
-    /// False while the breaker for the key's server is open.
-    fn is_reachable(&self, key: &[u8]) -> bool;
-
-    /// The state of the worst connection, and why it is so.
-    fn condition(&self) -> (RedisState, Option<String>);
-
-    /// Ends all connections for good.
-    fn close(&self);
-}
-
-/// What a store is told about its cache.
-#[derive(Clone)]
-pub struct StoreContext {
-    /// The first argument of every script.
-    pub sender: String,
-    /// To be called when a connection is lost or a primary is replaced, before the next is used.
-    pub on_break: Arc<dyn Fn() + Send + Sync>,
-    /// Writes to the cache's log.
-    pub log: Arc<dyn Fn(log::Level, String) + Send + Sync>,
-}
-
-/// A Lua script. It takes the sender, then as many arguments for each key, and answers for each key.
-pub struct Script {
-    /// The program.
-    pub source: String,
-    /// Its SHA-1, in hexadecimal.
-    pub digest: String,
-}
-
-impl Script {
-    pub(crate) fn new(parts: &[&str]) -> Self {
-        // A first use sends the source; comments need not travel.
-        let lines = parts.iter().flat_map(|part| part.lines()).map(str::trim);
-        let source = lines.filter(|line| !line.is_empty() && !line.starts_with("--")).collect::<Vec<_>>().join("\n");
-        Self { digest: redis::Script::new(&source).get_hash().to_owned(), source }
-    }
-}
-
-/// A read, or one run of a script, for one key. A store may send several in one call.
-pub struct Command {
-    /// Without one, this reads the fields that the arguments name from a hash. The reply to that is a
-    /// list of the server's time in microseconds and the list of their values.
-    pub script: Option<&'static Script>,
-    /// The key and then its arguments, end to end.
-    words: Vec<u8>,
-    lengths: SmallVec<[u32; 6]>,
-}
-
-impl Command {
-    pub(crate) fn new(script: Option<&'static Script>, key_and_arguments: &[&[u8]]) -> Self {
-        let length = |word: &&[u8]| word.len().try_into().expect("values are limited to 64 MiB");
-        Self { script, words: key_and_arguments.concat(), lengths: key_and_arguments.iter().map(length).collect() }
-    }
-
-    /// The only key that it touches.
-    pub fn key(&self) -> &[u8] {
-        &self.words[..self.lengths[0] as usize]
-    }
-
-    fn len(&self) -> usize {
-        self.words.len()
-    }
-
-    /// The key's arguments.
-    pub fn arguments(&self) -> impl Iterator<Item = &[u8]> {
-        let mut rest = &self.words[self.key().len()..];
-        self.lengths[1..].iter().map(move |length| rest.split_off(..*length as usize).unwrap_or_default())
-    }
-}
-
-/// A server's words, fit for one line of a message. It repeats the arguments of a command that it
-/// does not know, and those may be a password.
-fn without_arguments(words: &str) -> String {
-    words.split(", with args").next().unwrap_or_default().replace(char::is_control, " ")
-}
-
-/// Why a command has no answer.
-#[derive(Clone, Debug, PartialEq)]
-pub enum StoreError {
-    /// It was not sent.
-    Unreachable,
-    /// It was sent, and may have run or may yet run.
-    Lost,
-    /// The server refused it, in these words.
-    Refused(String),
-}
-
-/// The state of a cache's connection to Redis, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum RedisState {
-    /// The cache has no Redis.
-    None,
-    /// Redis answers.
-    Up,
-    /// A connection is being made.
-    Connecting,
-    /// The breaker is open: Redis is absent or stalled.
-    Down,
-    /// Redis refused the login or a certificate was not accepted. Waiting will not mend this.
-    Refused,
-}
-
-impl RedisState {
-    /// The state's name in lower case.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Up => "up",
-            Self::Connecting => "connecting",
-            Self::Down => "down",
-            Self::Refused => "refused",
-        }
-    }
-}
+pub use interface::{Command, RedisState, Reply, Script, Store, StoreContext, StoreError, StoreFactory};
+pub(crate) use url::Location;

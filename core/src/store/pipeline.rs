@@ -1,15 +1,15 @@
-//! The conversation on one connection, without its I/O: commands become bytes, in as few calls as
-//! can be, and replies find their commands.
+//! Encodes one connection's commands, in as few calls as it can, and matches replies to them. It does no I/O.
 
 use std::collections::VecDeque;
 
 use redis::{Cmd, Value, from_redis_value_ref};
 use tokio::sync::oneshot;
 
-use super::address::{Address, Topology};
 use super::backlog::Room;
-use super::client::Settings;
-use super::{Command, Reply, Script, StoreError, without_arguments};
+use super::connect::without_arguments;
+use super::interface::{Command, Reply, Script, StoreError};
+use super::settings::Settings;
+use super::url::{Address, Topology};
 
 /// Keeps each script short, since Redis serves nobody else meanwhile.
 pub(super) const KEYS_PER_CALL: usize = 128;
@@ -43,22 +43,22 @@ pub(super) struct Requests {
     pub read_only: bool,
 }
 
-/// Dropping it tells the callers of the jobs under way that those may have run.
+/// Holds the jobs that await replies. Dropping it tells their callers that they may have run.
 pub(super) struct Pipeline {
     address: Address,
     sender: String,
     /// In a cluster, a script's keys must share a slot, so each has a call of its own.
     is_cluster: bool,
     /// The scripts whose source this connection has sent.
-    introduced: Vec<&'static Script>,
+    loaded_scripts: Vec<&'static Script>,
     under_way: VecDeque<Job>,
     /// How many jobs each call under way is for.
     calls: VecDeque<usize>,
     /// The replies so far to the oldest call.
     replies: Vec<Value>,
     /// Jobs whose script the server had lost. They wait to learn whether those behind them ran.
-    unrun: Vec<Job>,
-    /// Kept for its buffers.
+    to_resend: Vec<Job>,
+    /// The encoder is kept for its buffers.
     words: Cmd,
 }
 
@@ -68,11 +68,11 @@ impl Pipeline {
             address: address.clone(),
             sender: settings.context.sender.clone(),
             is_cluster: settings.location.topology == Topology::Cluster,
-            introduced: Vec::new(),
+            loaded_scripts: Vec::new(),
             under_way: VecDeque::new(),
             calls: VecDeque::new(),
             replies: Vec::new(),
-            unrun: Vec::new(),
+            to_resend: Vec::new(),
             words: Cmd::new(),
         }
     }
@@ -83,10 +83,10 @@ impl Pipeline {
     }
 
     pub fn has_room(&self) -> bool {
-        self.under_way.len() < MOST_JOBS_UNDER_WAY && self.unrun.is_empty()
+        self.under_way.len() < MOST_JOBS_UNDER_WAY && self.to_resend.is_empty()
     }
 
-    /// Writes one call, for the first job and its like behind it: a script for all their keys, or
+    /// Writes one call, for the first job and those of its kind behind it: a script for all their keys, or
     /// reads and then the time. Only neighbours travel together, so the order of commands is kept.
     pub fn write(&mut self, queue: &mut VecDeque<Job>, output: &mut Vec<u8>) {
         let Some(&Job { command: Command { script, .. }, asking, .. }) = queue.front() else { return };
@@ -109,25 +109,30 @@ impl Pipeline {
                 send(words.arg("TIME"));
             }
             Some(script) => {
-                if self.introduced.iter().any(|known| std::ptr::eq(*known, script)) {
+                if self.loaded_scripts.iter().any(|known| std::ptr::eq(*known, script)) {
                     words.arg("EVALSHA").arg(&script.digest);
                 } else {
-                    self.introduced.push(script);
+                    self.loaded_scripts.push(script);
                     words.arg("EVAL").arg(&script.source);
                 }
-                let keyed = commands().fold(words.arg(count), |words, command| words.arg(command.key()));
-                send(commands().fold(keyed.arg(&self.sender), with_arguments));
+                words.arg(count);
+                for command in commands() {
+                    words.arg(command.key());
+                }
+                words.arg(&self.sender);
+                send(commands().fold(words, with_arguments));
             }
         }
         self.under_way.extend(queue.drain(..count));
         self.calls.push_back(count);
     }
 
-    /// Takes the next reply, and answers the jobs that it completes. False if none was expected.
+    /// Takes the next reply, and answers the jobs that it completes. Returns false if none was expected.
     pub fn read(&mut self, reply: Value, requests: &mut Requests) -> bool {
         let (Some(&count), Some(first)) = (self.calls.front(), self.under_way.front()) else { return false };
         let (is_script, skipped) = (first.command.script.is_some(), usize::from(first.asking));
-        if self.replies.len() < skipped + if is_script { 0 } else { count } {
+        let replies_before_last = if is_script { skipped } else { skipped + count };
+        if self.replies.len() < replies_before_last {
             self.replies.push(reply);
             return true;
         }
@@ -146,7 +151,7 @@ impl Pipeline {
         earlier.clear();
         self.replies = earlier;
         if self.is_idle() {
-            requests.again.append(&mut self.unrun);
+            requests.again.append(&mut self.to_resend);
         }
         true
     }
@@ -169,8 +174,8 @@ impl Pipeline {
             Value::BulkString(words) => String::from_utf8_lossy(&words).into_owned(),
             Value::ServerError(error) => match (error.code(), error.details().unwrap_or_default()) {
                 ("NOSCRIPT", _) => {
-                    self.introduced.clear();
-                    return self.unrun.push(job);
+                    self.loaded_scripts.clear();
+                    return self.to_resend.push(job);
                 }
                 (code @ ("MOVED" | "ASK"), target) if self.is_cluster => match self.target(target) {
                     Some(address) if job.redirects < MOST_REDIRECTS => {
@@ -188,9 +193,9 @@ impl Pipeline {
         job.fail(StoreError::Refused(without_arguments(&words)));
     }
 
-    /// Sent again, such a job would undo the later one: a `set` would outlive a `delete`.
+    /// Fails the jobs to resend for a key whose later command `ran`. Otherwise a `set` could outlive a `delete`.
     fn refuse_overtaken(&mut self, ran: &Command) {
-        for job in self.unrun.extract_if(.., |job| ran.script.is_some() && job.command.key() == ran.key()) {
+        for job in self.to_resend.extract_if(.., |job| ran.script.is_some() && job.command.key() == ran.key()) {
             job.fail(StoreError::Refused("NOSCRIPT, and a later command for the key has run".to_owned()));
         }
     }

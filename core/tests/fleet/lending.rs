@@ -9,15 +9,15 @@ use herdgate::{Cache, Environment, Pending, Result, Step, WakeQueue};
 use crate::server::{Server, eventually};
 use crate::{begin, permit, read, text};
 
-/// Runs an event loop until the call is answered, but no longer than `patience`.
-fn on_loop<T>(queue: &Arc<WakeQueue>, call: &mut Pending<T>, patience: Duration) -> Option<Result<T>> {
+/// Runs an event loop until the call is answered, but no longer than `timeout`.
+fn on_loop<T>(queue: &Arc<WakeQueue>, call: &mut Pending<T>, timeout: Duration) -> Option<Result<T>> {
     let began = Instant::now();
     loop {
         if let Poll::Ready(answer) = queue.poll(call, &queue.waker(1)) {
             return Some(answer);
         }
         while queue.drain().is_empty() {
-            queue.wait(Some(patience.checked_sub(began.elapsed())?));
+            queue.wait(Some(timeout.checked_sub(began.elapsed())?));
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Tasks that belong to no thread. One runs on the runtime, unless it was woken by a thread that is
-//! reading Redis's answers: that thread runs it, and so gets its own answer with no switch.
+//! reading Redis's replies: that thread runs it, and so gets its own answer with no thread switch.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -10,14 +10,15 @@ use std::task::{Context, Poll};
 
 use async_task::{FallibleTask, Runnable};
 
-use super::Runtime;
+use crate::host::interleaved::thread_local;
+use crate::host::runtime::Runtime;
 
 thread_local! {
-    // Without a destructor, so that it can be used in exit handlers too.
+    // This is set inside `run_woken_here`. It has no destructor, so that it works in exit handlers too.
     static WOKEN: Cell<Option<ManuallyDrop<VecDeque<Runnable>>>> = const { Cell::new(None) };
 }
 
-/// A task's result, or `None` if it panicked or its runtime stopped. Dropping this lets the task go on.
+/// Gives a task's result, or `None` if it panicked or its runtime stopped. Dropping this lets the task go on.
 pub(crate) struct Started<T>(Option<FallibleTask<T>>);
 
 impl Runtime {
@@ -25,10 +26,10 @@ impl Runtime {
     /// commands reach Redis in the order of their calls.
     pub fn start<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> Started<T> {
         let runtime = self.clone();
-        let schedule = move |runnable: Runnable| match WOKEN.take() {
+        let schedule = move |runnable: Runnable| match replace_woken(None) {
             Some(mut woken) => {
                 woken.push_back(runnable);
-                WOKEN.set(Some(woken));
+                replace_woken(Some(woken));
             }
             None => drop(runtime.spawn(async { runnable.run() })),
         };
@@ -41,27 +42,31 @@ impl Runtime {
 
 /// Runs `work`, and then the tasks that it woke. The thread must hold none of the cache's locks.
 pub(super) fn run_woken_here<T>(work: impl FnOnce() -> T) -> T {
-    struct Outer(Option<ManuallyDrop<VecDeque<Runnable>>>);
-    impl Drop for Outer {
+    struct RestoreOuter(Option<VecDeque<Runnable>>);
+    impl Drop for RestoreOuter {
         fn drop(&mut self) {
-            let left_by_a_panic = WOKEN.replace(self.0.take()).map(ManuallyDrop::into_inner);
+            let left_by_a_panic = replace_woken(self.0.take());
             left_by_a_panic.into_iter().flatten().for_each(Runnable::schedule);
         }
     }
-    let _outer = Outer(WOKEN.replace(Some(ManuallyDrop::default())));
+    let _outer = RestoreOuter(replace_woken(Some(VecDeque::new())));
     let result = work();
     while let Some(runnable) = next_woken() {
-        // A panic ends its own task, not the connection's or a stranger's call.
+        // A panic ends its own task, and not the reader's call.
         let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
     }
     result
 }
 
 fn next_woken() -> Option<Runnable> {
-    let mut woken = WOKEN.take()?;
+    let mut woken = replace_woken(None)?;
     let next = woken.pop_front();
-    WOKEN.set(Some(woken));
+    replace_woken(Some(woken));
     next
+}
+
+fn replace_woken(new: Option<VecDeque<Runnable>>) -> Option<VecDeque<Runnable>> {
+    WOKEN.with(|woken| woken.replace(new.map(ManuallyDrop::new))).map(ManuallyDrop::into_inner)
 }
 
 impl<T> Future for Started<T> {

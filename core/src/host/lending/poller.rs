@@ -1,4 +1,4 @@
-//! The one descriptor that an event loop watches. It is readable after a ring, or when one of the
+//! The one descriptor that an event loop watches. It is readable after a wake-up, or when one of the
 //! sockets behind it is.
 
 use std::time::Duration;
@@ -6,13 +6,13 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fd::AsFd;
 pub use system::Descriptor;
+pub(super) use system::Poller;
 
-/// False if `patience` ran out first, or a signal was handled.
-pub(crate) fn wait_until_readable(source: &impl AsFd, patience: Option<Duration>) -> bool {
-    let timeout = patience.and_then(|patience| patience.try_into().ok());
+/// Returns false if the time ran out first, or a signal was handled.
+pub(super) fn wait_until_readable(source: &impl AsFd, timeout: Option<Duration>) -> bool {
+    let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
     poll(&mut [PollFd::new(source, PollFlags::IN)], timeout.as_ref()).is_ok_and(|ready| ready > 0)
 }
-pub(super) use system::Doorbell;
 
 /// An epoll or kqueue instance, which the loop's own can watch.
 #[cfg(unix)]
@@ -26,23 +26,23 @@ mod system {
     use mio::unix::SourceFd;
     use mio::{Events, Interest, Poll, Token, Waker};
 
-    use crate::host::lock;
+    use crate::host::threads::lock;
 
     /// A file descriptor; on Windows, a socket.
     pub type Descriptor = std::os::fd::RawFd;
 
-    const RING: Token = Token(0);
+    const WAKE_UP: Token = Token(0);
 
-    pub struct Doorbell {
+    pub struct Poller {
         poll: Mutex<(Poll, Events)>,
         descriptor: Descriptor,
         waker: Waker,
     }
 
-    impl Doorbell {
+    impl Poller {
         pub fn new() -> io::Result<Self> {
             let poll = Poll::new()?;
-            let (descriptor, waker) = (poll.as_raw_fd(), Waker::new(poll.registry(), RING)?);
+            let (descriptor, waker) = (poll.as_raw_fd(), Waker::new(poll.registry(), WAKE_UP)?);
             Ok(Self { poll: Mutex::new((poll, Events::with_capacity(64))), descriptor, waker })
         }
 
@@ -50,29 +50,29 @@ mod system {
             self.descriptor
         }
 
-        pub fn ring(&self) {
+        pub fn wake(&self) {
             let _ = self.waker.wake();
         }
 
-        /// `name` must not be 0.
-        pub fn watch(&self, socket: &TcpStream, name: usize) -> io::Result<()> {
-            lock(&self.poll).0.registry().register(&mut SourceFd(&socket.as_raw_fd()), Token(name), Interest::READABLE)
+        /// `token` must not be 0.
+        pub fn watch(&self, socket: &TcpStream, token: usize) -> io::Result<()> {
+            lock(&self.poll).0.registry().register(&mut SourceFd(&socket.as_raw_fd()), Token(token), Interest::READABLE)
         }
 
         pub fn unwatch(&self, socket: &TcpStream) {
             let _ = lock(&self.poll).0.registry().deregister(&mut SourceFd(&socket.as_raw_fd()));
         }
 
-        /// Silences the bell, and names the sockets that have had news since the last call.
-        pub fn answer(&self, mut on_news: impl FnMut(usize)) {
+        /// Clears the wake-up, and gives the tokens of the sockets that have become readable since the last call.
+        pub fn take_events(&self, mut on_readable: impl FnMut(usize)) {
             let (poll, events) = &mut *lock(&self.poll);
             if poll.poll(events, Some(Duration::ZERO)).is_ok() {
-                events.iter().filter(|event| event.token() != RING).for_each(|event| on_news(event.token().0));
+                events.iter().filter(|event| event.token() != WAKE_UP).for_each(|event| on_readable(event.token().0));
             }
         }
     }
 
-    impl AsFd for Doorbell {
+    impl AsFd for Poller {
         #[allow(unsafe_code)]
         fn as_fd(&self) -> BorrowedFd<'_> {
             // SAFETY: the descriptor is `poll`'s, which is open for as long as `self` lives.
@@ -91,9 +91,9 @@ mod system {
     /// A socket; on Unix, a file descriptor.
     pub type Descriptor = std::os::windows::io::RawSocket;
 
-    pub struct Doorbell(UdpSocket);
+    pub struct Poller(UdpSocket);
 
-    impl Doorbell {
+    impl Poller {
         pub fn new() -> io::Result<Self> {
             let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
             socket.connect(socket.local_addr()?)?;
@@ -105,7 +105,7 @@ mod system {
             self.0.as_raw_socket()
         }
 
-        pub fn ring(&self) {
+        pub fn wake(&self) {
             let _ = self.0.send(&[0]);
         }
 
@@ -115,12 +115,12 @@ mod system {
 
         pub fn unwatch(&self, _: &TcpStream) {}
 
-        pub fn answer(&self, _: impl FnMut(usize)) {
+        pub fn take_events(&self, _: impl FnMut(usize)) {
             while self.0.recv(&mut [0]).is_ok() {}
         }
     }
 
-    impl AsSocket for Doorbell {
+    impl AsSocket for Poller {
         fn as_socket(&self) -> BorrowedSocket<'_> {
             self.0.as_socket()
         }

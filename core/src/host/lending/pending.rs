@@ -1,12 +1,18 @@
+//! The answer to a call, which a thread can block on or an event loop can poll.
+
 use std::pin::Pin;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, FutureExt};
 
-use super::{Runtime, Unsent, forks, gathered, lock, this_thread};
+use super::used::{UsedConnections, track, with_caller_io};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::fork::forks;
+use crate::host::interleaved::{Condvar, Mutex, lock};
+use crate::host::runtime::Runtime;
+use crate::host::threads::this_thread;
 
 /// The answer to a call. Await it, or block on it with [`wait`](Self::wait).
 ///
@@ -16,21 +22,21 @@ use crate::error::{Error, ErrorKind, Result};
 pub struct Pending<T>(State<T>);
 
 enum State<T> {
-    /// Boxed, since a step may hold the `Pending` of the next.
+    /// The answer is boxed, since a step may hold the `Pending` of the next.
     Ready(Box<Result<T>>),
     Waiting {
         future: BoxFuture<'static, Result<T>>,
-        /// What the call has queued for Redis, until it is first polled.
-        unsent: Unsent,
+        /// These hold the commands that the call has queued, until it is first polled.
+        used: UsedConnections,
         forks: u32,
     },
     Taken,
 }
 
 impl<T: Send + 'static> Pending<T> {
-    /// The answer, if the call had it at once. This does not poll.
+    /// Returns the answer, if the call had it at once. This does not poll.
     pub fn try_take(&mut self) -> Option<Result<T>> {
-        matches!(self.0, State::Ready(_)).then(|| self.poll_with(Waker::noop())).flatten()
+        if matches!(self.0, State::Ready(_)) { self.poll_with(Waker::noop()) } else { None }
     }
 
     /// Blocks until there is an answer.
@@ -42,21 +48,21 @@ impl<T: Send + 'static> Pending<T> {
         }
     }
 
-    /// Blocks until there is an answer, but no longer than `patience`.
-    pub fn wait_for(&mut self, patience: Duration) -> Option<Result<T>> {
+    /// Blocks until there is an answer, but no longer than `timeout`.
+    pub fn wait_for(&mut self, timeout: Duration) -> Option<Result<T>> {
         if let Some(answer) = self.try_take() {
             return Some(answer);
         }
         let began = Instant::now();
-        let bell = Arc::new(Bell { sleeper: this_thread(), ..Bell::default() });
-        let waker = Waker::from(bell.clone());
+        let thread_waker = Arc::new(ThreadWaker { thread: this_thread(), ..ThreadWaker::default() });
+        let waker = Waker::from(thread_waker.clone());
         loop {
-            let (answer, unsent) = gathered(|| self.poll_with(&waker));
+            let (answer, used) = track(|| self.poll_with(&waker));
             if answer.is_some() {
                 return answer;
             }
-            unsent.read_blocking(patience.checked_sub(began.elapsed())?, || *lock(&bell.rung));
-            bell.wait(patience.saturating_sub(began.elapsed()));
+            used.read_blocking(timeout.checked_sub(began.elapsed())?, || *lock(&thread_waker.is_woken));
+            thread_waker.wait(timeout.saturating_sub(began.elapsed()));
         }
     }
 
@@ -64,8 +70,8 @@ impl<T: Send + 'static> Pending<T> {
     pub fn map<U: Send + 'static>(mut self, convert: impl FnOnce(T) -> U + Send + 'static) -> Pending<U> {
         Pending(match std::mem::replace(&mut self.0, State::Taken) {
             State::Ready(answer) => State::Ready(Box::new(answer.map(convert))),
-            State::Waiting { future, unsent, forks } => {
-                State::Waiting { future: future.map(|answer| answer.map(convert)).boxed(), unsent, forks }
+            State::Waiting { future, used, forks } => {
+                State::Waiting { future: future.map(|answer| answer.map(convert)).boxed(), used, forks }
             }
             State::Taken => State::Taken,
         })
@@ -75,19 +81,22 @@ impl<T: Send + 'static> Pending<T> {
         Self(State::Ready(Box::new(answer)))
     }
 
-    /// Work that makes progress only while it is polled.
+    /// Wraps work that makes progress only while it is polled.
     pub(crate) fn lazy(future: impl Future<Output = Result<T>> + Send + 'static) -> Self {
-        Self(State::Waiting { future: future.boxed(), unsent: Unsent::so_far(), forks: forks() })
+        Self(State::Waiting { future: future.boxed(), used: UsedConnections::take_tracked(), forks: forks() })
     }
 
-    /// Work that begins now, and ends whatever becomes of its caller.
+    /// Starts work now, which runs to its end whatever becomes of its caller.
     pub(crate) fn detached(runtime: &Runtime, future: impl Future<Output = Result<T>> + Send + 'static) -> Self {
         let stopped = || Err(Error::new(ErrorKind::Cancelled, "the cache's runtime stopped before the call ended"));
         let begin = || {
             let mut ending = runtime.start(future).map(move |ended| ended.unwrap_or_else(stopped));
-            (&mut ending).now_or_never().map_or_else(|| Self::lazy(ending), Self::ready)
+            match (&mut ending).now_or_never() {
+                Some(answer) => Self::ready(answer),
+                None => Self::lazy(ending),
+            }
         };
-        gathered(begin).0
+        with_caller_io(begin)
     }
 
     fn poll_with(&mut self, waker: &Waker) -> Option<Result<T>> {
@@ -104,8 +113,8 @@ impl<T> Future for Pending<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         match &mut self.0 {
             State::Waiting { forks: began, .. } if *began != forks() => return Poll::Ready(Err(Error::forked())),
-            State::Waiting { future, unsent, .. } => {
-                unsent.pass_on();
+            State::Waiting { future, used, .. } => {
+                used.pass_to_poller();
                 let answer = std::task::ready!(future.poll_unpin(context));
                 self.0 = State::Taken;
                 return Poll::Ready(answer);
@@ -131,24 +140,24 @@ impl<T> Drop for Pending<T> {
 
 /// Wakes a blocked thread. `thread::park` would fail in exit handlers, where thread-locals are gone.
 #[derive(Default)]
-struct Bell {
-    rung: Mutex<bool>,
+struct ThreadWaker {
+    is_woken: Mutex<bool>,
     changed: Condvar,
-    sleeper: usize,
+    thread: usize,
 }
 
-impl Bell {
-    fn wait(&self, patience: Duration) {
-        let waited = self.changed.wait_timeout_while(lock(&self.rung), patience, |rung| !*rung);
+impl ThreadWaker {
+    fn wait(&self, timeout: Duration) {
+        let waited = self.changed.wait_timeout_while(lock(&self.is_woken), timeout, |is_woken| !*is_woken);
         *waited.unwrap_or_else(PoisonError::into_inner).0 = false;
     }
 }
 
-impl Wake for Bell {
+impl Wake for ThreadWaker {
     fn wake(self: Arc<Self>) {
-        *lock(&self.rung) = true;
+        *lock(&self.is_woken) = true;
         // A thread that has read its own answer is awake.
-        if self.sleeper != this_thread() {
+        if self.thread != this_thread() {
             self.changed.notify_one();
         }
     }

@@ -1,11 +1,10 @@
-//! Redis URLs. No error here repeats the URL, since it may hold a password.
-
-use std::fmt;
+//! Takes a Redis URL apart.
 
 use percent_encoding::percent_decode_str;
 use redis::RedisConnectionInfo;
 use url::{Host, Url};
 
+use super::address::Address;
 use super::tls::{Tls, TlsOptions};
 use crate::error::{Error, Result, quoted};
 use crate::options::parse_switch;
@@ -17,33 +16,6 @@ const PARAMETERS: &str = "db, username, password, sentinel_username, sentinel_pa
 
 /// The parameters whose values may hold an `@`.
 const FREE_TEXT: [&str; 3] = ["username=", "password=", "ssl_"];
-
-/// Where one server listens.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Address {
-    Tcp(String, u16),
-    Unix(String),
-}
-
-impl Address {
-    /// A server that this one told of. No host means the same host.
-    pub fn neighbour(&self, host: &str, port: u16) -> Self {
-        match self {
-            Self::Tcp(own, _) if host.is_empty() || host == "?" => Self::Tcp(own.clone(), port),
-            _ => Self::Tcp(host.trim_matches(['[', ']']).to_owned(), port),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
-            Self::Unix(path) => f.write_str(path),
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Topology {
@@ -66,11 +38,12 @@ pub(crate) struct Location {
 }
 
 impl Location {
-    /// `None` for `memory://`.
+    /// Returns `None` for `memory://`.
     pub fn parse(text: &str) -> Result<Option<Self>> {
         // Quotes come along when a line of a .env file is pasted or exported.
         let text = text.trim().trim_matches(['"', '\'']);
-        let (scheme, rest) = text.split_once("://").ok_or_else(|| invalid(format!("it has no scheme; use {FORMS}")))?;
+        let (scheme, rest) =
+            text.split_once("://").ok_or_else(|| Error::url(format!("it has no scheme; use {FORMS}")))?;
         let scheme = scheme.to_lowercase().replace("valkey", "redis");
         let (secure, kind) = match scheme.as_str() {
             "memory" if rest.is_empty() => return Ok(None),
@@ -78,7 +51,7 @@ impl Location {
             "redis" | "rediss" => (scheme == "rediss", "standalone"),
             "redis+cluster" | "rediss+cluster" => (scheme.starts_with("rediss"), "cluster"),
             "redis+sentinel" | "rediss+sentinel" => (scheme.starts_with("rediss"), "sentinel"),
-            _ => return Err(invalid(format!("its scheme is not one that herdgate knows; use {FORMS}"))),
+            _ => return Err(Error::url(format!("its scheme is not one that herdgate knows; use {FORMS}"))),
         };
         let (hosts, url) = split_hosts(rest)?;
         let mut segments: Vec<String> =
@@ -88,14 +61,14 @@ impl Location {
                 segments.clear();
                 (Topology::Standalone, vec![Address::Unix(decoded(url.path())?)])
             }
-            "unix" => return Err(invalid("a socket's path must be absolute, as in unix:///run/redis.sock")),
+            "unix" => return Err(Error::url("a socket's path must be absolute, as in unix:///run/redis.sock")),
             "cluster" => (Topology::Cluster, addresses(hosts, 6379)?),
             "sentinel" if segments.is_empty() => {
-                return Err(invalid("it must name the service, as in redis+sentinel://host/mymaster"));
+                return Err(Error::url("it must name the service, as in redis+sentinel://host/mymaster"));
             }
             "sentinel" => (Topology::Sentinel { service: segments.remove(0) }, addresses(hosts, 26379)?),
             _ if hosts.contains(',') => {
-                return Err(invalid("it lists several hosts; use redis+cluster:// or redis+sentinel://"));
+                return Err(Error::url("it lists several hosts; use redis+cluster:// or redis+sentinel://"));
             }
             _ => (Topology::Standalone, addresses(hosts, 6379)?),
         };
@@ -115,16 +88,16 @@ impl Location {
         for (name, value) in url.query_pairs() {
             // What is not understood after a password may be its tail, so it is not repeated.
             location.set(&name, &value, &mut tls).map_err(|error| match follows_password {
-                true => invalid(format!("a parameter after the password is wrong; in a password, write & as %26. herdgate knows {PARAMETERS}")),
+                true => Error::url(format!("a parameter after the password is wrong; in a password, write & as %26. herdgate knows {PARAMETERS}")),
                 false => error,
             })?;
             follows_password |= name.to_lowercase().ends_with("password");
         }
         if location.topology == Topology::Cluster && location.login.db() != 0 {
-            return Err(invalid("a cluster has only database 0; keep applications apart with `namespace`"));
+            return Err(Error::url("a cluster has only database 0; keep applications apart with `namespace`"));
         }
         if tls.wanted && kind == "unix" {
-            return Err(invalid("a unix socket has no TLS"));
+            return Err(Error::url("a unix socket has no TLS"));
         }
         location.tls = tls.build()?;
         Ok(Some(location))
@@ -135,13 +108,13 @@ impl Location {
     }
 
     fn set(&mut self, name: &str, value: &str, tls: &mut TlsOptions) -> Result<()> {
-        let senseless = |wanted: &str| invalid(format!("`{name}` must be {wanted}"));
+        let senseless = |wanted: &str| Error::url(format!("`{name}` must be {wanted}"));
         let switch = || parse_switch(value).ok_or_else(|| senseless("true or false"));
         let (login, sentinel_login) = (self.login.clone(), self.sentinel_login.clone());
         match name {
             "db" => {
                 self.login =
-                    login.set_db(value.parse::<u32>().map_err(|_| invalid("its database must be a number"))?.into())
+                    login.set_db(value.parse::<u32>().map_err(|_| Error::url("its database must be a number"))?.into())
             }
             "username" => self.login = login.set_username(value),
             "password" => self.login = login.set_password(value),
@@ -167,13 +140,13 @@ impl Location {
                 _ => return Err(senseless("required or none")),
             },
             _ if name.to_lowercase().contains("timeout") => {
-                return Err(invalid(format!(
+                return Err(Error::url(format!(
                     "herdgate cannot honour {}; use the option `redis_timeout`",
                     quoted(name)
                 )));
             }
             _ => {
-                return Err(invalid(format!(
+                return Err(Error::url(format!(
                     "herdgate cannot honour the parameter {}; it knows {PARAMETERS}",
                     quoted(name)
                 )));
@@ -181,10 +154,6 @@ impl Location {
         }
         Ok(())
     }
-}
-
-pub(super) fn invalid(why: impl fmt::Display) -> Error {
-    Error::option(format!("the `redis` URL cannot be used: {why}"))
 }
 
 /// Takes out the list of hosts, which is no part of URL syntax, and parses the rest.
@@ -202,7 +171,7 @@ fn split_hosts(rest: &str) -> Result<(&str, Url)> {
         start == 0 && end > 0 && rest[end..].split_once('@').is_some_and(|(before, _)| !is_free_text(before));
     match Url::parse(&format!("redis://{}host{}", &rest[..start], &rest[end..])) {
         Ok(url) if !stray_at && url.fragment().is_none() => Ok((&rest[start..end], url)),
-        _ => Err(invalid("it is malformed; in a password, write / as %2F, ? as %3F and # as %23")),
+        _ => Err(Error::url("it is malformed; in a password, write / as %2F, ? as %3F and # as %23")),
     }
 }
 
@@ -216,13 +185,10 @@ fn addresses(hosts: &str, default_port: u16) -> Result<Vec<Address>> {
         Some(Address::Tcp(host, url.port().unwrap_or(default_port)))
     };
     let malformed =
-        || invalid("a host or port is missing or malformed; in a password, write / as %2F, ? as %3F and # as %23");
+        || Error::url("a host or port is missing or malformed; in a password, write / as %2F, ? as %3F and # as %23");
     hosts.split(',').map(|text| address(text).ok_or_else(malformed)).collect()
 }
 
 fn decoded(text: &str) -> Result<String> {
-    Ok(percent_decode_str(text).decode_utf8().map_err(|_| invalid("a %-escape in it is not UTF-8"))?.into_owned())
+    Ok(percent_decode_str(text).decode_utf8().map_err(|_| Error::url("a %-escape in it is not UTF-8"))?.into_owned())
 }
-
-#[cfg(test)]
-mod tests;

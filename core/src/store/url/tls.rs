@@ -1,3 +1,5 @@
+//! Builds the TLS configuration that a URL asks for.
+
 use std::io;
 use std::sync::Arc;
 
@@ -13,8 +15,7 @@ use tokio_rustls::rustls::{
     self, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 
-use super::address::invalid;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What a URL says about TLS.
 #[derive(Default, PartialEq)]
@@ -44,35 +45,35 @@ impl TlsOptions {
             return if self == Self::default() {
                 Ok(None)
             } else {
-                Err(invalid("it has ssl_ parameters but no TLS; use rediss://"))
+                Err(Error::url("it has ssl_ parameters but no TLS; use rediss://"))
             };
         }
-        // Named, not the process's default: the host may have installed another, or none.
-        #[allow(deprecated, reason = "ring lacks post-quantum key pipeline, but builds quickly with only a C compiler")]
+        // The provider is named, since the host may have installed another default, or none.
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly with only a C compiler")]
         let provider = Arc::new(crypto::ring::default_provider());
         let chain = match self.any_certificate {
             true => None,
             false => Some(
                 WebPkiServerVerifier::builder_with_provider(Arc::new(self.roots()?), provider.clone())
                     .build()
-                    .map_err(|_| invalid("no CA certificate was found; give one with ssl_ca_certs=/path/ca.pem"))?,
+                    .map_err(|_| Error::url("no CA certificate was found; give one with ssl_ca_certs=/path/ca.pem"))?,
             ),
         };
         let verifier =
             Verifier { chain, any_name: self.any_name, algorithms: provider.signature_verification_algorithms };
         let builder =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(invalid)?;
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(Error::url)?;
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         let config = match (&self.certificate_file, &self.key_file) {
             (None, None) => builder.with_no_client_auth(),
-            (None, Some(_)) => return Err(invalid("ssl_keyfile needs ssl_certfile")),
+            (None, Some(_)) => return Err(Error::url("ssl_keyfile needs ssl_certfile")),
             (Some(certificate), key) => {
                 let path = key.as_ref().unwrap_or(certificate);
                 let key = PrivateKeyDer::from_pem_file(path)
-                    .map_err(|error| invalid(format!("no private key was read from {path:?}: {error}")))?;
+                    .map_err(|error| Error::url(format!("no private key was read from {path:?}: {error}")))?;
                 let config = builder.with_client_auth_cert(certificates("ssl_certfile", certificate)?, key);
                 config.map_err(|error| {
-                    invalid(format!("the client certificate and its key were not accepted: {error}"))
+                    Error::url(format!("the client certificate and its key were not accepted: {error}"))
                 })?
             }
         };
@@ -96,10 +97,10 @@ impl TlsOptions {
 
 fn certificates(parameter: &str, path: &str) -> Result<Vec<CertificateDer<'static>>> {
     let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-    read.map_err(|error| invalid(format!("{parameter} names {path:?}, which cannot be read as PEM: {error}")))
+    read.map_err(|error| Error::url(format!("{parameter} names {path:?}, which cannot be read as PEM: {error}")))
 }
 
-/// The usual checks, less those that the URL turned off.
+/// Makes the usual checks, except those that the URL turned off.
 #[derive(Debug)]
 struct Verifier {
     chain: Option<Arc<WebPkiServerVerifier>>,

@@ -1,0 +1,11 @@
+//! Reads Redis URLs. No error here repeats the URL, since it may hold a password.
+
+mod address;
+mod location;
+mod tls;
+
+pub(crate) use address::Address;
+pub(crate) use location::{Location, Topology};
+
+#[cfg(test)]
+mod tests;
