@@ -1,3 +1,5 @@
+//! Values, and the entries that hold them.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,12 +16,12 @@ use crate::validity::Tags;
 pub struct Value {
     /// A canonical decimal `i64`, such as `-12`, is a counter for `incr`.
     pub bytes: Bytes,
-    /// False for "the origin has no such thing", which a fetch stores for `negative_ttl`.
+    /// This is false for "the origin has no such thing", which a fetch stores for `negative_ttl`.
     pub found: bool,
 }
 
 impl Value {
-    /// "The origin has no such thing."
+    /// Returns the value that means "the origin has no such thing".
     pub fn not_found() -> Self {
         Self { bytes: Bytes::new(), found: false }
     }
@@ -47,25 +49,25 @@ impl<T: Into<Value>> From<Option<T>> for Value {
     }
 }
 
-/// A value as the cache holds it. Immutable, and cheap to clone.
+/// A value as the cache holds it. It is immutable, and cheap to clone.
 #[derive(Clone)]
 #[repr(transparent)]
 pub struct Entry(pub(crate) Arc<Record>);
 
 impl Entry {
-    /// The encoded value.
+    /// Returns the encoded value.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.0.value.bytes
     }
 
-    /// False if the origin had no such thing.
+    /// Returns false if the origin had no such thing.
     #[inline]
     pub fn is_found(&self) -> bool {
         self.0.value.found
     }
 
-    /// Below 2^53. Two entries of one key with the same id have the same bytes.
+    /// Returns the entry's id, which is below 2^53. Two entries of one key with the same id have the same bytes.
     #[inline]
     pub fn id(&self) -> u64 {
         self.0.id
@@ -98,14 +100,14 @@ pub(crate) struct Record {
     pub stamp: Stamp,
     /// The keys that its fetcher read, if any.
     pub parts: Option<Arc<Parts>>,
-    /// Never refreshed early: a refresh would reset a counter or steal a lock.
+    /// A pinned entry is never refreshed early, since a refresh would reset a counter or steal a lock.
     pub pinned: bool,
-    /// Written with `direct`. Its changes are not announced, so it must stay out of memory.
+    /// The entry was written with `direct`. Its changes are not announced, so it must stay out of memory.
     pub direct: bool,
 }
 
 impl Record {
-    /// A record that has nothing but a value.
+    /// Makes a record that has nothing but a value.
     pub fn bare(value: Value) -> Self {
         Self {
             id: 0,
@@ -122,7 +124,7 @@ impl Record {
         }
     }
 
-    /// After this no reader may be given the entry.
+    /// Returns the time after which no reader may be given the entry.
     pub fn useless_at(&self) -> Time {
         self.expires + self.windows.longest()
     }

@@ -1,3 +1,5 @@
+//! The errors that calls return.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -6,7 +8,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Cause = dyn std::error::Error + Send + Sync + 'static;
 
-/// Why a call failed. Cheap to clone, since one failure may answer thousands of waiters.
+/// Why a call failed. It is cheap to clone, since one failure may answer thousands of waiters.
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
@@ -17,7 +19,7 @@ pub struct Error {
 /// What went wrong, and what the caller should do about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// An option is unknown or senseless. Fix the call.
+    /// An option is unknown or invalid. Fix the call.
     InvalidOption,
     /// A key or tag cannot be used. Fix the call.
     InvalidKey,
@@ -42,7 +44,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// An error of herdgate's own.
+    /// Makes an error of herdgate's own.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into().into(), cause: None }
     }
@@ -52,29 +54,30 @@ impl Error {
         Self { cause: Some(cause.into().into()), ..Self::new(ErrorKind::Fetcher, "the fetcher failed") }
     }
 
-    /// As [`fetcher`](Self::fetcher), for a host's exception. Messages name its class, and never its text.
+    /// Wraps a host's exception, as [`fetcher`](Self::fetcher) does. Messages name its class, and never its text.
     pub fn fetcher_raising(class: &str, cause: impl Into<Box<Cause>>) -> Self {
         Self { message: format!("the fetcher raised {}", class.escape_debug()).into(), ..Self::fetcher(cause) }
     }
 
-    /// For a batch in which two different ids have one key, so that both would get the first one's value.
+    /// Makes the error for a batch in which two different ids have one key, so that both would get the first one's
+    /// value.
     pub fn shared_key(key: &str) -> Self {
         let message =
             format!("two different ids have the same key {}; `key` must use all that tells ids apart", quoted(key));
         Self::new(ErrorKind::InvalidKey, message)
     }
 
-    /// What went wrong.
+    /// Returns what went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    /// The cause and the fix, in words, without a fetcher's own text.
+    /// Returns the cause and the fix, in words, without a fetcher's own text.
     pub fn message(&self) -> &str {
         &self.message
     }
 
-    /// The fetcher's own error, to downcast.
+    /// Returns the fetcher's own error, to downcast.
     pub fn cause(&self) -> Option<&Cause> {
         self.cause.as_deref()
     }
@@ -113,7 +116,7 @@ impl std::error::Error for Error {
     }
 }
 
-/// A user's text, fit for one line of a message: escaped and cut short.
+/// Escapes and shortens a user's text for one line of a message.
 pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{:?}...", &text[..end]),

@@ -13,7 +13,7 @@ pub const BATCH_KEYS: usize = 100_000;
 /// The deepest nesting that a binding's codec accepts.
 pub const NESTING: usize = 256;
 
-/// `what` is "key" or "tag".
+/// Checks the length of a name. `what` is "key" or "tag".
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     if name.len() <= KEY_BYTES {
         return Ok(());

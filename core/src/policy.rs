@@ -8,9 +8,9 @@ use crate::entry::Record;
 use crate::options::Rules;
 use crate::time::{Time, scaled};
 
-/// Bounds the drift of a host that checks tickets by its own clock.
+/// No ticket lasts longer, which bounds the drift of a host that checks tickets by its own clock.
 const LONGEST_TICKET: Duration = Duration::from_secs(60);
-/// This many `delta * beta` before expiry, a read fires with a chance of 1e-11: not worth a draw.
+/// XFetch begins this many `delta * beta` before expiry. An earlier read would refresh with a chance under 1e-10.
 const XFETCH_HORIZON: f64 = 25.0;
 /// Within the horizon, tickets last this part of `delta * beta`, so that draws stay timely.
 const XFETCH_TICKET: f64 = 0.125;
@@ -26,7 +26,8 @@ pub(crate) enum Verdict {
     Miss,
 }
 
-/// `hits` are the reads that a ticket served since the last verdict; they share this one's draw.
+/// Decides what a reader does with an entry. `hits` are the reads that a ticket served since the last verdict; they
+/// share this one's draw.
 pub(crate) fn judge(entry: &Record, rules: &Rules, now: Time, hits: u32, draw: impl FnOnce() -> f64) -> Verdict {
     let expires = expiry(entry, rules);
     if now >= expires {
@@ -40,12 +41,12 @@ pub(crate) fn judge(entry: &Record, rules: &Rules, now: Time, hits: u32, draw: i
     }
 }
 
-/// The end of the entry's life, for this reader.
+/// Returns the end of the entry's life, for this reader.
 pub(crate) fn expiry(entry: &Record, rules: &Rules) -> Time {
     entry.expires.min(entry.born + rules.max_age)
 }
 
-/// Fresh, or within the `stale` window.
+/// Whether the entry is fresh, or within the `stale` window.
 pub(crate) fn is_servable(entry: &Record, rules: &Rules, now: Time) -> bool {
     now < (expiry(entry, rules) + rules.windows.stale).min(entry.expires + entry.windows.stale)
 }
@@ -74,19 +75,19 @@ pub(crate) fn ticket_terms(entry: &Record, rules: &Rules, now: Time) -> Terms {
     Terms { deadline: next_draw.min(now + LONGEST_TICKET).min(expiry(entry, rules)), is_drawing }
 }
 
-/// Jitter only shortens.
+/// Shortens a life by a random part of `jitter`.
 pub(crate) fn jittered(ttl: Duration, jitter: f64, draw: f64) -> Duration {
     scaled(ttl, 1.0 - jitter * (1.0 - draw)).min(ttl)
 }
 
-/// The pause after the `failures`-th failed refresh in a row.
+/// Returns the pause after the `failures`-th failed refresh in a row.
 pub(crate) fn backoff(failures: u32, draw: f64) -> Duration {
     let doubled = FIRST_BACKOFF.saturating_mul(1 << failures.saturating_sub(1).min(16));
     scaled(doubled.min(LONGEST_BACKOFF), 0.5 + draw / 2.0)
 }
 
 struct XFetch {
-    /// `delta * beta`.
+    /// The scale is `delta * beta`.
     scale: Duration,
     opens: Time,
 }

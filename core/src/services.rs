@@ -1,9 +1,11 @@
+//! The clock, randomness, runtime, log and counters of one cache.
+
 use std::sync::Arc;
 
 use crate::host::{CacheClock, Logs, Random, Runtime};
 use crate::stats::Counters;
 
-/// What every part of a cache is handed, so that none reaches for a clock or a generator of its own.
+/// Every part of a cache is given these, so that none uses a clock or a generator of its own.
 pub(crate) struct Services {
     pub clock: Arc<CacheClock>,
     pub random: Random,

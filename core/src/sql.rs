@@ -1,9 +1,9 @@
 //! Tells the SQL that changes or locks rows from the SQL that only reads them, for every ORM's layer.
 
-/// Finds a row if the server knows [`HAS_WRITTEN`]'s function. Some servers speak PostgreSQL's protocol
+/// This query finds a row if the server knows [`HAS_WRITTEN`]'s function. Some servers speak PostgreSQL's protocol
 /// without it, and an error would end the transaction.
 pub const CAN_TELL: &str = "SELECT 1 FROM pg_catalog.pg_proc WHERE proname = 'txid_current_if_assigned'";
-/// Finds a row if the transaction has written, since PostgreSQL gives it an id at its first write.
+/// This query finds a row if the transaction has written, since PostgreSQL gives it an id at its first write.
 pub const HAS_WRITTEN: &str = "SELECT 1 WHERE pg_catalog.txid_current_if_assigned() IS NOT NULL";
 
 /// `FOR UPDATE` counts too: a leader may be waiting for the rows that this transaction has locked.

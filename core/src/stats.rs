@@ -1,3 +1,5 @@
+//! A cache's counters and gauges.
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 macro_rules! stats {
@@ -11,7 +13,7 @@ macro_rules! stats {
         }
 
         impl Stats {
-            /// Every field with its name, so that bindings need not list them.
+            /// Returns every field with its name, so that bindings need not list them.
             pub fn fields(&self) -> Vec<(&'static str, u64)> {
                 vec![$((stringify!($counter), self.$counter),)* $((stringify!($gauge), self.$gauge),)*]
             }

@@ -1,3 +1,5 @@
+//! Moments and durations, with arithmetic that saturates.
+
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
@@ -11,7 +13,7 @@ pub(crate) struct Time(pub i64);
 impl Time {
     pub const NEVER: Self = Self(i64::MAX);
 
-    /// Zero if `earlier` is later, and `FOREVER` from `NEVER`.
+    /// Returns the time since `earlier`: zero if that is later, and `FOREVER` from `NEVER`.
     pub fn since(self, earlier: Self) -> Duration {
         match self {
             Self::NEVER => FOREVER,
@@ -37,7 +39,7 @@ impl Sub<Duration> for Time {
     }
 }
 
-/// `duration * factor`, saturating at `FOREVER`.
+/// Returns `duration * factor`, saturating at `FOREVER`.
 pub(crate) fn scaled(duration: Duration, factor: f64) -> Duration {
     match duration {
         FOREVER => FOREVER,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::Cache;
+use super::view::Cache;
 use crate::entry::{Entry, Value};
 use crate::error::{Error, Result};
 use crate::host::spawn_blocking;
@@ -19,7 +19,7 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 type Answers = Vec<(Result<usize, String>, Value)>;
 
 impl Cache {
-    /// The key's value: from memory, from Redis, from another caller's fetch, or else from `fetcher`.
+    /// Returns the key's value: from memory, from Redis, from another caller's fetch, or else from `fetcher`.
     ///
     /// This blocks the thread. The fetcher must own what it uses, since with `background` it may
     /// outlive the call. `None` from it is "not found".
@@ -34,14 +34,15 @@ impl Cache {
         }
         let mut job = Some(move |permit: Permit| {
             let fetched = run(permit.fetch(), fetcher);
-            settle(permit, fetched.map(only_value))
+            end_fetch(permit, fetched.map(only_value))
         });
-        let entries = self
-            .walk(self.lookup_after_ticket_miss(key, caller(true))?, || job.take().expect("one key is fetched once"))?;
-        Ok(self.only(key, entries))
+        let entries = self.run_steps(self.lookup_after_ticket_miss(key, caller(true))?, || {
+            job.take().expect("one key is fetched once")
+        })?;
+        Ok(self.single_answer(key, entries))
     }
 
-    /// As [`get_or_fetch`](Self::get_or_fetch), on any executor. Dropping the call, or `timeout`,
+    /// Does what [`get_or_fetch`](Self::get_or_fetch) does, on any executor. Dropping the call, or `timeout`,
     /// drops the fetcher's future; but with `background` that runs on as a tokio task.
     pub async fn get_or_fetch_async<V, F>(
         &self,
@@ -60,11 +61,11 @@ impl Cache {
             let (fetcher, fetch) = (fetcher.take().expect("one key is fetched once"), permit.fetch().clone());
             run_async(permit, async move { fetcher(fetch).await.map(only_value).map_err(Error::fetcher) })
         };
-        let entries = self.walk_async(self.lookup_after_ticket_miss(key, caller(false))?, job).await?;
-        Ok(self.only(key, entries))
+        let entries = self.run_steps_async(self.lookup_after_ticket_miss(key, caller(false))?, job).await?;
+        Ok(self.single_answer(key, entries))
     }
 
-    /// An entry for each key. `fetcher` gets the keys that this call has to fetch, and may run more
+    /// Returns an entry for each key. `fetcher` gets the keys that this call has to fetch, and may run more
     /// than once. Keys that it leaves out are "not found"; one that it was not asked for is an error.
     pub fn get_or_fetch_many<V: Into<Value>>(
         &self,
@@ -78,13 +79,13 @@ impl Cache {
             move |permit: Permit| {
                 let wanted = wanted_keys(&permit, &shared.0);
                 let fetched = run(permit.fetch(), |fetch| shared.1(&wanted, fetch));
-                settle(permit, fetched.map(|values| by_position(&wanted, values)))
+                end_fetch(permit, fetched.map(|values| by_position(&wanted, values)))
             }
         };
-        Ok(keys.into_iter().zip(self.walk(step, job)?).collect())
+        Ok(keys.into_iter().zip(self.run_steps(step, job)?).collect())
     }
 
-    /// As [`get_or_fetch_many`](Self::get_or_fetch_many), on any executor.
+    /// Does what [`get_or_fetch_many`](Self::get_or_fetch_many) does, on any executor.
     pub async fn get_or_fetch_many_async<V, F>(
         &self,
         keys: &[impl AsRef<str>],
@@ -102,7 +103,7 @@ impl Cache {
                 Ok(by_position(&wanted, fetcher(wanted.clone(), fetch).await.map_err(Error::fetcher)?))
             })
         };
-        let entries = self.walk_async(step, job).await?;
+        let entries = self.run_steps_async(step, job).await?;
         Ok(keys.into_iter().zip(entries).collect())
     }
 
@@ -112,7 +113,7 @@ impl Cache {
         Ok((requests.iter().map(|request| request.key.to_owned()).collect(), step))
     }
 
-    fn walk<J: FnOnce(Permit) -> Result<Step> + Send + 'static>(
+    fn run_steps<J: FnOnce(Permit) -> Result<Step> + Send + 'static>(
         &self,
         mut step: Step,
         mut job: impl FnMut() -> J,
@@ -133,7 +134,7 @@ impl Cache {
         }
     }
 
-    async fn walk_async<F: Future<Output = Result<Step>> + Send + 'static>(
+    async fn run_steps_async<F: Future<Output = Result<Step>> + Send + 'static>(
         &self,
         mut step: Step,
         mut job: impl FnMut(Permit) -> F,
@@ -156,7 +157,7 @@ impl Cache {
         }
     }
 
-    fn only(&self, key: &str, mut entries: Vec<Entry>) -> Entry {
+    fn single_answer(&self, key: &str, mut entries: Vec<Entry>) -> Entry {
         let entry = entries.pop().expect("a call for one key has one answer");
         self.keep_ticket(key, &entry);
         entry
@@ -187,12 +188,12 @@ async fn run_async(permit: Permit, fetching: impl Future<Output = Result<Answers
         }
     };
     match fetched {
-        Some(fetched) => settle(permit, fetched),
+        Some(fetched) => end_fetch(permit, fetched),
         None => permit.time_out(),
     }
 }
 
-fn settle(permit: Permit, fetched: Result<Answers>) -> Result<Step> {
+fn end_fetch(permit: Permit, fetched: Result<Answers>) -> Result<Step> {
     match fetched {
         Ok(answers) => permit.complete_by_id(answers, Value::not_found()),
         Err(error) => permit.fail(error),

@@ -1,12 +1,13 @@
 //! The metrics that every binding exports, so that one dashboard serves them all.
 
-use super::{Cache, Health};
+use super::observing::Health;
+use super::view::Cache;
 use crate::store::RedisState;
 
 /// One series of a cache. An exporter adds the label `cache`, and never one for a key.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Metric {
-    /// The same in OpenTelemetry and Prometheus, which adds `_total` to a counter's.
+    /// The name is the same in OpenTelemetry and Prometheus, which adds `_total` to a counter's.
     pub name: &'static str,
     /// What it measures.
     pub help: &'static str,
@@ -19,7 +20,7 @@ pub struct Metric {
 }
 
 impl Cache {
-    /// [`stats`](Self::stats) and the breaker's state, always the same series in the same order.
+    /// Returns [`stats`](Self::stats) and the breaker's state, always as the same series in the same order.
     pub fn metrics(&self) -> Vec<Metric> {
         let counter =
             |name, help, value: u64| Metric { name, help, is_counter: true, label: None, value: value as f64 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use log::Level;
 
-use super::Cache;
+use super::view::Cache;
 use crate::entry::Entry;
 use crate::host::Log;
 use crate::policy;
@@ -12,7 +12,7 @@ use crate::stats::Stats;
 use crate::store::RedisState;
 use crate::time::FOREVER;
 
-/// How a cache stands with Redis.
+/// The state of a cache's link to Redis.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     /// The state of the worst connection.
@@ -30,34 +30,34 @@ pub struct Health {
 impl Health {
     /// Whether every promise holds in full. Read-through calls work either way, until the cache is closed.
     pub fn is_ok(&self) -> bool {
-        let in_touch = self.redis == RedisState::None || (self.redis == RedisState::Up && self.bus_alive);
-        in_touch && self.queued_invalidations == 0 && self.error.is_none() && !self.closed
+        let is_connected = self.redis == RedisState::None || (self.redis == RedisState::Up && self.bus_alive);
+        is_connected && self.queued_invalidations == 0 && self.error.is_none() && !self.closed
     }
 }
 
 impl Cache {
-    /// This process's figures, for all views.
+    /// Returns this process's figures, for all views.
     pub fn stats(&self) -> Stats {
         self.shared.started().map(|engine| engine.stats()).unwrap_or_default()
     }
 
-    /// The state as last seen; this never waits. It begins to connect, if no call has yet.
+    /// Returns the state as last seen, and never waits. It begins to connect, if no call has yet.
     pub fn health(&self) -> Health {
-        let alone = Health {
+        let without_redis = Health {
             redis: RedisState::None,
             bus_alive: false,
             queued_invalidations: 0,
             error: None,
             closed: self.shared.is_closed(),
         };
-        let Some(fleet) = self.shared.engine().ok().and_then(|engine| engine.fleet()) else { return alone };
+        let Some(fleet) = self.shared.engine().ok().and_then(|engine| engine.fleet()) else { return without_redis };
         let (redis, error) = fleet.condition();
         Health {
             redis,
             error,
             bus_alive: fleet.bus.is_alive(self.shared.clock.now()),
             queued_invalidations: fleet.outbox.unconfirmed(),
-            ..alone
+            ..without_redis
         }
     }
 
@@ -66,7 +66,7 @@ impl Cache {
         self.shared.started().is_some_and(|engine| engine.services.logs.any())
     }
 
-    /// The lines since the last call, if the cache was made with [`on_log`](crate::Environment::on_log).
+    /// Returns the lines since the last call, if the cache was made with [`on_log`](crate::Environment::on_log).
     pub fn take_logs(&self) -> Vec<Log> {
         self.shared.started().map(|engine| engine.services.logs.take()).unwrap_or_default()
     }
@@ -76,17 +76,17 @@ impl Cache {
         self.shared.started().inspect(|engine| engine.services.logs.write(level, message.into()));
     }
 
-    /// The time since the entry was stored.
+    /// Returns the time since the entry was stored.
     pub fn age(&self, entry: &Entry) -> Duration {
         self.shared.clock.now().since(entry.0.born)
     }
 
-    /// How much longer the entry is fresh for this view; `None` if forever.
+    /// Returns how much longer the entry is fresh for this view, or `None` if forever.
     pub fn remaining(&self, entry: &Entry) -> Option<Duration> {
         Some(policy::expiry(&entry.0, &self.rules).since(self.shared.clock.now())).filter(|left| *left != FOREVER)
     }
 
-    /// For tests: ages the memory tier by `duration`. Redis keeps its own time.
+    /// Ages the memory tier by `duration`, for tests. Redis keeps its own time.
     pub fn advance_clock(&self, duration: Duration) {
         self.shared.clock.advance(duration);
         self.shared.revisions.bump_global();

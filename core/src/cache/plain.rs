@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::Cache;
+use super::view::Cache;
 use crate::engine::{Deleted, FleetWriter, LocalWriter};
 use crate::entry::{Entry, Value};
 use crate::error::{Error, ErrorKind, Result, quoted};
@@ -16,12 +16,12 @@ use crate::validity::Scope;
 use crate::validity::Tags;
 
 impl Cache {
-    /// The key's value, if it is fresh. A `parent` inherits its tags, and ends with the key.
+    /// Returns the key's value, if it is fresh. A `parent` inherits its tags, and ends with the key.
     pub fn get(&self, key: &str, parent: Option<&Fetch>) -> Pending<Option<Entry>> {
         self.get_many(&[key], parent).map(|mut entries| entries.pop().flatten())
     }
 
-    /// As [`get`](Self::get), for each key in order.
+    /// Returns what [`get`](Self::get) would for each key, in order.
     pub fn get_many(&self, keys: &[impl AsRef<str>], parent: Option<&Fetch>) -> Pending<Vec<Option<Entry>>> {
         let engine = match limits::check_keys(keys.iter().map(AsRef::as_ref)).and_then(|()| self.shared.engine()) {
             Ok(engine) => engine,
@@ -61,23 +61,23 @@ impl Cache {
         })
     }
 
-    /// Replaces every variant of the key, and fences off fetches under way. False if Redis has yet
-    /// to confirm: the value then holds in this process, and a delete is queued for the others.
+    /// Replaces every variant of the key, and keeps fetches under way from storing their results. Returns false if
+    /// Redis has yet to confirm: the value then holds in this process, and a delete is queued for the others.
     pub fn set(&self, key: &str, value: impl Into<Value>) -> Pending<bool> {
         self.set_all([(key.into(), value.into())])
     }
 
-    /// As [`set`](Self::set), for each key in order. True if all were confirmed.
+    /// Does a [`set`](Self::set) for each key, in order. Returns true if all were confirmed.
     pub fn set_many(&self, items: Vec<(String, Value)>) -> Pending<bool> {
         self.set_all(items.into_iter().map(|(key, value)| (key.into(), value)).collect::<Vec<_>>())
     }
 
-    /// Removes every variant of the key, and fences off fetches under way.
+    /// Removes every variant of the key, and keeps fetches under way from storing their results.
     pub fn delete(&self, key: &str) -> Pending<Deleted> {
         self.delete_many(&[key])
     }
 
-    /// As [`delete`](Self::delete), for each key.
+    /// Does a [`delete`](Self::delete) for each key.
     pub fn delete_many(&self, keys: &[impl AsRef<str>]) -> Pending<Deleted> {
         self.write(
             limits::check_keys(keys.iter().map(AsRef::as_ref)),
@@ -88,7 +88,7 @@ impl Cache {
         )
     }
 
-    /// Sets the key, for exactly `ttl`, unless it has a fresh value. False if it has. Fails if Redis
+    /// Sets the key, for exactly `ttl`, unless it has a fresh value. Returns false if it has. Fails if Redis
     /// does not confirm.
     pub fn add(&self, key: &str, value: impl Into<Value>) -> Pending<bool> {
         let value = value.into();
@@ -102,24 +102,24 @@ impl Cache {
         self.count(key, delta, true).map(move |count| count.unwrap_or(delta))
     }
 
-    /// As [`incr`](Self::incr), but a missing counter stays missing.
+    /// Does an [`incr`](Self::incr), except that a missing counter stays missing.
     pub fn incr_existing(&self, key: &str, delta: i64) -> Pending<Option<i64>> {
         self.count(key, delta, false)
     }
 
-    /// Gives a fresh value a new life of exactly `ttl`. False if there is none, or if Redis has yet
+    /// Gives a fresh value a new life of exactly `ttl`. Returns false if there is none, or if Redis has yet
     /// to confirm: the key is deleted then.
     pub fn touch(&self, key: &str) -> Pending<bool> {
         self.write(checked(key), |here, key| Ok(here.touch(&key)), FleetWriter::touch)
     }
 
     /// Ends every entry that has one of the tags, at a cost that does not depend on how many there
-    /// are. False if Redis has yet to confirm: it holds in this process, and is queued.
+    /// are. Returns false if Redis has yet to confirm: it holds in this process, and is queued.
     pub fn invalidate_tags(&self, tags: &[impl AsRef<str>]) -> Pending<bool> {
         self.invalidate(Tags::parse(tags).map(|tags| tags.hashes().iter().copied().map(Scope::Tag).collect()))
     }
 
-    /// As [`invalidate_tags`](Self::invalidate_tags), for every entry in the namespace.
+    /// Ends every entry in the namespace, as [`invalidate_tags`](Self::invalidate_tags) ends some.
     pub fn clear(&self) -> Pending<bool> {
         self.invalidate(Ok(vec![Scope::Everything]))
     }
@@ -137,7 +137,7 @@ impl Cache {
         )
     }
 
-    /// `None` if the key is missing, and is not to be created.
+    /// Gives `None` if the key is missing, and is not to be created.
     fn count(&self, key: &str, delta: i64, create: bool) -> Pending<Option<i64>> {
         self.write(
             checked(key),

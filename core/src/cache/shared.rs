@@ -12,10 +12,7 @@ use crate::options::CheckedConfig;
 use crate::services::Services;
 use crate::store::{Location, RedisStore, StoreFactory};
 use crate::tiers::Tiers;
-use crate::validity::Dependents;
-use crate::validity::KeyHistory;
-use crate::validity::Ledger;
-use crate::validity::Revisions;
+use crate::validity::{Dependents, KeyHistory, Ledger, Revisions};
 
 /// What a cache takes from its surroundings. Tests and simulations inject their own.
 #[derive(Clone, Default)]
@@ -28,12 +25,12 @@ pub struct Environment {
     pub store: Option<StoreFactory>,
     /// Runs timers and I/O instead of herdgate's own thread. It does not survive a fork.
     pub runtime: Option<tokio::runtime::Handle>,
-    /// Called, on any thread, when [`take_logs`](crate::Cache::take_logs) has something. It must not
+    /// The cache calls this, on any thread, when [`take_logs`](crate::Cache::take_logs) has something. It must not
     /// call the cache. Without it, lines go to the `log` crate.
     pub on_log: Option<Notifier>,
 }
 
-/// Dropping it closes the cache.
+/// Holds what all views of a cache share. Dropping it closes the cache.
 pub(super) struct Shared {
     pub config: CheckedConfig,
     pub revisions: Arc<Revisions>,
@@ -74,7 +71,7 @@ impl Shared {
         })
     }
 
-    /// This process's engine, started on first need.
+    /// Returns this process's engine, and starts it on first need.
     pub fn engine(&self) -> Result<&Arc<Engine>> {
         if !self.is_closed() && self.engine.get().is_none() {
             self.engine.get_or_make(OnceLock::new);
@@ -85,7 +82,8 @@ impl Shared {
         engine.ok_or_else(|| Error::new(ErrorKind::Closed, "the cache is closed; make a new one"))
     }
 
-    /// Waits for a start that is under way, since its tasks may already have logged something.
+    /// Returns the engine if it has started. It waits for a start that is under way, since its tasks may already
+    /// have logged something.
     #[inline]
     pub fn started(&self) -> Option<&Arc<Engine>> {
         self.engine.get()?.get_or_init(|| (!self.is_closed()).then(|| self.start())).as_ref()

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Cache;
+use super::view::Cache;
 use crate::engine::Engine;
 use crate::entry::Entry;
 use crate::error::Result;
@@ -16,14 +16,14 @@ use crate::time::Time;
 use crate::validity::{Revisions, Ticket};
 
 impl Cache {
-    /// A ticket for an entry that a call through this view has returned, if it may be served again
+    /// Returns a ticket for an entry that a call through this view has returned, if it may be served again
     /// without asking. `decoded_bytes`, the weight of what the binding keeps, counts in `max_memory`.
     pub fn ticket(&self, key: &str, entry: &Entry, decoded_bytes: usize) -> Option<Ticket> {
         self.issue(key, entry, decoded_bytes, true).map(|(ticket, _)| ticket)
     }
 
-    /// A hit and a new ticket in one, for a binding that holds the entry with this [`id`](Entry::id)
-    /// under a ticket that no longer holds. `None` if there is anything to decide: look the key up
+    /// Counts a hit and returns a new ticket, for a binding that holds the entry with this [`id`](Entry::id)
+    /// under a ticket that no longer holds. Returns `None` if there is anything to decide: look the key up
     /// then. Inside a fetcher, look up in any case.
     pub fn renew(&self, key: &str, id: u64, decoded_bytes: usize) -> Option<Ticket> {
         let blank = self.shared.revisions.blank_ticket(key);
@@ -37,12 +37,13 @@ impl Cache {
         })
     }
 
-    /// False if no call through this view can have a ticket, so that a binding need not weigh what it decodes.
+    /// Returns false if no call through this view can have a ticket, so that a binding need not weigh what it decodes.
     pub fn gives_tickets(&self) -> bool {
         self.ticketing_engine().is_some()
     }
 
-    /// A ticket serves only views for which this is the same, and only requests with the same [tags](Request::tags).
+    /// Returns a hash of this view's options. A ticket serves only views with the same hash, and only requests with
+    /// the same [tags](Request::tags).
     #[inline]
     pub fn options_id(&self) -> u64 {
         self.rules.id
@@ -57,8 +58,8 @@ impl Cache {
             && self.shared.clock.is_before(ticket.deadline)
     }
 
-    /// The keys that have left the memory tier, or got another entry, since the last call and with a ticket
-    /// out. A binding drops its decoded values of these keys whose tickets are [revoked](Self::is_revoked).
+    /// Returns the keys with tickets that have left the memory tier, or got another entry, since the last call.
+    /// A binding drops its decoded values of these keys whose tickets are [revoked](Self::is_revoked).
     /// It calls this whenever a call has gone past its table, and after it has put a new ticket there.
     pub fn take_released(&self) -> Vec<Arc<str>> {
         self.shared.started().map(|engine| engine.tiers.memory.take_released()).unwrap_or_default()
@@ -71,13 +72,14 @@ impl Cache {
         self.shared.revisions.is_revoked(ticket)
     }
 
-    /// For a host that checks tickets itself: one holds while `words[0] == ticket.doubt`,
-    /// `words[ticket.word] == ticket.value`, and its [life](Self::ticket_life) lasts.
+    /// Returns the revisions, for a host that checks tickets itself. A ticket holds while `revisions[0] ==
+    /// ticket.global_revision`, `revisions[ticket.slot] == ticket.revision`, and its [life](Self::ticket_life)
+    /// lasts.
     pub fn revisions(&self) -> Arc<Revisions> {
         self.shared.revisions.clone()
     }
 
-    /// What is left of the ticket's life. Add it to a reading of the host's clock from before this call.
+    /// Returns what is left of the ticket's life. Add it to a reading of the host's clock from before this call.
     pub fn ticket_life(&self, ticket: &Ticket) -> Duration {
         ticket.deadline.since(self.shared.clock.now())
     }
@@ -87,7 +89,7 @@ impl Cache {
         self.shared.started().inspect(|engine| engine.services.counters.memory_hits.add(hits));
     }
 
-    /// A hit from the core's own table, which serves Rust and C. It takes no lock and allocates nothing.
+    /// Returns a hit from the core's own table, which serves Rust and C. It takes no lock and allocates nothing.
     #[inline]
     pub fn ticket_hit(&self, key: &str) -> Option<Entry> {
         let engine = self.shared.started().filter(|_| Fetch::current().is_none())?;
@@ -97,7 +99,7 @@ impl Cache {
         Some(entry)
     }
 
-    /// [`lookup`](Self::lookup), for a key that [`ticket_hit`](Self::ticket_hit) did not answer.
+    /// Does a [`lookup`](Self::lookup) for a key that [`ticket_hit`](Self::ticket_hit) did not answer.
     pub fn lookup_after_ticket_miss(&self, key: &str, caller: Caller) -> Result<Step> {
         let hits = self.shared.engine()?.tiers.memory.ticket_table.take_hits(key);
         self.lookup(Request { hits, ..Request::new(key) }, caller)
@@ -134,17 +136,19 @@ impl Cache {
             .then_some((Ticket { deadline, ..blank }, ticket_use))
     }
 
-    /// `None` if this view's calls get no tickets.
+    /// Returns `None` if this view's calls get no tickets.
     fn ticketing_engine(&self) -> Option<&Arc<Engine>> {
         let engine = self.shared.engine().ok()?;
-        let stays_out = engine.tiers.memory.is_off() || (self.rules.direct && engine.fleet().is_some());
-        (!stays_out && !self.rules.ttl.is_zero()).then_some(engine)
+        let bypasses_memory = engine.tiers.memory.is_off() || (self.rules.direct && engine.fleet().is_some());
+        (!bypasses_memory && !self.rules.ttl.is_zero()).then_some(engine)
     }
 
-    /// How long a ticket for what memory has would last, and what to note of it.
+    /// Returns the entry in memory, the deadline of a ticket for it, and what memory must record of that ticket.
     fn terms(&self, in_memory: InMemory, decoded_bytes: usize, now: Time) -> Option<(Resident, Time, TicketUse)> {
         let InMemory::Trusted(resident, until) = in_memory else { return None };
-        self.shared.started()?.tiers.is_valid_for_reader(&resident.entry, &self.rules.tags).then_some(())?;
+        if !self.shared.started()?.tiers.is_valid_for_reader(&resident.entry, &self.rules.tags) {
+            return None;
+        }
         let Terms { deadline, is_drawing } = policy::ticket_terms(&resident.entry.0, &self.rules, now);
         let deadline = deadline.min(until);
         let ticket_use = TicketUse { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing, is_in_binding: true };

@@ -1,8 +1,8 @@
-//! What headers say about sharing a response. Wherever one is unclear, the answer is no.
+//! Reads what headers say about sharing a response. Wherever one is unclear, the answer is no.
 
 use std::time::Duration;
 
-use super::Header;
+use super::message::Header;
 
 /// These belong to one connection or one moment, or are ours to write.
 const NOT_STORED: [&str; 11] = [
@@ -29,14 +29,14 @@ pub(super) fn allow_sharing(headers: &[Header]) -> bool {
         && !directives(headers).any(forbids)
 }
 
-/// How long the response lets a shared cache keep it. `s-maxage` overrides `max-age`.
+/// Returns how long the response lets a shared cache keep it. `s-maxage` overrides `max-age`.
 pub(super) fn max_age(headers: &[Header]) -> Option<Duration> {
     let shortest =
         |wanted| directives(headers).filter(|(name, _)| is_one_of(name, &[wanted])).map(|(_, age)| seconds(age)).min();
     shortest("s-maxage").or_else(|| shortest("max-age"))
 }
 
-/// The request headers that the response depends on, sorted and in lower case. `None` for `Vary: *`.
+/// Returns the request headers that the response depends on, sorted and in lower case, or `None` for `Vary: *`.
 pub(super) fn vary(headers: &[Header]) -> Option<Vec<String>> {
     // An encoded body depends on this, whether or not the handler says so.
     let implied = find(headers, "content-encoding").map(|_| &b"accept-encoding"[..]);
@@ -75,7 +75,7 @@ fn is_well_formed(name: &[u8], value: &[u8]) -> bool {
     is_token(name) && !value.iter().any(|byte| b"\r\n\0".contains(byte))
 }
 
-/// Each directive of `Cache-Control`, as its name and its argument.
+/// Returns each directive of `Cache-Control`, as its name and its argument.
 fn directives(headers: &[Header]) -> impl Iterator<Item = (&[u8], &[u8])> {
     items(headers, "cache-control").map(|directive| {
         let mut parts = directive.splitn(2, |byte| *byte == b'=').map(<[u8]>::trim_ascii);
@@ -83,13 +83,13 @@ fn directives(headers: &[Header]) -> impl Iterator<Item = (&[u8], &[u8])> {
     })
 }
 
-/// A directive's argument, quoted or not. Anything but a number counts as zero.
+/// Reads a directive's argument, quoted or not. Anything but a number counts as zero.
 fn seconds(argument: &[u8]) -> Duration {
     let number = String::from_utf8_lossy(argument).trim_matches('"').parse::<f64>().unwrap_or(0.0);
     Duration::from_secs(number as u64)
 }
 
-/// The members of a comma-separated list, over all headers of that name.
+/// Returns the members of a comma-separated list, over all headers of that name.
 fn items<'a>(headers: &'a [Header], wanted: &'a str) -> impl Iterator<Item = &'a [u8]> {
     let values = headers.iter().filter(move |(name, _)| is_one_of(name, &[wanted]));
     values

@@ -3,7 +3,8 @@
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Response, header, headers};
+use super::headers;
+use super::message::{Response, header};
 use crate::entry::Entry;
 
 /// A stored response, decoded. It is immutable, so all callers can share one.
@@ -11,12 +12,12 @@ pub struct Page {
     pub(super) entry: Entry,
     pub(super) response: Response,
     pub(super) vary: Vec<String>,
-    /// Of the values that those headers had in the request that it was made for.
+    /// This is a hash of the values that the `vary` headers had in the request that made the page.
     pub(super) fingerprint: [u8; 32],
 }
 
 impl Page {
-    /// `None` if the entry is no page: look up again, with it [`rejected`](crate::Request::rejected).
+    /// Returns `None` if the entry is no page: look up again, with it [`rejected`](crate::Request::rejected).
     pub fn open(entry: &Entry) -> Option<Self> {
         let mut bytes = entry.0.value.bytes.clone();
         let (status, mut fingerprint) = (bytes.try_get_u16().ok()?, [0; 32]);
@@ -31,7 +32,7 @@ impl Page {
         Some(Self { entry: entry.clone(), response: Response { status, headers, body: bytes }, vary, fingerprint })
     }
 
-    /// The response as it was stored.
+    /// Returns the response as it was stored.
     pub fn response(&self) -> &Response {
         &self.response
     }

@@ -1,8 +1,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use std::time::Duration;
 
+use bytes::Bytes;
+
+use super::message::header;
 use super::*;
+use crate::{Cache, ErrorKind};
 use crate::{Caller, Config, Environment, Options, Step};
 
 type Pairs<'a> = &'a [(&'static str, &'a str)];
@@ -132,7 +137,7 @@ fn every_part_of_a_request_is_in_its_key() {
         user(b"bob"),
     ];
     let keys: std::collections::HashSet<_> =
-        requests.iter().map(|request| Exchange::begin(request).unwrap().key).collect();
+        requests.iter().map(|request| Exchange::begin(request).unwrap().key().to_owned()).collect();
     assert_eq!(keys.len(), requests.len());
     assert!(keys.iter().all(|key| !key.contains("alice")));
 }

@@ -1,4 +1,4 @@
-//! Which parts of a request a response depends on: those in its `Vary`, and those that its handler read.
+//! Finds the parts of a request that a response depends on: those in its `Vary`, and those that its handler read.
 //!
 //! A part is named by a header's name in lower case, by `cookie:` and a cookie's name, or by `*` for all headers.
 
@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use log::Level;
+use sha2::{Digest, Sha256};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::digest;
 use super::headers::is_token;
 use crate::cache::Cache;
 use crate::error::{Error, Result, quoted};
 
 const COOKIE: &str = "cookie:";
-/// Before each pattern that `*` leaves out. The page holds them, so that every reader compares the same headers.
+/// This goes before each pattern that `*` leaves out. The page holds them, so that every reader compares the same
+/// headers.
 const EXCEPT: &str = "except:";
 const ALL: &str = "*";
 
@@ -60,7 +61,7 @@ pub enum Read {
     AllHeaders,
 }
 
-/// What all requests for one cached route share. Cheap to clone.
+/// What all requests for one cached route share. It is cheap to clone.
 #[derive(Clone)]
 pub struct Route(Arc<RouteState>);
 
@@ -79,7 +80,7 @@ impl Route {
         Ok(Self(Arc::new(RouteState { name: name.to_owned(), ignored, has_warned: AtomicBool::new(false) })))
     }
 
-    /// The names of the parts that key a response, of those that its handler read.
+    /// Returns the names of the parts that key a response, of those that its handler read.
     pub(super) fn names_of(&self, reads: &[Read]) -> Vec<String> {
         let ignored = || self.0.ignored.iter().map(String::as_str);
         let is_ignored = |name: &str| ignored().any(|pattern| matches(pattern, name));
@@ -127,7 +128,7 @@ pub(super) fn count_hit(names: &[String]) {
     }
 }
 
-/// Stands for the request's values of these parts, which may be credentials.
+/// Hashes the request's values of these parts, which may be credentials.
 pub(super) fn fingerprint(names: &[String], request: RequestHeaders<'_>) -> [u8; 32] {
     if names.is_empty() {
         return [0; 32];
@@ -142,7 +143,16 @@ pub(super) fn fingerprint(names: &[String], request: RequestHeaders<'_>) -> [u8;
     digest(names.iter().zip(&values).flat_map(|(name, value)| [Some(name.as_bytes()), value.as_deref()]))
 }
 
-/// The header that tells browsers and proxies about a part.
+/// Hashes a list of parts. No two lists of parts give the same input, and an absent part differs from an empty one.
+pub(super) fn digest<'a>(parts: impl IntoIterator<Item = Option<&'a [u8]>>) -> [u8; 32] {
+    let add = |hash: Sha256, part: Option<&[u8]>| {
+        hash.chain_update(part.map_or(u64::MAX, |part| part.len() as u64).to_be_bytes())
+            .chain_update(part.unwrap_or_default())
+    };
+    parts.into_iter().fold(Sha256::new(), add).finalize().into()
+}
+
+/// Returns the header that tells browsers and proxies about a part.
 pub(super) fn header_of(name: &str) -> Option<&str> {
     if name.starts_with(COOKIE) { Some("cookie") } else { Some(name).filter(|name| !name.starts_with(EXCEPT)) }
 }

@@ -74,7 +74,7 @@ impl Given {
             Setting::Number(number) if *number >= 0.0 => {
                 Some(Duration::try_from_secs_f64(number / per_second).unwrap_or(FOREVER))
             }
-            // In lower case, or humantime would read "5M" as months.
+            // The text is put in lower case, or humantime would read "5M" as months.
             Setting::Text(text) => match text.trim().to_lowercase().as_str() {
                 "inf" | "infinity" | "forever" => Some(FOREVER),
                 text => humantime::parse_duration(text).ok(),
@@ -118,7 +118,7 @@ impl Given {
         .ok_or_else(|| self.refuse("true or false"))
     }
 
-    /// Text, or a number that stands for its digits.
+    /// Reads text, or a number that stands for its digits.
     pub fn label(&self) -> Result<String> {
         match &self.value {
             Setting::Text(text) => Ok(text.clone()),
@@ -127,7 +127,7 @@ impl Given {
         }
     }
 
-    /// One text, or a list of them.
+    /// Reads one text, or a list of them.
     pub fn texts(&self) -> Result<Vec<String>> {
         let text = |item: &Setting| match item {
             Setting::Text(text) => Ok(text.clone()),

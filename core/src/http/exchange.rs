@@ -1,0 +1,192 @@
+//! Takes one request through the cache: its key, what is stored, and its answer.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::headers;
+use super::message::{Audience, Request, Response, header};
+use super::page::{self, Page};
+use super::vary::{self, Read, RequestHeaders, Route, digest, fingerprint};
+use crate::cache::Cache;
+use crate::entry::Value;
+use crate::read::Fetch;
+
+/// The `codec` option of calls that cache responses.
+pub const CODEC: &str = "http";
+/// The `Cache-Status` of a response that was not stored, or that bypassed the cache.
+pub const NOT_STORED: &str = "herdgate; fwd=bypass";
+/// A handler that names more headers in `Vary` each time is given up on.
+const MOST_REKEYS: u8 = 5;
+
+/// What the fetcher does with the handler's response.
+#[derive(Debug, PartialEq)]
+pub enum Outcome {
+    /// Complete the fetch with this.
+    Store(Value),
+    /// Make the fetch private, and send the handler's own response.
+    Private,
+    /// [Fail alone](crate::Permit::fail_alone), as for an exception. Unless the call then ends in a
+    /// fallback, send the handler's own response.
+    Failed,
+}
+
+/// What the caller does with a page.
+#[derive(Debug, PartialEq)]
+pub enum Answer {
+    /// Send this.
+    Respond(Response),
+    /// The page is for other `Vary` values. Call again, with the new [`key`](Exchange::key).
+    LookAgain,
+    /// Run the handler without the cache.
+    Bypass,
+}
+
+/// One request's way through the cache.
+pub struct Exchange {
+    url: [u8; 32],
+    key: String,
+    is_head: bool,
+    is_public: bool,
+    /// The headers whose values are in `key`.
+    vary: Vec<String>,
+    rekeys: u8,
+    /// The parts of the request that this caller's handler read.
+    read: Vec<String>,
+    /// This is set when the handler's response is one more variant of its URL.
+    variant_of: Option<(Route, Cache)>,
+    /// The life that the handler's response allows itself.
+    max_age: Option<Duration>,
+    /// What this caller's own fetcher stored.
+    stored: Option<Bytes>,
+}
+
+impl Exchange {
+    /// Returns `None` if the request bypasses the cache.
+    pub fn begin(request: &Request<'_>) -> Option<Self> {
+        let user = match request.audience {
+            Audience::Public => None,
+            Audience::User(key) => Some(key.filter(|key| !key.is_empty())?),
+        };
+        let host = request.host.to_ascii_lowercase();
+        let located = [request.scheme, &host, request.path, request.query].map(Some);
+        let url = digest(located.into_iter().chain([user]).chain(request.context.iter().copied().map(Some)));
+        matches!(request.method, "GET" | "HEAD").then(|| Self {
+            url,
+            key: key_for(&url),
+            is_head: request.method == "HEAD",
+            is_public: user.is_none(),
+            vary: Vec::new(),
+            rekeys: 0,
+            read: Vec::new(),
+            variant_of: None,
+            max_age: None,
+            stored: None,
+        })
+    }
+
+    /// Returns the key to look up. It is a hash, so it gives away no user and no query.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// Returns false for HEAD, which may `get` a page but never fills one: on a miss it bypasses the cache.
+    pub fn may_fetch(&self) -> bool {
+        !self.is_head
+    }
+
+    /// Keys the response that is offered next by the parts of the request that its handler read.
+    pub fn note_reads(&mut self, route: &Route, cache: &Cache, reads: &[Read]) {
+        self.read = route.names_of(reads);
+        self.variant_of = (self.rekeys > 0 && !self.read.is_empty()).then(|| (route.clone(), cache.clone()));
+    }
+
+    /// Keeps the response that was offered no longer than its own `s-maxage` or `max-age`.
+    pub fn limit_life(&self, fetch: &Fetch) {
+        self.max_age.inspect(|max_age| fetch.limit_ttl(*max_age));
+    }
+
+    /// Judges the handler's response.
+    pub fn offer(&mut self, mut response: Response, request: RequestHeaders<'_>) -> Outcome {
+        if response.status >= 500 {
+            return Outcome::Failed;
+        }
+        let vary = headers::vary(&response.headers);
+        let is_storable = matches!(response.status, 200 | 404 | 410) && headers::allow_sharing(&response.headers);
+        let Some(mut vary) = vary.filter(|_| is_storable && !self.is_head) else { return Outcome::Private };
+        let unlisted = self.read.iter().filter_map(|name| vary::header_of(name));
+        let mut unlisted: Vec<_> = unlisted.filter(|name| !vary.iter().any(|listed| listed == name)).collect();
+        unlisted.dedup();
+        if !unlisted.is_empty() {
+            // Browsers and proxies must keep the variants apart too.
+            response.headers.push(header("vary", unlisted.join(", ")));
+        }
+        vary.extend_from_slice(&self.read);
+        vary.sort();
+        vary.dedup();
+        if let Some((route, cache)) = self.variant_of.take() {
+            route.count_variant(&cache, &vary);
+        }
+        self.max_age = headers::max_age(&response.headers);
+        let found = response.status == 200;
+        let bytes = page::write(response, &vary, &fingerprint(&vary, request));
+        self.stored = Some(bytes.clone());
+        Outcome::Store(Value { bytes, found })
+    }
+
+    /// Returns this caller's response, if the page is meant for it. Only its `Age` and `Cache-Status` change with time.
+    pub fn answer(&mut self, cache: &Cache, page: &Page, request: RequestHeaders<'_>) -> Answer {
+        if fingerprint(&page.vary, request) != page.fingerprint {
+            return self.rekey(page, request);
+        }
+        let is_current = |tags: Vec<u8>| page.etag().is_some_and(|etag| headers::lists_etag(&tags, etag));
+        let mut response = match page.response.status == 200 && request("if-none-match").is_some_and(is_current) {
+            true => {
+                Response { status: 304, headers: headers::for_not_modified(&page.response.headers), body: Bytes::new() }
+            }
+            false => page.response.clone(),
+        };
+        if self.is_head {
+            response.body.clear();
+        }
+        if !self.is_public && !headers::says_public(&response.headers) {
+            // A proxy or CDN does not know the user's key.
+            response.headers.push(header("cache-control", "private"));
+        }
+        let is_own = self.stored.as_deref() == Some(page.entry.bytes());
+        if !is_own {
+            vary::count_hit(&page.vary);
+        }
+        let status = match (is_own, cache.remaining(&page.entry)) {
+            (true, _) => "herdgate; fwd=miss; stored".to_owned(),
+            (false, Some(left)) => format!("herdgate; hit; ttl={}", left.as_secs()),
+            (false, None) => "herdgate; hit".to_owned(),
+        };
+        response
+            .headers
+            .extend([header("age", cache.age(&page.entry).as_secs().to_string()), header("cache-status", status)]);
+        Answer::Respond(response)
+    }
+
+    /// Moves on to a key that holds this request's values of the headers that the page varies on.
+    fn rekey(&mut self, page: &Page, request: RequestHeaders<'_>) -> Answer {
+        self.rekeys += 1;
+        if self.rekeys > MOST_REKEYS {
+            return Answer::Bypass;
+        }
+        self.vary.extend_from_slice(&page.vary);
+        self.vary.sort();
+        self.vary.dedup();
+        self.key = key_for(&digest([Some(&self.url[..]), Some(&fingerprint(&self.vary, request))]));
+        Answer::LookAgain
+    }
+}
+
+fn key_for(digest: &[u8; 32]) -> String {
+    let mut key = String::from("http:");
+    for half in digest.as_chunks().0 {
+        let _ = write!(key, "{:032x}", u128::from_be_bytes(*half));
+    }
+    key
+}
