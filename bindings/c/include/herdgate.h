@@ -20,7 +20,7 @@
 typedef enum {
     // Success.
     HERDGATE_OK = 0,
-    // An option is unknown or senseless, or its struct was not initialised.
+    // An option is unknown or invalid, or its struct was not initialised.
     HERDGATE_INVALID_OPTION = 1,
     // A key or a tag cannot be used.
     HERDGATE_INVALID_KEY = 2,
@@ -212,15 +212,6 @@ typedef struct {
     herdgate_destroy destroy;
 } herdgate_completion;
 
-// A fetcher's own error, which every caller that shared the fetch can read.
-// `destroy` runs when the last error that refers to it is freed.
-typedef struct {
-    // Yours to choose, except INT_MIN, which marks a C++ exception.
-    int code;
-    void *user_data;
-    herdgate_destroy destroy;
-} herdgate_cause;
-
 // A counter or a gauge.
 typedef struct {
     // In snake case, and valid for ever.
@@ -242,14 +233,6 @@ typedef struct {
     // Why Redis is down or refuses, or "". It holds no secret.
     char error[512];
 } herdgate_health;
-
-// Told that nobody waits for a deferred fetch any longer. `cancel` may be NULL. It runs at most
-// once, on the thread that ran the fetcher, and may race with a permit's end on another thread.
-typedef struct {
-    void (*cancel)(void *user_data);
-    void *user_data;
-    herdgate_destroy destroy;
-} herdgate_canceller;
 
 // Asks the origin. Before it returns, `fetch` sets a value, fails or defers.
 // `destroy` runs once `fetch` can no longer be called: after a hit too, and possibly before a
@@ -273,9 +256,29 @@ typedef struct {
     herdgate_slice value;
 } herdgate_item;
 
+// A fetcher's own error, which every caller that shared the fetch can read.
+// `destroy` runs when the last error that refers to it is freed.
+typedef struct {
+    // Yours to choose, except INT_MIN, which marks a C++ exception.
+    int code;
+    void *user_data;
+    herdgate_destroy destroy;
+} herdgate_cause;
+
+// Hears that nobody waits for a deferred fetch any longer. `cancel` may be NULL. It runs at most
+// once, on the thread that ran the fetcher, and may race with a permit's end on another thread.
+typedef struct {
+    void (*cancel)(void *user_data);
+    void *user_data;
+    herdgate_destroy destroy;
+} herdgate_canceller;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Marks every field as unset: `herdgate_config_init(&config, sizeof config)`.
+herdgate_status herdgate_config_init(herdgate_config *config, size_t size);
 
 // Makes a cache. It does not wait for Redis. `config` and `defaults` may be NULL.
 herdgate_status herdgate_cache_new(const herdgate_config *config,
@@ -310,99 +313,8 @@ herdgate_call herdgate_close_async(const herdgate_loop *loop_,
                                    const herdgate_cache *cache,
                                    herdgate_completion completion);
 
-// Marks every field as unset: `herdgate_config_init(&config, sizeof config)`.
-herdgate_status herdgate_config_init(herdgate_config *config, size_t size);
-
-// Another reference to the same bytes, such as of an entry lent to a completion. Free it.
-herdgate_entry herdgate_entry_clone(const herdgate_entry *entry);
-
-// Releases the bytes and zeroes the entry, so that freeing it again does nothing.
-void herdgate_entry_free(herdgate_entry *entry);
-
-// The name of a status, such as "FetchTimeout", as the other languages spell it. Never NULL.
-const char *herdgate_status_name(int status);
-
-// The error's status, or HERDGATE_OK for NULL.
-herdgate_status herdgate_error_status(const herdgate_error *error);
-
-// The error's message, which lives as long as the error, or "" for NULL.
-const char *herdgate_error_message(const herdgate_error *error);
-
-// The `code` of the cause given to `herdgate_fetch_fail`, or 0.
-int herdgate_error_cause_code(const herdgate_error *error);
-
-// The `user_data` of the cause given to `herdgate_fetch_fail`, or NULL. It lives as long as the
-// error, and every caller that shared the fetch gets the same pointer.
-void *herdgate_error_cause_data(const herdgate_error *error);
-
-// A copy to keep, such as of the error lent to a completion. Free it.
-herdgate_error *herdgate_error_clone(const herdgate_error *error);
-
-// Frees an error.
-void herdgate_error_free(herdgate_error *error);
-
-// Makes a loop. It has no thread.
-herdgate_status herdgate_loop_new(herdgate_loop **loop_, herdgate_error **error);
-
-// A descriptor that is readable when `herdgate_loop_run` has work, or -1 for NULL. Watch it; do not
-// read or close it. In a forked child the loop is empty and has a new descriptor.
-int herdgate_loop_fd(const herdgate_loop *loop_);
-
-// Runs the callbacks that are due, and returns how many calls and background fetches remain.
-// While some remain and none is due, it first waits up to `timeout_ms`; -1 is without limit.
-size_t herdgate_loop_run(const herdgate_loop *loop_, int timeout_ms);
-
-// Makes a call complete with HERDGATE_CANCELLED, from any thread. False if it has completed.
-// Other callers of its key go on, and a write or an invalidation still takes effect.
-bool herdgate_loop_cancel(const herdgate_loop *loop_, herdgate_call call);
-
-// Completes the calls that remain with HERDGATE_CANCELLED, and frees the loop. None of its callbacks
-// runs afterwards. Do not call it from one of them.
-void herdgate_loop_free(herdgate_loop *loop_);
-
-// How many keys are wanted: 1, except in a batch.
-size_t herdgate_fetch_key_count(const herdgate_fetch *fetch);
-
-// A wanted key, valid as long as the fetch. Past the last, an empty slice.
-herdgate_slice herdgate_fetch_key(const herdgate_fetch *fetch, size_t index);
-
-// The time to the deadline. A fetcher cannot be interrupted, so give this to the origin as its time-out.
-uint64_t herdgate_fetch_remaining_ms(const herdgate_fetch *fetch);
-
-// True once the call has been cancelled, the deadline has passed or the cache has been closed.
-bool herdgate_fetch_is_cancelled(const herdgate_fetch *fetch);
-
-// The value that is being refreshed, or a miss; always a miss after an invalidation. Free it.
-herdgate_entry herdgate_fetch_previous(const herdgate_fetch *fetch);
-
-// Copies the result, which may be `herdgate_not_found()`. Not for batches.
-herdgate_status herdgate_fetch_set_value(const herdgate_fetch *fetch, herdgate_slice value);
-
-// Copies one key's result. In a batch, a key that you leave out is "not found", and one that is not
-// wanted fails the fetch when it ends.
-herdgate_status herdgate_fetch_set_value_for(const herdgate_fetch *fetch, herdgate_slice key, herdgate_slice value);
-
-// Fails the fetch: its callers in this process get HERDGATE_FETCHER, the message and the cause.
-// `message` may be NULL, and `cause` all zeroes. The first failure counts.
-void herdgate_fetch_fail(const herdgate_fetch *fetch, const char *message, herdgate_cause cause);
-
-// Sets the result's `ttl`, such as from a token's own expiry.
-herdgate_status herdgate_fetch_set_ttl(const herdgate_fetch *fetch, double ms);
-
-// Sets the result's `stale` window.
-herdgate_status herdgate_fetch_set_stale(const herdgate_fetch *fetch, double ms);
-
-// Sets the result's `stale_if_error` window.
-herdgate_status herdgate_fetch_set_stale_if_error(const herdgate_fetch *fetch, double ms);
-
-// Sets one of those three by its name, as text: `"ttl", "5m"`.
-herdgate_status herdgate_fetch_set_option(const herdgate_fetch *fetch, const char *name, const char *value);
-
-// Adds a tag to the result.
-herdgate_status herdgate_fetch_add_tag(const herdgate_fetch *fetch, herdgate_slice tag);
-
-// Keeps the outcome to this caller: nothing is stored, and waiters run their own fetchers.
-void herdgate_fetch_make_private(const herdgate_fetch *fetch);
+// Marks every field as unset: `herdgate_options_init(&options, sizeof options)`.
+herdgate_status herdgate_options_init(herdgate_options *options, size_t size);
 
 // Removes a key; no fetch that began earlier can bring its value back. `confirmed` is false if
 // Redis has not confirmed it: it then holds in this process, and is delivered once Redis is back.
@@ -464,23 +376,6 @@ void herdgate_cache_advance_clock(const herdgate_cache *cache, uint64_t ms);
 
 // The version of the library that is loaded, such as "1.2.3".
 const char *herdgate_version(void);
-
-// Marks every field as unset: `herdgate_options_init(&options, sizeof options)`.
-herdgate_status herdgate_options_init(herdgate_options *options, size_t size);
-
-// Lets the fetch go on after the fetcher returns. Call it once, inside the fetcher; otherwise it
-// gives NULL. `canceller` may be all zeroes.
-herdgate_permit *herdgate_fetch_defer(const herdgate_fetch *fetch, herdgate_canceller canceller);
-
-// The fetch on which to set the value or the failure.
-const herdgate_fetch *herdgate_permit_fetch(const herdgate_permit *permit);
-
-// Ends the fetch with what was set on it, and frees the permit. It does not block.
-// After a cancellation a value still serves the other callers, but a failure does not reach them.
-void herdgate_permit_complete(herdgate_permit *permit);
-
-// Gives the fetch up: its call gets HERDGATE_CANCELLED, and the newest waiter takes over.
-void herdgate_permit_free(herdgate_permit *permit);
 
 // Reads a key, and asks the origin only if no other caller in the fleet is doing so. The fetcher runs
 // on this thread; with `background`, on one of herdgate's. With NULL `options`, a hit allocates
@@ -553,12 +448,6 @@ herdgate_call herdgate_get_many_async(const herdgate_loop *loop_,
                                       size_t count,
                                       const herdgate_options *options,
                                       herdgate_completion completion);
-
-// A slice of a NUL-terminated string. NULL gives a slice that every function refuses.
-herdgate_slice herdgate_str(const char *text);
-
-// The value that means "the origin has no such thing". It is stored for `negative_ttl`.
-herdgate_slice herdgate_not_found(void);
 
 // Stores a value. `confirmed` is false if Redis has not confirmed it: the old value is then gone
 // from this process, and from the others once Redis is back.
@@ -638,6 +527,117 @@ herdgate_call herdgate_touch_async(const herdgate_loop *loop_,
                                    herdgate_slice key,
                                    const herdgate_options *options,
                                    herdgate_completion completion);
+
+// How many keys are wanted: 1, except in a batch.
+size_t herdgate_fetch_key_count(const herdgate_fetch *fetch);
+
+// A wanted key, valid as long as the fetch. Past the last, an empty slice.
+herdgate_slice herdgate_fetch_key(const herdgate_fetch *fetch, size_t index);
+
+// The time to the deadline. A fetcher cannot be interrupted, so give this to the origin as its time-out.
+uint64_t herdgate_fetch_remaining_ms(const herdgate_fetch *fetch);
+
+// True once the call has been cancelled, the deadline has passed or the cache has been closed.
+bool herdgate_fetch_is_cancelled(const herdgate_fetch *fetch);
+
+// The value that is being refreshed, or a miss; always a miss after an invalidation. Free it.
+herdgate_entry herdgate_fetch_previous(const herdgate_fetch *fetch);
+
+// Copies the result, which may be `herdgate_not_found()`. Not for batches.
+herdgate_status herdgate_fetch_set_value(const herdgate_fetch *fetch, herdgate_slice value);
+
+// Copies one key's result. In a batch, a key that you leave out is "not found", and one that is not
+// wanted fails the fetch when it ends.
+herdgate_status herdgate_fetch_set_value_for(const herdgate_fetch *fetch, herdgate_slice key, herdgate_slice value);
+
+// Fails the fetch: its callers in this process get HERDGATE_FETCHER, the message and the cause.
+// `message` may be NULL, and `cause` all zeroes. The first failure counts.
+void herdgate_fetch_fail(const herdgate_fetch *fetch, const char *message, herdgate_cause cause);
+
+// Sets the result's `ttl`, such as from a token's own expiry.
+herdgate_status herdgate_fetch_set_ttl(const herdgate_fetch *fetch, double ms);
+
+// Sets the result's `stale` window.
+herdgate_status herdgate_fetch_set_stale(const herdgate_fetch *fetch, double ms);
+
+// Sets the result's `stale_if_error` window.
+herdgate_status herdgate_fetch_set_stale_if_error(const herdgate_fetch *fetch, double ms);
+
+// Sets one of those three by its name, as text: `"ttl", "5m"`.
+herdgate_status herdgate_fetch_set_option(const herdgate_fetch *fetch, const char *name, const char *value);
+
+// Adds a tag to the result.
+herdgate_status herdgate_fetch_add_tag(const herdgate_fetch *fetch, herdgate_slice tag);
+
+// Keeps the outcome to this caller: nothing is stored, and waiters run their own fetchers.
+void herdgate_fetch_make_private(const herdgate_fetch *fetch);
+
+// Lets the fetch go on after the fetcher returns. Call it once, inside the fetcher; otherwise it
+// gives NULL. `canceller` may be all zeroes.
+herdgate_permit *herdgate_fetch_defer(const herdgate_fetch *fetch, herdgate_canceller canceller);
+
+// The fetch on which to set the value or the failure.
+const herdgate_fetch *herdgate_permit_fetch(const herdgate_permit *permit);
+
+// Ends the fetch with what was set on it, and frees the permit. It does not block.
+// After a cancellation a value still serves the other callers, but a failure does not reach them.
+void herdgate_permit_complete(herdgate_permit *permit);
+
+// Gives the fetch up: its call gets HERDGATE_CANCELLED, and the newest waiter takes over.
+void herdgate_permit_free(herdgate_permit *permit);
+
+// Makes a loop. It has no thread.
+herdgate_status herdgate_loop_new(herdgate_loop **loop_, herdgate_error **error);
+
+// A descriptor that is readable when `herdgate_loop_run` has work, or -1 for NULL. Watch it; do not
+// read or close it. In a forked child the loop is empty and has a new descriptor.
+int herdgate_loop_fd(const herdgate_loop *loop_);
+
+// Runs the callbacks that are due, and returns how many calls and background fetches remain.
+// While some remain and none is due, it first waits up to `timeout_ms`; -1 is without limit.
+size_t herdgate_loop_run(const herdgate_loop *loop_, int timeout_ms);
+
+// Makes a call complete with HERDGATE_CANCELLED, from any thread. False if it has completed.
+// Other callers of its key go on, and a write or an invalidation still takes effect.
+bool herdgate_loop_cancel(const herdgate_loop *loop_, herdgate_call call);
+
+// Completes the calls that remain with HERDGATE_CANCELLED, and frees the loop. None of its callbacks
+// runs afterwards. Do not call it from one of them.
+void herdgate_loop_free(herdgate_loop *loop_);
+
+// Another reference to the same bytes, such as of an entry lent to a completion. Free it.
+herdgate_entry herdgate_entry_clone(const herdgate_entry *entry);
+
+// Releases the bytes and zeroes the entry, so that freeing it again does nothing.
+void herdgate_entry_free(herdgate_entry *entry);
+
+// The name of a status, such as "FetchTimeout", as the other languages spell it. Never NULL.
+const char *herdgate_status_name(int status);
+
+// The error's status, or HERDGATE_OK for NULL.
+herdgate_status herdgate_error_status(const herdgate_error *error);
+
+// The error's message, which lives as long as the error, or "" for NULL.
+const char *herdgate_error_message(const herdgate_error *error);
+
+// The `code` of the cause given to `herdgate_fetch_fail`, or 0.
+int herdgate_error_cause_code(const herdgate_error *error);
+
+// The `user_data` of the cause given to `herdgate_fetch_fail`, or NULL. It lives as long as the
+// error, and every caller that shared the fetch gets the same pointer.
+void *herdgate_error_cause_data(const herdgate_error *error);
+
+// A copy to keep, such as of the error lent to a completion. Free it.
+herdgate_error *herdgate_error_clone(const herdgate_error *error);
+
+// Frees an error.
+void herdgate_error_free(herdgate_error *error);
+
+// A slice of a NUL-terminated string. NULL gives a slice that every function refuses.
+herdgate_slice herdgate_str(const char *text);
+
+// The value that means "the origin has no such thing". It is stored for `negative_ttl`.
+herdgate_slice herdgate_not_found(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -8,23 +8,7 @@
 #![allow(non_camel_case_types)]
 
 mod cache;
-mod call;
-mod callback;
-mod config;
-mod entry;
-mod error;
-mod event_loop;
+mod calls;
 mod fetch;
-mod invalidation;
-mod jobs;
-mod logs;
-mod monitor;
-mod options;
-mod outcome;
-mod permit;
-mod read_through;
-mod reads;
-mod slice;
-mod tasks;
-mod versioned;
-mod writes;
+mod host;
+mod types;

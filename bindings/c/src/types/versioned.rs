@@ -2,8 +2,8 @@
 
 use std::slice;
 
-use crate::error::herdgate_status::{self, *};
-use crate::error::{Result, herdgate_error};
+use crate::types::error::herdgate_status::{self, *};
+use crate::types::error::{Result, herdgate_error};
 
 /// Follows the size in a struct that its `_init` function has filled. A size alone could come from an
 /// initialiser list, whose zeroes would all be taken for settings.

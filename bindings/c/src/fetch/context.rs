@@ -1,16 +1,17 @@
 //! A fetcher's argument: what it may ask about its fetch, and what it says of the result.
 
-use std::ffi::c_char;
+use std::collections::HashMap;
+use std::ffi::{c_char, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
 
-use herdgate::{Cache, Dialect, Error, ErrorKind, Fetch, Setting};
+use futures_channel::oneshot;
+use herdgate::{Cache, Dialect, Error, ErrorKind, Fetch, Permit, Setting, Step, Value};
 
-use crate::callback::herdgate_cause;
-use crate::entry::herdgate_entry;
-use crate::error::{Failure, Result, herdgate_status, or_default, report, required};
-use crate::options::named_setting;
-use crate::permit::Progress;
-use crate::slice::{c_str, herdgate_slice};
+use crate::types::entry::herdgate_entry;
+use crate::types::error::{Failure, Result, herdgate_cause, herdgate_status, or_default, report, required};
+use crate::types::setting::named_setting;
+use crate::types::slice::{c_str, herdgate_slice};
+use crate::types::user_data::{herdgate_destroy, owns_user_data};
 
 /// One run of a fetcher. It is valid until the fetcher returns or, if deferred, until its permit ends.
 /// A `herdgate_fetch_` function that returns an error also fails the fetch, so you need not check each.
@@ -21,6 +22,36 @@ pub struct herdgate_fetch {
     pub(crate) is_batch: bool,
     pub(crate) this: Weak<Self>,
     pub(crate) progress: Mutex<Progress>,
+}
+
+/// Hears that nobody waits for a deferred fetch any longer. `cancel` may be NULL. It runs at most
+/// once, on the thread that ran the fetcher, and may race with a permit's end on another thread.
+#[repr(C)]
+pub struct herdgate_canceller {
+    pub(crate) cancel: Option<extern "C" fn(user_data: *mut c_void)>,
+    pub(crate) user_data: *mut c_void,
+    destroy: herdgate_destroy,
+}
+
+owns_user_data!(herdgate_canceller);
+
+/// What a fetcher has said so far. Nothing of the user's is called or dropped under its lock.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub values: HashMap<String, Value>,
+    pub failure: Option<Error>,
+    /// The call that ran the fetcher has stopped waiting for it.
+    pub unwanted: bool,
+    pub deferred: bool,
+    pub canceller: Option<herdgate_canceller>,
+    /// Whoever ends the fetch takes this.
+    pub lead: Option<Lead>,
+}
+
+pub(crate) struct Lead {
+    pub permit: Permit,
+    /// Hands the following step to the call.
+    pub next: oneshot::Sender<herdgate::Result<Step>>,
 }
 
 /// How many keys are wanted: 1, except in a batch.
@@ -157,8 +188,8 @@ impl herdgate_fetch {
     }
 }
 
-/// An error also fails the fetch, as an exception would: a value must not be stored without the tag
-/// or the short life that its fetcher meant it to have.
+/// Runs a change to the fetch. An error also fails the fetch, as an exception would: a value must not be stored
+/// without the tag or the short life that its fetcher meant it to have.
 fn change(fetch: Option<&herdgate_fetch>, body: impl FnOnce(&herdgate_fetch) -> Result<()>) -> herdgate_status {
     report(None, || {
         let fetch = required(fetch, "fetch")?;

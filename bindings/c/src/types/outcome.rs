@@ -1,12 +1,13 @@
 //! What a completion is told.
 
+use std::ffi::c_void;
 use std::ptr;
 
 use herdgate::{Deleted, Entry};
 
-use crate::callback::herdgate_completion;
-use crate::entry::herdgate_entry;
-use crate::error::{Result, herdgate_error, herdgate_error_status, herdgate_status};
+use crate::types::entry::herdgate_entry;
+use crate::types::error::{Result, herdgate_error, herdgate_error_status, herdgate_status};
+use crate::types::user_data::{herdgate_destroy, owns_user_data};
 
 /// How a non-blocking call ended: the outputs of its blocking twin. It is lent to the completion,
 /// so clone the entries or the error to keep them.
@@ -23,6 +24,16 @@ pub struct herdgate_outcome {
     /// The counter after `herdgate_incr_async`.
     count: i64,
 }
+
+/// Receives the outcome of a non-blocking call, exactly once. `complete` may be NULL.
+#[repr(C)]
+pub struct herdgate_completion {
+    pub(crate) complete: Option<extern "C" fn(user_data: *mut c_void, outcome: &herdgate_outcome)>,
+    pub(crate) user_data: *mut c_void,
+    destroy: herdgate_destroy,
+}
+
+owns_user_data!(herdgate_completion);
 
 /// The result of any operation.
 #[derive(Default)]

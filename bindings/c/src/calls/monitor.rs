@@ -3,10 +3,10 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
-use crate::cache::{core_of, herdgate_cache};
-use crate::error::{contain, herdgate_status, or_default};
-use crate::slice::herdgate_slice;
-use crate::versioned;
+use crate::cache::handle::{core_of, herdgate_cache};
+use crate::types::error::{contain, herdgate_status, or_default};
+use crate::types::slice::herdgate_slice;
+use crate::types::versioned;
 
 /// A counter or a gauge.
 #[repr(C)]

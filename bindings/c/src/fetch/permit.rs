@@ -1,6 +1,7 @@
 //! The end of a fetch: when its fetcher returns, or later and on any thread, through a permit.
 
 use std::collections::HashMap;
+use std::ffi::c_void;
 use std::mem;
 use std::sync::{Arc, Mutex};
 
@@ -8,9 +9,21 @@ use futures_channel::oneshot;
 use futures_util::future::{Either, select};
 use herdgate::{Cache, Error, ErrorKind, Permit, Result, Step, Value};
 
-use crate::callback::{herdgate_canceller, herdgate_fetcher};
-use crate::error::or_default;
-use crate::fetch::herdgate_fetch;
+use crate::fetch::context::{Lead, Progress, herdgate_canceller, herdgate_fetch};
+use crate::types::error::or_default;
+use crate::types::user_data::{herdgate_destroy, owns_user_data};
+
+/// Asks the origin. Before it returns, `fetch` sets a value, fails or defers.
+/// `destroy` runs once `fetch` can no longer be called: after a hit too, and possibly before a
+/// deferred fetch has ended.
+#[repr(C)]
+pub struct herdgate_fetcher {
+    pub(crate) fetch: Option<extern "C" fn(user_data: *mut c_void, fetch: &herdgate_fetch)>,
+    pub(crate) user_data: *mut c_void,
+    destroy: herdgate_destroy,
+}
+
+owns_user_data!(herdgate_fetcher);
 
 /// The duty to end a deferred fetch, with `herdgate_permit_complete` or `herdgate_permit_free`.
 /// Any thread may do so, also after the call, its loop and its cache are gone.
@@ -83,35 +96,16 @@ pub(crate) async fn run_fetcher(
         fetch.complete();
         return ended.await.unwrap_or_else(given_up);
     };
-    let watch = Watch { fetch, canceller };
-    let expired = watch.fetch.context.expired();
+    let deferred = DeferredFetch { fetch, canceller };
+    let expired = deferred.fetch.context.expired();
     if let Either::Left((step, _)) = select(&mut ended, expired).await {
         return step.unwrap_or_else(given_up);
     }
-    let Some(lead) = watch.fetch.take_lead() else {
+    let Some(lead) = deferred.fetch.take_lead() else {
         return ended.await.unwrap_or_else(given_up);
     };
-    watch.cancel();
+    deferred.cancel();
     lead.permit.time_out()
-}
-
-/// What a fetcher has said so far. Nothing of the user's is called or dropped under its lock.
-#[derive(Default)]
-pub(crate) struct Progress {
-    pub values: HashMap<String, Value>,
-    pub failure: Option<Error>,
-    /// The call that ran the fetcher has stopped waiting for it.
-    pub unwanted: bool,
-    deferred: bool,
-    canceller: Option<herdgate_canceller>,
-    /// Taken by whoever ends the fetch.
-    lead: Option<Lead>,
-}
-
-struct Lead {
-    permit: Permit,
-    /// Hands the following step to the call.
-    next: oneshot::Sender<Result<Step>>,
 }
 
 impl herdgate_fetch {
@@ -150,12 +144,12 @@ fn no_value() -> Error {
 
 /// Tells a deferred fetch when its call stops waiting. The fetch keeps its lead until it ends or
 /// times out, so that the origin never sees two at once.
-struct Watch {
+struct DeferredFetch {
     fetch: Arc<herdgate_fetch>,
     canceller: herdgate_canceller,
 }
 
-impl Watch {
+impl DeferredFetch {
     fn cancel(&self) {
         self.fetch.progress().unwanted = true;
         if let Some(cancel) = self.canceller.cancel {
@@ -164,7 +158,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for DeferredFetch {
     fn drop(&mut self) {
         let is_running = self.fetch.progress().lead.is_some();
         if is_running {

@@ -4,12 +4,12 @@ use std::mem::MaybeUninit;
 
 use herdgate::Value;
 
-use crate::cache::{herdgate_cache, view_of};
-use crate::callback::herdgate_completion;
-use crate::error::{Result, herdgate_error, herdgate_status, output, report};
-use crate::event_loop::{begin, herdgate_call, herdgate_loop};
-use crate::options::herdgate_options;
-use crate::slice::{array, herdgate_slice};
+use crate::cache::handle::{herdgate_cache, view_of};
+use crate::cache::options::herdgate_options;
+use crate::host::event_loop::{begin, herdgate_call, herdgate_loop};
+use crate::types::error::{Result, herdgate_error, herdgate_status, output, report};
+use crate::types::outcome::herdgate_completion;
+use crate::types::slice::{array, herdgate_slice};
 
 /// A key and its value.
 #[repr(C)]

@@ -6,7 +6,7 @@ use std::ptr;
 
 use herdgate::Entry;
 
-use crate::error::{Result, herdgate_error};
+use crate::types::error::{Result, herdgate_error};
 
 /// A value from the cache. It is read-only, and valid until `herdgate_entry_free`, whatever happens
 /// to its key or its cache. A zeroed entry is a miss.

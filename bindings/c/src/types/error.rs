@@ -8,7 +8,7 @@ use std::{fmt, ptr};
 
 use herdgate::{Error, ErrorKind};
 
-use crate::callback::herdgate_cause;
+use crate::types::user_data::{herdgate_destroy, owns_user_data};
 use herdgate_status::*;
 
 /// How a call ended. The numbers never change.
@@ -17,7 +17,7 @@ use herdgate_status::*;
 pub enum herdgate_status {
     /// Success.
     HERDGATE_OK = 0,
-    /// An option is unknown or senseless, or its struct was not initialised.
+    /// An option is unknown or invalid, or its struct was not initialised.
     HERDGATE_INVALID_OPTION = 1,
     /// A key or a tag cannot be used.
     HERDGATE_INVALID_KEY = 2,
@@ -46,6 +46,19 @@ pub enum herdgate_status {
     /// A bug in herdgate. Please report it, with the message.
     HERDGATE_PANIC = 14,
 }
+
+/// A fetcher's own error, which every caller that shared the fetch can read.
+/// `destroy` runs when the last error that refers to it is freed.
+#[repr(C)]
+#[derive(Debug)]
+pub struct herdgate_cause {
+    /// Yours to choose, except INT_MIN, which marks a C++ exception.
+    pub(crate) code: c_int,
+    pub(crate) user_data: *mut c_void,
+    destroy: herdgate_destroy,
+}
+
+owns_user_data!(herdgate_cause);
 
 /// A status with a message that names the cause.
 #[derive(Clone)]
@@ -140,7 +153,7 @@ pub(crate) fn contain<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(herdgate_error::panic(panic)))
 }
 
-/// For a function that has no way to report: the panic hook has printed the message.
+/// Turns a panic into a default, for a function that cannot report errors. The panic hook has printed the message.
 #[inline]
 pub(crate) fn or_default<T: Default>(body: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_default()
@@ -160,7 +173,7 @@ pub(crate) fn required<T>(argument: Option<T>, name: &str) -> Result<T> {
     argument.ok_or_else(|| herdgate_error::null(name))
 }
 
-/// Text for C, where a NUL would cut it short.
+/// Makes a C string, and escapes any NUL that would cut it short.
 pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
@@ -191,7 +204,7 @@ impl herdgate_error {
         Self::new(HERDGATE_PANIC, &message)
     }
 
-    /// The error as the outcome of a fetch.
+    /// Converts the error into the outcome of a fetch.
     pub(crate) fn into_core(self) -> Error {
         let misuse = || Error::new(ErrorKind::InvalidValue, self.message.to_string_lossy());
         self.source.unwrap_or_else(misuse)
@@ -232,7 +245,7 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
-/// The fetcher's own words if it failed, and otherwise the core's.
+/// Returns the fetcher's own message if it failed, and otherwise the core's.
 pub(crate) fn message_of(error: &Error) -> &str {
     failure_of(error).map_or(error.message(), |failure| &failure.message)
 }

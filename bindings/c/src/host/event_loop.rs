@@ -10,11 +10,10 @@ use futures_util::FutureExt;
 use futures_util::future::Aborted;
 use herdgate::PerProcess;
 
-use crate::callback::herdgate_completion;
-use crate::error::herdgate_status::{self, *};
-use crate::error::{Result, contain, herdgate_error, or_default, report, required};
-use crate::outcome::Answer;
-use crate::tasks::Tasks;
+use crate::host::tasks::Tasks;
+use crate::types::error::herdgate_status::{self, *};
+use crate::types::error::{Result, contain, herdgate_error, or_default, report, required};
+use crate::types::outcome::{Answer, herdgate_completion};
 
 /// Runs the fetchers and completions of `_async` calls, for any number of caches. Begin calls on the
 /// thread that runs the loop. Every call gets exactly one completion, which also reports bad

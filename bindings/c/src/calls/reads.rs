@@ -4,13 +4,13 @@ use std::mem::MaybeUninit;
 
 use herdgate::{Entry, Pending};
 
-use crate::cache::{View, herdgate_cache, view_of};
-use crate::callback::herdgate_completion;
-use crate::entry::{Places, herdgate_entry};
-use crate::error::{Result, herdgate_error, herdgate_status, output, report};
-use crate::event_loop::{begin, herdgate_call, herdgate_loop};
-use crate::options::herdgate_options;
-use crate::slice::{herdgate_slice, texts};
+use crate::cache::handle::{View, herdgate_cache, view_of};
+use crate::cache::options::herdgate_options;
+use crate::host::event_loop::{begin, herdgate_call, herdgate_loop};
+use crate::types::entry::{Places, herdgate_entry};
+use crate::types::error::{Result, herdgate_error, herdgate_status, output, report};
+use crate::types::outcome::herdgate_completion;
+use crate::types::slice::{herdgate_slice, texts};
 
 /// Reads a fresh value. A miss is HERDGATE_OK, with `entry->present` false.
 #[unsafe(no_mangle)]

@@ -1,14 +1,15 @@
 //! Per-call options. They are only carried to the core, which parses and checks them.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::ptr;
 
-use herdgate::{Dialect, Error, ErrorKind, Fetch, Options, Setting};
+use herdgate::{Dialect, Fetch, Options, Setting};
 
-use crate::error::{Result, herdgate_status, required};
-use crate::fetch::herdgate_fetch;
-use crate::slice::{array, c_str, herdgate_slice, texts};
-use crate::versioned;
+use crate::fetch::context::herdgate_fetch;
+use crate::types::error::{Result, herdgate_status};
+use crate::types::setting::{named_setting, text_setting};
+use crate::types::slice::{array, c_str, herdgate_slice, texts};
+use crate::types::versioned;
 
 /// An option by its name, as text: `{"ttl", "5m"}`, or `{"max_memory", getenv("CACHE_SIZE")}`.
 #[repr(C)]
@@ -188,26 +189,5 @@ impl Settings {
         let mut options = Options::new();
         self.apply(|name, setting, dialect| options.set(name, setting, dialect))?;
         Ok(options)
-    }
-}
-
-/// # Safety
-/// Each argument is NULL or a NUL-terminated string.
-pub(crate) unsafe fn named_setting(name: *const c_char, value: *const c_char) -> Result<(String, Setting)> {
-    // SAFETY: the caller's promise.
-    let (name, value) = unsafe { (c_str(name), c_str(value)) };
-    let name = required(name, "name")?.to_string_lossy();
-    let setting = text_setting(&name, value)?;
-    Ok((name.into_owned(), setting))
-}
-
-pub(crate) fn text_setting(name: &str, text: Option<&CStr>) -> Result<Setting> {
-    match text.map(CStr::to_str) {
-        None => Ok(Setting::Null),
-        Some(Ok(text)) => Ok(Setting::Text(text.to_owned())),
-        Some(Err(_)) => {
-            let message = format!("the option `{name}` is not UTF-8: write binary data as hex");
-            Err(Error::new(ErrorKind::InvalidOption, message).into())
-        }
     }
 }

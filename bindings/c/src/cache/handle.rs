@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use herdgate::{Cache, Environment, Fetch, PerProcess};
 
-use crate::callback::herdgate_completion;
-use crate::config::{self, herdgate_config};
-use crate::error::{Result, herdgate_error, herdgate_status, or_default, output, report, required};
-use crate::event_loop::{begin, herdgate_call, herdgate_loop};
-use crate::jobs::Jobs;
-use crate::logs::Logs;
-use crate::options::{Settings, herdgate_options};
+use crate::cache::config::{self, herdgate_config};
+use crate::cache::options::{Settings, herdgate_options};
+use crate::host::event_loop::{begin, herdgate_call, herdgate_loop};
+use crate::host::jobs::Jobs;
+use crate::host::logs::Logs;
+use crate::types::error::{Result, herdgate_error, herdgate_status, or_default, output, report, required};
+use crate::types::outcome::herdgate_completion;
 
 /// A cache, or a view of one with other options.
 pub struct herdgate_cache {
@@ -121,7 +121,7 @@ pub(crate) struct View {
 }
 
 impl View {
-    /// The fetch inside which the call is made.
+    /// Returns the fetch inside which the call is made.
     pub(crate) fn parent(&self) -> Option<Fetch> {
         self.parent.clone().or_else(Fetch::current)
     }
@@ -163,7 +163,7 @@ pub(crate) unsafe fn view_of(
     Ok(Cow::Owned(View { core, parent }))
 }
 
-/// Shared by a cache and its views, and by nothing else.
+/// Only a cache and its views share this, so the last of them closes the cache.
 struct Owner {
     core: Cache,
     jobs: Arc<PerProcess<Arc<Jobs>>>,

@@ -6,14 +6,15 @@ use std::mem::MaybeUninit;
 use futures_util::future::Either;
 use herdgate::Entry;
 
-use crate::cache::{herdgate_cache, view_of};
-use crate::call::{self, Host, Wanted};
-use crate::callback::{herdgate_completion, herdgate_fetcher};
-use crate::entry::{Places, herdgate_entry};
-use crate::error::{Result, herdgate_error, herdgate_status, or_default, output, report, required};
-use crate::event_loop::{begin, herdgate_call, herdgate_loop};
-use crate::options::herdgate_options;
-use crate::slice::{array, herdgate_slice, texts};
+use crate::cache::handle::{herdgate_cache, view_of};
+use crate::cache::options::herdgate_options;
+use crate::calls::steps::{self, Host, Wanted};
+use crate::fetch::permit::herdgate_fetcher;
+use crate::host::event_loop::{begin, herdgate_call, herdgate_loop};
+use crate::types::entry::{Places, herdgate_entry};
+use crate::types::error::{Result, herdgate_error, herdgate_status, or_default, output, report, required};
+use crate::types::outcome::herdgate_completion;
+use crate::types::slice::{array, herdgate_slice, texts};
 
 /// One key of a batch, with tags that only its entry gets.
 #[repr(C)]
@@ -64,7 +65,7 @@ pub unsafe extern "C" fn herdgate_get_or_fetch_async(
         required(fetcher.fetch, "fetcher.fetch")?;
         Ok(match view.ticket_hit(key) {
             Some(hit) => Either::Left(ready(Ok(vec![hit]))),
-            None => Either::Right(call::one(&view, Host::Loop(tasks.clone()), key, fetcher)?),
+            None => Either::Right(steps::one(&view, Host::Loop(tasks.clone()), key, fetcher)?),
         })
     })
 }
@@ -99,7 +100,7 @@ pub unsafe extern "C" fn herdgate_get_or_fetch_many(
         let places = unsafe { Places::new(entries, count) }?;
         required(fetcher.fetch, "fetcher.fetch")?;
         let host = Host::Thread(required(cache, "cache")?.jobs());
-        let found = call::many(&view, host, wanted, fetcher)?;
+        let found = steps::many(&view, host, wanted, fetcher)?;
         places.fill(pollster::block_on(found)?);
         Ok(())
     })
@@ -121,7 +122,7 @@ pub unsafe extern "C" fn herdgate_get_or_fetch_many_async(
         let (view, wanted) = unsafe { (view_of(cache, options)?, wanted(requests, count)?) };
         required(fetcher.fetch, "fetcher.fetch")?;
         let host = Host::Loop(tasks.clone());
-        Ok(call::many(&view, host, wanted, fetcher)?)
+        Ok(steps::many(&view, host, wanted, fetcher)?)
     })
 }
 
@@ -157,7 +158,7 @@ unsafe fn read_through(
     let found = match view.ticket_hit(key) {
         None => {
             let host = Host::Thread(required(cache, "cache")?.jobs());
-            pollster::block_on(call::one(&view, host, key, fetcher)?)?.pop()
+            pollster::block_on(steps::one(&view, host, key, fetcher)?)?.pop()
         }
         hit => hit,
     };

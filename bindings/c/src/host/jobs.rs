@@ -1,5 +1,4 @@
-//! A cache's callbacks that run on herdgate's threads. Closing it is what makes "no callback after
-//! free" true.
+//! Runs a cache's callbacks on herdgate's threads, and makes sure that none runs after the cache is freed.
 
 use std::collections::HashMap;
 use std::mem;
@@ -7,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use crate::error::or_default;
+use crate::types::error::or_default;
 
 #[derive(Default)]
 pub(crate) struct Jobs {
@@ -17,9 +16,9 @@ pub(crate) struct Jobs {
 
 impl Jobs {
     /// Runs `work` once on the core's pool, unless `close` comes first. Dropping `work` runs the
-    /// user's destructors. `close` waits for it until `patience` has passed.
-    pub(crate) fn spawn(self: &Arc<Self>, patience: Duration, work: impl FnMut() + Send + 'static) {
-        let job = Job { work: Box::new(work), deadline: Instant::now() + patience.min(LONGEST_PATIENCE) };
+    /// user's destructors. `close` waits for it until `timeout` has passed.
+    pub(crate) fn spawn(self: &Arc<Self>, timeout: Duration, work: impl FnMut() + Send + 'static) {
+        let job = Job { work: Box::new(work), deadline: Instant::now() + timeout.min(LONGEST_TIMEOUT) };
         let mut state = self.state();
         if state.closed {
             return;
@@ -67,7 +66,7 @@ impl Jobs {
         or_default(&mut job.work);
 
         match self.state().running.get_mut(&this_thread) {
-            Some(deadline) => *deadline = Instant::now() + DESTRUCTOR_PATIENCE,
+            Some(deadline) => *deadline = Instant::now() + DESTRUCTOR_TIMEOUT,
             // `close` gave up on this job and has returned, so it is too late for a destructor.
             None => return mem::forget(job),
         }
@@ -82,15 +81,15 @@ impl Jobs {
 }
 
 /// Keeps the sum with the clock from overflowing.
-const LONGEST_PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
-const DESTRUCTOR_PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+const DESTRUCTOR_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct State {
     closed: bool,
     last_id: u64,
     queued: HashMap<u64, Job>,
-    /// Until when `close` waits for the job on each thread.
+    /// `close` waits for the job on each thread until this deadline.
     running: HashMap<ThreadId, Instant>,
 }
 

@@ -1,14 +1,16 @@
 //! Carries the core's log lines to the user's logger, off the core's own thread and locks.
 
+use std::ffi::{c_char, c_void};
+use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use herdgate::{Cache, Level, PerProcess};
 
-use crate::callback::herdgate_logger;
-use crate::error::c_string;
-use crate::jobs::Jobs;
+use crate::host::jobs::Jobs;
+use crate::types::error::c_string;
+use crate::types::user_data::{herdgate_destroy, owns_user_data};
 use herdgate_log_level::*;
 
 /// How much a log line matters.
@@ -20,9 +22,25 @@ pub enum herdgate_log_level {
     HERDGATE_LOG_DEBUG = 4,
 }
 
+/// Receives a cache's log lines one at a time, on a thread of herdgate's or in `herdgate_cache_free`.
+#[repr(C)]
+pub struct herdgate_logger {
+    pub(crate) log: Option<extern "C" fn(user_data: *mut c_void, level: herdgate_log_level, message: *const c_char)>,
+    pub(crate) user_data: *mut c_void,
+    destroy: herdgate_destroy,
+}
+
+owns_user_data!(herdgate_logger);
+
+impl herdgate_logger {
+    pub(crate) fn none() -> Self {
+        Self { log: None, user_data: ptr::null_mut(), destroy: None }
+    }
+}
+
 pub(crate) struct Logs {
     logger: herdgate_logger,
-    /// Set once the cache exists, which needs the notifier first.
+    /// This is set once the cache exists, which needs the notifier first.
     pub cache: OnceLock<Cache>,
 }
 
@@ -31,7 +49,7 @@ impl Logs {
         Arc::new(Self { logger, cache: OnceLock::new() })
     }
 
-    /// What the core calls when it has queued a line. Only jobs upgrade the weak reference, so the
+    /// Returns the function that the core calls when it has queued a line. Only jobs upgrade the weak reference, so the
     /// logger's destructor never runs on a thread that `herdgate_cache_free` does not wait for.
     pub(crate) fn notifier(self: &Arc<Self>, jobs: Arc<PerProcess<Arc<Jobs>>>) -> Arc<dyn Fn() + Send + Sync> {
         let logs = Arc::downgrade(self);
@@ -42,9 +60,9 @@ impl Logs {
                 return;
             }
             let (logs, scheduled) = (Weak::clone(&logs), scheduled.clone());
-            // Kept by the job, which knows whether it is too late to run the logger's destructor.
+            // The job keeps this, since it knows whether it is too late to run the logger's destructor.
             let mut held = None;
-            jobs.get_or_make(Arc::default).spawn(LOGGER_PATIENCE, move || {
+            jobs.get_or_make(Arc::default).spawn(LOGGER_TIMEOUT, move || {
                 if let Some(logs) = logs.upgrade() {
                     held.insert(logs).deliver_until_idle(&scheduled);
                 }
@@ -83,11 +101,11 @@ impl Logs {
     }
 }
 
-/// Not through `std::io::stderr`, whose lock a forked child could inherit while it is held.
+/// Writes without `std::io::stderr`, whose lock a forked child could inherit while it is held.
 fn write_to_stderr(message: &str) {
     let line = format!("herdgate: {message}\n");
     // SAFETY: the pointer and the length are those of `line`.
     unsafe { libc::write(2, line.as_ptr().cast(), line.len() as _) };
 }
 
-const LOGGER_PATIENCE: Duration = Duration::from_secs(10);
+const LOGGER_TIMEOUT: Duration = Duration::from_secs(10);

@@ -2,11 +2,11 @@
 
 use std::mem::MaybeUninit;
 
-use crate::cache::{core_of, herdgate_cache};
-use crate::callback::herdgate_completion;
-use crate::error::{herdgate_error, herdgate_status, output, report};
-use crate::event_loop::{begin, herdgate_call, herdgate_loop};
-use crate::slice::{herdgate_slice, texts};
+use crate::cache::handle::{core_of, herdgate_cache};
+use crate::host::event_loop::{begin, herdgate_call, herdgate_loop};
+use crate::types::error::{herdgate_error, herdgate_status, output, report};
+use crate::types::outcome::herdgate_completion;
+use crate::types::slice::{herdgate_slice, texts};
 
 /// Removes a key; no fetch that began earlier can bring its value back. `confirmed` is false if
 /// Redis has not confirmed it: it then holds in this process, and is delivered once Redis is back.

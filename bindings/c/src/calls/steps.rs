@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use herdgate::{Cache, Caller, Entry, Error, ErrorKind, Permit, Request, Result, Step};
 
-use crate::cache::View;
-use crate::callback::herdgate_fetcher;
-use crate::jobs::Jobs;
-use crate::permit::run_fetcher;
-use crate::tasks::Tasks;
+use crate::cache::handle::View;
+use crate::fetch::permit::{herdgate_fetcher, run_fetcher};
+use crate::host::jobs::Jobs;
+use crate::host::tasks::Tasks;
 
 /// Where a call waits, and where its background fetches run.
 pub(crate) enum Host {
@@ -16,7 +15,7 @@ pub(crate) enum Host {
     Loop(Arc<Tasks>),
 }
 
-/// A key with the tags of its own.
+/// A key, with its own tags.
 pub(crate) type Wanted<'a> = (&'a str, Vec<String>);
 
 /// Begins a call for one key. The future gives one entry.
@@ -55,7 +54,7 @@ struct Call {
 impl Call {
     fn follow(self, step: Step) -> impl Future<Output = Result<Vec<Entry>>> {
         let call = Arc::new(self);
-        // Before the first poll: a background fetch outlives a call that is cancelled at once.
+        // This comes before the first poll, since a background fetch outlives a call that is cancelled at once.
         let mut step = match step {
             Step::Background(permit, next) => call.fetch_in_background(permit, *next),
             step => step,
@@ -99,9 +98,9 @@ impl Call {
             }
             Host::Thread(jobs) => {
                 permit.leave_thread();
-                let patience = permit.fetch().remaining();
+                let timeout = permit.fetch().remaining();
                 let mut permit = Some(permit);
-                jobs.spawn(patience, move || {
+                jobs.spawn(timeout, move || {
                     if let Some(permit) = permit.take() {
                         drop(pollster::block_on(call.fetch(permit)));
                     }

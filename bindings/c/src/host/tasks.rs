@@ -54,7 +54,7 @@ impl Tasks {
         id
     }
 
-    /// False if the task has ended.
+    /// Returns false if the task has ended.
     pub(crate) fn cancel(&self, id: u64) -> bool {
         let abort = self.state().tasks.get(&id).map(|task| task.abort.clone());
         abort.map(|abort| abort.abort()).is_some()
@@ -84,7 +84,7 @@ impl Tasks {
         }
     }
 
-    /// No lock is held during the poll, so a callback may begin, cancel or run other calls.
+    /// Polls a task. No lock is held during the poll, so a callback may begin, cancel or run other calls.
     fn poll(&self, id: u64) {
         let future = self.state().tasks.get_mut(&id).and_then(|task| {
             task.woken_while_polled = task.future.is_none();
@@ -119,7 +119,7 @@ struct State {
 }
 
 struct Task {
-    /// Taken out while it is polled.
+    /// The future is taken out while it is polled.
     future: Option<BoxFuture<'static, ()>>,
     abort: AbortHandle,
     woken_while_polled: bool,

@@ -5,13 +5,12 @@ use std::ptr;
 
 use herdgate::{Config, Setting};
 
-use crate::callback::herdgate_logger;
-use crate::error::{Result, herdgate_status};
-use crate::options::{
-    Settings, UNSET_INTEGER, UNSET_NUMBER, herdgate_options, herdgate_setting, text_setting, unset_text,
-};
-use crate::slice::{array, c_str};
-use crate::versioned;
+use crate::cache::options::{Settings, UNSET_INTEGER, UNSET_NUMBER, herdgate_options, herdgate_setting, unset_text};
+use crate::host::logs::herdgate_logger;
+use crate::types::error::{Result, herdgate_status};
+use crate::types::setting::text_setting;
+use crate::types::slice::{array, c_str};
+use crate::types::versioned;
 
 /// The options of a whole cache. Begin with `herdgate_config_init`, then assign the fields that you
 /// want. A string that you set to NULL is refused, so that a missing environment variable is noticed.

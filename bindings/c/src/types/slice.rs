@@ -5,7 +5,7 @@ use std::{ptr, slice, str};
 
 use herdgate::{Error, ErrorKind, Value};
 
-use crate::error::{Result, herdgate_error};
+use crate::types::error::{Result, herdgate_error};
 
 /// Borrowed bytes, with no terminating NUL. Keys and tags are UTF-8; values are any bytes.
 #[repr(C)]
@@ -43,7 +43,7 @@ impl herdgate_slice {
         Self { data: ptr::null(), len }
     }
 
-    /// A key or a tag.
+    /// Reads a key or a tag.
     pub(crate) fn text(&self, name: &str) -> Result<&str> {
         str::from_utf8(self.bytes(name)?).map_err(|cause| {
             let message = format!("`{name}` is not UTF-8 ({cause}): write binary data as hex");
@@ -51,7 +51,7 @@ impl herdgate_slice {
         })
     }
 
-    /// As `text`, for the hit path, which needs no reason.
+    /// Reads a key on the hit path, which needs no error message.
     #[inline]
     pub(crate) fn as_text(&self) -> Option<&str> {
         match self.bytes("key").ok()? {
@@ -92,7 +92,7 @@ pub(crate) unsafe fn array<'a, T>(items: *const T, len: usize, name: &str) -> Re
     Ok(unsafe { slice::from_raw_parts(items, len) })
 }
 
-/// An array of keys or tags.
+/// Reads an array of keys or tags.
 ///
 /// # Safety
 /// As for [`array`].

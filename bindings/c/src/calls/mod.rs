@@ -1,0 +1,8 @@
+//! The exported operations, each in a blocking and a non-blocking form.
+
+mod invalidation;
+mod monitor;
+mod read_through;
+mod reads;
+mod steps;
+mod writes;

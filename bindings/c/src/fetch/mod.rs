@@ -1,0 +1,4 @@
+//! Runs a C fetcher, and gives it its argument.
+
+pub(crate) mod context;
+pub(crate) mod permit;
