@@ -49,6 +49,8 @@ pub use entry::{Entry, Value};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "fuzzing")]
 pub use fleet::fuzzing;
+#[cfg(feature = "interleavings")]
+pub use host::interleavings;
 pub use host::{Clock, Descriptor, Log, Pending, PerProcess, WakeQueue, forks, spawn_blocking};
 pub use log::Level;
 pub use options::{Config, Dialect, Options, Setting};

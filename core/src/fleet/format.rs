@@ -140,6 +140,13 @@ impl Seal {
     }
 }
 
+/// Returns how many bytes [`Seal::read`] would work through.
+pub(super) fn size_to_read(header: &[u8], stored: &[u8]) -> usize {
+    let is_compressed = header.get(1).is_some_and(|flags| flags & COMPRESSED != 0);
+    let plain = lz4_flex::block::uncompressed_size(stored).ok().filter(|_| is_compressed);
+    stored.len().max(plain.map_or(0, |(size, _)| size))
+}
+
 fn checksum(parts: [&[u8]; 4]) -> u64 {
     parts.into_iter().fold(0, |seed, part| xxh3_64_with_seed(part, seed))
 }

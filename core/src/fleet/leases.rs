@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::scripts::{self, entry_words, malformed, words};
 use super::{Fleet, RedisResult, Stored};
 use crate::entry::{Entry, Record};
+use crate::host::move_to_pool_if_large;
 use crate::store::StoreError;
 use crate::validity::Tags;
 
@@ -134,6 +135,7 @@ impl Fleet {
 
     /// The entry's id is the lease's token. False if the lease was void or taken over.
     pub async fn commit(&self, key: &str, variant: u64, entry: &Record) -> RedisResult<bool> {
+        move_to_pool_if_large(entry.value.bytes.len()).await;
         let sent = {
             let name = self.names.of(key);
             let (header, value) = self.seals[0].write(&name, variant, entry);

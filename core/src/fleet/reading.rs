@@ -7,12 +7,13 @@ use atoi::FromRadix10Checked;
 use log::Level;
 use smallvec::{SmallVec, smallvec};
 
-use super::format::Seal;
+use super::format::{Seal, size_to_read};
 use super::names::Name;
 use super::scripts::{DIRECT, Fields, PINNED, Text};
 use super::{Fleet, RedisResult, is_damage};
 use crate::entry::{Entry, Record};
 use crate::error::quoted;
+use crate::host::move_to_pool_if_large;
 use crate::options::endless_if_vast;
 use crate::store::Command;
 use crate::time::Time;
@@ -80,6 +81,7 @@ impl Fleet {
         for seal in seals {
             let line = Line::find(&control, seal.field(request.variant)).filter(|line| line.keep > now);
             let (Some(line), Ok(header), Ok(value)) = (line, fields.bytes(), fields.bytes()) else { continue };
+            move_to_pool_if_large(size_to_read(&header, &value)).await;
             let Some((header, value)) = seal.read(&request.name, request.variant, &header, value) else {
                 self.services.counters.damaged_entries.add(1);
                 let message = format!(

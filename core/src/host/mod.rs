@@ -13,8 +13,12 @@ pub(crate) use clock::CacheClock;
 pub use clock::Clock;
 pub(crate) use fork::{ClosedInChildren, hold_forks};
 pub use fork::{PerProcess, forks};
-pub use lending::{Descriptor, FollowUp, Pending, SharedConnection, Transport, WakeQueue};
-pub(crate) use lending::{LendableSocket, TICK, with_caller_io};
+#[cfg(feature = "interleavings")]
+pub use lending::interleavings;
+pub use lending::{Descriptor, Pending, WakeQueue};
+pub(crate) use lending::{
+    FollowUp, LendableSocket, SharedConnection, TICK, Transport, move_to_pool_if_large, with_caller_io,
+};
 pub use logs::Log;
 pub(crate) use logs::{Logs, Notifier};
 pub(crate) use random::Random;

@@ -1,4 +1,4 @@
-//! The thread on which timers and I/O run, and the pool for blocking fetchers.
+//! The thread on which timers and I/O run, and the pools for blocking work.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use super::fork::PerProcess;
 
-const BLOCKING_THREADS: usize = 64;
+const FETCHER_THREADS: usize = 64;
+const WORKER_THREADS: usize = 8;
 /// A wait for Redis is measured in this many slices, so that a pause of our own process uses up only one.
 pub(crate) const SLEEP_SLICES: u32 = 4;
 
@@ -26,6 +27,11 @@ pub(crate) struct Runtime(pub Option<Handle>);
 impl Runtime {
     pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
         self.handle().spawn(task)
+    }
+
+    /// Runs the cache's own blocking work. It has a pool apart from fetchers, since those may be waiting for it.
+    pub fn spawn_work<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+        self.0.as_ref().unwrap_or_else(|| worker_pool()).spawn_blocking(work)
     }
 
     /// Makes a timer that any thread may poll.
@@ -57,12 +63,8 @@ impl Runtime {
 fn own_runtime() -> &'static Handle {
     static RUNTIME: PerProcess<OnceLock<Handle>> = PerProcess::new();
     RUNTIME.get_or_make(OnceLock::new).get_or_init(|| {
-        let runtime = Builder::new_current_thread()
+        let runtime = with_pool("herdgate-fetch", FETCHER_THREADS)
             .enable_all()
-            .max_blocking_threads(BLOCKING_THREADS)
-            .thread_keep_alive(Duration::from_secs(1))
-            .thread_name("herdgate-fetch")
-            .on_thread_start(block_signals)
             .build()
             .expect("the process has descriptors to spare for a runtime");
         let handle = runtime.handle().clone();
@@ -73,6 +75,19 @@ fn own_runtime() -> &'static Handle {
         std::thread::Builder::new().name("herdgate".into()).spawn(run).expect("the process can start a thread");
         handle
     })
+}
+
+fn worker_pool() -> &'static Handle {
+    static POOL: PerProcess<OnceLock<tokio::runtime::Runtime>> = PerProcess::new();
+    let make = || with_pool("herdgate-work", WORKER_THREADS).build().expect("a runtime without I/O cannot fail");
+    POOL.get_or_make(OnceLock::new).get_or_init(make).handle()
+}
+
+fn with_pool(name: &str, threads: usize) -> Builder {
+    let mut builder = Builder::new_current_thread();
+    builder.max_blocking_threads(threads).thread_keep_alive(Duration::from_secs(1));
+    builder.thread_name(name).on_thread_start(block_signals);
+    builder
 }
 
 /// Blocks signals on this thread, so that they go to the host's threads and our broken pipes raise none.

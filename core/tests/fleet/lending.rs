@@ -1,6 +1,6 @@
 //! Callers that do their own I/O, and what happens when they neglect it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -68,6 +68,32 @@ fn a_blocked_loop_holds_up_neither_its_writes_nor_those_who_join_its_flight() {
     let _ = (queue.poll(&mut asking, &queue.waker(1)), queue.poll(&mut writing, &queue.waker(2)));
     eventually("the write arrives", || read(&peer, "behind").is_some());
     assert_eq!(text(begin(&cache, "k")), "value");
+}
+
+/// A damaged entry is logged by the thread that checked its seal, which tells the test where that ran.
+#[test]
+fn a_large_value_is_not_checked_on_the_loop_that_reads_it() {
+    let (server, queue) = (Server::start(), WakeQueue::new().unwrap());
+    let checker = Arc::new(Mutex::new(None));
+    let on_log = {
+        let checker = checker.clone();
+        move || *checker.lock().unwrap() = std::thread::current().name().map(str::to_owned)
+    };
+    let environment = Environment { on_log: Some(Arc::new(on_log)), ..Environment::default() };
+    let cache = Cache::with_environment(server.config().secret("secret").max_memory(0), environment).unwrap();
+    let this_loop = std::thread::current().name().map(str::to_owned);
+    let mut keys = (0..).map(|number| format!("k{number}"));
+    for (size, expected) in [(100, this_loop), (200_000, Some("herdgate-work".to_owned()))] {
+        // A heartbeat can rightly give the reply to the runtime, hence the attempts.
+        eventually("the seal is checked on the expected thread", || {
+            let key = keys.next().unwrap();
+            cache.set(&key, vec![b'x'; size]).wait().unwrap();
+            server.query::<bool>(&["RENAME", &format!("herdgate:shop:{key}"), &format!("herdgate:shop:moved {key}")]);
+            let Step::Wait(asking) = begin(&cache, &format!("moved {key}")) else { panic!("Redis was not asked") };
+            drop(permit(answer(&queue, asking).unwrap()));
+            checker.lock().unwrap().take() == expected
+        });
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::engine::Engine;
 use crate::entry::{Entry, Value};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::fleet::{Counted, Fleet, RedisResult};
+use crate::host::move_to_pool_if_large;
 use crate::options::Rules;
 use crate::store::StoreError;
 use crate::tiers::Provenance;
@@ -37,6 +38,7 @@ impl FleetWriter {
         }
         let Self { engine, fleet, rules } = &self;
         let (_writing, turn) = self.begin(&keys).await;
+        move_to_pool_if_large(values.iter().map(|value| value.bytes.len()).sum()).await;
         let generation = engine.tiers.generation();
         let send = |(key, value): (&Arc<str>, Value)| {
             let entry = engine.new_entry(value, rules, rules.direct);
@@ -87,6 +89,7 @@ impl FleetWriter {
     pub async fn add(self, key: Arc<str>, value: Value) -> Result<bool> {
         let Self { engine, fleet, rules } = &self;
         let (_writing, turn) = self.begin(std::slice::from_ref(&key)).await;
+        move_to_pool_if_large(value.bytes.len()).await;
         let added = in_turn(turn, fleet.add(&key, rules.variant, &engine.new_entry(value, rules, true))).await;
         if added != Ok(false) {
             engine.invalidate(&key);

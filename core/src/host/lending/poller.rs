@@ -10,6 +10,12 @@ pub(super) use system::Poller;
 
 /// Returns false if the time ran out first, or a signal was handled.
 pub(super) fn wait_until_readable(source: &impl AsFd, timeout: Option<Duration>) -> bool {
+    // The interleaving tests run all their threads on one, which must never block.
+    #[cfg(feature = "interleavings")]
+    let timeout = {
+        shuttle::thread::yield_now();
+        timeout.and(Some(Duration::ZERO))
+    };
     let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
     poll(&mut [PollFd::new(source, PollFlags::IN)], timeout.as_ref()).is_ok_and(|ready| ready > 0)
 }

@@ -13,9 +13,14 @@ use async_task::{FallibleTask, Runnable};
 use crate::host::interleaved::thread_local;
 use crate::host::runtime::Runtime;
 
+/// From this size on, signing or compressing a value takes much longer than a thread switch.
+const LARGE_VALUE_BYTES: usize = 128 << 10;
+
 thread_local! {
     // This is set inside `run_woken_here`. It has no destructor, so that it works in exit handlers too.
     static WOKEN: Cell<Option<ManuallyDrop<VecDeque<Runnable>>>> = const { Cell::new(None) };
+    // A running task sets this to have itself scheduled on the worker pool.
+    static WANTS_POOL: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Gives a task's result, or `None` if it panicked or its runtime stopped. Dropping this lets the task go on.
@@ -26,18 +31,38 @@ impl Runtime {
     /// commands reach Redis in the order of their calls.
     pub fn start<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> Started<T> {
         let runtime = self.clone();
-        let schedule = move |runnable: Runnable| match replace_woken(None) {
-            Some(mut woken) => {
-                woken.push_back(runnable);
-                replace_woken(Some(woken));
-            }
-            None => drop(runtime.spawn(async { runnable.run() })),
-        };
+        let schedule = move |runnable| runtime.schedule(runnable);
         // The thread may be inside a caller's tokio task, whose budget is not ours to wait for.
         let (runnable, task) = async_task::spawn(tokio::task::unconstrained(task), schedule);
         runnable.run();
         Started(Some(task.fallible()))
     }
+
+    fn schedule(&self, runnable: Runnable) {
+        if WANTS_POOL.with(Cell::take) {
+            self.spawn_work(|| runnable.run());
+        } else if let Some(mut woken) = replace_woken(None) {
+            woken.push_back(runnable);
+            replace_woken(Some(woken));
+        } else {
+            self.spawn(async { runnable.run() });
+        }
+    }
+}
+
+/// Await this before signing, checking or compressing a value of so many `bytes`. If the value is large and the task
+/// is running on a thread that reads replies for others, such as a host's event loop, it continues on the worker
+/// pool. A task's first poll, which its own caller makes, never moves, so commands keep the order of their calls.
+pub(crate) async fn move_to_pool_if_large(bytes: usize) {
+    std::future::poll_fn(|context| {
+        if bytes < LARGE_VALUE_BYTES || !is_running_woken_tasks() {
+            return Poll::Ready(());
+        }
+        WANTS_POOL.with(|wants| wants.set(true));
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Runs `work`, and then the tasks that it woke. The thread must hold none of the cache's locks.
@@ -56,6 +81,13 @@ pub(super) fn run_woken_here<T>(work: impl FnOnce() -> T) -> T {
         let _ = catch_unwind(AssertUnwindSafe(|| runnable.run()));
     }
     result
+}
+
+fn is_running_woken_tasks() -> bool {
+    let woken = replace_woken(None);
+    let is_running = woken.is_some();
+    replace_woken(woken);
+    is_running
 }
 
 fn next_woken() -> Option<Runnable> {

@@ -1,5 +1,8 @@
 //! Tickets and the flight table under many seeded thread schedules. A deadlock fails a test too.
 
+#[cfg(unix)]
+mod lending;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
