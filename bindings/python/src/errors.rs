@@ -1,4 +1,4 @@
-//! The core's errors as Python exceptions, and a fetcher's exception as a core error.
+//! Converts the core's errors to Python exceptions, and a fetcher's exception to a core error.
 
 use std::fmt;
 
@@ -40,7 +40,7 @@ pub fn failure(py: Python<'_>, error: PyErr) -> Error {
     Error::fetcher_raising(&name, FetcherException { traceback, exception: error.into_value(py) })
 }
 
-/// The name of an object's class, for messages.
+/// Returns the name of an object's class, for messages.
 pub fn class_name(object: &Object<'_>) -> String {
     let name = object.get_type().fully_qualified_name();
     name.map_or_else(|_| "object".into(), |name| name.to_string())
@@ -70,7 +70,7 @@ pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
 #[derive(Debug)]
 struct FetcherException {
     exception: Py<PyBaseException>,
-    /// Restored for each caller, or the shared exception would collect every caller's frames.
+    /// The fetcher's traceback. It is restored for each caller, or the shared exception would collect all their frames.
     traceback: Option<Py<PyTraceback>>,
 }
 

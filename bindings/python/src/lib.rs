@@ -1,8 +1,7 @@
 //! The private native module under the `herdgate` Python package.
 //!
-//! A call starts in `engine` or `site`, which find its `view` and try the ticket `table`. On a miss
-//! a `lookup` follows the core's steps, and hands Python the two that it cannot take itself
-//! (`steps`): to run a fetcher and to wait.
+//! A call enters through `api`, and a ticket may serve it in `hit`. Otherwise `call` follows the core's
+//! steps. Imports point down this list: `api`, `call`, `hit`, `keys` and `values`, `errors`, `ffi`.
 
 mod api;
 mod call;
@@ -26,12 +25,14 @@ mod native {
         api::engine::Engine,
         api::function::CachedFunction,
         api::http::{Answer, Exchange, VaryRules, answer_error, check_audience},
-        call::fetch::{Fetch, moment, record_reads},
+        call::fetch::{Fetch, moment},
+        call::recording::Recording,
         call::steps::{Lead, Wait},
         call::wakeups::Wakeups,
         hit::view::View,
+        keys::identity::Identity,
         keys::tags::read,
-        keys::template::{Identity, Template},
+        keys::template::Template,
         values::codec::Codec,
         values::json_size::json_size,
         values::unpickle::unpickle,
@@ -43,13 +44,13 @@ mod native {
         py.detach(herdgate::before_exit);
     }
 
-    /// The length of a finite duration that is written as text, such as "5m".
+    /// Returns the seconds in a finite duration that is written as text, such as "5m".
     #[pyfunction]
     fn seconds_in(text: &str) -> Option<f64> {
         humantime::parse_duration(&text.to_lowercase()).ok().map(|length| length.as_secs_f64())
     }
 
-    /// The name of what SQL does to its transaction, such as "Write".
+    /// Returns the name of what SQL does to its transaction, such as "Write".
     #[pyfunction]
     fn sql_effect(sql: &Bound<'_, pyo3::types::PyString>) -> String {
         format!("{:?}", herdgate::sql::effect(&sql.to_string_lossy()))

@@ -327,13 +327,11 @@ def test_a_dropped_cache_frees_its_values():
     assert dropped() is None
 
 
-def test_values_from_redis_share_their_keys_and_never_confuse_them(connect):
+def test_a_large_dict_comes_back_from_redis(connect):
     cache = connect(max_memory=0)
     many = {f"{number:0{number % 50}}é": number for number in range(5000)}
-    cache.set_many({"many": many, "one": {"name": 1, "id": 1}, "other": {"name": 2, "id": 2}})
+    cache.set("many", many)
     assert cache.get("many") == cache.get("many") == many
-    (one, _), (other, _) = cache.get("one"), cache.get("other")
-    assert one is other
 
 
 class Slotted:

@@ -34,7 +34,7 @@ async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
                 return step  # type: ignore[no-any-return]
             elif step.background:
                 current_loop_calls().start_in_background(engine, step, fetcher)
-                step = step.detach()
+                step = step.continue_call()
             else:
                 step = await current_loop_calls().fetch(step, fetcher)
     except BaseException:

@@ -41,7 +41,7 @@ def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
                 return step  # type: ignore[no-any-return]
             elif step.background:
                 _start_in_background(engine, step, fetcher)
-                step = step.detach()
+                step = step.continue_call()
             else:
                 step = _fetch(step, fetcher)
     except BaseException:

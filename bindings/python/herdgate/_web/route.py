@@ -26,6 +26,7 @@ from .._native import (
     PAGE_CODEC,
     Answer,
     Exchange,
+    Recording,
     Template,
     VaryRules,
     answer_error,
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
     from .._cache import Cache
     from .._native import Step
     from .reads import Reads
-    from .recording import Recording
 
 __all__ = [
     "NOT_STORED",
@@ -243,7 +243,7 @@ class _Call(Generic[R]):
             raise _Failed
         self.has_handled = True
         if self._miss.recording:
-            fetch._include(self._miss.recording.fetch)
+            self._miss.recording.add_to(fetch)
 
     def __exit__(self, _class: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, Exception) and not isinstance(error, _Failed):

@@ -7,40 +7,27 @@ recorded until it reaches an endpoint.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
 from fastapi import FastAPI, routing
 from starlette.types import Message, Receive, Scope, Send
 
-from .._web.recording import Recording
+from .._native import Recording
+from .._web.recording import recording_view
 from ._reads import session_part
 
-#: The key of a request's `BeforeEndpoint` in its scope.
-_BEFORE_ENDPOINT = "herdgate"
+#: The key of a GET's `Recording` in its scope.
+RECORDING = "herdgate.recording"
+#: The key in the scope of what middleware has found in the session, as `session_part` returns it.
+MIDDLEWARE_SESSION = "herdgate.session"
 #: The attribute that marks a cached endpoint. Other decorators copy it.
 _IS_CACHED = "_herdgate_is_cached"
-
-
-@dataclass
-class BeforeEndpoint:
-    """What a request has done before it reaches its endpoint."""
-
-    recording: Recording
-    #: What middleware has found in the session, as `session_part` gives it.
-    session: str | None = ""
 
 
 def mark_cached(endpoint: Callable[..., object]) -> None:
     """Have the endpoint's dependencies recorded too."""
     setattr(endpoint, _IS_CACHED, True)
-
-
-def before_endpoint(scope: Scope) -> BeforeEndpoint | None:
-    """Only a GET has one."""
-    before: BeforeEndpoint | None = scope.get(_BEFORE_ENDPOINT)
-    return before
 
 
 def install() -> None:
@@ -49,15 +36,14 @@ def install() -> None:
 
     @wraps(call)
     async def record_and_call(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
-        outer = before_endpoint(scope)
+        outer = scope.get(RECORDING)
         # A mounted application goes on with the recording of the one around it.
-        if scope.get("method") != "GET" or (outer and outer.recording.fetch.running):
+        if scope.get("method") != "GET" or (outer and outer.running):
             return await call(app, scope, receive, send)
-        recording = Recording()
-        scope[_BEFORE_ENDPOINT] = BeforeEndpoint(recording)
+        recording = scope[RECORDING] = Recording(recording_view())
 
         def end_and_send(message: Message) -> Awaitable[None]:
-            """A stream that is not FastAPI's own must not be recorded for as long as it lasts."""
+            """End the recording as the response begins, since a stream may last indefinitely."""
             recording.end()
             return send(message)
 
@@ -69,11 +55,11 @@ def install() -> None:
     @wraps(solve)
     def look_and_solve(**given: Any) -> Any:
         request = given["request"]
-        if request is not None and (before := before_endpoint(request.scope)):
+        if request is not None and (recording := request.scope.get(RECORDING)):
             if hasattr(given["dependant"].call, _IS_CACHED):
-                before.session = session_part(request.scope)
+                request.scope[MIDDLEWARE_SESSION] = session_part(request.scope)
             else:
-                before.recording.end()
+                recording.end()
         return solve(**given)
 
     FastAPI.__call__ = record_and_call  # type: ignore[assignment, method-assign]

@@ -24,7 +24,7 @@ from .._web.route import Answer, Miss, Route
 from ._arguments import Arguments
 from ._exceptions import UnknownException
 from ._reads import RequestReads, session_part
-from ._requests import before_endpoint, mark_cached
+from ._requests import MIDDLEWARE_SESSION, RECORDING, mark_cached
 from ._responses import Outcome, ResponseBuilder, from_answer, render
 
 if TYPE_CHECKING:
@@ -69,15 +69,17 @@ def cached_route(
                 # Other code is calling the function, and wants its value.
                 return await run(*args, **kwargs)
             scope = request.scope
-            before = before_endpoint(scope)
+            recording = scope.get(RECORDING)
             # This is taken before `user` runs, which stands for whatever it reads itself. A public
             # response is for everybody whom the dependencies admit, so their reads do not count.
-            session = before.session if public and before else session_part(scope)
+            session = (
+                scope.get(MIDDLEWARE_SESSION, "") if public and recording else session_part(scope)
+            )
             user_key: Any = user and arguments.user(request, kwargs)
             if arguments.awaits_user:
                 user_key = await user_key
-            if before:
-                before.recording.end()
+            if recording:
+                recording.end()
             scheme, root = scope.get("scheme", "http"), scope.get("root_path", "")
             target = scope["method"], scheme, None, scope["path"], scope["query_string"]
             context: tuple[str, ...] = arguments.key(kwargs), root
@@ -119,8 +121,7 @@ def cached_route(
                     return builder.keep(result)
                 return builder.add_headers(await render(request, dependencies, result, awaited))
 
-            before = before_endpoint(request.scope)
-            recording = before.recording if before else None
+            recording = request.scope.get(RECORDING)
             miss = Miss(arguments.name, builder.capture, tags, reads, recording)
             result = await route.aserve(exchange, handler, miss)
             return builder.answer(result) if isinstance(result, Answer) else builder.own(result)

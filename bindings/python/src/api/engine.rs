@@ -1,4 +1,4 @@
-//! One configured cache: the core, its ticket table, and a view for each set of options in use.
+//! An engine is the native side of one `Cache`: the core, a ticket table, and a view for each set of options.
 
 use std::ffi::CStr;
 use std::mem;
@@ -20,19 +20,19 @@ use crate::ffi::guarded::Guarded;
 use crate::ffi::objects::{self, Object, exactly};
 use crate::ffi::raised::Fallible;
 use crate::hit::table::TicketTable;
-use crate::hit::view::View;
+use crate::hit::view::{View, miss};
+use crate::keys::key::key_text;
 use crate::keys::options::{Fingerprint, setting};
 use crate::keys::tags::{TagsId, named_setting};
-use crate::keys::template;
 use crate::values::codec::Codec;
 
-/// Past this, options are probably computed for each call, and the views are forgotten.
-const VIEWS: usize = 1024;
+/// The most views that are kept. With more, options are probably computed for each call, and all are dropped.
+const MOST_VIEWS: usize = 1024;
 
 #[pyclass(frozen, weakref, module = "herdgate._native")]
 pub struct Engine {
     factory: ViewFactory,
-    /// For calls without options.
+    /// The view for calls without options.
     plain: Py<View>,
     views: Guarded<HashMap<Box<[u8]>, CachedView>>,
 }
@@ -41,7 +41,7 @@ type Metric = (&'static str, &'static str, bool, Option<(&'static str, &'static 
 
 struct CachedView {
     view: Py<View>,
-    /// What the view's fingerprint points to.
+    /// The objects whose addresses are in the view's fingerprint.
     objects: Vec<Py<PyAny>>,
 }
 
@@ -77,7 +77,7 @@ impl Engine {
         Ok(Self { plain: factory.view(&PyDict::new(py))?, factory, views: Guarded::default() })
     }
 
-    /// The cache under a call's options, apart from its tags.
+    /// Returns the view for a call's options, apart from its tags.
     fn view(&self, options: &Bound<'_, PyDict>) -> PyResult<Py<View>> {
         let py = options.py();
         if options.is_empty() {
@@ -90,7 +90,7 @@ impl Engine {
         self.find_view(options, &mut fingerprint)
     }
 
-    /// As `view`, with the tags, for `get` and `get_many`.
+    /// Like `view`, with the tags, for `get` and `get_many`.
     fn reader(&self, options: &Bound<'_, PyDict>) -> PyResult<Py<View>> {
         let (py, view) = (options.py(), self.view(options)?);
         match options.get_item(intern!(py, "tags"))? {
@@ -105,16 +105,16 @@ impl Engine {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        self.counted(py)?.stats().fields().into_py_dict(py)
+        self.cache_with_hits_counted(py)?.stats().fields().into_py_dict(py)
     }
 
-    /// The fields of `Metric` in `_metrics.py`.
+    /// Returns the fields of `Metric` in `_metrics.py`.
     fn metrics(&self, py: Python<'_>) -> PyResult<Vec<Metric>> {
-        let metrics = self.counted(py)?.metrics().into_iter();
+        let metrics = self.cache_with_hits_counted(py)?.metrics().into_iter();
         Ok(metrics.map(|m| (m.name, m.help, m.is_counter, m.label, m.value)).collect())
     }
 
-    /// The fields of `Health` in `_reports.py`.
+    /// Returns the fields of `Health` in `_reports.py`.
     fn health(&self) -> (bool, &'static str, bool, usize, Option<String>, bool) {
         let health = self.factory.cache.health();
         (
@@ -155,7 +155,7 @@ impl Engine {
         Ok(())
     }
 
-    /// A forked child's statistics start at zero.
+    /// Drops the uncounted hits, so that a forked child's statistics start at zero.
     fn forget_hits(&self, py: Python<'_>) {
         self.factory.table.get().take_all_hits(py);
     }
@@ -164,9 +164,9 @@ impl Engine {
         visit.call(&self.factory.table)?;
         visit.call(&self.factory.choose_codec)?;
         visit.call(&self.plain)?;
-        for known in self.views.try_lock(visit).iter().flat_map(|v| v.values()) {
-            visit.call(&known.view)?;
-            known.objects.iter().try_for_each(|o| visit.call(o))?;
+        for cached in self.views.try_lock(visit).iter().flat_map(|v| v.values()) {
+            visit.call(&cached.view)?;
+            cached.objects.iter().try_for_each(|o| visit.call(o))?;
         }
         Ok(())
     }
@@ -175,32 +175,32 @@ impl Engine {
 impl Fastcall for Engine {
     const NAME: &'static CStr = c"hit";
 
-    /// Takes a key, a dict of options and the fetcher. Gives the key's value if a ticket serves it, else `...`.
+    /// Takes a key, a dict of options and the fetcher. Returns the key's value if a ticket serves it, or else `...`.
     #[inline(always)]
     fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>> {
         let misuse = || PyTypeError::new_err("hit takes a key, a dict of options and the fetcher");
         let [key, options, fetcher] = arguments else { return Err(misuse().into()) };
-        let (key, options) = (template::key_text(key)?.as_bytes(), exactly::<PyDict>(options).ok_or_else(misuse)?);
+        let (key, options) = (key_text(key)?.as_bytes(), exactly::<PyDict>(options).ok_or_else(misuse)?);
         if !fetch::may_hit(fetcher)? {
-            return Ok(py.Ellipsis().into_bound(py));
+            return Ok(miss(py));
         }
         if options.is_empty() {
             self.plain.get().hit(py, key, TagsId::NONE, None)
         } else {
-            self.hit_under(options, key)
+            self.hit_with_options(options, key)
         }
     }
 }
 
 impl Engine {
-    /// The cache, once it has been told of the hits that tickets have served.
-    fn counted(&self, py: Python<'_>) -> PyResult<&Cache> {
+    /// Adds the table's hits to the core's statistics, and returns the core.
+    fn cache_with_hits_counted(&self, py: Python<'_>) -> PyResult<&Cache> {
         forks::notice(py)?;
         self.factory.cache.count_ticket_hits(self.factory.table.get().take_all_hits(py));
         Ok(&self.factory.cache)
     }
 
-    fn hit_under<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> Fallible<Object<'py>> {
+    fn hit_with_options<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> Fallible<Object<'py>> {
         let (py, mut fingerprint) = (options.py(), Fingerprint::default());
         fingerprint.add_options(options)?;
         let tags = fingerprint.tags.as_ref().map_or(Ok(TagsId::NONE), TagsId::of_option)?;
@@ -209,8 +209,8 @@ impl Engine {
 
     fn find_view(&self, options: &Bound<'_, PyDict>, fingerprint: &mut Fingerprint<'_>) -> PyResult<Py<View>> {
         let py = options.py();
-        if let Some(known) = self.views.lock(py).get(&fingerprint.bytes[..]) {
-            return Ok(known.view.clone_ref(py));
+        if let Some(cached) = self.views.lock(py).get(&fingerprint.bytes[..]) {
+            return Ok(cached.view.clone_ref(py));
         }
         attached(py, || self.add_view(options, fingerprint))
     }
@@ -219,13 +219,13 @@ impl Engine {
     fn add_view(&self, options: &Bound<'_, PyDict>, fingerprint: &mut Fingerprint<'_>) -> PyResult<Py<View>> {
         let py = options.py();
         let view = self.factory.view(options)?;
-        let known = CachedView {
+        let cached = CachedView {
             view: view.clone_ref(py),
             objects: fingerprint.objects.drain(..).map(Bound::unbind).collect(),
         };
         let mut views = self.views.lock(py);
-        let forgotten = (views.len() >= VIEWS).then(|| mem::take(&mut *views));
-        let replaced = views.insert(fingerprint.bytes[..].into(), known);
+        let forgotten = (views.len() >= MOST_VIEWS).then(|| mem::take(&mut *views));
+        let replaced = views.insert(fingerprint.bytes[..].into(), cached);
         drop(views);
         drop((forgotten, replaced));
         Ok(view)

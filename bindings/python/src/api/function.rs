@@ -1,4 +1,4 @@
-//! A decorated function's calls: from its arguments to a hit, or to a first step, in one native call.
+//! The native side of a decorated function. It takes a call's arguments to a hit, or to a first step.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -9,23 +9,24 @@ use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
 use crate::call::fetch;
-use crate::call::lookup::{Item, Lookup};
+use crate::call::lookup::{Item, Lookup, Next};
 use crate::ffi::fastcall::{Fastcall, attached};
 use crate::ffi::objects::Object;
 use crate::ffi::raised::Fallible;
 use crate::hit::packed_arguments::PackedArguments;
-use crate::hit::view::View;
+use crate::hit::view::{View, miss};
+use crate::keys::key::Key;
 use crate::keys::tags::TagsId;
-use crate::keys::template::{Key, Template};
+use crate::keys::template::Template;
 
-/// A call's *fields* are those of its key, and then any others that its tags need.
+/// Its methods take a call's *fields*: the values that its key's template needs, then any others that its tags need.
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct CachedFunction {
     view: Py<View>,
     key: Py<Template>,
-    /// Each with the positions of its own fields among the call's.
+    /// The tags' templates, each with the positions of its own fields among the call's.
     tags: Vec<(Py<Template>, Vec<usize>)>,
-    /// Tells its shortcuts from other sites'.
+    /// Tells this function's shortcuts from those of others.
     serial: u32,
 }
 
@@ -37,14 +38,14 @@ impl CachedFunction {
         Self { view, key, tags, serial: MADE.fetch_add(1, Relaxed) }
     }
 
-    /// As `View.lookup`, for a call's fields. `arguments` are for the fetcher.
-    fn lookup<'py>(
+    /// Like `View.lookup`, for a call's fields. `arguments` are for the fetcher.
+    fn lookup(
         &self,
-        fields: &Bound<'py, PyTuple>,
+        fields: &Bound<'_, PyTuple>,
         blocking: bool,
         private: bool,
         arguments: Py<PyTuple>,
-    ) -> PyResult<Object<'py>> {
+    ) -> PyResult<Next> {
         let values: SmallVec<[Object<'_>; 4]> = fields.iter().collect();
         let key = self.key(&values)?;
         let tags = self.tags(&values).map(|tag| Ok(tag?.as_str().into())).collect::<PyResult<_>>()?;
@@ -62,26 +63,27 @@ impl CachedFunction {
 impl Fastcall for CachedFunction {
     const NAME: &'static CStr = c"hit";
 
-    /// The value for a call's fields if a ticket serves it, else `...`.
+    /// Returns the value for a call's fields if a ticket serves it, or else `...`.
     #[inline(always)]
     fn call<'py>(&self, py: Python<'py>, fields: &[Object<'py>]) -> Fallible<Object<'py>> {
         if fetch::is_inside(py)? {
-            return Ok(py.Ellipsis().into_bound(py));
+            return Ok(miss(py));
         }
         let (view, mut packed) = (self.view.get(), PackedArguments::new(self.serial));
         if packed.write(fields, self.key.get().typed).is_none() {
-            return self.by_key(py, fields, None);
+            return self.hit_by_key(py, fields, None);
         }
         match view.table.get().shortcut(py, &view.cache, &packed) {
             Some(held) => view.serve(held),
-            None => self.by_key(py, fields, Some(&packed)),
+            None => self.hit_by_key(py, fields, Some(&packed)),
         }
     }
 }
 
 impl CachedFunction {
+    /// Writes the key and tries its ticket. A hit leaves a shortcut for the next call with these arguments.
     #[inline(never)]
-    fn by_key<'py>(
+    fn hit_by_key<'py>(
         &self,
         py: Python<'py>,
         fields: &[Object<'py>],
@@ -91,7 +93,7 @@ impl CachedFunction {
         for tag in self.tags(fields) {
             tags.add(&tag?.text);
         }
-        // An argument that has changed meanwhile would leave a shortcut to another's value.
+        // Writing the key may run Python code. If that changed an argument, the shortcut would lead to a wrong value.
         let mut again = PackedArguments::new(self.serial);
         let packed = packed.filter(|packed| again.write(fields, self.key.get().typed).is_some() && again == **packed);
         if key.variant.is_empty() {

@@ -1,31 +1,32 @@
-//! The core's HTTP rules, and stored responses as values of the ticket table. See `_web/route.py`.
+//! Applies the core's HTTP rules to a request and its response. See `_web/route.py`.
 
 use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::OnceLock;
 
 use herdgate::http::{self, Audience, Header, Outcome, Read, Request, RequestHeaders, Response};
-use herdgate::{Bytes, Entry, ErrorKind, Value};
+use herdgate::{Bytes, ErrorKind};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
-use crate::call::fetch::Fetch;
-use crate::errors::{FetchTimeout, InvalidValue, OrRaise, Overloaded};
+use crate::call::fetch::{self, Fetch};
+use crate::errors::{FetchTimeout, OrRaise, Overloaded};
 use crate::ffi::objects::Object;
 use crate::hit::view::View;
 use crate::keys::tags::TagsId;
+use crate::values::page::{EncodedPage, Page};
 
-/// One request's way through the cache.
+/// The cache's state for one request.
 #[pyclass(module = "herdgate._native")]
 pub struct Exchange {
     #[pyo3(get)]
     view: Py<View>,
     /// `None` once the request bypasses the cache.
     rules: Option<http::Exchange>,
-    /// The request's, as `request_header` takes them.
+    /// The request's headers, as `request_header` takes them.
     headers: Py<PyAny>,
 }
 
@@ -43,25 +44,13 @@ pub struct Answer {
     body: Py<PyBytes>,
 }
 
-/// A stored response, which all of its callers share.
-#[pyclass(frozen, module = "herdgate._native")]
-pub struct Page {
-    page: http::Page,
-    /// Copied out of the core by the first answer that needs it.
-    body: OnceLock<Py<PyBytes>>,
-}
-
-/// A fetcher's result that is encoded already.
-#[pyclass(frozen, module = "herdgate._native")]
-pub struct Stored(pub Value);
-
 /// Refuses a route that does not say who may share its responses.
 #[pyfunction]
 pub fn check_audience(py: Python<'_>, is_public: bool, has_user_key: bool) -> PyResult<()> {
     Audience::check(is_public, has_user_key).or_raise(py)
 }
 
-/// The response for one of the cache's own failures, if it has one.
+/// Returns the response for one of the cache's own failures, if it has one.
 #[pyfunction]
 pub fn answer_error(error: &Object<'_>) -> Option<Answer> {
     let kind = match error {
@@ -126,12 +115,15 @@ impl Exchange {
         self.rules = None;
     }
 
-    /// This caller's response, if tickets for its tags lead to one.
+    /// Returns this caller's response, if tickets serve it.
     fn hit(&mut self, tags: &Object<'_>) -> PyResult<Option<Answer>> {
         let (py, tags) = (tags.py(), TagsId::of_option(tags)?);
+        if fetch::is_inside(py)? {
+            return Ok(None);
+        }
         while let Some(key) = self.key() {
-            let held = self.view.get().ticketed_outside_fetch(py, key, tags)?;
-            let Some(Ok(page)) = held.map(Bound::cast_into::<Page>) else { break };
+            let Some(found) = self.view.get().find(py, key.as_bytes(), tags)? else { break };
+            let Ok(page) = found.value.into_bound(py).cast_into::<Page>() else { break };
             if let Some(answer) = self.answer(py, Some(page.get()))? {
                 return Ok(Some(answer));
             }
@@ -139,7 +131,7 @@ impl Exchange {
         Ok(None)
     }
 
-    /// This caller's response, if the page is meant for it. Otherwise `key` changes.
+    /// Returns this caller's response, if the page suits the request. Otherwise `key` changes.
     fn answer(&mut self, py: Python<'_>, page: Option<&Page>) -> PyResult<Option<Answer>> {
         if let (Some(rules), Some(page)) = (&mut self.rules, page) {
             let cache = &self.view.get().cache;
@@ -169,13 +161,13 @@ impl Exchange {
         }
     }
 
-    /// Judges a response: what to store, or else `"private"` or `"failed"`.
+    /// Judges a response, and returns what to store, or else `"private"` or `"failed"`.
     fn offer(&mut self, py: Python<'_>, status: u16, headers: Vec<(Text, Text)>, body: &[u8]) -> PyResult<Py<PyAny>> {
         let headers = headers.into_iter().map(|(name, value)| (name.to_vec().into(), value.to_vec().into())).collect();
         let response = Response { status, headers, body: Bytes::copy_from_slice(body) };
         let offer = |request: RequestHeaders<'_>| self.rules.as_mut().map(|rules| rules.offer(response, request));
         match with_request(self.headers.bind(py), offer)? {
-            Some(Outcome::Store(value)) => Stored(value).into_py_any(py),
+            Some(Outcome::Store(value)) => EncodedPage(value).into_py_any(py),
             Some(Outcome::Private) | None => "private".into_py_any(py),
             Some(Outcome::Failed) => "failed".into_py_any(py),
         }
@@ -189,20 +181,21 @@ impl Exchange {
 
 #[pymethods]
 impl Answer {
-    /// As ASGI has them: pairs of bytes, with names in lower case.
+    /// Returns the headers for ASGI: pairs of bytes, with names in lower case.
     fn header_list<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyList>> {
         PyList::new(py, self.headers.iter().map(|(name, value)| (PyBytes::new(py, name), PyBytes::new(py, value))))
     }
 
-    /// As Django has them: `{"content-type": ("Content-Type", value)}`, with repeated ones joined.
+    /// Returns the headers for Django: `{"content-type": ("Content-Type", value)}`, with repeated ones joined.
     fn header_dict<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (dict, mut text) = (PyDict::new(py), Vec::with_capacity(128));
         for (name, _) in &self.headers {
             text.clear();
-            let starts_word = |at: usize| at == 0 || name[at - 1] == b'-';
-            text.extend(
-                name.iter().enumerate().map(|(at, c)| if starts_word(at) { c.to_ascii_uppercase() } else { *c }),
-            );
+            let mut starts_word = true;
+            for byte in name.iter() {
+                text.push(if starts_word { byte.to_ascii_uppercase() } else { *byte });
+                starts_word = *byte == b'-';
+            }
             let title = PyString::from_bytes(py, &text)?;
             text.clear();
             for (count, (_, value)) in self.headers.iter().filter(|(other, _)| other == name).enumerate() {
@@ -220,13 +213,6 @@ impl Answer {
         let Response { status, headers, body } = response;
         let copy = || PyBytes::new(py, &body).unbind();
         Self { status, headers, body: if body.is_empty() { copy() } else { kept_body.get_or_init(copy).clone_ref(py) } }
-    }
-}
-
-impl Page {
-    pub fn open(entry: &Entry) -> PyResult<Self> {
-        let page = http::Page::open(entry).ok_or_else(|| InvalidValue::new_err("the entry is not a response"))?;
-        Ok(Self { page, body: OnceLock::new() })
     }
 }
 
@@ -288,7 +274,7 @@ fn request_header(headers: &Object<'_>, name: &str) -> PyResult<Option<Vec<u8>>>
     Ok(if values.len() > 1 { Some(values.join(&b", "[..])) } else { values.pop() })
 }
 
-/// The names of all headers, in lower case and joined by commas.
+/// Returns the names of all headers, in lower case and joined by commas.
 fn header_names(headers: &Object<'_>) -> PyResult<Vec<u8>> {
     let mut names = Vec::new();
     for item in headers.try_iter()? {
@@ -303,7 +289,8 @@ fn header_names(headers: &Object<'_>) -> PyResult<Vec<u8>> {
     Ok(names.join(&b',').to_ascii_lowercase())
 }
 
-/// Fails if a header could not be read, since taking it for absent could pick another caller's page.
+/// Runs `decide` with access to the headers. It fails if one could not be read, since taking that for
+/// absent could pick another caller's page.
 fn with_request<T>(headers: &Object<'_>, decide: impl FnOnce(RequestHeaders<'_>) -> T) -> PyResult<T> {
     let mut failure = None;
     let decision = decide(&mut |name| request_header(headers, name).map_err(|error| failure = Some(error)).ok()?);

@@ -1,21 +1,21 @@
 //! A fetcher's context, and how a call finds the fetch that it is made inside.
 
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use herdgate::Dialect;
 use pyo3::exceptions::PyException;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyTuple};
 
 use crate::errors::OrRaise;
-use crate::ffi::objects::{self, Object, lock};
+use crate::ffi::objects::{self, Object};
 use crate::hit::view::View;
 use crate::keys::tags::named_setting;
 
-/// While this is zero, a hit need not read the context variable.
+/// The number of running fetchers and recordings. While it is zero, a hit need not read the context variable.
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 
 /// The fetch that a fetcher is running for. `herdgate.current_fetch()` gives it.
@@ -28,8 +28,6 @@ pub struct Fetch {
     /// A `moment` that was taken as the fetch began.
     #[pyo3(get, name = "_began")]
     began: u64,
-    /// Counts a recording as a fetcher, until it ends.
-    recording: Mutex<Option<Running>>,
 }
 
 #[pymethods]
@@ -102,18 +100,6 @@ impl Fetch {
     fn is_recording(&self) -> bool {
         self.core.is_recording()
     }
-
-    #[pyo3(name = "_end_recording")]
-    fn end_recording(&self) {
-        self.core.end_recording();
-        lock(&self.recording).take();
-    }
-
-    /// Makes the result inherit from the calls in a recording.
-    #[pyo3(name = "_include")]
-    fn include(&self, recording: &Self) {
-        self.core.include(&recording.core);
-    }
 }
 
 impl Fetch {
@@ -124,7 +110,6 @@ impl Fetch {
             fails_alone: AtomicBool::new(false),
             checks: PyOnceLock::new(),
             began: moment(),
-            recording: Mutex::new(None),
         }
     }
 
@@ -138,7 +123,7 @@ impl Fetch {
         }
     }
 
-    /// A check that raises counts as failed.
+    /// Runs the `checks`. One that raises counts as failed.
     fn fails_a_check(&self, py: Python<'_>) -> bool {
         let Some(checks) = self.checks.get(py) else { return false };
         let fails = |pair: Object<'_>| pair.get_item(1)?.call1((pair.get_item(0)?,))?.is_truthy();
@@ -150,14 +135,7 @@ impl Fetch {
     }
 }
 
-/// Starts a recording, which stands for a fetch in `CURRENT_FETCH`.
-#[pyfunction]
-pub fn record_reads(view: Bound<'_, View>) -> PyResult<Fetch> {
-    let core = view.get().cache.record_reads().or_raise(view.py())?;
-    Ok(Fetch { recording: Mutex::new(Some(Running::new())), ..Fetch::new(&core, view.unbind()) })
-}
-
-/// A point in this process's order of events, to take before a database's snapshot can begin.
+/// Returns a point in this process's order of events. Take one before a database's snapshot can begin.
 #[pyfunction]
 pub fn moment() -> u64 {
     herdgate::moment()
@@ -179,26 +157,26 @@ impl Drop for Running {
     }
 }
 
-/// The fetch inside which the caller runs.
+/// Returns the fetch that the caller runs inside.
 #[inline]
 pub fn parent(py: Python<'_>) -> PyResult<Option<herdgate::Fetch>> {
     if RUNNING.load(Relaxed) == 0 { Ok(None) } else { running_here(py) }
 }
 
-/// Whether the caller runs inside a fetch, where a ticket will not do.
+/// Returns whether the caller runs inside a fetch. Such a call skips tickets, so that the fetch inherits from it.
 #[inline(always)]
 pub fn is_inside(py: Python<'_>) -> PyResult<bool> {
     Ok(RUNNING.load(Relaxed) != 0 && running_here(py)?.is_some())
 }
 
-/// Whether a call without arguments may be served by a ticket: it is neither inside a fetch nor private.
+/// Returns whether a ticket may serve a call, which it may unless the call is private or inside a fetch.
 #[inline(always)]
 pub fn may_hit(fetcher: &Object<'_>) -> PyResult<bool> {
     let checks = private_when(fetcher.py());
     Ok(!is_inside(fetcher.py())? && (checks.is_empty() || !is_private(checks, fetcher)?))
 }
 
-/// See `_run/fetch.py`.
+/// Returns the list of checks that make a call private. `_run/fetch.py` describes them.
 #[inline(always)]
 pub fn private_when(py: Python<'_>) -> &Bound<'_, PyList> {
     static CHECKS: PyOnceLock<Py<PyList>> = PyOnceLock::new();
@@ -219,18 +197,16 @@ fn is_private<'py>(checks: &Bound<'py, PyList>, fetcher: &Object<'py>) -> PyResu
 }
 
 fn running_here(py: Python<'_>) -> PyResult<Option<herdgate::Fetch>> {
-    static GET: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let get = GET.get_or_try_init(py, || variable(py)?.getattr(py, "get"))?;
-    let current = get.bind(py).call0()?;
-    if current.is_none() {
-        return Ok(None);
-    }
     // A task that a fetcher started keeps the context after the fetch has ended.
-    let fetch = current.cast::<Fetch>()?.get();
-    Ok(fetch.running().then(|| fetch.core.clone()))
+    Ok(current(py)?.filter(|fetch| fetch.get().running()).map(|fetch| fetch.get().core.clone()))
 }
 
-/// The context variable that holds a running fetcher's `Fetch`.
+/// Returns the value of the context [`variable`].
+pub fn current(py: Python<'_>) -> PyResult<Option<Bound<'_, Fetch>>> {
+    Ok(variable(py)?.bind(py).call_method0(intern!(py, "get"))?.extract()?)
+}
+
+/// Returns the context variable that holds a running fetcher's `Fetch`.
 pub fn variable(py: Python<'_>) -> PyResult<&Py<PyAny>> {
     static VARIABLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     VARIABLE.get_or_try_init(py, || {

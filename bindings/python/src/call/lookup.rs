@@ -1,7 +1,7 @@
-//! One read, of a key or a batch, from the ticket table through the core's steps to its values.
+//! A lookup is one read of a key or a batch. It asks the core, follows its steps and decodes its answers.
 
 use herdgate::limits::BATCH_KEYS;
-use herdgate::{Caller, Entry, Pending, Request, Step};
+use herdgate::{Caller, Entry, Pending, Permit, Request, Step};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -9,21 +9,30 @@ use smallvec::SmallVec;
 
 use crate::call::fetch;
 use crate::call::forks;
-use crate::call::steps::{Lead, Outcome, Wait};
 use crate::errors::{LimitExceeded, OrRaise};
-use crate::ffi::objects::Object;
 use crate::hit::table::WaiterGuard;
 use crate::hit::view::{Found, View};
 use crate::keys::tags::TagsId;
 use crate::values::codec::{self, Fetched};
 
-/// It is always boxed, since each step hands it on.
+/// What a lookup needs Python to do next. `steps.rs` turns it into a Python object.
+pub enum Next {
+    Return(Py<PyAny>),
+    /// Run the fetcher. With a step, run it in the background and go on with that step.
+    Lead(Box<Lookup>, Permit, Option<Step>),
+    /// Wait, and then call `follow`.
+    WaitForStep(Box<Lookup>, Pending<Step>),
+    /// Wait, and then call `finish_read`.
+    WaitForEntries(Box<Lookup>, Pending<Vec<Option<Entry>>>),
+}
+
+/// A read in progress. It is always boxed, since each step hands it on.
 pub struct Lookup {
     /// The view of the items that the core was last asked for.
     pub view: Py<View>,
     /// The view of the items that have no variant.
     plain_view: Py<View>,
-    /// For the fetcher of one key, if it takes any.
+    /// A decorated function's arguments, for its fetcher.
     pub arguments: Option<Py<PyTuple>>,
     items: SmallVec<[Item; 1]>,
     /// The positions of the items that the core was last asked for.
@@ -35,23 +44,26 @@ pub struct Lookup {
     decoding_error: Option<PyErr>,
 }
 
+/// The form of a lookup's result.
 pub enum Returns {
     /// The one item's value, or this default.
     One(Py<PyAny>),
     /// A dict by the items' keys, in which "not found" is `None`.
-    Many,
+    ByKey,
     /// A dict by the items' ids, without those that their fetcher omitted.
-    Batch,
+    ById,
 }
 
+/// One key of a lookup.
 pub struct Item {
     pub key: String,
-    /// What a batch's caller and fetcher call it.
+    /// The id by which a batch's caller and fetcher know the key.
     pub id: Option<Py<PyAny>>,
     pub fetched: Option<Fetched>,
-    /// See `keys.rs`.
+    /// See `Key::variant`.
     variant: Vec<u8>,
     tags: Vec<String>,
+    /// The id of the last entry that could not be decoded.
     rejected: Option<u64>,
     rejections: u8,
     found: Option<Found>,
@@ -91,48 +103,59 @@ impl Lookup {
         !matches!(self.returns, Returns::One(_))
     }
 
-    /// The item at a position in the core's last request.
+    /// Returns the item at a position in the core's last request.
     pub fn asked(&mut self, position: usize) -> &mut Item {
         &mut self.items[self.asked[position]]
     }
 
-    pub fn read_through(mut self: Box<Self>, py: Python<'_>, blocking: bool, private: bool) -> PyResult<Object<'_>> {
+    /// Begins a read that fetches what is missing.
+    pub fn read_through(mut self: Box<Self>, py: Python<'_>, blocking: bool, private: bool) -> PyResult<Next> {
         (self.caller.blocking, self.caller.private) = (blocking, private);
         self.begin(py)?;
-        self.ask(py)
+        self.ask_core(py)
     }
 
-    pub fn read(mut self: Box<Self>, py: Python<'_>) -> PyResult<Object<'_>> {
+    /// Begins a plain read, which never fetches.
+    pub fn read(mut self: Box<Self>, py: Python<'_>) -> PyResult<Next> {
         self.begin(py)?;
         self.asked = self.unanswered();
         let keys: SmallVec<[&str; 1]> = self.asked.iter().map(|i| &*self.items[*i].key).collect();
         let cache = &self.view.get().cache;
         let entries = cache.get_many(&keys, self.caller.parent.as_ref());
         drop(keys);
-        self.wait(py, entries.map(Outcome::Entries))
+        Ok(Next::WaitForEntries(self, entries))
     }
 
-    /// Goes on until there is a result, or something that Python has to do.
-    pub fn follow(self: Box<Self>, py: Python<'_>, step: Step) -> PyResult<Object<'_>> {
+    /// Takes one of the core's steps.
+    pub fn follow(self: Box<Self>, py: Python<'_>, step: Step) -> PyResult<Next> {
         match step {
             Step::Hit(entry) => self.receive(py, [entry]),
             Step::Hits(entries) => self.receive(py, entries),
-            Step::Lead(permit) => Lead::step(py, permit, self, None),
-            Step::Background(permit, then) => Lead::step(py, permit, self, Some(*then)),
-            Step::Wait(pending) => self.wait(py, pending.map(Outcome::Step)),
+            Step::Lead(permit) => Ok(Next::Lead(self, permit, None)),
+            Step::Background(permit, then) => Ok(Next::Lead(self, permit, Some(*then))),
+            Step::Wait(pending) => Ok(Next::WaitForStep(self, pending)),
+        }
+    }
+
+    /// Counts this call as a waiter for its key, so that the waiters for one fetch share one decoding.
+    pub fn note_waiting(&mut self, py: Python<'_>) {
+        if !self.is_batch() && self.waiter.is_none() {
+            let view = self.view.get();
+            self.waiter = Some(WaiterGuard::new(py, &view.table, view.row_key(self.items[0].key.as_bytes())));
         }
     }
 
     /// Ends a plain read, to which an undecodable entry is a miss.
-    pub fn finish_read(mut self: Box<Self>, py: Python<'_>, entries: Vec<Option<Entry>>) -> PyResult<Object<'_>> {
+    pub fn finish_read(mut self: Box<Self>, py: Python<'_>, entries: Vec<Option<Entry>>) -> PyResult<Next> {
         for (position, entry) in entries.into_iter().enumerate() {
             if let Some(entry) = entry {
-                self.accept_entry(py, position, entry)?;
+                self.answer_item(py, position, entry)?;
             }
         }
         self.finish(py)
     }
 
+    /// Checks the call, finds the fetch that it is made inside, and answers what tickets can.
     fn begin(&mut self, py: Python<'_>) -> PyResult<()> {
         forks::notice(py)?;
         // The core would count only the keys that have no ticket.
@@ -149,14 +172,14 @@ impl Lookup {
                 let plain = self.plain_view.get();
                 let variant = (!item.variant.is_empty()).then(|| plain.with_variant(py, &item.variant));
                 let view = variant.as_ref().unwrap_or(plain);
-                item.found = view.ticketed(py, item.key.as_bytes(), TagsId::of(&item.tags))?;
+                item.found = view.find(py, item.key.as_bytes(), TagsId::of(&item.tags))?;
             }
         }
         Ok(())
     }
 
-    /// Asks for the unanswered items of one variant, since a call of the core has only one.
-    fn ask(mut self: Box<Self>, py: Python<'_>) -> PyResult<Object<'_>> {
+    /// Looks up the unanswered items of one variant, since a call of the core takes only one variant.
+    fn ask_core(mut self: Box<Self>, py: Python<'_>) -> PyResult<Next> {
         self.asked = self.unanswered();
         let variant = self.asked.first().map_or(&[][..], |first| &self.items[*first].variant);
         self.asked.retain(|position| self.items[*position].variant == variant);
@@ -168,9 +191,8 @@ impl Lookup {
         let requests = self.asked.iter().map(|position| {
             let item = &self.items[*position];
             Request {
-                key: &item.key,
                 tags: &item.tags,
-                hits: view.table.get().take_hits(py, view.variant_key(item.key.as_bytes())),
+                hits: view.table.get().take_hits(py, view.row_key(item.key.as_bytes())),
                 rejected: item.rejected,
                 rejections: item.rejections,
                 ..Request::new(&item.key)
@@ -179,50 +201,43 @@ impl Lookup {
         let mut requests: SmallVec<[Request<'_>; 1]> = requests.collect();
         let step = match self.returns {
             Returns::One(_) => view.cache.lookup(requests.remove(0), self.caller.clone()),
-            Returns::Many | Returns::Batch => view.cache.lookup_many(&requests, self.caller.clone()),
+            Returns::ByKey | Returns::ById => view.cache.lookup_many(&requests, self.caller.clone()),
         };
         drop(requests);
-        let decoding_error = self.decoding_error.take();
-        let step = step.or_raise(py).inspect_err(|error| {
-            if decoding_error.is_some() {
-                error.set_cause(py, decoding_error);
-            }
-        })?;
-        self.follow(py, step)
+        let step = step.or_raise(py);
+        if let (Err(error), Some(cause)) = (&step, self.decoding_error.take()) {
+            error.set_cause(py, Some(cause));
+        }
+        self.follow(py, step?)
     }
 
-    fn wait(mut self: Box<Self>, py: Python<'_>, mut pending: Pending<Outcome>) -> PyResult<Object<'_>> {
-        if let Some(outcome) = pending.try_take() {
-            return outcome.or_raise(py)?.resume(py, Some(self));
-        }
-        if !self.is_batch() {
-            let view = self.view.get();
-            self.waiter.get_or_insert_with(|| {
-                WaiterGuard::new(py, &view.table, view.variant_key(self.items[0].key.as_bytes()))
-            });
-        }
-        Wait::step(py, pending, Some(self))
-    }
-
-    fn receive(mut self: Box<Self>, py: Python<'_>, entries: impl IntoIterator<Item = Entry>) -> PyResult<Object<'_>> {
+    /// Decodes the core's answers, and asks again if any item is still unanswered.
+    fn receive(mut self: Box<Self>, py: Python<'_>, entries: impl IntoIterator<Item = Entry>) -> PyResult<Next> {
         for (position, entry) in entries.into_iter().enumerate() {
             let id = entry.id();
-            if let Some(error) = self.accept_entry(py, position, entry)? {
+            if let Some(error) = self.answer_item(py, position, entry)? {
                 let item = self.asked(position);
                 (item.rejected, item.rejections) = (Some(id), item.rejections + 1);
                 self.decoding_error = Some(error);
             }
         }
-        if self.items.iter().any(|item| item.found.is_none()) { self.ask(py) } else { self.finish(py) }
+        if self.items.iter().any(|item| item.found.is_none()) { self.ask_core(py) } else { self.finish(py) }
     }
 
-    /// Gives the reason if the entry cannot be decoded.
-    fn accept_entry(&mut self, py: Python<'_>, position: usize, entry: Entry) -> PyResult<Option<PyErr>> {
+    /// Answers an item with an entry. Returns the codec's exception if the entry cannot be decoded.
+    fn answer_item(&mut self, py: Python<'_>, position: usize, entry: Entry) -> PyResult<Option<PyErr>> {
         let item = &mut self.items[self.asked[position]];
         let owned = item.fetched.take().and_then(|fetched| fetched.into_value_of(&entry));
         let is_omitted = codec::is_omitted(&entry);
-        match self.view.get().accept_entry(py, &item.key, TagsId::of(&item.tags), entry, owned, self.waiter.is_some()) {
-            Ok(value) => item.found = Some(Found { value, is_omitted }),
+        match self.view.get().decode_and_hold(
+            py,
+            &item.key,
+            TagsId::of(&item.tags),
+            entry,
+            owned,
+            self.waiter.is_some(),
+        ) {
+            Ok(value) => item.found = Some(Found { value: value.unbind(), is_omitted }),
             Err(error) if error.is_instance_of::<PyException>(py) => return Ok(Some(error)),
             Err(interrupt) => return Err(interrupt),
         }
@@ -234,18 +249,18 @@ impl Lookup {
         positions.filter(|i| self.items[*i].found.is_none()).collect()
     }
 
-    fn finish(mut self: Box<Self>, py: Python<'_>) -> PyResult<Object<'_>> {
+    fn finish(mut self: Box<Self>, py: Python<'_>) -> PyResult<Next> {
         if let Returns::One(default) = self.returns {
-            return Ok(self.items[0].found.take().map_or(default, |found| found.value).into_bound(py));
+            return Ok(Next::Return(self.items[0].found.take().map_or(default, |found| found.value)));
         }
         let values = PyDict::new(py);
         for item in self.items {
             if let Some(Found { value, is_omitted }) = item.found
-                && !(is_omitted && matches!(self.returns, Returns::Batch))
+                && !(is_omitted && matches!(self.returns, Returns::ById))
             {
                 values.set_item(item.id, value)?;
             }
         }
-        Ok(values.into_any())
+        Ok(Next::Return(values.into_any().unbind()))
     }
 }

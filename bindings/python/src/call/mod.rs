@@ -3,5 +3,6 @@
 pub mod fetch;
 pub mod forks;
 pub mod lookup;
+pub mod recording;
 pub mod steps;
 pub mod wakeups;

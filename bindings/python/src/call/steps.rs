@@ -9,13 +9,14 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyList, PyMapping};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
-use crate::api::http::Stored;
 use crate::call::fetch::{Fetch, Running};
-use crate::call::lookup::Lookup;
+use crate::call::forks;
+use crate::call::lookup::{Lookup, Next};
 use crate::call::wakeups::Wakeups;
 use crate::errors::{self, HerdgateError, InvalidValue, OrRaise, class_name};
 use crate::ffi::objects::{Object, exactly, lock};
 use crate::values::codec::{Codec, Fetched};
+use crate::values::page::EncodedPage;
 
 /// How long the blocked main thread goes without running Python's signal handlers.
 const SIGNAL_DELAY: Duration = Duration::from_millis(50);
@@ -23,7 +24,33 @@ const SIGNAL_DELAY: Duration = Duration::from_millis(50);
 /// A batch's values, as `Permit::complete_by_id` takes them.
 type Answers = Vec<(Result<usize, String>, Value)>;
 
-/// The right to run a fetcher.
+impl<'py> IntoPyObject<'py> for Next {
+    type Target = PyAny;
+    type Output = Object<'py>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Object<'py>> {
+        match self {
+            Self::Return(value) => Ok(value.into_bound(py)),
+            Self::Lead(lookup, permit, then) => Lead::new(py, permit, lookup, then)?.into_bound_py_any(py),
+            Self::WaitForStep(lookup, pending) => Wait::unless_ready(py, pending.map(Outcome::Step), Some(lookup)),
+            Self::WaitForEntries(lookup, pending) => {
+                Wait::unless_ready(py, pending.map(Outcome::Entries), Some(lookup))
+            }
+        }
+    }
+}
+
+/// Returns the reply to a write or an invalidation, or a `Wait` for it.
+pub fn wait_for_reply<T>(py: Python<'_>, pending: Pending<T>) -> PyResult<Object<'_>>
+where
+    T: for<'py> IntoPyObject<'py> + Send + 'static,
+{
+    forks::notice(py)?;
+    Wait::unless_ready(py, pending.map(|reply| Outcome::Reply(Box::new(|py| reply.into_py_any(py)))), None)
+}
+
+/// The step that has Python run a fetcher. It holds the core's permit until the fetch ends.
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct Lead {
     #[pyo3(get)]
@@ -31,10 +58,10 @@ pub struct Lead {
     /// The fetcher's arguments: a decorated function's, or for a batch the list of the ids to fetch.
     #[pyo3(get)]
     arguments: Py<PyAny>,
-    /// Whether the fetcher runs outside its caller's call, which goes on with `detach`.
+    /// Whether the fetcher runs outside its caller's call, which goes on with `continue_call`.
     #[pyo3(get)]
     background: bool,
-    /// A batch's ids, which its fetcher cannot change.
+    /// A batch's ids, kept apart from the list in `arguments`, which the fetcher may change.
     ids: Option<Vec<Py<PyAny>>>,
     permit: Mutex<Option<(Permit, Running)>>,
     /// The call, until it goes on. With `background`, also the step that it takes next.
@@ -43,15 +70,16 @@ pub struct Lead {
 
 #[pymethods]
 impl Lead {
-    fn detach<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+    /// Returns the call's next step, once the fetcher has been started in the background.
+    fn continue_call<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         let call = lock(&self.call).take();
         match call {
-            Some((lookup, Some(then))) => lookup.follow(py, then),
+            Some((lookup, Some(then))) => lookup.follow(py, then)?.into_pyobject(py),
             _ => Err(ended()),
         }
     }
 
-    /// Whether the caller of a background fetch has no value to go on with, and waits for this one.
+    /// Whether the caller waits for this background fetch, because it has no old value to return.
     #[getter]
     fn is_awaited(&self) -> bool {
         matches!(&*lock(&self.call), Some((_, Some(Step::Wait(_)))))
@@ -64,13 +92,14 @@ impl Lead {
         }
     }
 
+    /// Encodes the fetcher's result and gives it to the core.
     fn complete<'py>(&self, result: &Object<'py>) -> PyResult<Object<'py>> {
         let py = result.py();
         let codec = self.fetch.get().view.get().codec.get();
         let Some(ids) = &self.ids else {
             return match encode_result(codec, result) {
                 Ok((value, fetched)) => self.end(py, |permit, lookup| {
-                    hand_over(&permit, lookup, [fetched]);
+                    keep_fetched(&permit, lookup, [fetched]);
                     permit.complete(value)
                 }),
                 Err(error) => self.fail_with(py, error),
@@ -78,7 +107,7 @@ impl Lead {
         };
         match encode_by_id(codec, ids, result) {
             Ok((answers, fetched)) => self.end(py, |permit, lookup| {
-                hand_over(&permit, lookup, fetched);
+                keep_fetched(&permit, lookup, fetched);
                 permit.complete_by_id(answers, Value::not_found())
             }),
             Err(error) => self.fail_with(py, error),
@@ -104,7 +133,7 @@ impl Lead {
         drop(permit);
     }
 
-    /// A traceback keeps this alive, and an argument may keep the traceback.
+    /// Lets the collector break a cycle: a traceback keeps this alive, and an argument may keep the traceback.
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         let call = self.call.try_lock().ok();
         let lookup = call.as_ref().and_then(|call| call.as_ref());
@@ -114,24 +143,25 @@ impl Lead {
 }
 
 impl Lead {
-    pub fn step(py: Python<'_>, permit: Permit, mut lookup: Box<Lookup>, then: Option<Step>) -> PyResult<Object<'_>> {
+    fn new(py: Python<'_>, permit: Permit, mut lookup: Box<Lookup>, then: Option<Step>) -> PyResult<Self> {
         let ids: Option<Vec<_>> = lookup.is_batch().then(|| {
             let wanted = permit.wanted().iter();
             let ids = wanted.filter_map(|i| Some(lookup.asked(*i).id.as_ref()?.clone_ref(py)));
             ids.collect()
         });
-        let lead = Self {
+        let arguments = match (&ids, &lookup.arguments) {
+            (Some(ids), _) => (PyList::new(py, ids)?,).into_py_any(py)?,
+            (None, Some(arguments)) => arguments.into_py_any(py)?,
+            (None, None) => ().into_py_any(py)?,
+        };
+        Ok(Self {
             fetch: Py::new(py, Fetch::new(permit.fetch(), lookup.view.clone_ref(py)))?,
-            arguments: match &ids {
-                Some(ids) => (PyList::new(py, ids)?,).into_py_any(py)?,
-                None => lookup.arguments.as_ref().map_or_else(|| ().into_py_any(py), |given| given.into_py_any(py))?,
-            },
+            arguments,
             background: then.is_some(),
             ids,
             permit: Mutex::new(Some((permit, Running::new()))),
             call: Mutex::new(Some((lookup, then))),
-        };
-        lead.into_bound_py_any(py)
+        })
     }
 
     fn fail_with<'py>(&self, py: Python<'py>, error: PyErr) -> PyResult<Object<'py>> {
@@ -161,11 +191,11 @@ impl Lead {
         let call = lock(&self.call).take();
         let (mut lookup, _) = call.ok_or_else(ended)?;
         let step = how(permit, Some(&mut lookup)).or_raise(py)?;
-        lookup.follow(py, step)
+        lookup.follow(py, step)?.into_pyobject(py)
     }
 }
 
-/// An answer that the core has yet to give. While there is none, the next step is the same `Wait`.
+/// The step that has Python wait for the core. Until there is an answer, the next step is the same `Wait`.
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct Wait(Mutex<Option<Waiting>>);
 
@@ -174,7 +204,8 @@ struct Waiting {
     lookup: Option<Box<Lookup>>,
 }
 
-pub enum Outcome {
+/// What a `Wait` ends with.
+enum Outcome {
     Step(Step),
     Entries(Vec<Option<Entry>>),
     Reply(Reply),
@@ -184,14 +215,14 @@ type Reply = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 #[pymethods]
 impl Wait {
-    /// Blocks this thread; only for a moment if it is the one that `handles_signals`.
+    /// Blocks this thread until there is an answer. The thread that `handles_signals` blocks only briefly.
     fn block(wait: Bound<'_, Self>, handles_signals: bool) -> PyResult<Object<'_>> {
         let py = wait.py();
         let patience = if handles_signals { SIGNAL_DELAY } else { Duration::from_secs(3600) };
         Self::attempt(wait, |pending| py.detach(|| pending.wait_for(patience)))
     }
 
-    /// If there is no answer yet, `wakeups` will give `id` when there may be one.
+    /// Takes the answer without blocking. If there is none yet, `wakeups` reports `id` when there may be one.
     fn poll<'py>(wait: Bound<'py, Self>, wakeups: &Wakeups, id: u64) -> PyResult<Object<'py>> {
         Self::attempt(wait, |pending| wakeups.poll(pending, id))
     }
@@ -204,7 +235,18 @@ impl Wait {
 }
 
 impl Wait {
-    pub fn step(py: Python<'_>, pending: Pending<Outcome>, lookup: Option<Box<Lookup>>) -> PyResult<Object<'_>> {
+    /// Returns a `Wait`, or the step after it if the core has already answered.
+    fn unless_ready(
+        py: Python<'_>,
+        mut pending: Pending<Outcome>,
+        mut lookup: Option<Box<Lookup>>,
+    ) -> PyResult<Object<'_>> {
+        if let Some(outcome) = pending.try_take() {
+            return outcome.or_raise(py)?.resume(py, lookup);
+        }
+        if let Some(lookup) = &mut lookup {
+            lookup.note_waiting(py);
+        }
         Self(Mutex::new(Some(Waiting { pending, lookup }))).into_bound_py_any(py)
     }
 
@@ -224,17 +266,17 @@ impl Wait {
 }
 
 impl Outcome {
-    pub fn resume(self, py: Python<'_>, lookup: Option<Box<Lookup>>) -> PyResult<Object<'_>> {
+    fn resume(self, py: Python<'_>, lookup: Option<Box<Lookup>>) -> PyResult<Object<'_>> {
         match self {
-            Self::Step(step) => lookup.ok_or_else(ended)?.follow(py, step),
-            Self::Entries(entries) => lookup.ok_or_else(ended)?.finish_read(py, entries),
+            Self::Step(step) => lookup.ok_or_else(ended)?.follow(py, step)?.into_pyobject(py),
+            Self::Entries(entries) => lookup.ok_or_else(ended)?.finish_read(py, entries)?.into_pyobject(py),
             Self::Reply(reply) => Ok(reply(py)?.into_bound(py)),
         }
     }
 }
 
-/// Gives the call what its fetcher has fetched, unless that ran in the background.
-fn hand_over(permit: &Permit, lookup: Option<&mut Lookup>, fetched: impl IntoIterator<Item = Option<Fetched>>) {
+/// Keeps the fetcher's values in its own call, which then need not decode them.
+fn keep_fetched(permit: &Permit, lookup: Option<&mut Lookup>, fetched: impl IntoIterator<Item = Option<Fetched>>) {
     let Some(lookup) = lookup else { return };
     for (position, fetched) in permit.wanted().iter().zip(fetched) {
         lookup.asked(*position).fetched = fetched;
@@ -242,8 +284,8 @@ fn hand_over(permit: &Permit, lookup: Option<&mut Lookup>, fetched: impl IntoIte
 }
 
 fn encode_result(codec: &Codec, result: &Object<'_>) -> PyResult<(Value, Option<Fetched>)> {
-    match exactly::<Stored>(result) {
-        Some(stored) => Ok((stored.get().0.clone(), None)),
+    match exactly::<EncodedPage>(result) {
+        Some(page) => Ok((page.get().0.clone(), None)),
         None => codec.encode_fetched(result),
     }
 }
@@ -265,9 +307,9 @@ fn encode_by_id(codec: &Codec, ids: &[Py<PyAny>], result: &Object<'_>) -> PyResu
             answers.push((Err(id.repr()?.to_string()), Value::not_found()));
             break;
         };
-        let (position, (packed, decoded)) = (position.extract()?, encode_result(codec, &value)?);
-        answers.push((Ok(position), packed));
-        fetched[position] = decoded;
+        let (position, (encoded, value)) = (position.extract()?, encode_result(codec, &value)?);
+        answers.push((Ok(position), encoded));
+        fetched[position] = value;
     }
     Ok((answers, fetched))
 }

@@ -1,4 +1,4 @@
-//! How the core wakes an event loop without entering Python: a descriptor that the loop watches.
+//! The core wakes an event loop without entering Python, through a descriptor that the loop watches.
 
 use std::sync::Arc;
 use std::task::Poll;
@@ -16,19 +16,19 @@ impl Wakeups {
         Ok(Self(WakeQueue::new()?))
     }
 
-    /// The descriptor that becomes readable.
+    /// Returns the descriptor, which is readable while `drain` has ids.
     fn fileno(&self) -> Descriptor {
         self.0.descriptor()
     }
 
-    /// The ids of the waits to poll again.
+    /// Takes the ids of the waits to poll again.
     fn drain(&self) -> Vec<u64> {
         self.0.drain()
     }
 }
 
 impl Wakeups {
-    /// If the call has no answer yet, `drain` will give `id` when it may have one.
+    /// Polls a call. If it has no answer yet, `drain` returns `id` when it may have one.
     pub fn poll<F: Future + Unpin>(&self, call: &mut F, id: u64) -> Option<F::Output> {
         match self.0.poll(call, &self.0.waker(id)) {
             Poll::Ready(answer) => Some(answer),

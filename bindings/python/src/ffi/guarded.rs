@@ -1,5 +1,4 @@
 //! A lock for the hit path. Under the GIL it takes no atomic operation, which would be a fifth of a hit.
-#![allow(unsafe_code)]
 
 use std::ops::{Deref, DerefMut};
 

@@ -1,7 +1,8 @@
 //! All of the crate's `unsafe` code, for what PyO3's safe API cannot do or does too slowly.
+#![allow(unsafe_code)]
 
 pub mod fastcall;
+pub mod gc;
 pub mod guarded;
 pub mod objects;
-pub mod prefetch;
 pub mod raised;

@@ -1,5 +1,4 @@
 //! An error that takes no room, for the paths on which moving a `PyResult` about is a tenth of the time.
-#![allow(unsafe_code)]
 
 use pyo3::prelude::*;
 

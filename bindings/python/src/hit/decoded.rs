@@ -19,31 +19,30 @@ use crate::values::planner::Planned;
 pub struct Decoded {
     pub codec: Py<Codec>,
     pub entry: Entry,
-    /// The entry has it too, but is a trip to memory away.
-    pub is_omitted: bool,
     shared: OnceLock<Py<PyAny>>,
-    /// If it has no plan, each copy is decoded anew.
+    /// The copy plan. If the value cannot have one, each copy is decoded anew.
     copies: OnceLock<Planned>,
     bytes: AtomicUsize,
 }
 
 impl Decoded {
     pub fn new(codec: Py<Codec>, entry: Entry) -> Self {
-        let is_omitted = is_omitted(&entry);
-        Self { codec, entry, is_omitted, shared: OnceLock::new(), copies: OnceLock::new(), bytes: AtomicUsize::new(0) }
+        Self { codec, entry, shared: OnceLock::new(), copies: OnceLock::new(), bytes: AtomicUsize::new(0) }
     }
 
-    /// A caller's value. `owned` spares a decoding, if the form that it needs is yet to be made.
+    /// Returns a caller's value. `owned` saves a decoding, if the form that it needs is yet to be made.
     #[inline]
     pub fn value<'py>(&self, py: Python<'py>, share: bool, owned: Option<OwnedValue>) -> PyResult<Object<'py>> {
         if let Some(value) = self.ready(share) {
             return Ok(value.bind(py).clone());
         }
-        let copy = self.copies.get().filter(|_| !share).and_then(|planned| planned.copy(py));
-        copy.unwrap_or_else(|| attached(py, || if share { self.share(py, owned) } else { self.plan(py, owned) }))
+        if !share && let Some(copy) = self.copies.get().and_then(|planned| planned.copy(py)) {
+            return copy;
+        }
+        attached(py, || if share { self.make_shared(py, owned) } else { self.make_plan(py, owned) })
     }
 
-    /// The object to give a caller, if that takes no work.
+    /// Returns a caller's value if it needs no copying, because it is shared or immutable.
     #[inline]
     pub fn ready(&self, share: bool) -> Option<&Py<PyAny>> {
         match (self.shared.get(), self.copies.get()) {
@@ -53,12 +52,16 @@ impl Decoded {
         }
     }
 
-    /// Roughly the memory that this holds.
+    pub fn is_omitted(&self) -> bool {
+        is_omitted(&self.entry)
+    }
+
+    /// Estimates the memory that this holds.
     pub fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
 
-    fn share<'py>(&self, py: Python<'py>, owned: Option<OwnedValue>) -> PyResult<Object<'py>> {
+    fn make_shared<'py>(&self, py: Python<'py>, owned: Option<OwnedValue>) -> PyResult<Object<'py>> {
         let (bytes, value) = match owned {
             Some(owned) => (owned.planned.bytes, owned.into_value(py)?),
             None => self.codec.get().decode_weighed(py, &self.entry)?,
@@ -66,21 +69,23 @@ impl Decoded {
         Ok(self.keep(&self.shared, value.unbind(), bytes).bind(py).clone())
     }
 
-    /// Gives a copy, and makes the plan for the next unless that has been tried.
-    fn plan<'py>(&self, py: Python<'py>, owned: Option<OwnedValue>) -> PyResult<Object<'py>> {
+    /// Returns a copy, and makes the plan for later copies unless that has been tried.
+    fn make_plan<'py>(&self, py: Python<'py>, owned: Option<OwnedValue>) -> PyResult<Object<'py>> {
         let codec = self.codec.get();
         if self.copies.get().is_some() {
             return codec.decode(py, &self.entry);
         }
         let owned = owned.map_or_else(|| codec.decode_planned(py, &self.entry), Ok)?;
         let (bytes, OwnedValue { planned, decoded }) = (owned.bytes_kept(false), owned);
-        planned.hide(py);
+        planned.untrack(py);
         let planned = self.keep(&self.copies, planned, bytes);
-        let decoded = decoded.map(|decoded| Ok(decoded.into_bound(py)));
-        decoded.or_else(|| planned.copy(py)).unwrap_or_else(|| codec.decode(py, &self.entry))
+        match decoded {
+            Some(decoded) => Ok(decoded.into_bound(py)),
+            None => planned.copy(py).unwrap_or_else(|| codec.decode(py, &self.entry)),
+        }
     }
 
-    /// Another thread may have been quicker, and then its form stays.
+    /// Fills a cell and counts its memory. If another thread was quicker, that thread's form stays.
     fn keep<'a, T>(&self, cell: &'a OnceLock<T>, form: T, bytes: usize) -> &'a T {
         cell.get_or_init(|| {
             self.bytes.fetch_add(bytes, Relaxed);

@@ -1,17 +1,17 @@
-//! A call's arguments as a few machine words, which are quicker to write, hash and compare than its key.
+//! Packs a call's arguments into a few machine words, which are quicker to write, hash and compare than its key.
 //!
-//! Equal words mean equal keys. The reverse need not hold, and many arguments have no words at all.
+//! Equal words mean equal keys. The reverse need not hold, and many arguments cannot be packed.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
 
 use crate::ffi::fastcall::attached;
 use crate::ffi::objects::{self, Object, exactly};
-use crate::keys::template::{Identity, identity_of};
+use crate::keys::identity::{Identity, identity_of};
 
-const MOST: usize = 20;
+const MOST_WORDS: usize = 20;
 
-/// The low byte of the word that a value begins with. What follows settles where the value ends.
+/// A value's type, in the low byte of its first word. The type and length say where the value ends.
 #[derive(Clone, Copy)]
 enum Kind {
     Integer = 1,
@@ -27,17 +27,17 @@ enum Kind {
     Instance,
     /// Ends a container.
     End,
-    /// Plus the length, up to 7.
+    /// Text of up to 7 bytes, in one word. Its length is added to this number.
     ShortText = 16,
 }
 
 #[derive(PartialEq)]
 pub struct PackedArguments {
-    /// The function whose arguments these are.
+    /// The serial number of the function whose arguments these are.
     pub function: u32,
     count: usize,
-    /// The rest are zero.
-    all: [u64; MOST],
+    /// The words. Those after `count` are zero.
+    all: [u64; MOST_WORDS],
 }
 
 impl PackedArguments {
@@ -46,7 +46,7 @@ impl PackedArguments {
         Self { function, count: 0, all: [0; _] }
     }
 
-    /// `typed` is that of the function's template.
+    /// Packs the fields, or returns `None` if they do not fit. `typed` is that of the key's template.
     #[inline(always)]
     pub fn write(&mut self, fields: &[Object<'_>], typed: bool) -> Option<()> {
         for field in fields {
@@ -60,7 +60,7 @@ impl PackedArguments {
         &self.all[..self.count]
     }
 
-    /// The words, padded with zeros, if there are no more than that.
+    /// Returns the words padded with zeros to `COUNT`, unless there are more.
     #[inline(always)]
     pub fn padded<const COUNT: usize>(&self) -> Option<&[u64; COUNT]> {
         self.all.first_chunk().filter(|_| self.count <= COUNT)
@@ -70,10 +70,10 @@ impl PackedArguments {
     fn value(&mut self, value: &Object<'_>, typed: bool) -> Option<()> {
         if let Some(number) = exactly::<PyInt>(value) {
             let number = objects::small_integer(number)?;
-            let is_short = number << 8 >> 8 == number;
-            if is_short { self.begin(Kind::Integer, number as u64) } else { self.long_integer(number) }
+            let fits_in_56_bits = number << 8 >> 8 == number;
+            if fits_in_56_bits { self.begin(Kind::Integer, number as u64) } else { self.long_integer(number) }
         } else if let Some(text) = exactly::<PyString>(value) {
-            self.text(objects::utf8(text)?.as_bytes())
+            self.text(ok_or_drop(value.py(), text.to_str())?.as_bytes())
         } else {
             self.other(value, typed)
         }
@@ -86,6 +86,7 @@ impl PackedArguments {
             return self.put(bytes << 8 | (Kind::ShortText as u64 + text.len() as u64));
         };
         self.begin(Kind::Text, text.len() as u64)?;
+        // The last word is the last 8 bytes, which may overlap the word before.
         text[..text.len() - 1].as_chunks().0.iter().try_for_each(|chunk| self.put(u64::from_ne_bytes(*chunk)))?;
         self.put(u64::from_ne_bytes(*last))
     }
@@ -111,7 +112,7 @@ impl PackedArguments {
             self.container(Kind::Dict, objects::items(dict).flat_map(|(name, item)| [Some(name), Some(item)]))
         } else if value.is_exact_instance_of::<PySet>() || value.is_exact_instance_of::<PyFrozenSet>() {
             let py = value.py();
-            self.container(Kind::Set, given(py, value.try_iter())?.map(|member| given(py, member)))
+            self.container(Kind::Set, ok_or_drop(py, value.try_iter())?.map(|member| ok_or_drop(py, member)))
         } else {
             self.instance(value, typed)
         }
@@ -125,11 +126,11 @@ impl PackedArguments {
 
     fn instance(&mut self, value: &Object<'_>, typed: bool) -> Option<()> {
         let py = value.py();
-        let identity = given(py, identity_of(value))?;
+        let identity = ok_or_drop(py, identity_of(value))?;
         let identity = exactly::<Identity>(&identity)?.get();
         self.begin(Kind::Instance, identity.serial)?;
         let mut names = identity.attributes(typed)?.iter();
-        names.try_for_each(|name| self.value(&given(py, objects::attribute(value, name))?, true))
+        names.try_for_each(|name| self.value(&ok_or_drop(py, objects::attribute(value, name))?, true))
     }
 
     #[inline(always)]
@@ -145,8 +146,8 @@ impl PackedArguments {
     }
 }
 
-/// Writing the key will meet the error again, and report it.
+/// Discards an error, since writing the key will meet it again and report it.
 #[inline(always)]
-fn given<T>(py: Python<'_>, result: PyResult<T>) -> Option<T> {
+fn ok_or_drop<T>(py: Python<'_>, result: PyResult<T>) -> Option<T> {
     result.map_err(|error| attached(py, || drop(error))).ok()
 }

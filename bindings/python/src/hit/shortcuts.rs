@@ -1,7 +1,7 @@
-//! From a decorated function's arguments straight to a ticket and its value.
+//! A shortcut leads from a decorated function's arguments straight to a ticket and its value.
 //!
-//! A shortcut is one line of the processor's cache, and a hit on it writes no key. It only repeats
-//! a pass of the ticket table, which adds and removes it.
+//! A hit on it writes no key, and reads one line of the processor's cache. It only repeats a ticket
+//! of the table, which adds and removes it.
 
 use std::hash::{BuildHasher, Hasher};
 use std::num::NonZeroU64;
@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 
 use crate::hit::packed_arguments::PackedArguments;
 
-/// What a shortcut takes, in a table that may be half empty.
+/// The memory that a shortcut takes, in a table that may be half empty.
 pub const BYTES: usize = 2 * size_of::<Shortcut>();
 
 /// A shortcut's hash.
@@ -37,32 +37,32 @@ struct Shortcut {
 const _: () = assert!(size_of::<Shortcut>() == 64);
 
 enum StoredWords {
-    /// Padded with zeros. No value begins with one, so the padding is never taken for an argument.
+    /// Up to three words, padded with zeros. No value begins with a zero, so the padding is never taken for an argument.
     Few(NonZeroU64, [u64; 2]),
     Other(Box<[u64]>),
 }
 
 impl Shortcuts {
     #[inline(always)]
-    pub fn hit(&mut self, cache: &Cache, words: &PackedArguments) -> Option<&Py<PyAny>> {
-        let shortcut = self.all.find_mut(id_of(&self.hasher, words).get(), |shortcut| shortcut.is_for(words))?;
+    pub fn hit(&mut self, cache: &Cache, packed: &PackedArguments) -> Option<&Py<PyAny>> {
+        let shortcut = self.all.find_mut(id_of(&self.hasher, packed).get(), |shortcut| shortcut.is_for(packed))?;
         cache.is_ticket_valid(&shortcut.ticket).then(|| {
             shortcut.hits = shortcut.hits.saturating_add(1);
             &shortcut.value
         })
     }
 
-    /// There must be none for these words.
-    pub fn insert(&mut self, words: &PackedArguments, ticket: Ticket, value: Py<PyAny>) -> Id {
-        let few = words.padded().and_then(|[a, b, c]| Some(StoredWords::Few(NonZeroU64::new(*a)?, [*b, *c])));
-        let arguments = few.unwrap_or_else(|| StoredWords::Other(words.as_slice().into()));
+    /// Adds a shortcut for arguments that have none.
+    pub fn insert(&mut self, packed: &PackedArguments, ticket: Ticket, value: Py<PyAny>) -> Id {
+        let few = packed.padded().and_then(|[a, b, c]| Some(StoredWords::Few(NonZeroU64::new(*a)?, [*b, *c])));
+        let arguments = few.unwrap_or_else(|| StoredWords::Other(packed.as_slice().into()));
         let (id, shortcut) =
-            (id_of(&self.hasher, words), Shortcut { function: words.function, hits: 0, arguments, ticket, value });
+            (id_of(&self.hasher, packed), Shortcut { function: packed.function, hits: 0, arguments, ticket, value });
         self.all.insert_unique(id.get(), shortcut, |shortcut| shortcut.id(&self.hasher).get());
         id
     }
 
-    /// Gives the hits that it has served. Frees no object, since its pass has the value too.
+    /// Removes a shortcut and returns its hits. That frees no object, since the table has the value too.
     pub fn remove(&mut self, id: Id) -> u32 {
         let slot = self.all.find_entry(id.get(), |shortcut| shortcut.id(&self.hasher) == id);
         slot.map_or(0, |slot| slot.remove().0.hits)
@@ -75,13 +75,13 @@ impl Shortcuts {
 
 impl Shortcut {
     #[inline(always)]
-    fn is_for(&self, words: &PackedArguments) -> bool {
-        self.function == words.function
+    fn is_for(&self, packed: &PackedArguments) -> bool {
+        self.function == packed.function
             && match &self.arguments {
                 StoredWords::Few(a, [b, c]) => {
-                    words.padded().is_some_and(|[x, y, z]| a.get() == *x && b == y && c == z)
+                    packed.padded().is_some_and(|[x, y, z]| a.get() == *x && b == y && c == z)
                 }
-                StoredWords::Other(all) => **all == *words.as_slice(),
+                StoredWords::Other(all) => **all == *packed.as_slice(),
             }
     }
 
@@ -95,10 +95,10 @@ impl Shortcut {
 }
 
 #[inline(always)]
-fn id_of(hasher: &RandomState, words: &PackedArguments) -> Id {
-    match words.padded::<3>() {
-        Some(few) => hash(hasher, words.function, few),
-        None => hash(hasher, words.function, words.as_slice()),
+fn id_of(hasher: &RandomState, packed: &PackedArguments) -> Id {
+    match packed.padded::<3>() {
+        Some(few) => hash(hasher, packed.function, few),
+        None => hash(hasher, packed.function, packed.as_slice()),
     }
 }
 

@@ -17,10 +17,10 @@ use crate::hit::decoded::Decoded;
 use crate::hit::packed_arguments::PackedArguments;
 use crate::hit::shortcuts::{self, Shortcuts};
 
-/// What holding a value takes besides its key and itself, in a table that may be half empty.
+/// The memory that a row takes besides its key and its value, in a table that may be half empty.
 pub const ROW_BYTES: usize = 2 * size_of::<Row>() + shortcuts::BYTES + size_of::<Decoded>() + 64;
 
-/// Sets of options and tags that can have a ticket for one key at a time.
+/// How many different sets of options and tags can have a ticket for one key at a time.
 const TICKETS_PER_KEY: usize = 8;
 
 #[pyclass(frozen, module = "herdgate._native")]
@@ -30,40 +30,39 @@ pub struct TicketTable {
     state: Guarded<State>,
 }
 
-/// Where a value is row.
+/// Identifies a row: one variant of one key.
 #[derive(Clone, Copy)]
-pub struct VariantKey<'a> {
-    pub variant_id: u64,
+pub struct RowKey<'a> {
+    pub variant: u64,
     pub key: &'a [u8],
 }
 
 /// A ticket, for the calls that have one set of options and tags.
-pub struct IssuedTicket {
-    options: u64,
+pub struct ReaderTicket {
+    reader_id: u64,
     ticket: Ticket,
-    /// What these calls get, unless it is a copy or "not found". The decoded value has it too, but is
-    /// a trip to memory away.
+    /// The object that these calls get, unless they get a copy or "not found". Reading it from the
+    /// row's `Decoded` would make a shared hit a tenth slower.
     ready: Option<Py<PyAny>>,
-    /// It lasts no longer than the issued.
+    /// The shortcut that repeats this ticket, and is removed with it.
     shortcut: Option<shortcuts::Id>,
 }
 
-/// What a hit finds.
+/// What the table has for a key and a reader.
 pub enum TableRead<'py> {
-    /// The caller's value, or else its `Decoded`.
+    /// The ticket holds. This is the caller's value, or else a `Decoded` to copy it from.
     Valid(Object<'py>),
     /// The ticket no longer holds, but the core may renew it.
     Invalid(Bound<'py, Decoded>),
 }
 
 struct Row {
-    variant_id: u64,
-    /// In variant_key unless it is long, which spares a hit one trip to memory.
+    variant: u64,
     key: SmallVec<[u8; 40]>,
     decoded: Py<Decoded>,
-    /// The newest last.
-    tickets: SmallVec<[IssuedTicket; 1]>,
-    /// Since the core last heard of this key.
+    /// The tickets, oldest first.
+    tickets: SmallVec<[ReaderTicket; 1]>,
+    /// The hits since the key was last looked up in the core, which draws an early refresh for each.
     hits: u32,
 }
 
@@ -77,16 +76,16 @@ pub struct WaiterGuard {
 struct State {
     rows: HashTable<Row>,
     shortcuts: Shortcuts,
-    /// Since the last report to the core.
+    /// The hits that have yet to be added to the core's statistics.
     hits: u64,
-    /// How many callers wait for each variant_key, by its hash.
+    /// How many callers wait for each row, by `waiters_id`.
     waiters: HashMap<u64, usize>,
     /// The last value that got no ticket, kept while callers wait for it so that they share its decoding.
     unticketed: Option<Row>,
 }
 
 impl TicketTable {
-    /// Counts a hit, if a shortcut's ticket is good. Gives the caller's value, or else its `Decoded`.
+    /// Counts a hit and returns what `TableRead::Valid` would hold, if the arguments have a valid shortcut.
     #[inline(always)]
     pub fn shortcut<'py>(&self, py: Python<'py>, cache: &Cache, packed: &PackedArguments) -> Option<Object<'py>> {
         let state = &mut *self.state.lock(py);
@@ -95,36 +94,36 @@ impl TicketTable {
         Some(value.bind(py).clone())
     }
 
-    /// Counts a hit, if a ticket is good, and makes `packed` the shortcut to it unless it has one.
+    /// Reads a row. If the reader's ticket is valid, counts a hit and makes `packed` its shortcut.
     #[inline(always)]
     pub fn hit<'py>(
         &self,
         py: Python<'py>,
         cache: &Cache,
-        variant_key: VariantKey<'_>,
-        options: u64,
+        at: RowKey<'_>,
+        reader_id: u64,
         packed: Option<&PackedArguments>,
     ) -> Option<TableRead<'py>> {
-        let hash = self.hash(variant_key.key);
+        let hash = self.hash(at.key);
         let state = &mut *self.state.lock(py);
-        let row = state.rows.find_mut(hash, |row| row.is_at(variant_key))?;
-        let issued = row.tickets.iter_mut().find(|issued| issued.options == options)?;
-        if !cache.is_ticket_valid(&issued.ticket) {
+        let row = state.rows.find_mut(hash, |row| row.is_at(at))?;
+        let reader = row.tickets.iter_mut().find(|reader| reader.reader_id == reader_id)?;
+        if !cache.is_ticket_valid(&reader.ticket) {
             return Some(TableRead::Invalid(row.decoded.bind(py).clone()));
         }
         row.hits = row.hits.saturating_add(1);
         state.hits += 1;
-        let value = issued.ready.as_ref().unwrap_or(row.decoded.as_any()).bind(py).clone();
-        if let Some(packed) = packed.filter(|_| issued.shortcut.is_none()) {
-            issued.shortcut = Some(state.shortcuts.insert(packed, issued.ticket, value.clone().unbind()));
+        let value = reader.ready.as_ref().unwrap_or(row.decoded.as_any()).bind(py).clone();
+        if let Some(packed) = packed.filter(|_| reader.shortcut.is_none()) {
+            reader.shortcut = Some(state.shortcuts.insert(packed, reader.ticket, value.clone().unbind()));
         }
         Some(TableRead::Valid(value))
     }
 
-    /// The hits that a key's tickets have served since this was last asked.
-    pub fn take_hits(&self, py: Python<'_>, variant_key: VariantKey<'_>) -> u32 {
+    /// Returns the hits that a key's tickets have served since this was last asked.
+    pub fn take_hits(&self, py: Python<'_>, at: RowKey<'_>) -> u32 {
         let state = &mut *self.state.lock(py);
-        let row = state.rows.find_mut(self.hash(variant_key.key), |h| h.is_at(variant_key));
+        let row = state.rows.find_mut(self.hash(at.key), |row| row.is_at(at));
         row.map_or(0, |row| {
             row.end_shortcuts(&mut state.shortcuts);
             mem::take(&mut row.hits)
@@ -135,64 +134,58 @@ impl TicketTable {
         mem::take(&mut self.state.lock(py).hits)
     }
 
-    /// The entry's decoded value, if it is still here.
-    pub fn decoded(&self, py: Python<'_>, variant_key: VariantKey<'_>, entry: &Entry) -> Option<Py<Decoded>> {
+    /// Returns the entry's decoded value, if it is still here.
+    pub fn decoded(&self, py: Python<'_>, at: RowKey<'_>, entry: &Entry) -> Option<Py<Decoded>> {
         let state = self.state.lock(py);
-        let row = state.rows.find(self.hash(variant_key.key), |row| row.is_at(variant_key));
-        let unticketed = state.unticketed.as_ref().filter(|row| row.is_at(variant_key));
+        let row = state.rows.find(self.hash(at.key), |row| row.is_at(at));
+        let unticketed = state.unticketed.as_ref().filter(|row| row.is_at(at));
         let mut candidates = row.into_iter().chain(unticketed);
         let row = candidates.find(|row| row.decoded.get().entry.id() == entry.id())?;
         Some(row.decoded.clone_ref(py))
     }
 
-    /// Whether these options have a good ticket for the key.
-    pub fn has_ticket(&self, py: Python<'_>, cache: &Cache, variant_key: VariantKey<'_>, options: u64) -> bool {
+    /// Returns whether the reader has a valid ticket for the key.
+    pub fn has_ticket(&self, py: Python<'_>, cache: &Cache, at: RowKey<'_>, reader_id: u64) -> bool {
         let state = self.state.lock(py);
-        let row = state.rows.find(self.hash(variant_key.key), |row| row.is_at(variant_key));
+        let row = state.rows.find(self.hash(at.key), |row| row.is_at(at));
         row.is_some_and(|row| {
-            row.tickets.iter().any(|issued| issued.options == options && cache.is_ticket_valid(&issued.ticket))
+            row.tickets.iter().any(|reader| reader.reader_id == reader_id && cache.is_ticket_valid(&reader.ticket))
         })
     }
 
-    pub fn waiters(&self, py: Python<'_>, variant_key: VariantKey<'_>) -> usize {
-        self.state.lock(py).waiters.get(&self.waiters_id(variant_key)).copied().unwrap_or(0)
+    pub fn waiters(&self, py: Python<'_>, at: RowKey<'_>) -> usize {
+        self.state.lock(py).waiters.get(&self.waiters_id(at)).copied().unwrap_or(0)
     }
 
-    /// Stores a decoded value under its issued. Without a issued it is kept only while callers wait for the key.
+    /// Stores a decoded value under its ticket. Without a ticket it is kept only while callers wait for the key.
     pub fn hold(
         &self,
         py: Python<'_>,
         cache: &Cache,
-        variant_key: VariantKey<'_>,
+        at: RowKey<'_>,
         decoded: Py<Decoded>,
-        issued: Option<IssuedTicket>,
+        reader: Option<ReaderTicket>,
     ) {
-        let hash = self.hash(variant_key.key);
-        let mut row = Row {
-            variant_id: variant_key.variant_id,
-            key: variant_key.key.into(),
-            decoded,
-            tickets: SmallVec::new(),
-            hits: 0,
-        };
+        let hash = self.hash(at.key);
+        let mut row = Row { variant: at.variant, key: at.key.into(), decoded, tickets: SmallVec::new(), hits: 0 };
         // Declared before the lock is taken, so that it is freed after the lock is released.
         let _replaced;
         let state = &mut *self.state.lock(py);
         // Checked under the lock, since another thread may just have taken the key from `take_released`.
-        let Some(issued) = issued.filter(|issued| !cache.is_revoked(&issued.ticket)) else {
-            if state.waiters.contains_key(&self.waiters_id(variant_key)) {
+        let Some(reader) = reader.filter(|reader| !cache.is_revoked(&reader.ticket)) else {
+            if state.waiters.contains_key(&self.waiters_id(at)) {
                 _replaced = state.unticketed.replace(row);
             }
             return;
         };
-        if let Ok(mut slot) = state.rows.find_entry(hash, |row| row.is_at(variant_key)) {
+        if let Ok(mut slot) = state.rows.find_entry(hash, |row| row.is_at(at)) {
             slot.get_mut().end_shortcuts(&mut state.shortcuts);
             if slot.get().decoded.is(&row.decoded) {
-                return slot.into_mut().renew(issued);
+                return slot.into_mut().renew(reader);
             }
             _replaced = Some(slot.remove().0);
         }
-        row.tickets.push(issued);
+        row.tickets.push(reader);
         state.rows.insert_unique(hash, row, |row| self.hash(&row.key));
     }
 
@@ -201,8 +194,8 @@ impl TicketTable {
         for key in cache.take_released() {
             let (key, hash) = (key.as_bytes(), self.hash(key.as_bytes()));
             let is_released =
-                |row: &Row| *row.key == *key && row.tickets.iter().all(|issued| cache.is_revoked(&issued.ticket));
-            // Each variant_id is freed after the lock is released.
+                |row: &Row| *row.key == *key && row.tickets.iter().all(|reader| cache.is_revoked(&reader.ticket));
+            // Each variant is freed after the lock is released.
             loop {
                 let removed = self.state.lock(py).remove(hash, is_released);
                 if removed.is_none() {
@@ -212,7 +205,7 @@ impl TicketTable {
         }
     }
 
-    pub fn empty(&self, py: Python<'_>) {
+    pub fn clear(&self, py: Python<'_>) {
         let mut state = self.state.lock(py);
         let emptied = (mem::take(&mut state.shortcuts), mem::take(&mut state.rows));
         drop(state);
@@ -227,8 +220,8 @@ impl TicketTable {
         hasher.finish()
     }
 
-    fn waiters_id(&self, variant_key: VariantKey<'_>) -> u64 {
-        self.hash(variant_key.key) ^ variant_key.variant_id
+    fn waiters_id(&self, at: RowKey<'_>) -> u64 {
+        self.hash(at.key) ^ at.variant
     }
 }
 
@@ -239,15 +232,14 @@ impl TicketTable {
             return Ok(());
         };
         state.shortcuts.values().try_for_each(|value| visit.call(value))?;
-        let mut row = state.rows.iter().chain(&state.unticketed);
-        row.try_for_each(|row| {
-            row.tickets.iter().try_for_each(|issued| visit.call(&issued.ready))?;
+        state.rows.iter().chain(&state.unticketed).try_for_each(|row| {
+            row.tickets.iter().try_for_each(|reader| visit.call(&reader.ready))?;
             visit.call(&row.decoded)
         })
     }
 
     fn __clear__(&self, py: Python<'_>) {
-        self.empty(py);
+        self.clear(py);
     }
 }
 
@@ -259,9 +251,9 @@ impl State {
     }
 }
 
-impl IssuedTicket {
-    pub fn new(options: u64, ticket: Ticket, ready: Option<Py<PyAny>>) -> Self {
-        Self { options, ticket, ready, shortcut: None }
+impl ReaderTicket {
+    pub fn new(reader_id: u64, ticket: Ticket, ready: Option<Py<PyAny>>) -> Self {
+        Self { reader_id, ticket, ready, shortcut: None }
     }
 
     /// Adds the hits that its shortcut has served to `hits`.
@@ -271,32 +263,32 @@ impl IssuedTicket {
 }
 
 impl Row {
-    fn variant_key(&self) -> VariantKey<'_> {
-        VariantKey { variant_id: self.variant_id, key: &self.key }
+    fn row_key(&self) -> RowKey<'_> {
+        RowKey { variant: self.variant, key: &self.key }
     }
 
     #[inline]
-    fn is_at(&self, variant_key: VariantKey<'_>) -> bool {
-        self.variant_id == variant_key.variant_id && *self.key == *variant_key.key
+    fn is_at(&self, at: RowKey<'_>) -> bool {
+        self.variant == at.variant && *self.key == *at.key
     }
 
     fn end_shortcuts(&mut self, shortcuts: &mut Shortcuts) {
-        self.tickets.iter_mut().for_each(|issued| issued.end_shortcut(shortcuts, &mut self.hits));
+        self.tickets.iter_mut().for_each(|reader| reader.end_shortcut(shortcuts, &mut self.hits));
     }
 
-    /// Frees no object, since `decoded` has whatever a issued does.
-    fn renew(&mut self, issued: IssuedTicket) {
-        self.tickets.retain(|old| old.options != issued.options);
+    /// Replaces the reader's ticket. That frees no object, since `decoded` also holds each `ready` value.
+    fn renew(&mut self, reader: ReaderTicket) {
+        self.tickets.retain(|old| old.reader_id != reader.reader_id);
         if self.tickets.len() == TICKETS_PER_KEY {
             self.tickets.remove(0);
         }
-        self.tickets.push(issued);
+        self.tickets.push(reader);
     }
 }
 
 impl WaiterGuard {
-    pub fn new(py: Python<'_>, table: &Py<TicketTable>, variant_key: VariantKey<'_>) -> Self {
-        let hash = table.get().waiters_id(variant_key);
+    pub fn new(py: Python<'_>, table: &Py<TicketTable>, at: RowKey<'_>) -> Self {
+        let hash = table.get().waiters_id(at);
         *table.get().state.lock(py).waiters.entry(hash).or_default() += 1;
         Self { table: table.clone_ref(py), hash }
     }
@@ -312,7 +304,7 @@ impl Drop for WaiterGuard {
                 return;
             }
             state.waiters.remove(&self.hash);
-            let unticketed = state.unticketed.take_if(|row| table.waiters_id(row.variant_key()) == self.hash);
+            let unticketed = state.unticketed.take_if(|row| table.waiters_id(row.row_key()) == self.hash);
             drop(state);
             drop(unticketed);
         });

@@ -1,6 +1,8 @@
 //! Turns a call's arguments and options into keys, tags and settings.
 
-pub mod buffer;
+pub mod identity;
+pub mod key;
 pub mod options;
 pub mod tags;
 pub mod template;
+pub mod writer;

@@ -1,4 +1,4 @@
-//! Python's option values as the core's settings, and as the bytes that identify a view.
+//! Converts Python's option values to the core's settings, and to a fingerprint that identifies their view.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::errors::{InvalidOption, class_name};
 use crate::ffi::objects::{self, Object, exactly};
-use crate::keys::buffer::Buffer;
+use crate::keys::key::Buffer;
 
 pub fn setting(value: &Object<'_>) -> PyResult<Setting> {
     if !is_collection(value) {
@@ -19,7 +19,7 @@ pub fn setting(value: &Object<'_>) -> PyResult<Setting> {
     Ok(Setting::List(items.collect::<PyResult<_>>()?))
 }
 
-/// What tells one call's options from another's, found without running Python code.
+/// Tells one call's options from another's. Making it runs no Python code.
 #[derive(Default)]
 pub struct Fingerprint<'py> {
     /// Every option but the tags, which often differ for each key.
@@ -69,7 +69,7 @@ impl<'py> Fingerprint<'py> {
         } else if let Some(Ok(text)) = exactly::<PyString>(value).map(|text| text.to_str()) {
             self.add_text(text);
         } else if let Some(flag) = exactly::<PyBool>(value) {
-            self.bytes.put(if flag.is_true() { b"T" } else { b"F" });
+            self.bytes.extend_from_slice(if flag.is_true() { b"T" } else { b"F" });
         } else if let Some(number) = exactly::<PyFloat>(value) {
             self.add_word(b'f', number.value().to_bits());
         } else if let Some(Ok(span)) = exactly::<PyDelta>(value).map(|d| d.extract::<Duration>()) {
@@ -86,15 +86,15 @@ impl<'py> Fingerprint<'py> {
     }
 
     fn add_text(&mut self, text: &str) {
-        self.bytes.put(b"s");
-        self.bytes.put(text.as_bytes());
-        // Not a byte of any UTF-8 text.
-        self.bytes.put(&[0xff]);
+        self.bytes.extend_from_slice(b"s");
+        self.bytes.extend_from_slice(text.as_bytes());
+        // This ends the text, since UTF-8 never holds it.
+        self.bytes.extend_from_slice(&[0xff]);
     }
 
     fn add_word(&mut self, kind: u8, word: u64) {
-        self.bytes.put(&[kind]);
-        self.bytes.put(&word.to_le_bytes());
+        self.bytes.extend_from_slice(&[kind]);
+        self.bytes.extend_from_slice(&word.to_le_bytes());
     }
 }
 
@@ -113,7 +113,7 @@ fn scalar(value: &Object<'_>) -> PyResult<Setting> {
     } else if value.is_instance_of::<PyDelta>() {
         match value.extract() {
             Ok(duration) => Setting::Duration(duration),
-            // Negative: the core has the message for that.
+            // The duration is negative, which the core refuses with its own message.
             Err(_) => Setting::Number(value.call_method0("total_seconds")?.extract()?),
         }
     } else {

@@ -1,4 +1,4 @@
-//! A call's tags: reading them, and telling which tickets they may use.
+//! Reads a call's tags, and hashes them to choose its ticket.
 
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
@@ -27,7 +27,7 @@ impl TagsId {
         id
     }
 
-    /// For the `tags` option.
+    /// Hashes the `tags` option.
     #[inline]
     pub fn of_option(value: &Object<'_>) -> PyResult<Self> {
         let mut id = Self::NONE;
@@ -45,7 +45,7 @@ impl TagsId {
     }
 }
 
-/// The `tags` option: one tag, a collection of them, or `None`.
+/// Reads the `tags` option: one tag, a collection of them, or `None`.
 #[pyfunction(name = "read_tags")]
 pub fn read(value: &Object<'_>) -> PyResult<Vec<String>> {
     let mut tags = Vec::new();
@@ -53,7 +53,7 @@ pub fn read(value: &Object<'_>) -> PyResult<Vec<String>> {
     Ok(tags)
 }
 
-/// As `settings::setting`, for an option that may be `tags`, which are read within their limits.
+/// Like `setting`, for an option that may be `tags`, which are read within their limits.
 pub fn named_setting(name: &str, value: &Object<'_>) -> PyResult<Setting> {
     if name != "tags" || !is_collection(value) {
         return setting(value);
@@ -61,7 +61,7 @@ pub fn named_setting(name: &str, value: &Object<'_>) -> PyResult<Setting> {
     Ok(Setting::List(read(value)?.into_iter().map(Setting::Text).collect()))
 }
 
-/// Tags to invalidate, where `None` is more likely a mistake than a wish to do nothing.
+/// Reads the tags to invalidate. It refuses `None`, which here is probably a mistake.
 pub fn read_groups(groups: &[Object<'_>]) -> PyResult<Vec<String>> {
     let mut tags = Vec::new();
     for group in groups {
@@ -81,7 +81,7 @@ pub fn check_length(tag: &[u8]) -> PyResult<()> {
     Ok(())
 }
 
-/// Stops the reading once there are sure to be too many tags. Repeats do not count.
+/// Adds a tag, and fails once there are sure to be too many. Repeats do not count.
 fn push(tags: &mut Vec<String>, tag: &str) -> PyResult<()> {
     if tags.len() == 2 * TAGS {
         tags.sort_unstable();

@@ -1,4 +1,4 @@
-//! What the planner knows of an object that is not a built-in container. `_values/copying.py` sorts the classes.
+//! Tells the planner how to copy an object that is not a built-in container. `_values/copying.py` sorts the classes.
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -8,20 +8,20 @@ use pyo3::types::{PyTuple, PyType};
 use crate::ffi::objects::{self, Object, exactly};
 
 pub enum ClassKind<'py> {
-    /// Immutable, holds none of the user's objects, and survives pickling under any rules.
+    /// It is immutable, holds none of the user's objects, and is on every allowlist.
     Standard,
     /// Copies may share it.
     Shared,
     /// It is an empty instance with the attributes of these names.
     Attributes(Bound<'py, PyTuple>),
-    /// It may have a recipe.
+    /// Its pickling hooks may say how to rebuild it.
     Transparent,
     /// Only its codec can rebuild it.
     Opaque,
 }
 
 impl<'py> ClassKind<'py> {
-    /// May run Python code, though only for the first object of a class.
+    /// Returns the kind of a value. This may run Python code, though only for the first object of a class.
     pub fn of(value: &Object<'py>) -> PyResult<Self> {
         static CLASS_KIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let kind = CLASS_KIND.import(value.py(), "herdgate._values.copying", "class_kind")?;
@@ -38,12 +38,12 @@ impl<'py> ClassKind<'py> {
         })
     }
 
-    /// A `datetime` or a `time` is as standard as its zone.
-    fn of_datetime(moment: &Object<'_>) -> PyResult<Self> {
+    /// A `datetime` or a `time` is standard only if it has no zone or a fixed one.
+    fn of_datetime(value: &Object<'_>) -> PyResult<Self> {
         static FIXED_ZONE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-        let zone = moment.getattr(intern!(moment.py(), "tzinfo"))?;
+        let zone = value.getattr(intern!(value.py(), "tzinfo"))?;
         let is_fixed =
-            zone.is_none() || zone.is_exact_instance(FIXED_ZONE.import(moment.py(), "datetime", "timezone")?);
+            zone.is_none() || zone.is_exact_instance(FIXED_ZONE.import(value.py(), "datetime", "timezone")?);
         Ok(if is_fixed { Self::Standard } else { Self::Shared })
     }
 }

@@ -1,4 +1,4 @@
-//! Values to bytes and back.
+//! A codec encodes values to bytes and decodes them, by calling its Python functions.
 
 use herdgate::limits::VALUE_BYTES;
 use herdgate::{Bytes, Entry, Value};
@@ -7,9 +7,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 
-use crate::api::http::Page;
 use crate::errors::LimitExceeded;
 use crate::ffi::objects::{self, Object, exactly};
+use crate::values::page::Page;
 use crate::values::planner::{self, Planned, Scope};
 
 /// The opcode `PROTO`.
@@ -18,27 +18,27 @@ const PICKLE_START: u8 = 0x80;
 /// The functions of one codec. See `_values/codecs.py`.
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct Codec {
-    /// Selects the variant.
+    /// The name, which selects the key's variant.
     #[pyo3(get)]
     pub name: String,
     encode: Py<PyAny>,
-    /// As `encode`, but it stops at the size limit. It is not for fetched values, which are returned even if too large.
+    /// Like `encode`, but stops at the size limit. Fetched values skip it, since they are returned even if too large.
     encode_limited: Option<Py<PyAny>>,
     decode: Py<PyAny>,
     /// Decodes a value's payload, and raises unless that gives the value back.
     verify: Py<PyAny>,
-    /// The values that need no verifying. A user's codec has none. It may have no form for `None`
-    /// either, and may give the same object from two decodings.
-    exact: Option<Scope>,
+    /// The values that are sure to survive encoding, and need no `verify`. This is `None` for a user's
+    /// codec, which may also be unable to encode `None`, or return one object from two decodings.
+    lossless: Option<Scope>,
 }
 
-/// A value as its entry decodes, in one or both of two forms that nobody else has.
+/// A decoded value that shares nothing mutable with any caller: a copy plan, an object, or both.
 pub struct OwnedValue {
     pub planned: Planned,
     pub decoded: Option<Py<PyAny>>,
 }
 
-/// A fetcher's result, for its own caller, who need not decode it.
+/// A fetcher's result, kept so that its own caller need not decode the entry.
 pub struct Fetched {
     payload: Bytes,
     owned: OwnedValue,
@@ -55,12 +55,12 @@ impl Codec {
         verify: Py<PyAny>,
         encode_limited: Option<Py<PyAny>>,
     ) -> Self {
-        let exact = match name.split(':').next() {
+        let lossless = match name.split(':').next() {
             Some("pickle") => Some(Scope::Plain),
             Some("json") => Some(Scope::Json),
             _ => None,
         };
-        Self { name, encode, encode_limited, decode, verify, exact }
+        Self { name, encode, encode_limited, decode, verify, lossless }
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -72,12 +72,12 @@ impl Codec {
 }
 
 impl Codec {
-    /// It has no functions, since the core encodes and decodes responses.
+    /// Returns the codec of HTTP responses. It has no functions, since the core encodes and decodes responses.
     pub fn for_pages(py: Python<'_>) -> Self {
         Self::new(herdgate::http::CODEC.into(), py.None(), py.None(), py.None(), None)
     }
 
-    /// The stored form of a value that is only written. Refuses one that would not come back.
+    /// Encodes a value for `set` and the like. Refuses one that would not decode to an equal value.
     pub fn encode(&self, value: &Object<'_>) -> PyResult<Value> {
         if let Some(bytes) = self.counter(value) {
             return Ok(bytes.into());
@@ -86,26 +86,28 @@ impl Codec {
         if payload.as_bytes().len() > VALUE_BYTES {
             return Err(LimitExceeded::new_err("the value is over the limit of 64 MiB encoded; cache it in parts"));
         }
-        let survey = self.exact.map(|scope| planner::survey(value, scope)).transpose()?;
+        let survey = self.lossless.map(|scope| planner::survey(value, scope)).transpose()?;
         if !survey.is_some_and(|survey| survey.can_be_planned) {
             planner::survey(&self.verify(value, &payload)?, Scope::Any)?;
         }
         Ok(Bytes::copy_from_slice(payload.as_bytes()).into())
     }
 
-    /// As `encode`, for a fetcher's result, in which `None` is "not found".
+    /// Like `encode`, for a fetcher's result, in which `None` is "not found".
     pub fn encode_fetched(&self, result: &Object<'_>) -> PyResult<(Value, Option<Fetched>)> {
-        if result.is_none() && self.exact.is_none() {
+        if result.is_none() && self.lossless.is_none() {
             return Ok((Value::not_found(), None));
         }
-        let encoded = || call_encoder(&self.encode, result).map(|payload| Bytes::copy_from_slice(payload.as_bytes()));
-        let payload = self.counter(result).map_or_else(encoded, Ok)?;
-        let mut owned = match self.exact.map(|scope| planner::plan(result, scope)).transpose()? {
+        let payload = match self.counter(result) {
+            Some(digits) => digits,
+            None => Bytes::copy_from_slice(call_encoder(&self.encode, result)?.as_bytes()),
+        };
+        let mut owned = match self.lossless.map(|scope| planner::plan(result, scope)).transpose()? {
             Some(planned) if planned.plan.is_some() => OwnedValue { planned, decoded: None },
             _ => {
                 let decoded = self.verify(result, &PyBytes::new(result.py(), &payload))?;
                 let planned = planner::plan(&decoded, Scope::Any)?;
-                let is_needed = self.exact.is_some() || planned.plan.is_none();
+                let is_needed = self.lossless.is_some() || planned.plan.is_none();
                 OwnedValue { planned, decoded: is_needed.then(|| decoded.unbind()) }
             }
         };
@@ -113,16 +115,16 @@ impl Codec {
         Ok((Value { bytes: payload.clone(), found: !result.is_none() }, Some(Fetched { payload, owned })))
     }
 
-    /// The entry's value, in an object that nobody else has.
+    /// Decodes an entry into an object that nobody else has.
     pub fn decode<'py>(&self, py: Python<'py>, entry: &Entry) -> PyResult<Object<'py>> {
         if is_omitted(entry) {
             return Ok(py.None().into_bound(py));
         }
         if self.is_for_pages() {
-            return Ok(Bound::new(py, Page::open(entry)?)?.into_any());
+            return Ok(Bound::new(py, Page::decode(entry)?)?.into_any());
         }
-        if !entry.is_found() && self.exact.is_none() {
-            // Another language may have stored its own word for nothing, which this codec never wrote.
+        if !entry.is_found() && self.lossless.is_none() {
+            // Another language may have stored its own form of "not found", which this codec never wrote.
             return Ok(py.None().into_bound(py));
         }
         if self.is_pickle() && entry.bytes().first() != Some(&PICKLE_START) {
@@ -130,20 +132,21 @@ impl Codec {
             return count.ok_or_else(|| PyValueError::new_err("the entry is no pickle"))?.into_bound_py_any(py);
         }
         let value = objects::call(self.decode.bind(py), (PyBytes::new(py, entry.bytes()),))?;
-        match self.exact {
-            Some(_) => Ok(value),
-            None => planner::plan(&value, Scope::Any)?.plan.map_or(Ok(value), |plan| plan.into_value(py)),
+        if self.lossless.is_some() {
+            return Ok(value);
         }
+        // A user's codec may return the same object again, so the caller gets a copy.
+        planner::plan(&value, Scope::Any)?.plan.map_or(Ok(value), |plan| plan.into_value(py))
     }
 
-    /// As `open`, after roughly the memory that the value takes.
+    /// Like `decode`, and also estimates the memory that the value takes.
     pub fn decode_weighed<'py>(&self, py: Python<'py>, entry: &Entry) -> PyResult<(usize, Object<'py>)> {
         let value = self.decode(py, entry)?;
         let bytes = if self.is_for_pages() { 0 } else { planner::survey(&value, Scope::Any)?.bytes };
         Ok((bytes.max(entry.bytes().len()), value))
     }
 
-    /// As `open`, with the plan for further copies.
+    /// Like `decode`, and also makes the plan for further copies.
     pub fn decode_planned(&self, py: Python<'_>, entry: &Entry) -> PyResult<OwnedValue> {
         let value = self.decode(py, entry)?;
         let mut planned =
@@ -157,10 +160,10 @@ impl Codec {
     }
 
     fn is_pickle(&self) -> bool {
-        self.exact == Some(Scope::Plain)
+        self.lossless == Some(Scope::Plain)
     }
 
-    /// Under pickle an integer is stored as text, which `incr` can count on from.
+    /// Encodes an integer as decimal text under the pickle codec, so that `incr` can add to it.
     fn counter(&self, value: &Object<'_>) -> Option<Bytes> {
         let count = exactly::<PyInt>(value).filter(|_| self.is_pickle()).and_then(objects::small_integer)?;
         Some(Bytes::copy_from_slice(itoa::Buffer::new().format(count).as_bytes()))
@@ -172,7 +175,7 @@ impl Codec {
 }
 
 impl OwnedValue {
-    /// For the one caller that gets it.
+    /// Returns the value, for a single caller.
     pub fn into_value(self, py: Python<'_>) -> PyResult<Object<'_>> {
         match self.decoded {
             Some(decoded) => Ok(decoded.into_bound(py)),
@@ -180,14 +183,14 @@ impl OwnedValue {
         }
     }
 
-    /// Roughly the memory that it takes to keep the form that such callers need.
+    /// Estimates the memory that the table would take to serve callers with this `share` option.
     pub fn bytes_kept(&self, share: bool) -> usize {
         if share || self.planned.plan.is_some() { self.planned.bytes } else { 0 }
     }
 }
 
 impl Fetched {
-    /// The value, unless the call was answered with another's.
+    /// Returns the value, unless the core answered the call with a different one.
     pub fn into_value_of(self, entry: &Entry) -> Option<OwnedValue> {
         (self.payload == entry.bytes()).then_some(self.owned)
     }
@@ -197,7 +200,7 @@ fn call_encoder<'py>(function: &Py<PyAny>, value: &Object<'py>) -> PyResult<Boun
     Ok(objects::call(function.bind(value.py()), (value,))?.cast_into()?)
 }
 
-/// Whether the entry says "not found" and holds no value, not even `None`.
+/// Returns whether the entry says "not found" and holds no value, not even `None`.
 pub fn is_omitted(entry: &Entry) -> bool {
     !entry.is_found() && entry.bytes().is_empty()
 }

@@ -1,6 +1,6 @@
-//! How long a value's JSON is at the least, found without writing it.
+//! Finds a lower bound for the length of a value's JSON, without writing it.
 //!
-//! JSON repeats an object wherever the value holds it, so a small value can have a vast text.
+//! JSON repeats an object wherever the value holds it, so a small value can have a huge text.
 
 use foldhash::HashMap;
 use pyo3::prelude::*;
@@ -9,12 +9,12 @@ use pyo3::types::{PyDict, PyInt, PyList, PyString, PyTuple};
 use crate::ffi::objects::{self, Object};
 use crate::values::planner::within_limit;
 
-/// A shorter text is not worth remembering.
+/// The length from which a text is checked for repeats.
 const LONG_TEXT: usize = 256;
 /// The references to an object that one container holds, counting the walk's own.
 const HELD_ONCE: isize = 2;
 
-/// The length, and how much of it repeats objects that came earlier.
+/// Returns the length, and how much of it repeats objects that came earlier.
 #[pyfunction]
 pub fn json_size(value: &Object<'_>) -> PyResult<(usize, usize)> {
     let mut walk = Walk::default();
@@ -30,7 +30,7 @@ struct Walk<'py> {
 
 impl<'py> Walk<'py> {
     fn size(&mut self, value: &Object<'py>, depth: usize) -> PyResult<usize> {
-        let text = value.cast::<PyString>().ok().map(objects::characters);
+        let text = value.cast::<PyString>().ok().and_then(|text| text.len().ok());
         if let Some(length @ ..LONG_TEXT) = text {
             return Ok(length + 2);
         }

@@ -1,10 +1,9 @@
 //! Encodes, decodes and copies values.
 
-pub mod allowlist;
 pub mod class_kind;
 pub mod codec;
 pub mod json_size;
-pub mod names;
+pub mod page;
 pub mod plan;
 pub mod planner;
 pub mod recursion;

@@ -1,40 +1,31 @@
-//! A plan for making copies of one value: shallow copies of its containers' templates, whose mutable
-//! children are filled in with copies in turn. Immutable parts are shared.
-//!
-//! A cached value has mostly left the processor's cache by its next hit. So the parts lie in one
-//! array, and their templates are fetched ahead.
+//! A plan makes copies of one value. It holds a template of each container, makes a shallow copy of
+//! that, and fills in copies of the mutable children. Immutable parts are shared.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict, PyList, PySet, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::ffi::gc;
 use crate::ffi::objects::{self, BareClass, Object};
-use crate::ffi::prefetch;
-use crate::ffi::raised::Fallible;
-
-/// How many parts ahead a template's contents are fetched. The template itself comes twice as early.
-const AHEAD: usize = 8;
 
 pub enum Plan {
+    /// The value is immutable.
     Shared(Py<PyAny>),
-    Parts {
-        /// Each is followed by its children's.
-        parts: Box<[Part]>,
-        /// The addresses of what the dicts hold, whose counts a copy has to raise. They are only hints.
-        leaves: Box<[usize]>,
-    },
+    /// The value's containers, each followed by its children.
+    Parts(Box<[Part]>),
 }
 
 pub struct Part {
     pub make: Make,
     pub children: u32,
-    /// Where it goes in a list.
+    /// The part's position, if its parent is a list.
     pub index: u32,
-    /// Where it goes in a dict or an instance. An instance's nameless child is a pair: a function,
-    /// and the state to call it with.
+    /// The part's key in a dict, or its attribute in an instance. An instance's child without a name is
+    /// a pair: a function that restores state, and that state.
     pub name: Option<Py<PyAny>>,
 }
 
+/// How a part is made.
 pub enum Make {
     Shared(Py<PyAny>),
     List(Py<PyList>),
@@ -52,31 +43,25 @@ impl Plan {
     pub fn copy<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         match self {
             Self::Shared(value) => Ok(value.bind(py).clone()),
-            Self::Parts { parts, leaves } => {
-                let mut builder = Builder::<true> { py, parts, leaves, pace: leaves.len().div_ceil(parts.len()) };
-                parts.iter().take(2 * AHEAD).for_each(Part::fetch_template);
-                builder.fetch_leaves(AHEAD);
-                parts.iter().take(AHEAD).for_each(Part::fetch_contents);
-                builder.build()
-            }
+            Self::Parts(parts) => Builder { py, parts, copies: true }.build(),
         }
     }
 
-    /// The only copy, which is made of the templates themselves. They must not be untracked.
+    /// Makes a single copy out of the templates themselves, which must not have been untracked.
     pub fn into_value(self, py: Python<'_>) -> PyResult<Object<'_>> {
         match self {
             Self::Shared(value) => Ok(value.into_bound(py)),
-            Self::Parts { parts, .. } => Builder::<false> { py, parts: &parts, leaves: &[], pace: 0 }.build(),
+            Self::Parts(parts) => Builder { py, parts: &parts, copies: false }.build(),
         }
     }
 
     /// Hides its lists and dicts from the garbage collector.
     pub fn untrack(&self, py: Python<'_>) {
-        let Self::Parts { parts, .. } = self else { return };
+        let Self::Parts(parts) = self else { return };
         for part in parts {
             match &part.make {
-                Make::List(template) => objects::untrack(template.bind(py)),
-                Make::Dict(template) => objects::untrack(template.bind(py)),
+                Make::List(template) => gc::untrack(template.bind(py)),
+                Make::Dict(template) => gc::untrack(template.bind(py)),
                 _ => {}
             }
         }
@@ -85,27 +70,10 @@ impl Plan {
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         match self {
             Self::Shared(value) => visit.call(value),
-            Self::Parts { parts, .. } => parts.iter().try_for_each(|part| {
+            Self::Parts(parts) => parts.iter().try_for_each(|part| {
                 visit.call(&part.name)?;
                 visit.call(part.make.object())
             }),
-        }
-    }
-}
-
-impl Part {
-    #[inline(always)]
-    fn fetch_template(&self) {
-        self.make.object().inspect(|object| prefetch::object(object));
-    }
-
-    #[inline(always)]
-    fn fetch_contents(&self) {
-        match &self.make {
-            Make::Dict(template) => prefetch::dict_items(template),
-            Make::List(template) => prefetch::list_items(template),
-            Make::Set(template) => prefetch::set_items(template),
-            _ => {}
         }
     }
 }
@@ -125,91 +93,65 @@ impl Make {
     }
 }
 
-/// Unless it `COPIES` the templates, it uses them up.
-struct Builder<'a, 'py, const COPIES: bool> {
+struct Builder<'a, 'py> {
     py: Python<'py>,
-    /// Those that are yet to be built.
+    /// The parts that are yet to be built.
     parts: &'a [Part],
-    /// Those that are yet to be fetched, and how many for each part.
-    leaves: &'a [usize],
-    pace: usize,
+    /// Whether the templates are copied. Otherwise they become the value itself.
+    copies: bool,
 }
 
-impl<'a, 'py, const COPIES: bool> Builder<'a, 'py, COPIES> {
-    #[inline(always)]
+impl<'a, 'py> Builder<'a, 'py> {
     fn build(mut self) -> PyResult<Object<'py>> {
-        self.next().map(|(_, value)| value).map_err(|raised| raised.into_error(self.py))
+        Ok(self.next()?.1)
     }
 
     /// Builds the next part, with its children.
     #[inline(always)]
-    fn next(&mut self) -> Fallible<(&'a Part, Object<'py>)> {
-        let py = self.py;
-        if COPIES {
-            self.parts.get(2 * AHEAD).inspect(|part| part.fetch_template());
-            self.parts.get(AHEAD).inspect(|part| part.fetch_contents());
-            self.fetch_leaves(1);
-        }
+    fn next(&mut self) -> PyResult<(&'a Part, Object<'py>)> {
         let part = self.parts.split_off_first().expect("a plan has each part's children");
-        let value = match &part.make {
+        Ok((part, self.make(part)?))
+    }
+
+    fn make(&mut self, part: &Part) -> PyResult<Object<'py>> {
+        let py = self.py;
+        Ok(match &part.make {
             Make::Dict(template) => {
-                let dict = if COPIES { objects::copy_dict(template.bind(py))? } else { template.bind(py).clone() };
-                if part.children > 0 {
-                    self.fill_dict(&dict, part.children)?;
+                let dict = if self.copies { template.bind(py).copy()? } else { template.bind(py).clone() };
+                for _ in 0..part.children {
+                    let (child, value) = self.next()?;
+                    dict.set_item(child.name.as_ref().expect("a dict's children have names"), value)?;
                 }
                 dict.into_any()
             }
-            Make::Shared(value) => value.bind(py).clone(),
-            _ => self.other(part)?,
-        };
-        Ok((part, value))
-    }
-
-    #[inline(always)]
-    fn fetch_leaves(&mut self, parts: usize) {
-        let (due, later) = self.leaves.split_at(self.leaves.len().min(parts * self.pace));
-        due.iter().for_each(|leaf| prefetch::count_at(*leaf));
-        self.leaves = later;
-    }
-
-    fn fill_dict(&mut self, dict: &Bound<'py, PyDict>, children: u32) -> Fallible<()> {
-        for _ in 0..children {
-            let (child, value) = self.next()?;
-            objects::put(dict, child.name.as_ref().expect("a dict's children have names").bind(self.py), &value)?;
-        }
-        Ok(())
-    }
-
-    fn other(&mut self, part: &Part) -> Fallible<Object<'py>> {
-        let py = self.py;
-        Ok(match &part.make {
             Make::List(template) => {
-                let list = if COPIES { template.bind(py).get_slice(0, usize::MAX) } else { template.bind(py).clone() };
+                let list =
+                    if self.copies { template.bind(py).get_slice(0, usize::MAX) } else { template.bind(py).clone() };
                 for _ in 0..part.children {
                     let (child, value) = self.next()?;
                     list.set_item(child.index as usize, value)?;
                 }
                 list.into_any()
             }
-            Make::Set(template) if COPIES => objects::copy_set(template.bind(py))?.into_any(),
-            Make::ByteArray(template) if COPIES => PyByteArray::from(template.bind(py))?.into_any(),
+            Make::Set(template) if self.copies => objects::copy_set(template.bind(py))?.into_any(),
+            Make::ByteArray(template) if self.copies => PyByteArray::from(template.bind(py))?.into_any(),
             Make::Tuple => self.tuple(part.children)?,
             Make::Bare(class) => self.restore(class.allocate(py)?, part.children)?,
             Make::Call(make) => {
                 let arguments = self.next()?.1.cast_into::<PyTuple>()?;
                 self.restore(objects::call(make.bind(py), arguments)?, part.children - 1)?
             }
-            as_it_is => as_it_is.object().expect("only a tuple has no object").bind(py).clone(),
+            shared => shared.object().expect("only a tuple has no object").bind(py).clone(),
         })
     }
 
-    fn tuple(&mut self, children: u32) -> Fallible<Object<'py>> {
-        let items = (0..children).map(|_| Ok(self.next()?.1)).collect::<Fallible<Vec<_>>>()?;
+    fn tuple(&mut self, children: u32) -> PyResult<Object<'py>> {
+        let items = (0..children).map(|_| Ok(self.next()?.1)).collect::<PyResult<Vec<_>>>()?;
         Ok(PyTuple::new(self.py, items)?.into_any())
     }
 
     /// Gives an instance its state, as unpickling would.
-    fn restore(&mut self, instance: Object<'py>, children: u32) -> Fallible<Object<'py>> {
+    fn restore(&mut self, instance: Object<'py>, children: u32) -> PyResult<Object<'py>> {
         for _ in 0..children {
             let (child, value) = self.next()?;
             match &child.name {

@@ -1,4 +1,4 @@
-//! One walk over a value that makes its copy plan, estimates its size and checks its depth.
+//! The planner walks a value once, to make its copy plan, estimate its size and check its depth.
 
 use foldhash::HashMap;
 use herdgate::limits::NESTING;
@@ -11,11 +11,12 @@ use pyo3::types::{
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::errors::LimitExceeded;
-use crate::ffi::objects::{self, BareClass, CollectorPause, Object, exactly};
+use crate::ffi::gc::CollectorPause;
+use crate::ffi::objects::{self, BareClass, Object, exactly};
 use crate::values::class_kind::ClassKind;
 use crate::values::plan::{Make, Part, Plan};
 
-/// Which values a walk takes on.
+/// The values that a walk can make a plan for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     /// What JSON always gives back unchanged.
@@ -35,14 +36,14 @@ pub struct Planned {
     is_plain: bool,
 }
 
-/// What a walk finds that makes no plan.
+/// The result of a walk that makes no plan.
 pub struct Survey {
     pub can_be_planned: bool,
     pub bytes: usize,
 }
 
 impl Planned {
-    /// Every caller gets the object itself.
+    /// Returns a plan under which every caller gets the object itself.
     pub fn shared(value: &Object<'_>) -> Self {
         Self { plan: Some(Plan::Shared(value.clone().unbind())), bytes: 0, is_plain: false }
     }
@@ -53,13 +54,20 @@ impl Planned {
         self.plan.as_ref().map(|plan| plan.copy(py))
     }
 
-    /// For a plan that is kept. Otherwise every full collection would walk through all that the cache holds.
-    pub fn hide(&self, py: Python<'_>) {
-        self.plan.iter().filter(|_| self.is_plain).for_each(|plan| plan.untrack(py));
+    /// Hides a kept plan from the garbage collector, whose full collections would otherwise walk the whole cache.
+    pub fn untrack(&self, py: Python<'_>) {
+        if let Some(plan) = &self.plan
+            && self.is_plain
+        {
+            plan.untrack(py);
+        }
     }
 
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        self.plan.iter().filter(|_| !self.is_plain).try_for_each(|plan| plan.traverse(visit))
+        match &self.plan {
+            Some(plan) if !self.is_plain => plan.traverse(visit),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -67,7 +75,7 @@ pub fn plan(value: &Object<'_>, scope: Scope) -> PyResult<Planned> {
     let mut planner = Planner::new(scope, true);
     planner.pause = CollectorPause::new(value.py());
     let plan = match planner.walk(value, 0, Holders::Unknown)? {
-        true => Plan::Parts { parts: planner.parts.into(), leaves: planner.leaves.into() },
+        true => Plan::Parts(planner.parts.into()),
         false => Plan::Shared(value.clone().unbind()),
     };
     Ok(Planned { plan: planner.complete.then_some(plan), bytes: planner.bytes, is_plain: planner.is_plain })
@@ -81,53 +89,40 @@ pub fn survey(value: &Object<'_>, scope: Scope) -> PyResult<Survey> {
 
 struct Planner<'py> {
     scope: Scope,
-    /// If not, `parts` stays empty.
+    /// Whether `parts` is filled.
     makes_plan: bool,
     parts: Vec<Part>,
-    leaves: Vec<usize>,
     /// Containers by address, and whether each is immutable. Holding them keeps addresses unique.
     seen: HashMap<usize, (Object<'py>, bool)>,
+    /// False once the walk has met something that a plan cannot copy.
     complete: bool,
     is_plain: bool,
     bytes: usize,
-    /// Until Python code has to run.
+    /// Holds off the garbage collector until Python code has to run.
     pause: Option<CollectorPause<'py>>,
 }
 
-/// How many references there are to an object that cannot be met twice.
+/// The reference count of an object that the value holds only once. One with more may be met again.
 #[derive(Clone, Copy)]
 enum Holders {
     Unknown = 0,
-    /// Its container's and the walk's.
+    /// The container and the walk hold it.
     Container = 2,
+    /// The container's template holds it too.
     Template = 3,
 }
 
-/// Whether the value has added its parts. It has not if copies may share it.
+/// True if the value added parts to the plan, and false if copies may share it.
 type Walked = PyResult<bool>;
 
 /// What the allocator takes for a small object, such as a number.
 const OBJECT_BYTES: usize = 32;
 const CONTAINER_BYTES: usize = 80 + size_of::<Part>();
-/// A copy of a longer dict keeps the processor busy fetching by itself.
-const MOST_NOTED: usize = 32;
-/// A number of references.
-const POPULAR: isize = 32;
 
 impl<'py> Planner<'py> {
     fn new(scope: Scope, makes_plan: bool) -> Self {
         let (parts, seen) = (Vec::new(), HashMap::default());
-        Self {
-            scope,
-            makes_plan,
-            parts,
-            leaves: Vec::new(),
-            seen,
-            complete: true,
-            is_plain: true,
-            bytes: 0,
-            pause: None,
-        }
+        Self { scope, makes_plan, parts, seen, complete: true, is_plain: true, bytes: 0, pause: None }
     }
 
     #[inline(always)]
@@ -211,23 +206,7 @@ impl<'py> Planner<'py> {
         let length = template.len();
         self.bytes += 128.max(40 * length);
         let parent = self.add(|| Make::Dict(template.clone().unbind()));
-        let notes_leaves = self.makes_plan && length <= MOST_NOTED;
-        // SAFETY: an item is owned before any Python code can run.
-        #[allow(unsafe_code)]
-        for (key, item) in unsafe { objects::glimpse_items(&template) } {
-            if notes_leaves {
-                self.note_leaf(&key);
-                if !item.is_exact_instance_of::<PyDict>() && !item.is_exact_instance_of::<PyList>() {
-                    self.note_leaf(&item);
-                }
-            }
-            if key.is_exact_instance_of::<PyString>()
-                && let Some((key_bytes, item_bytes)) = leaf_bytes(&key).zip(leaf_bytes(&item))
-            {
-                self.bytes += key_bytes + item_bytes;
-                continue;
-            }
-            let (key, item) = (key.clone(), item.clone());
+        for (key, item) in objects::items(&template) {
             if !key.is_exact_instance_of::<PyString>() {
                 self.complete &= self.scope != Scope::Json;
                 // The hash of another key may be Python code.
@@ -263,7 +242,7 @@ impl<'py> Planner<'py> {
         Ok(())
     }
 
-    /// A key or a set's member, which a copy cannot have replaced.
+    /// Walks a key or a set's member. A plan cannot replace those, so a mutable one rules the plan out.
     #[inline(always)]
     fn immutable(&mut self, value: &Object<'py>, depth: usize) -> PyResult<()> {
         if self.walk(value, depth, Holders::Container)? {
@@ -350,23 +329,11 @@ impl<'py> Planner<'py> {
         Ok(has_parts)
     }
 
-    /// One that many hold stays in the processor's cache by itself.
-    #[inline(always)]
-    fn note_leaf(&mut self, leaf: &Object<'py>) {
-        if objects::references(leaf) < POPULAR {
-            self.leaves.push(leaf.as_ptr() as usize);
-        }
-    }
-
-    /// Gives the new part's position.
+    /// Adds a part, and returns its position.
     #[inline(always)]
     fn add(&mut self, make: impl FnOnce() -> Make) -> usize {
         let position = self.parts.len();
         if self.makes_plan {
-            if position == 0 {
-                self.parts.reserve(24);
-                self.leaves.reserve(100);
-            }
             self.parts.push(Part { make: make(), children: 0, index: 0, name: None });
         }
         position
@@ -380,7 +347,7 @@ impl<'py> Planner<'py> {
         }
     }
 
-    /// Of an item of a list or a dict.
+    /// Returns the holders of an item of a list or a dict.
     fn holders(&self) -> Holders {
         if self.makes_plan { Holders::Template } else { Holders::Container }
     }
@@ -389,11 +356,11 @@ impl<'py> Planner<'py> {
 /// See `Recipe` in `_values/copying.py`.
 type Recipe<'py> = (Object<'py>, Bound<'py, PyTuple>, Bound<'py, PyDict>, Option<(Py<PyAny>, Object<'py>)>);
 
-/// The size of a value that needs no walk.
+/// Returns the size of a value that holds no others.
 #[inline(always)]
 fn leaf_bytes(value: &Object<'_>) -> Option<usize> {
     if let Some(text) = exactly::<PyString>(value) {
-        Some(2 * OBJECT_BYTES + objects::characters(text))
+        Some(2 * OBJECT_BYTES + text.len().unwrap_or(0))
     } else if value.is_exact_instance_of::<PyInt>() || value.is_exact_instance_of::<PyFloat>() {
         Some(OBJECT_BYTES)
     } else {

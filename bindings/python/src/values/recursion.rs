@@ -21,9 +21,9 @@ pub struct Chains<'py>(HashMap<usize, (Object<'py>, Link)>);
 
 #[derive(Clone, Copy, Default)]
 struct Link {
-    /// How many links hang below it.
+    /// The length of the longest chain inside this object.
     below: usize,
-    /// It hangs below another, whose count would be wrong if it grew.
+    /// Whether it is inside another object, whose count would be wrong if this one's grew.
     is_inner: bool,
 }
 
@@ -64,7 +64,7 @@ impl<'py> Chains<'py> {
     }
 }
 
-/// The depth of a container whose deepest item has this one.
+/// Returns the depth of a container whose deepest item has this one.
 #[inline]
 pub fn deeper(depth: usize) -> PyResult<usize> {
     if depth < DEEPEST { Ok(depth + 1) } else { Err(PyRecursionError::new_err("the pickle is nested too deeply")) }

@@ -14,40 +14,36 @@ use pyo3::types::{
 };
 use pyo3::{IntoPyObjectExt, types::IntoPyDict};
 
-use crate::ffi::objects::{self, CollectorPause, Object, exactly};
-use crate::ffi::raised::{Fallible, Raised};
-use crate::values::allowlist::{Allowlist, Hook};
-use crate::values::names::Names;
+use crate::ffi::gc::CollectorPause;
+use crate::ffi::objects::{self, Object, exactly};
 use crate::values::recursion::{Chains, deeper};
 
-/// The value in `payload`. See `Allowlist` in `_values/unsigned.py` for `allowlist`.
+/// Returns the value in `payload`. `allowlist` is an `Allowlist` of `_values/unsigned.py`.
 #[pyfunction]
 pub fn unpickle<'py>(allowlist: &Object<'py>, payload: &[u8]) -> PyResult<Object<'py>> {
     let py = allowlist.py();
     let mut machine = Machine {
         py,
-        allowlist: Allowlist::new(allowlist),
+        allowlist,
         input: payload,
         stack: Vec::with_capacity(64),
         marks: Vec::with_capacity(16),
         memo: Vec::with_capacity(64),
-        names: Names::borrow(),
         chains: Chains::default(),
         pause: CollectorPause::new(py),
     };
-    machine.run().map_err(|raised| raised.into_error(py))
+    machine.run()
 }
 
 struct Machine<'a, 'py> {
     py: Python<'py>,
-    allowlist: Allowlist<'a, 'py>,
+    allowlist: &'a Object<'py>,
     input: &'a [u8],
     stack: Vec<Item<'py>>,
     marks: Vec<usize>,
     memo: Vec<Item<'py>>,
-    names: Option<Names>,
     chains: Chains<'py>,
-    /// Until the pickle names a class, no Python code can run.
+    /// Holds off the garbage collector until the pickle names a class, since no Python code runs before that.
     pause: Option<CollectorPause<'py>>,
 }
 
@@ -59,7 +55,7 @@ struct Item<'py> {
 }
 
 impl<'a, 'py> Machine<'a, 'py> {
-    fn run(&mut self) -> Fallible<Object<'py>> {
+    fn run(&mut self) -> PyResult<Object<'py>> {
         loop {
             match self.array()? {
                 [b'.'] if self.input.is_empty() => return Ok(self.pop()?.value),
@@ -68,9 +64,9 @@ impl<'a, 'py> Machine<'a, 'py> {
         }
     }
 
-    /// Opcodes are named as in `pickletools`.
+    /// Runs one opcode. They are named as in `pickletools`.
     #[inline(always)]
-    fn step(&mut self, opcode: u8) -> Fallible<()> {
+    fn step(&mut self, opcode: u8) -> PyResult<()> {
         match opcode {
             0x80 /* PROTO */ => _ = self.take(1)?,
             0x95 /* FRAME */ => _ = self.take(8)?,
@@ -103,7 +99,7 @@ impl<'a, 'py> Machine<'a, 'py> {
     }
 
     #[inline(always)]
-    fn value(&mut self, opcode: u8) -> Fallible<Object<'py>> {
+    fn value(&mut self, opcode: u8) -> PyResult<Object<'py>> {
         let py = self.py;
         Ok(match opcode {
             b'N' /* NONE */ => py.None().into_bound(py),
@@ -114,7 +110,7 @@ impl<'a, 'py> Machine<'a, 'py> {
             0x8a /* LONG1 */ => integer(py, self.sized::<1>()?)?,
             0x8b /* LONG4 */ => integer(py, self.sized::<4>()?)?,
             b'G' /* BINFLOAT */ => PyFloat::new(py, f64::from_be_bytes(self.array()?)).into_any(),
-            0x8c /* SHORT_BINUNICODE */ => self.short_text()?,
+            0x8c /* SHORT_BINUNICODE */ => text(py, self.sized::<1>()?)?,
             b'X' /* BINUNICODE */ => text(py, self.sized::<4>()?)?,
             b'C' /* SHORT_BINBYTES */ => PyBytes::new(py, self.sized::<1>()?).into_any(),
             b'B' /* BINBYTES */ => PyBytes::new(py, self.sized::<4>()?).into_any(),
@@ -126,38 +122,23 @@ impl<'a, 'py> Machine<'a, 'py> {
         })
     }
 
-    #[inline(always)]
-    fn short_text(&mut self) -> Fallible<Object<'py>> {
-        let (py, bytes) = (self.py, self.sized::<1>()?);
-        let is_key = |fence: usize| {
-            let container = fence.checked_sub(1).map(|below| &self.stack[below].value);
-            (self.stack.len() - fence).is_multiple_of(2)
-                && container.is_some_and(|c| c.is_exact_instance_of::<PyDict>())
-        };
-        let is_key = is_key(self.fence());
-        match &mut self.names {
-            Some(names) if is_key => names.get_or_make(py, bytes, || text(py, bytes)),
-            _ => text(py, bytes),
-        }
-    }
-
-    fn find(&mut self) -> Fallible<()> {
+    fn find(&mut self) -> PyResult<()> {
         let (name, module) = (self.pop()?.value.cast_into::<PyString>()?, self.pop()?.value.cast_into::<PyString>()?);
-        let found = self.allowlist().find(module, name)?;
+        let found = self.ask_allowlist(intern!(self.py, "find"), (module, name))?;
         self.push(found, 0);
         Ok(())
     }
 
-    fn reduce(&mut self) -> Fallible<()> {
+    fn reduce(&mut self) -> PyResult<()> {
         let (arguments, make) = (self.pop()?, self.pop()?.value);
-        let make = self.allowlist().ask(Hook::Maker, make)?;
+        let make = self.ask_allowlist(intern!(self.py, "maker"), (make,))?;
         self.push_made(objects::call(&make, arguments.value.cast_into::<PyTuple>()?)?, arguments.depth)
     }
 
-    fn allocate(&mut self, keywords: Option<Item<'py>>) -> Fallible<()> {
+    fn allocate(&mut self, keywords: Option<Item<'py>>) -> PyResult<()> {
         let (arguments, class) = (self.pop()?, self.pop()?.value);
         let keywords = keywords.map(|keywords| keywords.value);
-        let allocate = self.allowlist().ask(Hook::Allocator { with_keywords: keywords.is_some() }, class)?;
+        let allocate = self.ask_allowlist(intern!(self.py, "allocator"), (class, keywords.is_some()))?;
         let positional = arguments.value.cast_into::<PyTuple>()?;
         let made = match keywords {
             Some(keywords) => objects::call(&allocate, (positional, keywords))?,
@@ -166,82 +147,86 @@ impl<'a, 'py> Machine<'a, 'py> {
         self.push_made(made, arguments.depth)
     }
 
-    fn build(&mut self) -> Fallible<()> {
+    fn build(&mut self) -> PyResult<()> {
         let (start, py) = (self.last(1)?, self.py);
         let (target, state) = (self.below(start)?, self.pop()?.value);
         // A hook that searches its state for a name would go through every number.
         if state.is_exact_instance_of::<PyRange>() {
             return Err(damaged());
         }
-        let restore = self.allowlist().ask(Hook::Restorer, target.get_type().into_any())?;
+        let restore = self.ask_allowlist(intern!(py, "restorer"), (target.get_type(),))?;
         if let Some(names) = exactly::<PyTuple>(&restore) {
             if state.len()? == names.len() {
-                return Ok(names
+                return names
                     .iter()
-                    .try_for_each(|name| objects::set_attribute(&target, &name, &state.get_item(&name)?))?);
+                    .try_for_each(|name| objects::set_attribute(&target, &name, &state.get_item(&name)?));
             }
         } else if !restore.is_none() {
-            return Ok(objects::call(&restore, (target, state)).map(drop)?);
+            return objects::call(&restore, (target, state)).map(drop);
         } else if let Some(attributes) = exactly::<PyDict>(&state) {
             let own = objects::attribute(&target, intern!(py, "__dict__").as_unbound())?;
-            return Ok(own.cast_into::<PyDict>()?.update(attributes.as_mapping())?);
+            return own.cast_into::<PyDict>()?.update(attributes.as_mapping());
         }
         static SET_STATE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        Ok(objects::call(SET_STATE.import(py, "herdgate._values.copying", "set_state")?, (target, state)).map(drop)?)
+        objects::call(SET_STATE.import(py, "herdgate._values.copying", "set_state")?, (target, state)).map(drop)
     }
 
-    fn allowlist(&mut self) -> &mut Allowlist<'a, 'py> {
+    /// Calls a method of the allowlist.
+    fn ask_allowlist<A>(&mut self, method: &Bound<'py, PyString>, arguments: A) -> PyResult<Object<'py>>
+    where
+        A: IntoPyObject<'py, Output = Bound<'py, PyTuple>>,
+    {
         self.pause = None;
-        &mut self.allowlist
+        objects::call(&self.allowlist.getattr(method)?, arguments)
     }
 
-    fn tuple(&mut self, start: usize) -> Fallible<()> {
+    fn tuple(&mut self, start: usize) -> PyResult<()> {
         let depth = self.depth_around(start)?;
         let tuple = PyTuple::new(self.py, self.stack.drain(start..).map(|item| item.value))?;
         self.push_made(tuple.into_any(), depth)
     }
 
-    fn frozenset(&mut self, start: usize) -> Fallible<()> {
+    fn frozenset(&mut self, start: usize) -> PyResult<()> {
         let depth = self.depth_around(start)?;
         let set = PyFrozenSet::new(self.py, self.stack.drain(start..).map(|item| item.value))?;
         self.push(set.into_any(), depth);
         Ok(())
     }
 
-    fn append(&mut self, start: usize) -> Fallible<()> {
+    fn append(&mut self, start: usize) -> PyResult<()> {
         let target = self.below(start)?;
         let mut items = self.stack.drain(start..).map(|item| item.value);
         if let Some(list) = exactly::<PyList>(&target) {
-            return items.try_for_each(|item| Ok(list.append(item)?));
+            return items.try_for_each(|item| list.append(item));
         }
         let append = target.get_type().getattr(intern!(target.py(), "append"))?;
         items.try_for_each(|item| {
             self.chains.put(&target, &item)?;
-            Ok(objects::call(&append, (&target, item)).map(drop)?)
+            objects::call(&append, (&target, item)).map(drop)
         })
     }
 
-    fn set_items(&mut self, start: usize) -> Fallible<()> {
+    fn set_items(&mut self, start: usize) -> PyResult<()> {
         let target = self.below(start)?;
         let mut items = self.stack.drain(start..).map(|item| item.value);
         while let Some(key) = items.next() {
             let value = items.next().ok_or_else(damaged)?;
             match exactly::<PyDict>(&target) {
-                Some(dict) => objects::put(dict, &key, &value)?,
+                Some(dict) => dict.set_item(key, value)?,
                 None => self.chains.put(&target, &value).and_then(|()| target.set_item(key, value))?,
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, start: usize) -> Fallible<()> {
+    fn add(&mut self, start: usize) -> PyResult<()> {
         let set = self.below(start)?.cast_into::<PySet>()?;
         let mut items = self.stack.drain(start..);
-        items.try_for_each(|item| Ok(set.add(item.value)?))
+        items.try_for_each(|item| set.add(item.value))
     }
 
     #[inline(always)]
-    fn recall<const WIDTH: usize>(&mut self) -> Fallible<()> {
+    fn recall<const WIDTH: usize>(&mut self) -> PyResult<()> {
         let index = self.size::<WIDTH>()?;
         let item = self.memo.get(index).ok_or_else(damaged)?.clone();
         self.stack.push(item);
@@ -252,91 +237,91 @@ impl<'a, 'py> Machine<'a, 'py> {
         self.stack.push(Item { value, depth });
     }
 
-    fn push_made(&mut self, value: Object<'py>, depth: usize) -> Fallible<()> {
+    fn push_made(&mut self, value: Object<'py>, depth: usize) -> PyResult<()> {
         self.chains.made(&value)?;
         self.push(value, depth);
         Ok(())
     }
 
-    fn pop(&mut self) -> Fallible<Item<'py>> {
+    fn pop(&mut self) -> PyResult<Item<'py>> {
         self.last(1)?;
         self.stack.pop().ok_or_else(damaged)
     }
 
-    /// The object that the items from `start` on go into.
+    /// Returns the object that the items from `start` on go into.
     #[inline(always)]
-    fn below(&mut self, start: usize) -> Fallible<Object<'py>> {
+    fn below(&mut self, start: usize) -> PyResult<Object<'py>> {
         let (depth, fence) = (self.depth_around(start)?, self.fence());
         let item = self.stack[fence..start].last_mut().ok_or_else(damaged)?;
         item.depth = item.depth.max(depth);
         Ok(item.value.clone())
     }
 
-    /// The depth of a container of the items from `start` on.
-    fn depth_around(&self, start: usize) -> Fallible<usize> {
-        Ok(deeper(self.stack[start..].iter().map(|item| item.depth).max().unwrap_or(0))?)
+    /// Returns the depth of a container of the items from `start` on.
+    fn depth_around(&self, start: usize) -> PyResult<usize> {
+        deeper(self.stack[start..].iter().map(|item| item.depth).max().unwrap_or(0))
     }
 
-    /// Where the last `count` items start.
+    /// Returns where the last `count` items start.
     #[inline(always)]
-    fn last(&self, count: usize) -> Fallible<usize> {
+    fn last(&self, count: usize) -> PyResult<usize> {
         self.stack.len().checked_sub(count).filter(|start| *start >= self.fence()).ok_or_else(damaged)
     }
 
-    /// Items below the last mark are out of reach until it is taken.
+    /// Returns the last mark. Items below it are out of reach until it is taken.
     fn fence(&self) -> usize {
         self.marks.last().copied().unwrap_or(0)
     }
 
-    /// Where the items after the last mark start.
-    fn marked(&mut self) -> Fallible<usize> {
+    /// Takes the last mark, which is where the items after it start.
+    fn marked(&mut self) -> PyResult<usize> {
         self.marks.pop().ok_or_else(damaged)
     }
 
     #[inline(always)]
-    fn sized<const WIDTH: usize>(&mut self) -> Fallible<&'a [u8]> {
+    fn sized<const WIDTH: usize>(&mut self) -> PyResult<&'a [u8]> {
         let size = self.size::<WIDTH>()?;
         self.take(size)
     }
 
     #[inline(always)]
-    fn size<const WIDTH: usize>(&mut self) -> Fallible<usize> {
+    fn size<const WIDTH: usize>(&mut self) -> PyResult<usize> {
         let mut bytes = [0; 8];
         bytes[..WIDTH].copy_from_slice(self.take(WIDTH)?);
         usize::try_from(u64::from_le_bytes(bytes)).map_err(|_| damaged())
     }
 
     #[inline(always)]
-    fn array<const WIDTH: usize>(&mut self) -> Fallible<[u8; WIDTH]> {
+    fn array<const WIDTH: usize>(&mut self) -> PyResult<[u8; WIDTH]> {
         self.take(WIDTH)?.try_into().map_err(|_| damaged())
     }
 
     #[inline(always)]
-    fn take(&mut self, count: usize) -> Fallible<&'a [u8]> {
+    fn take(&mut self, count: usize) -> PyResult<&'a [u8]> {
         self.input.split_off(..count).ok_or_else(damaged)
     }
 }
 
-fn text<'py>(py: Python<'py>, bytes: &[u8]) -> Fallible<Object<'py>> {
+fn text<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Object<'py>> {
     match PyString::from_bytes(py, bytes) {
         Ok(text) => Ok(text.into_any()),
         Err(_) => Ok(PyBytes::new(py, bytes).call_method1("decode", ("utf-8", "surrogatepass"))?),
     }
 }
 
-/// Little-endian two's complement, of any length.
-fn integer<'py>(py: Python<'py>, bytes: &[u8]) -> Fallible<Object<'py>> {
+/// Reads a little-endian integer in two's complement, of any length.
+fn integer<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Object<'py>> {
     if let Some(top) = bytes.last().filter(|_| bytes.len() <= 8) {
         let mut extended = [if *top < 0x80 { 0 } else { 0xff }; 8];
         extended[..bytes.len()].copy_from_slice(bytes);
-        return Ok(i64::from_le_bytes(extended).into_bound_py_any(py)?);
+        return i64::from_le_bytes(extended).into_bound_py_any(py);
     }
     let signed = [("signed", true)].into_py_dict(py)?;
     let class = py.get_type::<PyInt>();
-    Ok(class.call_method("from_bytes", (bytes, "little"), Some(&signed))?)
+    class.call_method("from_bytes", (bytes, "little"), Some(&signed))
 }
 
 #[cold]
-fn damaged() -> Raised {
-    PyValueError::new_err("the pickle is damaged").into()
+fn damaged() -> PyErr {
+    PyValueError::new_err("the pickle is damaged")
 }

@@ -11,7 +11,8 @@ from typing import Any
 
 from django.core.handlers.base import BaseHandler
 
-from ..._web.recording import Recording
+from ..._native import Recording
+from ..._web.recording import recording_view
 
 #: The request's attribute that holds its recording, or `False` once that was given up.
 _RECORDING = "_herdgate_recording"
@@ -28,13 +29,23 @@ def install() -> None:
 
     @wraps(respond)
     def get_response(self: object, request: Any) -> Any:
-        with _Recorded(request) as recorded:
-            return recorded.learn(respond(self, request))
+        if request.method != "GET":
+            return respond(self, request)
+        recording = vars(request)[_RECORDING] = Recording(recording_view())
+        try:
+            return _note_view(request, respond(self, request))
+        finally:
+            recording.end()
 
     @wraps(arespond)
     async def get_response_async(self: object, request: Any) -> Any:
-        with _Recorded(request) as recorded:
-            return recorded.learn(await arespond(self, request))
+        if request.method != "GET":
+            return await arespond(self, request)
+        recording = vars(request)[_RECORDING] = Recording(recording_view())
+        try:
+            return _note_view(request, await arespond(self, request))
+        finally:
+            recording.end()
 
     @wraps(resolve)
     def resolve_request(self: object, request: Any) -> Any:
@@ -66,23 +77,9 @@ def end_recording(request: Any) -> bool:
     return True
 
 
-class _Recorded:
-    """Surrounds a request."""
-
-    def __init__(self, request: Any) -> None:
-        self._request = request
-
-    def __enter__(self) -> _Recorded:
-        if self._request.method == "GET":
-            setattr(self._request, _RECORDING, Recording())
-        return self
-
-    def __exit__(self, *_exception: object) -> None:
-        if recording := recording_of(self._request):
-            recording.end()
-
-    def learn(self, response: Any) -> Any:
-        match = self._request.resolver_match
-        if match and response.status_code == 200 and recording_of(self._request):
-            _is_cached.setdefault(id(match.func), False)
-        return response
+def _note_view(request: Any, response: Any) -> Any:
+    """Remember that a view has answered without `cache_page`, unless it is known to have one."""
+    match = request.resolver_match
+    if match and id(match.func) not in _is_cached and response.status_code == 200:
+        _is_cached.setdefault(id(match.func), False)
+    return response
