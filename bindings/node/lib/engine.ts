@@ -19,7 +19,6 @@ import type { CallMode, CacheParts } from './call/read-through.js'
 import { RunningKeys } from './call/running-keys.js'
 import { expect, type Step } from './native/steps.js'
 import { TicketTable } from './hit/ticket-table.js'
-import type { Slot } from './hit/tickets.js'
 import { now } from './time.js'
 import { Views, type View } from './views.js'
 
@@ -64,8 +63,7 @@ export class Engine implements CacheParts {
 
   /** As `hitValue`, for fixed options that have neither `signal` nor `tags`, so that a call need not copy them. */
   hitValueWithTags(key: string, options: CallOptions | undefined, tags: unknown): Promise<unknown> | undefined {
-    const slot = this.#serve(key, options, tags)
-    return slot === undefined ? undefined : this.tickets.value(slot)
+    return this.hitEntryWithTags(key, options, tags)?.takePromise()
   }
 
   /** As `hitValue`, but returns the entry. */
@@ -75,8 +73,9 @@ export class Engine implements CacheParts {
 
   /** As `hitValueWithTags`, but returns the entry. */
   hitEntryWithTags(key: string, options: CallOptions | undefined, tags: unknown): DecodedEntry | undefined {
-    const slot = this.#serve(key, options, tags)
-    return slot === undefined ? undefined : this.tickets.entry(slot)
+    // The core must see a fetcher's reads, since its result depends on them.
+    const maySkipCore = !this.passesThrough && parentPermit() === 0
+    return maySkipCore && !this.tickets.isEmpty ? this.tickets.serve(key, options, tags) : undefined
   }
 
   /** Reads through the core. The caller has tried `hitValue` or `hitEntry` already, unless it must not have a hit. */
@@ -211,12 +210,6 @@ export class Engine implements CacheParts {
 
   #mode(asked: CallMode | undefined): CallMode | undefined {
     return this.passesThrough ? { ...asked, private: true } : asked
-  }
-
-  #serve(key: string, options: CallOptions | undefined, tags: unknown): Slot | undefined {
-    // The core must see a fetcher's reads, since its result depends on them.
-    const maySkipCore = !this.passesThrough && parentPermit() === 0
-    return maySkipCore && !this.tickets.isEmpty ? this.tickets.serve(key, options, tags) : undefined
   }
 
   async #read(keys: string[], options: CallOptions | undefined): Promise<readonly (DecodedEntry | undefined)[]> {

@@ -3,7 +3,7 @@
 import { performance } from 'node:perf_hooks'
 import timers from 'node:timers'
 
-export const { clearTimeout, setImmediate, setInterval, setTimeout } = timers
+export const { clearTimeout, setInterval, setTimeout } = timers
 
 export const { nextTick } = process
 

@@ -151,7 +151,7 @@ test('one heavy entry lets go of the many that it evicts', async (t) => {
   assert.ok(keys.every((key) => engineOf(cache).tickets.find(key) === undefined))
 })
 
-test("no key is given another's value, however slots change hands", async (t) => {
+test("no key is given another's value, however entries come and go", async (t) => {
   const cache = openCache(t, { maxMemory: '40KB', ttl: '1h' })
   const views = [undefined, { share: true }, { tags: ['t'] }, ...times(4, (i) => ({ timeout: 60_000 + i }))]
   const versions = times(60, () => 0)
@@ -165,7 +165,7 @@ test("no key is given another's value, however slots change hands", async (t) =>
   assert.ok(cache.stats().evictions > 0)
 })
 
-test("nor when a decoder's own calls take over its slot", async (t) => {
+test("nor when a decoder's own calls remove its entry", async (t) => {
   const cache = openCache(t)
   let meddle = () => {}
   const options = { codec: { encode: String, decode: (bytes) => (meddle(), String(bytes)) } }

@@ -2,7 +2,6 @@
 
 import { AsyncLocalStorage } from 'node:async_hooks'
 import type { FetchContext } from '../fetcher.js'
-import { setImmediate } from '../time.js'
 
 /** A running fetcher or a recording, as the code inside it sees it. */
 export interface Scope {
@@ -16,19 +15,13 @@ export interface Scope {
   context: FetchContext | undefined
 }
 
-/** The storage is disabled soon after the last scope closes, since on Node 20 it slows every promise in the process. */
+/** The storage is disabled while no scope is open, since on Node 20 it slows every promise in the process. */
 const storage = new AsyncLocalStorage<Scope | undefined>()
 let running = 0
-/** How many more calls it stays enabled for, in this turn of the loop, in case another fetcher follows. */
-let lingering = 0
-let isWatchingTurn = false
 
-/** Disabling and enabling it cost as much as it adds to about this many calls. */
-const LINGERED_CALLS = 16
-
-/** The permit of the innermost fetcher or recording that encloses the caller, whichever cache it belongs to, or 0. */
+/** Returns the permit of the innermost fetcher or recording around the caller, of whichever cache, or 0. */
 export function parentPermit(): number {
-  return (running | lingering) === 0 ? 0 : searchScopes()
+  return running === 0 ? 0 : (innermostOpenScope()?.permit() ?? 0)
 }
 
 /**
@@ -59,28 +52,11 @@ export function runOutsideScopes<T>(code: () => T): T {
 export function closeScope(scope: Scope): void {
   scope.isOpen = false
   scope.context = undefined
-  if (--running > 0) return
-  lingering = LINGERED_CALLS
-  if (!isWatchingTurn) setImmediate(onTurn).unref()
-  isWatchingTurn = true
-}
-
-function searchScopes(): number {
-  if (running === 0) {
-    if (--lingering === 0) storage.disable()
-    return 0
-  }
-  return innermostOpenScope()?.permit() ?? 0
+  if (--running === 0) storage.disable()
 }
 
 function innermostOpenScope(): Scope | undefined {
   let scope = storage.getStore()
   while (scope && !scope.isOpen) scope = scope.outer
   return scope
-}
-
-function onTurn(): void {
-  isWatchingTurn = false
-  lingering = 0
-  if (running === 0) storage.disable()
 }

@@ -20,12 +20,7 @@ export class Decoded {
     return this.weight
   }
 
-  /** The value, if it is known to be a primitive other than `null`. */
-  get primitive(): unknown {
-    return typeof this.root === 'object' ? undefined : this.root
-  }
-
-  /** A value of the caller's own. Throws if it is damaged, or a user's decoder throws. */
+  /** Returns a value of the caller's own. Throws if it is damaged, or a user's decoder throws. */
   copy(): unknown {
     return build(this.tree())
   }

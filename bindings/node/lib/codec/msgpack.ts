@@ -98,7 +98,7 @@ class Short extends Decoded {
   #become({ root, weight }: Linked): void {
     this.root = root
     this.weight = weight + this.payload.length
-    // Hits on a primitive never come back here.
+    // An entry keeps a primitive itself after its first hit.
     if (typeof root === 'object') return
     this.#wasUsed = true
     this.payload = ''

@@ -1,4 +1,4 @@
-// Between a tree and its payload, the MessagePack array [tree, ...shapes].
+// Converts between a tree and its payload, which is the MessagePack array [tree, ...shapes].
 
 import type * as msgpackr from 'msgpackr'
 import type { Bytes } from '../native/addon.js'
@@ -11,10 +11,10 @@ export const SHORT_PAYLOAD = 4096
 /** Writes and reads one codec's payloads. */
 export class Payloads {
   readonly #shapes: Shapes
-  /** The lists of shapes that payloads have ended with lately. Knowing one costs less than writing or reading it. */
+  /** The packed form of recent lists of shapes, so that a payload that ends with one need not pack or parse it. */
   readonly #endings: Ending[] = []
-  #learnt = 0
-  #passedOver = 0
+  #added = 0
+  #skipped = 0
 
   constructor(shapes: Shapes) {
     this.#shapes = shapes
@@ -22,7 +22,7 @@ export class Payloads {
   }
 
   pack(tree: unknown, shapes: readonly Shape[]): Bytes {
-    const ending = this.#endings.find((known) => isSameList(known.shapes, shapes)) ?? this.#learn(shapes)
+    const ending = this.#endings.find((known) => isSameList(known.shapes, shapes)) ?? this.#addEnding(shapes)
     const packed = library.packr.pack(ending ? tree : listOf(tree, shapes), library.overwriting)
     const { head, tail } = ending ?? NO_ENDING
     if (head.length + packed.length + tail.length <= SHORT_PAYLOAD) return head + packed.toString('latin1') + tail
@@ -32,7 +32,7 @@ export class Payloads {
 
   /** Throws if the payload is damaged. Keeps no reference to it, and runs no code of the user's. */
   unpack(payload: Bytes): Linked {
-    if (typeof payload !== 'string') return this.#whole(payload, payload.length)
+    if (typeof payload !== 'string') return this.#unpackWhole(payload, payload.length)
     scratch.write(payload, 'latin1')
     for (const { head, tail, shapes } of this.#endings) {
       const end = payload.length - tail.length
@@ -43,25 +43,25 @@ export class Payloads {
         break // The tree does not end where those shapes begin, or is damaged.
       }
     }
-    return this.#whole(scratch, payload.length)
+    return this.#unpackWhole(scratch, payload.length)
   }
 
-  #whole(source: Uint8Array, end: number): Linked {
+  #unpackWhole(source: Uint8Array, end: number): Linked {
     const items: unknown = library.packr.unpack(source, { start: 0, end })
     if (!Array.isArray(items) || items.length === 0) throw new Error('the payload is not a list')
     const shapes = items.slice(1).map((text) => this.#shapes.parse(text))
-    if (source === scratch) this.#learn(shapes)
+    if (source === scratch) this.#addEnding(shapes)
     return link(items[0], shapes)
   }
 
-  #learn(shapes: readonly Shape[]): Ending | undefined {
-    // With more lists in use than are kept, learning each would cost more than knowing them saves.
-    if (this.#learnt >= KEPT_ENDINGS && ++this.#passedOver % KEPT_ENDINGS !== 0) return undefined
+  #addEnding(shapes: readonly Shape[]): Ending | undefined {
+    // With more lists in use than are kept, adding each would cost more than it saves.
+    if (this.#added >= KEPT_ENDINGS && ++this.#skipped % KEPT_ENDINGS !== 0) return undefined
     if (shapes.length > MOST_SHAPES || shapes.some((shape) => shape.text.length > LONGEST_SHAPE)) return undefined
     // The head is one byte, and so is this tree.
     const sample = library.packr.pack(listOf(0, shapes), library.overwriting)
     const ending = { head: sample.toString('latin1', 0, 1), tail: sample.toString('latin1', 2), shapes }
-    return (this.#endings[this.#learnt++ % KEPT_ENDINGS] = ending)
+    return (this.#endings[this.#added++ % KEPT_ENDINGS] = ending)
   }
 }
 
@@ -75,14 +75,14 @@ interface Ending {
 const NO_ENDING: Ending = { head: '', tail: '', shapes: [] }
 /** The packer keeps the buffer that it grew, which is too much to keep after a payload of this size. */
 const LARGE_PAYLOAD = 1 << 20
-/** An array of a tree and more shapes has a longer head. */
+/** With more shapes than this, MessagePack's array has a head of several bytes. */
 const MOST_SHAPES = 14
 const LONGEST_SHAPE = 1024
 const KEPT_ENDINGS = 16
 
 const scratch = Buffer.allocUnsafeSlow(SHORT_PAYLOAD)
 
-/** Loaded with the first codec that needs it, so that a process that uses another never pays for it. */
+/** msgpackr is loaded with the first codec that needs it, so that a process that uses another never pays for it. */
 let library: ReturnType<typeof loadLibrary>
 
 function loadLibrary() {
