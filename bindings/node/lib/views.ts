@@ -74,7 +74,7 @@ export class Views {
     this.#codec = codec ?? undefined
     this.#types = snapshot(types ?? undefined)
     const chosen = chooseCodec(this.#codec, this.#types)
-    const native = withSettings(settingsOf(rest, chosen), open)
+    const native = withRenew(withSettings(settingsOf(rest, chosen), open))
     this.base = new View(() => native, chosen, checkShare(share) ?? false)
   }
 
@@ -109,7 +109,7 @@ export class Views {
   #attach(view: View, settings: Settings, variant: string | undefined): NativeView {
     const position = this.#attached % KEPT_VIEWS
     const oldest: View | undefined = this.#kept[position]
-    const native = oldest?.native ?? this.base.native.copy()
+    const native = oldest?.native ?? withRenew(this.base.native.copy())
     callCore(() => native.derive(this.base.native, settings, variant))
     oldest?.detach()
     this.#kept[position] = view
@@ -122,6 +122,11 @@ export class Views {
 const KEPT_VIEWS = 64
 /** For these, `undefined` is a missing environment variable rather than "not given". */
 const NEVER_UNDEFINED = new Set(['redis', 'namespace', 'secret'])
+
+function withRenew(native: NativeView): NativeView {
+  native.renew = native.makeRenew()
+  return native
+}
 
 function selectsView(name: string, value: unknown): boolean {
   return value !== undefined && name !== 'signal' && name !== 'tags'

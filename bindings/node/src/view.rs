@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdgate::{Cache, Config, Environment, Options};
-use napi::Result;
+use napi::bindgen_prelude::Function;
+use napi::{Env, Result};
 use napi_derive::napi;
 
 use crate::bridge::Bridge;
@@ -26,6 +27,8 @@ pub type Tags = Option<Vec<String>>;
 pub struct View {
     pub(crate) cache: Cache,
     pub(crate) calls: Rc<RefCell<Calls>>,
+    /// The same as `cache`, shared with the function from [`make_renew`](Self::make_renew).
+    cache_for_renew: Rc<RefCell<Cache>>,
 }
 
 #[napi]
@@ -37,13 +40,13 @@ impl View {
         settings::apply(given, |name, value, dialect| config.set(name, value, dialect))?;
         let waker = bridge.calls.borrow().log_waker(id);
         let environment = Environment { on_log: Some(Arc::new(move || waker.wake_by_ref())), ..Environment::default() };
-        Ok(Self { cache: Cache::with_environment(config, environment).map_err(throw)?, calls: bridge.calls.clone() })
+        Ok(Self::new(Cache::with_environment(config, environment).map_err(throw)?, &bridge.calls))
     }
 
     /// Makes another view of this cache, for [`derive`](Self::derive) to change.
     #[napi]
     pub fn copy(&self) -> View {
-        Self { cache: self.cache.clone(), calls: self.calls.clone() }
+        Self::new(self.cache.clone(), &self.calls)
     }
 
     /// Turns this view into `base` with more options, and perhaps a variant of its own.
@@ -56,6 +59,7 @@ impl View {
         if let Some(variant) = variant {
             self.cache = self.cache.with_variant(variant.as_bytes());
         }
+        self.cache_for_renew.replace(self.cache.clone());
         Ok(())
     }
 
@@ -68,11 +72,19 @@ impl View {
         report.ticket(&cache, ticket)
     }
 
-    /// As [`ticket`](Self::ticket), for an entry that JavaScript has decoded before. It counts as a hit.
-    #[napi(catch_unwind)]
-    pub fn renew(&self, key: String, entry: f64, weight: f64, tags: Tags) -> f64 {
-        let Ok(cache) = with_tags(&self.cache, tags) else { return 0.0 };
-        self.calls.borrow_mut().report.ticket(&cache, cache.renew(&key, entry as u64, weight as usize))
+    /// Makes the function `renew(key, entry, weight, tags)`. It is as [`ticket`](Self::ticket), for an entry that
+    /// JavaScript has decoded before, and counts as a hit.
+    ///
+    /// A method would cost 140 ns more, and while tags are being invalidated, many hits need a renewal.
+    #[napi]
+    pub fn make_renew<'env>(&self, env: &'env Env) -> Result<Function<'env, (), f64>> {
+        let (cache, calls) = (self.cache_for_renew.clone(), self.calls.clone());
+        env.create_function_from_closure("renew", move |arguments| {
+            let (key, entry, weight): (String, f64, f64) = (arguments.get(0)?, arguments.get(1)?, arguments.get(2)?);
+            let cache = cache.borrow();
+            let Ok(cache) = with_tags(&cache, arguments.get(3)?) else { return Ok(0.0) };
+            Ok(calls.borrow_mut().report.ticket(&cache, cache.renew(&key, entry as u64, weight as usize)))
+        })
     }
 
     /// The keys whose decoded values JavaScript should drop, if there are any.
@@ -128,6 +140,12 @@ impl View {
     #[napi(catch_unwind)]
     pub fn advance_clock(&self, milliseconds: f64) {
         self.cache.advance_clock(Duration::from_micros((milliseconds * 1000.0) as u64));
+    }
+}
+
+impl View {
+    fn new(cache: Cache, calls: &Rc<RefCell<Calls>>) -> Self {
+        Self { cache_for_renew: Rc::new(cache.clone().into()), cache, calls: calls.clone() }
     }
 }
 

@@ -55,13 +55,18 @@ export function openCache(t, options) {
   return cache
 }
 
-/** Returns a function that counts the calls into the addon since now. */
+/** Returns a function that counts the calls into the addon since now. Call it before making the cache. */
 export function watchAddon(t) {
   const spies = [addon.View.prototype, addon.Bridge.prototype].flatMap((prototype) =>
     Object.getOwnPropertyNames(prototype)
-      .filter((name) => name !== 'constructor')
+      .filter((name) => name !== 'constructor' && name !== 'makeRenew')
       .map((name) => t.mock.method(prototype, name)),
   )
+  const { makeRenew } = addon.View.prototype
+  t.mock.method(addon.View.prototype, 'makeRenew', function () {
+    spies.push(t.mock.fn(makeRenew.call(this)))
+    return spies.at(-1)
+  })
   return () => spies.reduce((sum, spy) => sum + spy.mock.callCount(), 0)
 }
 

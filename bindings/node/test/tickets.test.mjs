@@ -21,9 +21,9 @@ after(() => redis.stop())
 
 test('a memory hit makes no native call, whatever its options', async (t) => {
   class User {}
+  const nativeCalls = watchAddon(t)
   const cache = openCache(t)
   const { signal } = new AbortController()
-  const nativeCalls = watchAddon(t)
   const reads = [
     () => cache.getOrFetch('a', () => ({})),
     () => cache.getOrFetch('a', () => ({}), { share: true }),
@@ -74,9 +74,9 @@ test('a call keeps its options, however many others are used meanwhile', async (
 })
 
 test('a lapsed ticket is renewed in one native call, and keeps its value', async (t) => {
+  const nativeCalls = watchAddon(t)
   const cache = openCache(t, { ttl: '1h', beta: 0, share: true })
   const value = await cache.getOrFetch('key', () => ({ n: 1 }))
-  const nativeCalls = watchAddon(t)
   let clock = time.now()
   t.mock.method(time, 'now', () => clock)
   for (const read of [() => cache.getOrFetch('key', neverFetched), () => cache.get('key')]) {

@@ -1,4 +1,4 @@
-// From the `codec` and `types` options to a codec.
+// Chooses a codec from the `codec` and `types` options.
 
 import { InvalidOption, typeName } from '../errors.js'
 import { fingerprint } from '../native/addon.js'

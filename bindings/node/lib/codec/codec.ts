@@ -15,7 +15,7 @@ export class Decoded {
     protected weight: number,
   ) {}
 
-  /** The weight, or `undefined` if the value turns out to be damaged. Runs no code of the user's. */
+  /** Returns the weight, or `undefined` if the value turns out to be damaged. Runs no code of the user's. */
   weigh(): number | undefined {
     return this.weight
   }
@@ -83,5 +83,5 @@ export function tooLarge(maxBytes: number): LimitExceeded {
 /** What is stored for an id that a batch's fetcher omitted. Batches leave it out, and other reads give `null`. */
 export const OMITTED: Encoded = { bytes: '', found: false, decoded: new Decoded(null, 0) }
 export const NULL: Encoded = { bytes: 'null', found: false, decoded: new Decoded(null, 0) }
-/** Still null to a JSON reader in another language, which has no `undefined`. */
+/** `undefined` is stored as text that is still null to a JSON reader in another language. */
 const UNDEFINED: Encoded = { bytes: 'null ', found: false, decoded: new Decoded(undefined, 0) }

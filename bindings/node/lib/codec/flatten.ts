@@ -9,7 +9,7 @@ import { isLargeInteger } from './json-text.js'
 import { fits, MAX_SHAPE_KEYS, type Owner, type Shape, type Shapes } from './shapes.js'
 import { Kind, TYPED_ARRAYS, type Node } from './tree.js'
 
-/** One pass over one value. */
+/** Walks one value once, to make its tree. */
 export class Flattener {
   /** The shapes that the tree's kinds refer to, in order. */
   readonly used: Shape[] = []
@@ -71,7 +71,7 @@ export class Flattener {
   #bigInt(value: bigint, depth: number): bigint {
     if (BigInt.asIntN(64, value) !== value) this.#countBytes(value.toString(16).length >> 1)
     if (!this.#jsonOnly) return value
-    // It would come back as a number.
+    // JSON would give a small BigInt back as a number.
     if (!isLargeInteger(value)) this.#refuse('a BigInt below 2^53', depth, NOT_JSON)
     this.hasLargeIntegers = true
     return value
@@ -167,7 +167,7 @@ export class Flattener {
     this.#enter(value, 0, depth)
     const node: Node = [Kind.Map]
     for (const [key, item] of value) {
-      // Counted one by one, since a getter can add to the Map while it is read.
+      // Entries are counted one by one, since a getter can add to the Map while it is read.
       this.#countItems(2)
       this.#path[depth] = typeof key === 'string' ? key : node.length >> 1
       node.push(this.flatten(key, depth + 1), this.flatten(item, depth + 1))
@@ -245,7 +245,7 @@ export class Flattener {
 
 /** Stops a small value whose shared references multiply, since each is written out in full. */
 const MAX_CONTAINERS = 2 ** 23
-/** An item can take one byte in a payload, but takes eight in a tree. */
+/** Limits a value's items, since each takes eight bytes in a tree, though it may take one in a payload. */
 const MAX_ITEMS = 2 ** 26
 const SEARCHED_SHAPES = 8
 const SHOWN_STEPS = 16

@@ -37,7 +37,7 @@ export function stringifyExactly(root: unknown): string {
 
 const MARK = randomUUID()
 const MARKED_NUMBERS = new RegExp(`"${MARK}([^"]+)"`, 'g')
-/** 2^53 has 16 digits. This can also match inside a string. */
+/** Matches a number as long as 2^53, which has 16 digits. It can also match inside a string. */
 const LONG_INTEGER = /(?<![\w."+-])-?[1-9]\d{15,}(?![\w."])/
-/** Escapes and quotes tell where the strings are. */
+/** This also matches escapes and quotes, which tell where the strings are. */
 const TOKENS = new RegExp(String.raw`\\.|"|${LONG_INTEGER.source}`, 'g')

@@ -48,7 +48,7 @@ export class Shapes {
     if (known !== undefined) return known
     const [owner, ...keys] = JSON.parse(text) as [Owner, ...string[]]
     if (!keys.every((key) => typeof key === 'string')) throw new Error('a key is not a string')
-    // Written afresh, since `text` may be a slice that keeps a whole entry alive.
+    // The text is written afresh, since `text` may be a slice that keeps a whole entry alive.
     return this.#add(owner, keys, JSON.stringify([owner, ...keys]))
   }
 

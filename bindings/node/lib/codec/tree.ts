@@ -177,7 +177,7 @@ function childrenOf(node: Node, buildChild: BuildChild): unknown[] {
   return children
 }
 
-/** Without a prototype an object has no setter to reach, and V8 makes it a hash table from the start. */
+/** Fills an object that has no prototype yet, so no setter runs, and V8 makes it a hash table from the start. */
 function dictionaryOf(node: Node, buildChild: BuildChild): object {
   const object = Object.create(null) as Record<string, unknown>
   for (let i = 1; i < node.length; i += 2) object[buildChild(node[i]) as string] = buildChild(node[i + 1])

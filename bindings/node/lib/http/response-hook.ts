@@ -69,7 +69,7 @@ type Done = (error: unknown, payload?: unknown) => void
 type FastifyReply = Reply & { readonly raw: ServerResponse; [BEFORE_SEND]?: BeforeSend | undefined }
 
 export class FastifyHook implements ResponseHook {
-  /** Adds the `onSend` hook. Added this late, it follows those of plugins that set cookies, and precedes compression. */
+  /** Adds the `onSend` hook, late enough to follow the plugins that set cookies. It still precedes compression. */
   constructor(instance: FastifyInstance) {
     instance.addHook('onSend', (request, reply, payload, done) => {
       const beforeSend = reply[BEFORE_SEND]

@@ -121,6 +121,8 @@ export interface NativeView {
   /** These two return the life of the ticket that they have put in `issuedTicket`, or 0 if there is none. */
   ticket(key: string, index: number, weight: number, tags: Tags): number
   renew(key: string, entry: number, weight: number, tags: Tags): number
+  /** Makes the function for `renew`, which a new view lacks. */
+  makeRenew(): NativeView['renew']
   takeReleased(): string[] | null
   copy(): NativeView
   derive(base: NativeView, settings: Settings, variant: string | undefined): void

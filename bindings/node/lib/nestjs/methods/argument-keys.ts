@@ -100,7 +100,7 @@ class KeyWriter {
     return `${registered ? JSON.stringify(registered.name) : ''}{${this.#sorted(fields, position)}}`
   }
 
-  /** Sorts items, and puts their order into the variant, since in `{ price: 'ASC', name: 'ASC' }` it is part of the query. */
+  /** Sorts items. Their order goes into the variant, since in `{ price: 'ASC', name: 'ASC' }` it is part of the query. */
   #sorted(items: string[], position: number): string[] {
     if (items.every((item, i) => i === 0 || items[i - 1] <= item)) return items
     const order = items.map((_, i) => i).sort((a, b) => (items[a] < items[b] ? -1 : items[a] > items[b] ? 1 : 0))

@@ -2,7 +2,8 @@
 //
 // An exception filter answers in another way, so a refusal is never taken for a result, even one with status 200.
 
-import { ExpressHook, FastifyHook, type FastifyInstance, type ResponseHook, type Reply } from '../../http/response-hook.js'
+import { ExpressHook, FastifyHook } from '../../http/response-hook.js'
+import type { FastifyInstance, Reply, ResponseHook } from '../../http/response-hook.js'
 import type { Response } from '../../http/response.js'
 import { addon } from '../../native/addon.js'
 import { nest, type Core } from '../nest.js'
