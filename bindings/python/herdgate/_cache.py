@@ -1,4 +1,4 @@
-"""The public `Cache`. Each method starts a native call, and has `run` or `arun` finish it."""
+"""The public `Cache`. Each method begins a native call, and `run` or `arun` takes its steps."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ._native import Engine, View
 from ._reports import Health, Stats
 from ._run.awaiting import arun
 from ._run.blocking import blocks_thread, run
-from ._run.fetch import is_private, private_when
+from ._run.fetch import is_private
 from ._run.logs import forward_logs
 from ._run.process import deliver_at_exit, engines
 from ._values.codecs import Codecs
@@ -42,7 +42,7 @@ class Cache:
 
     def __init__(self, **options: Unpack[CacheOptions]) -> None:
         self._options: dict[str, Any] = {**options}
-        self._engine = _start(self._options)
+        self._engine = _new_engine(self._options)
         self._decorated: WeakSet[Decorated] = WeakSet()
 
     def configure(self, **options: Unpack[CacheOptions]) -> None:
@@ -51,7 +51,7 @@ class Cache:
         This is for start-up, when settings are loaded after the decorators have run.
         """
         merged = {**self._options, **options}
-        earlier, self._engine, self._options = self._engine, _start(merged), merged
+        earlier, self._engine, self._options = self._engine, _new_engine(merged), merged
         for decorated in list(self._decorated):
             decorated.unbind()
         earlier.view({}).close()
@@ -62,9 +62,9 @@ class Cache:
         Each caller gets its own copy, unless it passes `share=True`.
         """
         value: T = self._engine.hit(key, options, fetcher)
-        if value is not ...:
+        if value is not ...:  # `hit` returns `...` for a miss.
             return value
-        step: Step[T] = self._lookup(key, fetcher, options, blocks_thread())
+        step: Step[T] = self._begin_lookup(key, fetcher, options, blocks_thread())
         return run(self._engine, step, fetcher)
 
     async def aget_or_fetch(
@@ -74,7 +74,7 @@ class Cache:
         value: T = self._engine.hit(key, options, fetcher)
         if value is not ...:
             return value
-        step: Step[T] = self._lookup(key, fetcher, options, False)
+        step: Step[T] = self._begin_lookup(key, fetcher, options, blocking=False)
         return await arun(self._engine, step, fetcher)
 
     def get_or_fetch_many(
@@ -91,7 +91,7 @@ class Cache:
         `fetcher` may run more than once. Ids that it omits are remembered as not found for
         `negative_ttl`, and left out of the result.
         """
-        step = self._lookup_many(ids, fetcher, key, options, blocks_thread())
+        step = self._begin_lookup_many(ids, fetcher, key, options, blocks_thread())
         return run(self._engine, step, fetcher)
 
     async def aget_or_fetch_many(
@@ -103,7 +103,7 @@ class Cache:
         **options: Unpack[Options],
     ) -> dict[Id, T]:
         """Like `get_or_fetch_many`."""
-        step = self._lookup_many(ids, fetcher, key, options, False)
+        step = self._begin_lookup_many(ids, fetcher, key, options, blocking=False)
         return await arun(self._engine, step, fetcher)
 
     @overload
@@ -285,13 +285,15 @@ class Cache:
     def __repr__(self) -> str:
         return f"<herdgate.Cache namespace={self._engine.namespace!r}>"
 
-    def _lookup(self, key: str, fetcher: Callable[[], object], options: Any, blocking: bool) -> Any:
+    def _begin_lookup(
+        self, key: str, fetcher: Callable[[], object], options: Any, blocking: bool
+    ) -> Any:
         if not callable(fetcher):
             raise _not_a_fetcher(fetcher)
-        private = is_private(fetcher) if private_when else False
-        return self._engine.view(options).lookup(key, options.get("tags"), blocking, private)
+        view = self._engine.view(options)
+        return view.lookup(key, options.get("tags"), blocking, is_private(fetcher))
 
-    def _lookup_many(
+    def _begin_lookup_many(
         self, ids: Any, fetcher: object, key: Any, options: Any, blocking: bool
     ) -> Step[dict[Any, Any]]:
         if not callable(fetcher):
@@ -314,7 +316,7 @@ class Cache:
         return step
 
 
-def _start(options: dict[str, Any]) -> Engine:
+def _new_engine(options: dict[str, Any]) -> Engine:
     engine = Engine(options, Codecs(options).choose)
     engines.add(engine)
     return engine

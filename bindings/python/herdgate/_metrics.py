@@ -1,4 +1,4 @@
-"""The series that the exporters read. They come from the core, and cost a hit nothing."""
+"""Reads the core's metrics for the exporters, at no cost to a hit."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ class Metric(NamedTuple):
 
     name: str
     help: str
-    #: Otherwise it is a gauge. Both add up over processes.
+    #: Whether it is a counter or a gauge. Both add up over processes.
     is_counter: bool
     label_names: tuple[str, ...]
 

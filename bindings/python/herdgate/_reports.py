@@ -1,4 +1,4 @@
-"""What `Cache.stats` and `Cache.health` return."""
+"""The results of `Cache.stats` and `Cache.health`."""
 
 from __future__ import annotations
 

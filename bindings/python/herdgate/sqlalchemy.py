@@ -100,7 +100,7 @@ class _State:
 
 
 def _session_in_scope(scoped: Any) -> object:
-    """Calling a scoped session would make one, and may raise outside of its scope."""
+    """Return a scoped session's current session, without making one."""
     try:
         return _unwrap(scoped()) if scoped.registry.has() else None
     except RuntimeError:
@@ -128,7 +128,7 @@ _active: WeakSet[Session | _Transaction] = WeakSet()
 
 
 def _texts(given: str | Collection[str], name: str) -> list[str]:
-    """Refuse now what would otherwise fail after the commit."""
+    """Return the keys or tags as a list. Refuse now what would fail after the commit."""
     texts = list(given) if isinstance(given, Collection) and not isinstance(given, str) else [given]
     if not all(isinstance(text, str) and text for text in texts):
         raise InvalidKey(f"`{name}` must be a str or a list of them, and none may be empty")
@@ -163,7 +163,7 @@ def _unwrap(value: object) -> object:
 
 @lru_cache(maxsize=1024)
 def _unwrapper(cls: type) -> Callable[[Any], object] | None:
-    # By name, since the async classes cannot be imported without greenlet.
+    # Classes are matched by name, since the async classes cannot be imported without greenlet.
     names = [
         base.__name__ for base in cls.__mro__ if str(base.__module__).startswith("sqlalchemy.")
     ]
@@ -171,7 +171,7 @@ def _unwrapper(cls: type) -> Callable[[Any], object] | None:
 
 
 def _is_opaque(cls: type) -> bool:
-    """Whether the class is a library's own, whose attributes hold no session of the caller's."""
+    """Return whether the class is a library's own, and so holds no session of the caller's."""
     return str(cls.__module__).startswith(("sqlalchemy.", "herdgate.", "logging"))
 
 
@@ -242,7 +242,7 @@ def _before_query(query: Any) -> None:
 
 
 def _note_use(session: Session) -> None:
-    """A session answers with the objects that it holds, under any isolation.
+    """Tell the current fetch that it uses a session, which answers from the objects that it holds.
 
     They may have changes that are not flushed, or have been loaded before an invalidation.
     """
@@ -272,7 +272,7 @@ def _note_connection(session: Session, _transaction: object, connection: Connect
 @event.listens_for(Session, "before_commit")
 @event.listens_for(Session, "after_commit")
 def _note_commit(session: Session) -> None:
-    """A commit that raises may still have taken effect. Releasing a savepoint is no commit."""
+    """Note a commit, even one that raises, since that may have taken effect. Savepoints do not count."""
     if not session.in_nested_transaction():
         _state_of(session).is_committing = True
 
@@ -303,7 +303,7 @@ def _invalidate(sessions: Iterable[_State], is_async: bool) -> None:
 
 
 def _wrap_methods() -> None:
-    """SQLAlchemy has no event after a connection's commit, nor for a read of the identity map."""
+    """Wrap a connection's commit and reads of the identity map, for which there are no events."""
     commit, look_up = RootTransaction.commit, Session._identity_lookup
 
     @wraps(commit)

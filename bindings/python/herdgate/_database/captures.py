@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-#: Enough for `self.repository.session`.
+#: How many attributes deep to look, which is enough for `self.repository.session`.
 _DEPTH = 2
 
 

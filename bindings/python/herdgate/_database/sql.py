@@ -1,4 +1,4 @@
-"""What a statement means for the cache: whether it writes, and how old the rows that it reads can be."""
+"""Finds out whether an SQL statement writes, and how old the rows that it reads can be."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .._run.fetch import current_fetch
 
 
 class Snapshot:
-    """The age of what a transaction reads. It is made before the transaction's first statement."""
+    """Tracks how old a transaction's reads can be. Make it before the first statement."""
 
     def __init__(self) -> None:
         self._moment = moment()
@@ -35,12 +35,12 @@ class Snapshot:
 
 
 def is_write(sql: object) -> bool:
-    """Whatever is not clearly a read counts as a write."""
+    """Return whether a statement may write. Whatever is not clearly a read counts."""
     return not isinstance(sql, str) or sql_effect(sql) in ("Write", "Commit")
 
 
 def function_has_written(sql: str, postgresql: Any, notes: dict[str, Any]) -> bool:
-    """Whether a query that has just run called a function, and its transaction has now written.
+    """Return whether the query that has just run called a function, and its transaction has written.
 
     PostgreSQL gives a transaction an id at its first write. `postgresql` is the DB-API connection,
     and `notes` lasts as long as that.
@@ -53,7 +53,7 @@ def function_has_written(sql: str, postgresql: Any, notes: dict[str, Any]) -> bo
 
 
 def _isolation(postgresql: Any) -> object:
-    """The server knows the level, however it was set. Asking this way takes no snapshot."""
+    """Ask the server for the isolation level, in a way that takes no snapshot."""
     return next(iter(_first_row(postgresql, "SHOW TRANSACTION ISOLATION LEVEL")))
 
 

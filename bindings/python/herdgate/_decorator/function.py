@@ -1,4 +1,4 @@
-"""`@cache.cached`: a compiled wrapper whose hit is one native call."""
+"""Wraps a function for `@cache.cached`, in compiled code whose hit is one native call."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ import sys
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakSet
 
 from .._errors import InvalidKey, InvalidOption
-from .._native import CachedFunction
+from .._native import CachedFunction, Engine
 from .._run.awaiting import arun
 from .._run.blocking import blocks_thread, run
 from .._run.fetch import private_when
@@ -23,19 +24,19 @@ from .wrappers import wrapped_alike
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
-    from .._cache import Cache
     from .._native import Step
 
-# Each `$` stands for `PREFIX`. The loop is that of `is_private`, whose call would cost as much as a hit.
+# The wrapper's body, in which `$` stands for `PREFIX`. `$hit` and `$lookup` are the methods of a native
+# `CachedFunction`. The loop repeats `is_private`, because calling that would cost as much as a hit.
 _BODY = """\
 if $private_when:
     for $check in $private_when:
         if $check($fetcher, {collected}):
             $step = $lookup({fields}, {blocking}, True, ({positional}))
             return {run}($engine, $step, {fetcher})
-$step = $hit({each_field})
-if $step is not ...:
-    return $step
+$value = $hit({each_field})
+if $value is not ...:
+    return $value
 $step = $lookup({fields}, {blocking}, False, ({positional}))
 return {run}($engine, $step, {fetcher})
 """.replace("$", PREFIX)
@@ -44,11 +45,22 @@ _ANY_ARGUMENTS = Signature(
 )
 
 
+class Owner(Protocol):
+    """The part of a `Cache` that its decorated functions use."""
+
+    _engine: Engine
+    _decorated: WeakSet[Decorated]
+
+    def delete(self, key: str) -> bool: ...
+
+    async def adelete(self, key: str) -> bool: ...
+
+
 class Decorated:
-    """One function's place in a cache."""
+    """One function under `@cached`. It compiles the wrapper, and binds that to the cache's engine."""
 
     def __init__(
-        self, cache: Cache, function: Any, key: Any, ignore: Any, options: dict[str, Any]
+        self, cache: Owner, function: Any, key: Any, ignore: Any, options: dict[str, Any]
     ) -> None:
         _check_kind(function)
         cache._engine.view(options)
@@ -56,7 +68,7 @@ class Decorated:
         self._function = function
         self._options = options
         self._keys = FunctionKeys(function, key, ignore, options.get("tags"))
-        #: What a derived key's name stands for. A function that is defined anew has other code.
+        #: The code that a derived key names. A function that is defined again has other code.
         self._code = inspect.unwrap(function).__code__ if key is None else None
         self._module = _decorating_module()
         self._require_own_name()
@@ -100,11 +112,11 @@ class Decorated:
         return wrapper  # type: ignore[no-any-return]
 
     def unbind(self) -> None:
-        """Find the cache's engine anew on the next call."""
+        """Make the next call bind the wrapper to the cache's current engine."""
         self._scope |= {f"{PREFIX}hit": _miss, f"{PREFIX}lookup": self._bind_and_look_up}
 
     def _require_own_name(self) -> None:
-        """Wrappers take the name of what they wrap, whatever they do to its result."""
+        """Refuse a second function with this name, as other decorators can make from one `def`."""
         if self._code is None or not any(map(self._clashes_with, list(self._cache._decorated))):
             return
         # A function that nobody holds any more lingers in a cycle.
@@ -135,7 +147,7 @@ class Decorated:
         return await self._cache.adelete(self._keys.key_from_parts(*args, **kwargs))
 
     def _bind_and_look_up(self, *call: Any) -> Step[object]:
-        """Wait for the first call, when the classes that the annotation names all exist."""
+        """Bind the wrapper at its first call, by when the classes in its annotation all exist."""
         annotation = self._keys.signature.return_annotation
         annotation = None if annotation is Signature.empty else annotation
         returned = reachable([resolve(annotation, self._function.__module__, {})])
@@ -152,7 +164,7 @@ class Decorated:
 
 
 def _decorating_module() -> ModuleSpec | None:
-    """The spec of the module that applies `@cached`, which a reload replaces."""
+    """Return the spec of the module that applies `@cached`, which a reload replaces."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") in ("herdgate", __package__):
         frame = frame.f_back
@@ -160,6 +172,7 @@ def _decorating_module() -> ModuleSpec | None:
 
 
 def _miss(*_fields: object) -> object:
+    """Stand in for `hit` until the function is bound to an engine."""
     return ...
 
 

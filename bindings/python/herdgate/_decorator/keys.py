@@ -1,4 +1,4 @@
-"""The key and the tags of a call to a function."""
+"""Derives the key and the tags of a call from a function's arguments."""
 
 from __future__ import annotations
 
@@ -44,14 +44,14 @@ class FunctionKeys:
         expressions = keyed + [field for field in tagged if field not in keyed]
         #: The source of a call's fields: those of its key, and then any others that its tags need.
         self.each_field = "".join(f"{expression}, " for expression in expressions)
-        #: Takes the function's arguments, and gives a tuple of the fields.
+        #: A function of the same arguments, which returns a tuple of the fields.
         self.fields = self._compile(self.signature, f"({self.each_field})")
-        #: Each with the positions of its own fields in that tuple.
+        #: The tags' templates, each with the positions of its own fields in that tuple.
         self.tag_templates = [
             (tag.template, list(map(expressions.index, tag.expressions))) for tag in tag_patterns
         ]
         self._guard_fields(positions_under(function), callable(key), tag_patterns)
-        #: Takes the function's arguments.
+        #: A function of the same arguments, which returns the tags.
         self.tags = self._tagger(tag_patterns)
         self._keyed_fields = key if callable(key) else self._compile_keyed()
 
@@ -104,7 +104,7 @@ class FunctionKeys:
         return Pattern(Template(literals, names, True, _ADVICE), names, frozenset(names))
 
     def _guard_fields(self, positions: Positions, has_function: bool, tags: list[Pattern]) -> None:
-        """Refuse the calls whose arguments a wrapper may pass to other parameters than they seem."""
+        """Refuse positional arguments that another decorator may shift to other parameters."""
         if positions is Positions.KEPT:
             return
         parameters = self.signature.parameters
@@ -114,7 +114,7 @@ class FunctionKeys:
         tagged = {name for tag in tags for name in tag.names} & optional
         moved, keyed, fields = positions is Positions.MOVED, self.pattern.names, self.fields
 
-        # The first argument that, if it belonged further on, would be missed by the key or a tag.
+        # Find the first argument that the key or a tag would miss, if it were shifted to the right.
         for position, name in enumerate(names):
             later = {*names[position + 1 :], *rest}
             is_missed = later & tagged or (later & keyed and (has_function or name not in keyed))
@@ -144,21 +144,23 @@ class FunctionKeys:
         return self._compile(self.signature, f"[{', '.join(calls)}]")
 
     def _compile_keyed(self) -> Callable[..., Any]:
-        """Parameters that are not in the key become optional, and give up their positions to it."""
+        """Compile a function from only the key's arguments to its fields. The others become optional."""
         parameters = list(self.signature.parameters.values())
         keyed = [p.name in self.pattern.names for p in parameters]
         by_position = [p.kind in _POSITIONAL or p.kind is p.VAR_POSITIONAL for p in parameters]
         for index, parameter in enumerate(parameters):
             if keyed[index] or parameter.kind in _VARIADIC:
                 continue
-            in_the_way = any(map(min, keyed[index:], by_position[index:]))
+            in_the_way = any(
+                keyed[later] and by_position[later] for later in range(index, len(keyed))
+            )
             kind = Parameter.KEYWORD_ONLY if in_the_way else parameter.kind
             parameters[index] = parameter.replace(kind=kind, default=None)
         parameters.sort(key=lambda parameter: parameter.kind)
         return self._compile(Signature(parameters), self.pattern.source)
 
     def _check_receiver(self, args: tuple[object, ...]) -> None:
-        """`instance.method.invalidate` is not bound, so another argument could pass for `self`."""
+        """Refuse a call that left out `self`, since `instance.method.invalidate` is not bound."""
         first = next(iter(self.signature.parameters), None)
         if first not in _RECEIVERS or first not in self.pattern.names or not args:
             return
@@ -170,7 +172,7 @@ class FunctionKeys:
 
 
 def _require_unique_name(function: Any) -> None:
-    """Refuse a function whose name and arguments do not settle its result."""
+    """Refuse a function whose name and arguments do not determine its result."""
     inner = inspect.unwrap(function)
     if inspect.ismethod(function) or not inspect.isfunction(inner):
         problem = "is not a plain function"

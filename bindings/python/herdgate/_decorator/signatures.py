@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
 from typing import Any
 
-#: Starts every name in compiled code that is not a parameter's.
+#: The start of every name in compiled code that is not a parameter's.
 PREFIX = "_herdgate_"
 
 _POSITIONAL = {
@@ -46,12 +46,12 @@ def forwarding(signature: Signature) -> str:
 
 
 def by_position(signature: Signature) -> str:
-    """Return the first part of `forwarding`."""
+    """Return the source of the positional arguments that pass a call on."""
     return _spell(signature, _POSITIONAL)
 
 
 def by_keyword(signature: Signature) -> str:
-    """Return the rest of `forwarding`."""
+    """Return the source of the keyword arguments that pass a call on."""
     return _spell(
         signature, {Parameter.KEYWORD_ONLY: "{0}={0}, ", Parameter.VAR_KEYWORD: "**{0}, "}
     )

@@ -1,4 +1,4 @@
-"""What other decorators, between `@cached` and the `def`, may do to a call."""
+"""Finds out what other decorators, between `@cached` and the `def`, may do to a call."""
 
 from __future__ import annotations
 
@@ -29,20 +29,22 @@ def positions_under(function: Any) -> Positions:
     """Return what the function's wrappers do to a caller's positional arguments."""
     worst = Positions.KEPT
     for wrapper in _layers(function)[:-1]:
-        # `wraps` copies a signature outwards, so only one that differs is the wrapper's own word.
+        # `wraps` copies a signature outwards, so only one that differs was set by the wrapper itself.
         declared = getattr(wrapper, "__signature__", None)
         if declared is not getattr(wrapper.__wrapped__, "__signature__", None):
             break
-        worst = max(worst, _read(wrapper) if inspect.isfunction(wrapper) else Positions.UNKNOWN)
+        worst = max(
+            worst, _positions_in(wrapper) if inspect.isfunction(wrapper) else Positions.UNKNOWN
+        )
     return worst
 
 
 def wrapped_alike(first: Any, second: Any) -> bool:
-    """Whether two functions have the same wrappers, holding equal settings."""
+    """Return whether two functions have the same wrappers, holding equal settings."""
     try:
         return _settings(first) == _settings(second)
     except Exception:
-        # Such as an array's `==`.
+        # A setting's `==` may raise, as an array's does.
         return False
 
 
@@ -74,7 +76,7 @@ def _captured(function: Any) -> dict[str, object]:
     return captured
 
 
-def _read(wrapper: Any) -> Positions:
+def _positions_in(wrapper: Any) -> Positions:
     """Compare the wrapper's own parameters with what follows each mention of what it wraps."""
     code = wrapper.__code__
     own = list(code.co_varnames[: code.co_argcount])

@@ -1,4 +1,4 @@
-"""The keys and tags of a batch's ids."""
+"""Reads a batch's ids within the limits, and makes their keys and tags."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._native import BATCH_KEYS, KEY_BYTES, read_tags
 #: A key, and the variant of an id that may not share its value with other ids that have that key.
 KeyAndVariant = tuple[str, bytes]
 
-#: Repeats do not count against a batch's limit, so endless ones need a limit of their own.
+#: The most items that are read, repeats included, so that an endless iterator is refused too.
 _MOST_READ = 20 * BATCH_KEYS
 
 
@@ -48,29 +48,29 @@ def requests(ids: Iterable[Any], key: object, tags: Any) -> list[tuple[Any, KeyA
 
 
 def _distinct(items: Iterable[Any], what: str, *, are_keys: bool) -> list[Any]:
-    """Reading stops soon after a limit is passed."""
+    """Return each item once. It stops reading soon after a limit is passed."""
     if type(items) is list and len(items) <= BATCH_KEYS:
-        return list(_as_keys(items, what))
+        return list(_as_dict_keys(items, what))
     if isinstance(items, (str, bytes)) or not isinstance(items, Iterable):
         raise InvalidKey(f"`{what}` must be a collection, not one {type(items).__name__}")
     found: dict[Any, None] = {}
-    unread, read = map(_short, items) if are_keys else iter(items), 0
+    unread, read = map(_check_length, items) if are_keys else iter(items), 0
     while chunk := list(islice(unread, BATCH_KEYS + 1)):
-        found |= _as_keys(chunk, what)
+        found |= _as_dict_keys(chunk, what)
         read += len(chunk)
         if len(found) > BATCH_KEYS or read > _MOST_READ:
             raise _too_many()
     return list(found)
 
 
-def _short(key: Any) -> Any:
-    """The core checks a key's exact length, but only once it has them all."""
+def _check_length(key: Any) -> Any:
+    """Refuse a long key early. The core checks exact lengths, but only once it has all keys."""
     if isinstance(key, str) and len(key) > KEY_BYTES:
         raise LimitExceeded(f"a key is over the limit of {KEY_BYTES} bytes; hash its long part")
     return key
 
 
-def _as_keys(items: list[Any], what: str) -> dict[Any, None]:
+def _as_dict_keys(items: list[Any], what: str) -> dict[Any, None]:
     try:
         return dict.fromkeys(items)
     except TypeError as error:
@@ -93,7 +93,7 @@ def _keys(ids: list[Any], key: object) -> list[KeyAndVariant]:
     if isinstance(key, str):
         return list(map(_renderer(key, "key"), ids))
     if callable(key):
-        return list(zip(map(_short, map(key, ids)), repeat(b"")))
+        return list(zip(map(_check_length, map(key, ids)), repeat(b"")))
     raise InvalidOption('`key` must be a template such as "product:{id}", or a function')
 
 

@@ -1,4 +1,4 @@
-"""What identifies an argument that is not a built-in value, in every process alike."""
+"""Decides how an instance of a class is written into a key, the same way in every process."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _BUILT_IN: dict[type, Read] = {
 
 _MOST_KNOWN = 1024
 
-#: What `learn` has returned. A hit reads this without making a call.
+#: The results of `learn`, which native code reads without calling Python.
 known: dict[type, Identity | None] = {}
 
 
@@ -63,7 +63,7 @@ def _identity_of(cls: Any) -> Identity | None:
     if issubclass(cls, UUID):
         return Identity(name_of(standard), _fields(cls, ["int"]), str, subclass=subclass)
     if issubclass(cls, (datetime, time)):
-        return Identity(name_of(standard), _moment, _isoformat, subclass=subclass)
+        return Identity(name_of(standard), _datetime_parts, _isoformat, subclass=subclass)
     if issubclass(cls, date):
         return Identity(name_of(standard), _isoformat, _isoformat, subclass=subclass)
     if cls is timezone:
@@ -81,9 +81,9 @@ def _identity_of(cls: Any) -> Identity | None:
     if hasattr(cls, "__dataclass_fields__"):
         from dataclasses import fields
 
-        return Identity(name, _record(cls, [field.name for field in fields(cls)]))
+        return Identity(name, _dataclass_parts(cls, [field.name for field in fields(cls)]))
     if hasattr(cls, "__attrs_attrs__"):
-        return Identity(name, _record(cls, [field.name for field in cls.__attrs_attrs__]))
+        return Identity(name, _dataclass_parts(cls, [field.name for field in cls.__attrs_attrs__]))
     if subclass and cls.__eq__ is standard.__eq__:
         return _of_standard_subclass(cls, standard)
     for base, read in _BUILT_IN.items():
@@ -97,7 +97,7 @@ def _is_standard(cls: type) -> bool:
 
 
 def _of_standard_subclass(cls: type, base: Any) -> Identity:
-    """An instance has the key of the equal standard value, unless it has attributes of its own."""
+    """Give an instance the key of the equal standard value, unless it has its own attributes."""
     read = _with_attributes(cls, base.__str__, dir(base))
 
     def parts(value: object) -> object:
@@ -108,7 +108,7 @@ def _of_standard_subclass(cls: type, base: Any) -> Identity:
 
 
 def _of_built_in_subclass(cls: type, base: type, read: Read) -> Identity:
-    """An instance has the key of the equal built-in value, unless it has attributes of its own."""
+    """Give an instance the key of the equal built-in value, unless it has its own attributes."""
     name, parts = name_of(cls), _with_attributes(cls, read)
     # Native code does not write these itself.
     if base in (OrderedDict, deque, bytearray):
@@ -123,14 +123,14 @@ def _of_built_in_subclass(cls: type, base: type, read: Read) -> Identity:
 
 
 def _fields(cls: type, names: list[str]) -> list[str] | Read:
-    """Native code reads names as `object` does, which a class may have overridden."""
+    """Return the names for native code to read, or a function if the class overrides reading."""
     if isinstance(cls.__getattribute__, WrapperDescriptorType):
         return list(map(sys.intern, names))
     return lambda value: [getattr(value, name) for name in names]
 
 
-def _record(cls: Any, names: list[str]) -> list[str] | Read:
-    """A dataclass or an attrs class holds only its fields, unless its own code sets it up."""
+def _dataclass_parts(cls: Any, names: list[str]) -> list[str] | Read:
+    """Identify a dataclass or attrs class by its fields, and by any attributes that its code sets."""
     is_decorated = "__dataclass_fields__" in vars(cls) or "__attrs_attrs__" in vars(cls)
     code = getattr(cls.__init__, "__code__", None)
     is_generated = code is not None and code.co_filename.startswith(("<string>", "<attrs "))
@@ -173,7 +173,7 @@ def _isoformat(value: date | time) -> str:
     return value.isoformat()
 
 
-def _moment(value: datetime | time) -> object:
+def _datetime_parts(value: datetime | time) -> object:
     # zoneinfo calls a zone's name `key`, and pytz `zone`.
     zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
     return value.isoformat(), value.fold, zone or value.tzname()

@@ -1,4 +1,4 @@
-"""The templates of keys and tags, such as "product:{id}" or "cart:{user.id}"."""
+"""Parses the templates of keys and tags, such as "product:{id}" or "cart:{user.id}"."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ADVICE = 'Name a part of it that has one, as in "{user.id}"'
 
 
 class Pattern(NamedTuple):
-    """A template, and the way from a call's arguments to its fields."""
+    """A parsed template, with the expressions that read its fields from a call's arguments."""
 
     template: Template
     #: For each field, a Python expression over the arguments.

@@ -17,19 +17,19 @@ T = TypeVar("T")
 
 
 async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
-    """Follow the steps to the call's result."""
+    """Take a call's steps and return its result. A step is a `Wait`, a `Lead` or the result."""
     step: Any = first
-    current_loop_calls = _host_finder()
+    current_loop_calls = _import_current_loop_calls()
     try:
         while True:
             if type(step) is Wait:
-                wait, number, calls = step, id(step), current_loop_calls()
-                # In this coroutine, since another for each waiter makes a herd slower.
-                while (step := wait.poll(calls.wakeups, number)) is wait:
+                wait, wait_id, calls = step, id(step), current_loop_calls()
+                # This loop is not a coroutine of its own, which would slow each waiter.
+                while (step := wait.poll(calls.wakeups, wait_id)) is wait:
                     try:
-                        await calls.watch(wait, number)
+                        await calls.watch(wait, wait_id)
                     finally:
-                        calls.waits.pop(number, None)
+                        calls.waits.pop(wait_id, None)
             elif type(step) is not Lead:
                 return step  # type: ignore[no-any-return]
             elif step.background:
@@ -38,7 +38,7 @@ async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
             else:
                 step = await current_loop_calls().fetch(step, fetcher)
     except BaseException:
-        # The traceback keeps the step alive, and with it a place in the flight.
+        # Leave the flight now, since the traceback keeps the step alive.
         if type(step) is Wait or (type(step) is Lead and not step.background):
             step.cancel()
         raise
@@ -49,7 +49,7 @@ async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
 
 
 @cache
-def _host_finder() -> Callable[[], LoopCalls]:
+def _import_current_loop_calls() -> Callable[[], LoopCalls]:
     """Import asyncio on first use, since that takes longer than all of herdgate."""
     from .loops import current_loop_calls
 

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def blocks_thread() -> bool:
-    """Whether a wait here stops the whole thread, as it does anywhere but under gevent."""
+    """Return whether a wait here stops the whole thread, as it does anywhere but under gevent."""
     if "gevent" not in sys.modules:
         return True
     from . import greenlets
@@ -31,7 +31,7 @@ def blocks_thread() -> bool:
 
 
 def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
-    """Follow the steps to the call's result."""
+    """Take a call's steps and return its result. A step is a `Wait`, a `Lead` or the result."""
     step: Any = first
     try:
         while True:
@@ -45,7 +45,7 @@ def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
             else:
                 step = _fetch(step, fetcher)
     except BaseException:
-        # The traceback keeps the step alive, and with it a place in the flight.
+        # Leave the flight now, since the traceback keeps the step alive.
         if type(step) is Wait or (type(step) is Lead and not step.background):
             step.cancel()
         raise
@@ -56,6 +56,7 @@ def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
 
 
 def _fetch(lead: Lead, fetcher: Callable[..., object]) -> Any:
+    """Run the fetcher here, and return the next step."""
     outer = CURRENT_FETCH.set(lead.fetch)
     try:
         result = fetcher(*lead.arguments)

@@ -1,4 +1,4 @@
-"""What running a fetcher involves, however its caller waits."""
+"""Holds the hooks and the context of a fetcher, for blocking and awaited calls alike."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from typing import Any
 from .._native import CURRENT_FETCH, PRIVATE_WHEN, Engine, Fetch, Lead
 from .logs import forward_logs, logger
 
-#: Each gives a context manager to enter around every background fetcher, where that fetcher runs.
+#: Each hook returns a context manager to enter around every background fetcher, where that fetcher runs.
 #: A framework closes its thread's database connections here.
 background_hooks: list[Callable[[], AbstractContextManager[object]]] = []
 
-#: Each is given a call's fetcher and that function's positional and keyword arguments, and says
+#: Each check takes a call's fetcher and that function's positional and keyword arguments, and says
 #: whether the call must neither read nor share, as inside a transaction that has written.
 private_when = PRIVATE_WHEN
 
 
 def is_private(fetcher: object, /, **kwargs: object) -> bool:
-    """Whether a read-through call with this fetcher and its arguments must fetch for itself alone."""
+    """Return whether a call with this fetcher and its arguments must fetch for itself alone."""
     # A plain loop, since this is on the path of every cached page.
     for check in private_when:  # noqa: SIM110
         if check(fetcher, (), kwargs):
@@ -30,7 +30,7 @@ def is_private(fetcher: object, /, **kwargs: object) -> bool:
 def private_if(fetch: Fetch, has_written: Callable[[Any], bool], source: object) -> None:
     """Make the fetch private if `source` has uncommitted writes at its first use, or at the end.
 
-    A fetcher may so write in a transaction that it also ends.
+    So a fetcher may write, and still share its result, if it also ends the transaction.
     """
     if source not in fetch._checks:
         fetch._checks[source] = has_written

@@ -1,4 +1,4 @@
-"""Hooks for a forked child. They also run if the server forks without telling Python, as uWSGI does."""
+"""Runs hooks in a forked child, even if the server forks without telling Python, as uWSGI does."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _noticed: dict[int, object] = {os.getpid(): None}
 def register_at_fork(
     *, after_in_child: Callable[[], object], **in_parent: Callable[[], object]
 ) -> None:
-    """Like `os.register_at_fork`, which Windows lacks."""
+    """Register hooks as `os.register_at_fork` does, which Windows lacks."""
     # The hook is for later forks only.
     notice_fork()
     _hooks.append(after_in_child)

@@ -1,4 +1,4 @@
-"""Waiting under gevent: one descriptor wakes all the greenlets of a hub."""
+"""Waits under gevent. One descriptor wakes all the greenlets of a hub."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _READABLE = 1
 
 
 def is_cooperative() -> bool:
-    """Whether other greenlets expect to run while this one waits."""
+    """Return whether other greenlets expect to run while this one waits."""
     return isinstance(gevent.getcurrent(), gevent.Greenlet) or bool(
         gevent.monkey.is_module_patched("socket")
     )
@@ -37,7 +37,7 @@ def wait_for(wait: Wait) -> Any:
 
 
 class _Watcher:
-    """Watches only while someone waits, so that an idle cache never keeps the hub running."""
+    """Watches the descriptor only while a greenlet waits, so that an idle cache never keeps the hub running."""
 
     def __init__(self) -> None:
         self._wakeups = Wakeups()
@@ -46,18 +46,18 @@ class _Watcher:
         self._reader: Any = None
 
     def wait_for(self, hub: Any, wait: Wait) -> Any:
-        number = next(self._ids)
-        event = self._events[number] = gevent.event.Event()
+        wait_id = next(self._ids)
+        event = self._events[wait_id] = gevent.event.Event()
         if self._reader is None:
             self._reader = hub.loop.io(self._wakeups.fileno(), _READABLE)
             self._reader.start(self._wake)
         try:
-            while (step := wait.poll(self._wakeups, number)) is wait:
+            while (step := wait.poll(self._wakeups, wait_id)) is wait:
                 event.wait()
                 event.clear()
             return step
         finally:
-            del self._events[number]
+            del self._events[wait_id]
             if not self._events:
                 self.stop()
 
@@ -68,8 +68,8 @@ class _Watcher:
             self._reader = None
 
     def _wake(self) -> None:
-        for number in self._wakeups.drain():
-            if event := self._events.get(number):
+        for wait_id in self._wakeups.drain():
+            if event := self._events.get(wait_id):
                 event.set()
 
 

@@ -1,4 +1,4 @@
-"""The core's log lines, which wait in a queue because its threads never enter Python."""
+"""Forwards the core's log lines, which it queues because its threads never enter Python."""
 
 from __future__ import annotations
 

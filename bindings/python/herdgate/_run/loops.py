@@ -1,4 +1,4 @@
-"""Waiting and fetching on an asyncio loop: one descriptor wakes all of its tasks."""
+"""Waits and fetches on an asyncio loop. One descriptor wakes all of the loop's tasks."""
 
 from __future__ import annotations
 
@@ -17,31 +17,31 @@ from .forks import register_at_fork
 
 
 def current_loop_calls() -> LoopCalls:
-    """Return the running loop's calls."""
+    """Return the `LoopCalls` of the running loop."""
     loop = asyncio.get_running_loop()
     calls = _by_loop.get(loop)
     if calls is None:
         calls = _by_loop[loop] = LoopCalls(loop)
-        # An empty context, or the loop would keep its first caller's variables for good.
+        # The context is empty, or the loop would keep its first caller's variables for good.
         Context().run(_listen, loop, calls)
     return calls
 
 
 class LoopCalls:
-    """The calls under way on one loop."""
+    """Tracks the waits and fetches that are under way on one loop."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.wakeups = Wakeups()
-        #: By the wait's `id`, which is what `wakeups` gives.
+        #: The waits by their `id`, which is what `wakeups` reports.
         self.waits: dict[int, tuple[Wait, asyncio.Future[None]]] = {}
         self._loop = ref(loop)
         self._leads: set[Lead] = set()
         self._tasks: dict[asyncio.Task[None], Lead] = {}
 
-    def watch(self, wait: Wait, number: int) -> asyncio.Future[None]:
+    def watch(self, wait: Wait, wait_id: int) -> asyncio.Future[None]:
         """Return a future of the running loop that is done when `wait` may have ended."""
         future: asyncio.Future[None] = asyncio.Future(loop=self._loop())
-        self.waits[number] = wait, future
+        self.waits[wait_id] = wait, future
         return future
 
     async def fetch(self, lead: Lead, fetcher: Callable[..., object]) -> Any:
@@ -87,8 +87,8 @@ class LoopCalls:
 
     def wake(self) -> None:
         """Resume the tasks whose waits may have ended."""
-        for number in self.wakeups.drain():
-            if (watched := self.waits.get(number)) and not watched[1].done():
+        for wait_id in self.wakeups.drain():
+            if (watched := self.waits.get(wait_id)) and not watched[1].done():
                 watched[1].set_result(None)
 
     def abandon(self) -> None:
@@ -124,14 +124,14 @@ def _listen(loop: asyncio.AbstractEventLoop, calls: LoopCalls) -> None:
 
 
 async def _receive(descriptor: int, reader: _Reader) -> None:
-    with socket.socket(fileno=descriptor) as doorbell:
-        doorbell.setblocking(False)
-        while await asyncio.get_running_loop().sock_recv(doorbell, 1):
+    with socket.socket(fileno=descriptor) as wakeups:
+        wakeups.setblocking(False)
+        while await asyncio.get_running_loop().sock_recv(wakeups, 1):
             reader()
 
 
 class _Reader:
-    """The descriptor's callback. Only the loop holds it, and lets go on closing."""
+    """The descriptor's callback. Only the loop holds it, so `__del__` runs when the loop closes."""
 
     def __init__(self, calls: LoopCalls) -> None:
         self._calls = calls

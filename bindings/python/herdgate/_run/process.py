@@ -1,4 +1,4 @@
-"""Exit and fork, for all the caches of a process."""
+"""Handles exit and fork for all the caches of a process."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .forks import register_at_fork
 from .logs import forward_logs
 
 engines: WeakSet[Engine] = WeakSet()
-_guarded = False
+_is_registered = False
 
 
 def deliver_at_exit() -> None:
@@ -20,10 +20,10 @@ def deliver_at_exit() -> None:
     Workers of multiprocessing and Celery end so. They discard the exit handlers that they inherit,
     which is why this waits for a process's first write.
     """
-    global _guarded
-    if _guarded:
+    global _is_registered
+    if _is_registered:
         return
-    _guarded = True
+    _is_registered = True
     for name in ("multiprocessing.util", "billiard.util"):
         if util := sys.modules.get(name):
             util.Finalize(None, _deliver, exitpriority=0)
@@ -38,8 +38,8 @@ def _deliver(**_signal: object) -> None:
 
 
 def _after_fork() -> None:
-    global _guarded
-    _guarded = False
+    global _is_registered
+    _is_registered = False
     for engine in list(engines):
         engine.forget_hits()
 

@@ -1,4 +1,4 @@
-"""Threads for the background fetchers of blocking calls.
+"""Runs the background fetchers of blocking calls on threads.
 
 They are daemons, so that a hung fetcher cannot hold up the exit, and end when there is no work.
 """
@@ -24,7 +24,7 @@ _free_slots = deque([None] * THREADS)
 
 
 def submit(job: Callable[[], None], *, urgent: bool) -> None:
-    """Run `job` soon. An urgent job is not queued: a job that holds a thread is waiting for it."""
+    """Run `job` soon. An `urgent` one skips the queue, since a job that holds a thread awaits it."""
     if not getattr(sys.modules.get("uwsgi"), "has_threads", True):
         # Without `enable-threads`, uWSGI stops every Python thread between requests.
         _start(job).join()

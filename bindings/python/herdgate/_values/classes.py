@@ -1,4 +1,4 @@
-"""The classes that `types=` and return annotations reach, and a fingerprint of their fields."""
+"""Finds the classes that `types=` and return annotations reach, and fingerprints their fields."""
 
 from __future__ import annotations
 
@@ -134,12 +134,12 @@ def _is_class(annotation: object) -> typing.TypeGuard[type]:
 
 
 def _is_standard(cls: type) -> bool:
-    """Whether the class is always allowed, or is only a way to write an annotation."""
+    """Return whether the class is always allowed, or is only a way to write an annotation."""
     return cls.__module__.partition(".")[0] in _STANDARD_MODULES or is_standard_class(cls)
 
 
 def _fields(cls: Any) -> dict[str, object]:
-    """A class's fields, each with its annotation."""
+    """Return a class's fields, each with its annotation."""
     if issubclass(cls, Enum):
         return {name: type(member.value) for name, member in cls.__members__.items()}
     if hasattr(cls, "__pydantic_fields_set__"):

@@ -1,4 +1,4 @@
-"""The codecs, and the messages for values that they cannot keep."""
+"""Builds the codecs, and the messages for values that they cannot keep."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .unsigned import Allowlist, NotListed
 
 Decode = Callable[[bytes], Any]
 
-#: A fetched value is returned even if it is too large to store. JSON may swell it by this much.
+#: The most that repeated objects may add to the JSON of a fetched value, which has no other limit.
 _MOST_REPEATED = 4 * VALUE_BYTES
 _TOO_LARGE = "the value is over the limit of 64 MiB encoded; cache it in parts"
 _PLAIN_DATA = "Return plain data or a class that pickle keeps, or pass a `codec` that handles it"
@@ -88,7 +88,7 @@ class _LimitedFile(BytesIO):
 
 
 def _dump_pickle(find: Find | None, new_file: type[BytesIO], value: object) -> bytes:
-    """Record the classes that `find` finds. Native code has seen to counters, here and in decoding."""
+    """Pickle a value, after the layouts of the classes that `find` finds, if it is given."""
     file = new_file()
     try:
         if find is None:
@@ -108,7 +108,7 @@ _LOCAL_PICKLE = _pickling(
     pickle.loads,
     lambda value, data: _verify(pickle.loads, _PLAIN_DATA, value, data),
 )
-#: Keeps whatever pickle does, even if that comes back as another type. Only for a cache that has a
+#: This codec accepts a value that comes back as another type. It is only for a cache that has a
 #: secret or no Redis.
 LENIENT_PICKLE = _pickling(
     "pickle", find_anywhere, _load_trusted, lambda _, data: pickle.loads(data)

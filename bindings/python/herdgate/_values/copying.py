@@ -1,4 +1,4 @@
-"""How the native planner copies an object that is not a built-in container."""
+"""Tells the native planner how to copy an object that is not a built-in container."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-#: What makes the object and from which arguments, the attributes to set on it, and perhaps a
+#: A function that makes the object, its arguments, the attributes to set, and perhaps a
 #: function to call with it and with a state.
 Recipe = tuple[
     Callable[..., object],
@@ -57,7 +57,7 @@ def class_kind(cls: type) -> int | tuple[str, ...]:
 
 
 def is_standard_class(cls: type) -> bool:
-    """Whether `cls` is one of `STANDARD_VALUES`."""
+    """Return whether `cls` is one of `STANDARD_VALUES`."""
     return cls.__qualname__ in STANDARD_VALUES.get(cls.__module__.partition(".")[0], ())
 
 
@@ -136,7 +136,7 @@ def _loads_as(cls: type, base: type) -> bool:
 
 
 def _is_stateless(function: object) -> bool:
-    """Whether copies may share it. A `partial`, a closure or an instance's method holds objects."""
+    """Return whether copies may share a function. A `partial`, closure or method holds objects."""
     if isinstance(function, (BuiltinFunctionType, MethodType)):
         return function.__self__ is None or isinstance(function.__self__, (type, ModuleType))
     return isinstance(function, type) or (
@@ -160,7 +160,7 @@ def _attributes(state: Any) -> dict[str, object]:
 
 
 def _is_transparent(cls: type) -> bool:
-    """Whether no unknown native code is involved. NumPy's, say, keeps the buffer it is given."""
+    """Return whether the class has no unknown native code, which may keep a buffer as NumPy does."""
     return all(
         base in _SAFE_BASES
         or base.__module__ == "typing"

@@ -1,4 +1,4 @@
-"""Whether a value came back from its codec equal and of the same types."""
+"""Checks that a value came back from its codec equal and of the same types."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _LEAVES = frozenset({str, int, bool, bytes, type(None)})
 
 def find_change(before: object, after: object) -> tuple[object, object] | None:
     """Return the first part of `before` that changed, with what it became."""
-    # Iterative, and each pair once, since values may be deep or contain themselves.
+    # This loop visits each pair once, and does not recurse, since values may be deep or contain themselves.
     pairs: list[tuple[Any, Any]] = [(before, after)]
     seen: dict[tuple[int, int], object] = {}
     while pairs:
@@ -62,7 +62,7 @@ def _equal(old: object, new: object) -> bool:
 
 
 def _contents(value: object) -> object:
-    """What pickle keeps of an object, apart from the function that rebuilds it."""
+    """Return what pickle keeps of an object, apart from the function that rebuilds it."""
     reduced = reduce(value)
     if isinstance(reduced, str):
         return reduced

@@ -21,7 +21,7 @@ _RECORD_AT = len(_START) + 4
 _CONSTRUCTORS = "__init__", "__post_init__", "__attrs_post_init__"
 _NAME_LISTS = "__slots__", "_fields"
 
-#: Gives the class that has a module and a qualified name.
+#: A function that returns the class that has a module and a qualified name.
 Find = Callable[[str, str], object]
 
 
@@ -58,14 +58,14 @@ def checked_loads(loads: Callable[[bytes], Any], find: Find, payload: bytes) -> 
 
 
 def find_anywhere(module: str, name: str) -> object:
-    """A `Find` for trusted pickles."""
+    """Find any class, as is allowed for a trusted pickle."""
     return reduce(getattr, name.split("."), sys.modules.get(module) or import_module(module))
 
 
 @lru_cache(maxsize=4096)
 def _line(cls: type, find: Find) -> str | None:
     module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
-    if _is_pythons(cls):
+    if _is_in_stdlib(cls):
         return None
     try:
         found, digest = find(module, cls.__qualname__), _digest(cls)
@@ -83,7 +83,7 @@ def _digest(cls: Any) -> str:
 
 
 def _layout(cls: Any) -> Iterator[object]:
-    """The fields, in order and with their types. It must be the same in every process of a release."""
+    """Yield the fields in order, with their types. Every process of a release must get the same."""
     if issubclass(cls, Enum):
         for name, member in cls.__members__.items():
             yield name, member.value if type(member.value) in (int, str) else None
@@ -93,7 +93,7 @@ def _layout(cls: Any) -> Iterator[object]:
         yield [(column.key, name_of(type(column.type))) for column in cls.__table__.columns]
     yield [field.name for field in getattr(cls, "__attrs_attrs__", ())]
     for base in cls.__mro__:
-        if not _is_pythons(base):
+        if not _is_in_stdlib(base):
             yield from _declared(base)
 
 
@@ -112,15 +112,15 @@ def _declared(cls: type) -> Iterator[object]:
 
 
 def _spelling(hint: object) -> object:
-    """An annotation's `repr` may hold an address, and resolving it depends on what is imported."""
+    """Describe an annotation without its `repr`, which may hold an address, or resolving it."""
     if isinstance(text := getattr(hint, "__forward_arg__", hint), str):
         return text
     if hasattr(hint, "__origin__") or hasattr(hint, "__args__"):
-        # Sorted, since `typing` may give back an equal union that was first written in another order.
+        # The parts are sorted, since `typing` may give back an equal union that was first written in another order.
         return sorted(repr(_spelling(part)) for part in arguments_of(hint))
     return name_of(hint)
 
 
-def _is_pythons(cls: type) -> bool:
-    """Python keeps its own classes' pickles readable, and their insides differ between versions."""
+def _is_in_stdlib(cls: type) -> bool:
+    """Return whether the class is the standard library's, whose pickles Python keeps readable."""
     return cls.__module__.partition(".")[0] in sys.stdlib_module_names

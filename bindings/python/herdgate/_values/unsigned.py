@@ -1,4 +1,4 @@
-"""What a pickle may build when nobody has signed it: standard values and the listed classes."""
+"""Limits an unsigned pickle to building standard values and the listed classes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _STANDARD = {
     # What asyncpg gives for a uuid column.
     "asyncpg.pgproto.pgproto": {"UUID"},
 }
-# Their classes do little, whatever they are called with.
+# The classes of these modules are safe to call with any arguments.
 _SAFE_MODULES = {"asyncpg.pgproto.pgproto", "datetime", "decimal", "uuid"}
 _MADE_FROM: dict[type, type] = {set: list, frozenset: list, bytearray: bytes}
 _SCALARS = {bool, bytes, float, int, str, type(None)}
@@ -56,14 +56,14 @@ class Allowlist:
             is_main = cls.__module__ in ("__main__", "__mp_main__")
             for module in ("__main__", "__mp_main__") if is_main else (cls.__module__,):
                 self._named[module, cls.__qualname__] = cls
-        # Each is asked for every pickle, so a known answer must run no Python code.
+        # These are called for every pickle, so their answers are cached.
         self.find = cache(self._find)
         self.maker = cache(self._maker)
         self.allocator = cache(self._allocator)
         self.restorer = cache(self._restorer)
 
     def _find(self, module: str, name: str) -> object:
-        """The global of that name."""
+        """Return the global of that name, if it is allowed."""
         if (module, name) in self._named:
             return self._named[module, name]
         if name not in _STANDARD.get(module, ()):
@@ -71,7 +71,7 @@ class Allowlist:
         return getattr(import_module(module), name)
 
     def _maker(self, make: Any) -> Callable[..., object]:
-        """What to call in place of something that `find` gave."""
+        """Return what to call in place of something that `find` gave."""
         if make is _member or make is _zone:
             return make
         if isinstance(make, EnumMeta):
@@ -82,12 +82,12 @@ class Allowlist:
         return guarded
 
     def _allocator(self, cls: Any, with_keywords: bool) -> Callable[..., object]:
-        """What makes an empty instance, from arguments or else from a tuple and a dict of them."""
+        """Return what makes an empty instance, from arguments or from a tuple and a dict of them."""
         allocate = self._guarded(cls, partial(cls.__new__, cls))
         return (lambda args, kwargs: allocate(*args, **kwargs)) if with_keywords else allocate
 
     def _restorer(self, cls: Any) -> Callable[[Any, Any], object] | tuple[str, ...] | None:
-        """What gives an instance its state, or the attributes to set from a state of just those.
+        """Return a function that restores an instance's state, or the names that the state must hold.
 
         `None` means that a state which is a dict goes into the instance's own.
         """
@@ -100,7 +100,7 @@ class Allowlist:
         restore = getattr(cls, "__setstate__", None)
         if restore is BaseException.__setstate__:
             return _restore_exception
-        return partial(_restore_uuid, restore) if _is_uuids(restore) else restore
+        return partial(_restore_uuid, restore) if _is_uuid_setstate(restore) else restore
 
     def _guarded(self, cls: Any, make: Callable[..., object]) -> Callable[..., object]:
         if not isinstance(cls, type):
@@ -118,7 +118,7 @@ class Allowlist:
 
 
 def _sets_attributes(cls: Any) -> bool:
-    """Whether `__setstate__` is pydantic's, which only sets each item of the state."""
+    """Return whether `__setstate__` is pydantic's, which only sets each item of the state."""
     pydantic = sys.modules.get("pydantic.main")
     return (
         pydantic is not None
@@ -128,7 +128,7 @@ def _sets_attributes(cls: Any) -> bool:
 
 
 def _standard_base(cls: type) -> type | None:
-    """The class itself or the standard one whose way of pickling it inherits, if there is one."""
+    """Return the standard class that `cls` is, or whose way of pickling it inherits, if any."""
     for base in cls.__mro__:
         if base in (bytes, bytearray) or base.__qualname__ in _STANDARD.get(base.__module__, ()):
             return base
@@ -138,7 +138,7 @@ def _standard_base(cls: type) -> type | None:
 
 
 def _are_as_pickled(cls: type, arguments: tuple[Any, ...]) -> bool:
-    """With other arguments a few bytes can fill the memory, as `list(range(10**12))` does."""
+    """Return whether pickle writes such arguments. Others can fill the memory: `list(range(10**12))`."""
     kinds = tuple(map(type, arguments))
     if cls is Counter:
         return kinds == (dict,)
@@ -154,7 +154,7 @@ def _are_as_pickled(cls: type, arguments: tuple[Any, ...]) -> bool:
 
 
 def _is_pickled_as_a_call(cls: Any) -> bool:
-    """Pickle calls no other class's constructor, which may validate a `range` into a list."""
+    """Return whether pickle calls the class. Another's constructor may expand a huge `range`."""
     return (
         cls in dispatch_table
         or cls.__reduce__ is not object.__reduce__
@@ -164,7 +164,7 @@ def _is_pickled_as_a_call(cls: Any) -> bool:
 
 
 def _enum_member(cls: Any, value: object) -> object:
-    """An enum's own refusal holds the value's `repr`, which a few nested lists make vast."""
+    """Find a member without the enum's own error, whose `repr` of nested lists can be huge."""
     if type(value) in _SCALARS:
         return cls(value)
     for member in cls.__members__.values():
@@ -173,7 +173,7 @@ def _enum_member(cls: Any, value: object) -> object:
     raise ValueError(f"{name_of(cls)} has no such member")
 
 
-def _is_uuids(restore: object) -> bool:
+def _is_uuid_setstate(restore: object) -> bool:
     return isinstance(restore, FunctionType) and name_of(restore) == "uuid.UUID.__setstate__"
 
 
@@ -190,7 +190,7 @@ def _restore_exception(target: BaseException, state: Any) -> None:
 
 
 def _member(owner: Any, name: str) -> object:
-    """Stands in for `getattr`, with which time zones and some versions' enums are pickled."""
+    """Stand in for `getattr`, with which time zones and some versions' enums are pickled."""
     if not isinstance(owner, type) or type(name) is not str:
         raise NotListed(f"an attribute of a {name_of(type(owner))}")
     if isinstance(owner, EnumMeta):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-#: Stands for the key of a read that takes everything, such as `items()`.
+#: The stand-in for the key of a read that takes everything, such as `items()`.
 EVERYTHING = ...
 #: The methods of a mapping that read the key in their first argument, and those that read all keys.
 BY_KEY = ("__contains__", "__getitem__", "get", "pop", "setdefault")

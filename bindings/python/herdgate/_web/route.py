@@ -64,7 +64,7 @@ _USER = Template(["", ""], ["user"], True, "Return an id from `user`, or None to
 class Miss(Generic[R]):
     """What a framework knows of a request that may have to run its handler."""
 
-    #: The handler's, for the log.
+    #: The handler's name, for the log.
     name: str
     capture: Callable[[R], Captured]
     tags: Collection[str] | None
@@ -85,7 +85,7 @@ def apply_cache_control(exchange: Exchange, cache_control: Sequence[Text]) -> bo
 
 
 class Route:
-    """One handler's place in a cache. It follows `Cache.configure`."""
+    """Caches one handler's responses. It follows `Cache.configure`."""
 
     def __init__(
         self,
@@ -158,13 +158,13 @@ class Route:
                 return call.offer(handler())
 
         try:
-            while call.goes_on():
+            while call.needs_lookup():
                 page = run(self._bound[0], call.look_up(blocks_thread()), fetcher)
                 if answer := exchange.answer(page) or exchange.hit(miss.tags):
                     return answer
-            return call.own() if call.has_handled else handler()
+            return call.own_outcome() if call.has_handled else handler()
         except (_Failed, Overloaded, FetchTimeout) as error:
-            return answer_error(error) or call.own()
+            return answer_error(error) or call.own_outcome()
 
     async def aserve(
         self, exchange: Exchange, handler: Callable[[], Awaitable[R]], miss: Miss[R]
@@ -177,13 +177,13 @@ class Route:
                 return call.offer(await handler())
 
         try:
-            while call.goes_on():
+            while call.needs_lookup():
                 page = await arun(self._bound[0], call.look_up(False), fetcher)
                 if answer := exchange.answer(page) or exchange.hit(miss.tags):
                     return answer
-            return call.own() if call.has_handled else await handler()
+            return call.own_outcome() if call.has_handled else await handler()
         except (_Failed, Overloaded, FetchTimeout) as error:
-            return answer_error(error) or call.own()
+            return answer_error(error) or call.own_outcome()
 
 
 class _Failed(Exception):
@@ -191,7 +191,7 @@ class _Failed(Exception):
 
 
 class _Call(Generic[R]):
-    """What blocking and awaited requests have in common. It is entered around the handler."""
+    """Holds a request's state for `serve` and `aserve`. It is entered around the handler."""
 
     def __init__(self, exchange: Exchange, miss: Miss[R], vary_rules: VaryRules) -> None:
         self.has_handled = False
@@ -201,7 +201,7 @@ class _Call(Generic[R]):
         self._responses: list[R] = []
         self._errors: list[Exception] = []
 
-    def goes_on(self) -> bool:
+    def needs_lookup(self) -> bool:
         return self._exchange.key is not None and not self.has_handled
 
     def look_up(self, blocking: bool) -> Step[Any]:
@@ -212,7 +212,7 @@ class _Call(Generic[R]):
         return view.tagged(self._miss.tags).get(key, None)
 
     def offer(self, response: R) -> object:
-        """Return what to complete the fetch with."""
+        """Offer the handler's response to the core, and return the fetcher's result."""
         self._responses.append(response)
         captured, reads = self._miss.capture(response), self._miss.reads
         self._exchange.note_reads(self._vary_rules, reads.headers, reads.cookies, reads.all_headers)
@@ -224,8 +224,8 @@ class _Call(Generic[R]):
             return None
         return outcome
 
-    def own(self) -> Answer | R:
-        """Repeat the handler's outcome, for which the cache has nothing better."""
+    def own_outcome(self) -> Answer | R:
+        """Return or raise the handler's own outcome, when the cache has no response to give."""
         if self._responses:
             return self._responses[0]
         # With neither, the handler was cancelled at its deadline.

@@ -1,4 +1,4 @@
-"""Django's cache API. Each method starts a native call, and has `run` or `arun` finish it."""
+"""Django's cache API. Each method begins a native call, and `run` or `arun` takes its steps."""
 
 from __future__ import annotations
 
@@ -10,12 +10,7 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.core.cache.backends.base import (
-    DEFAULT_TIMEOUT,
-    MEMCACHE_MAX_KEY_LENGTH,
-    BaseCache,
-    default_key_func,
-)
+from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache, default_key_func
 from django.core.exceptions import SynchronousOnlyOperation
 
 from .._errors import InvalidOption
@@ -41,7 +36,7 @@ _MISSING = object()
 
 
 def _absent(advice: str) -> property:
-    """Stands for a method that users look for here. `hasattr` still says no."""
+    """Return a property whose `AttributeError` says what to use in place of a missing method."""
 
     def refuse(_backend: object) -> NoReturn:
         raise AttributeError(f"HerdgateCache has only Django's own cache API; {advice}")
@@ -73,15 +68,10 @@ class HerdgateCache(BaseCache):
         self._engine, self._hit = self._shared.engine, self._shared.read_through.hit
 
     def make_key(self, key: Any, version: Version = None) -> str:
-        """Django's own key, in half the time."""
+        """Return Django's own key, in half the time."""
         if self.key_func is default_key_func:
             return f"{self.key_prefix}:{self.version if version is None else version}:{key!s}"
         return super().make_key(key, version)
-
-    def validate_key(self, key: str) -> None:
-        """Leave Django's slow check to the keys that it may warn about."""
-        if len(key) > MEMCACHE_MAX_KEY_LENGTH or " " in key or not key.isprintable():
-            super().validate_key(key)
 
     def get(self, key: Any, default: Any = None, version: Version = None) -> Any:
         return run(self._engine, self._get(key, default, version))
@@ -112,11 +102,8 @@ class HerdgateCache(BaseCache):
         if is_private(default):
             value = run(self._engine, self._shared.read_through.get(self._checked(made), _MISSING))
             return default() if value is _MISSING else value
-        key, view, fetcher = (
-            self._checked(made),
-            self._shared.read_through,
-            _Fetcher(default, self._ttl(timeout)),
-        )
+        key, view = self._checked(made), self._shared.read_through
+        fetcher = _Fetcher(default, self._ttl(timeout))
         value = run(self._engine, view.lookup(key, None, blocks_thread(), False), fetcher.run)
         # A `set` that raced with the callable has won, and this caller gets its value too.
         return run(self._engine, view.get(key, value)) if fetcher.has_run else value
@@ -140,11 +127,8 @@ class HerdgateCache(BaseCache):
             if value is _MISSING and isawaitable(value := default()):
                 return await value
             return value
-        key, view, fetcher = (
-            self._checked(made),
-            self._shared.read_through,
-            _Fetcher(default, self._ttl(timeout)),
-        )
+        key, view = self._checked(made), self._shared.read_through
+        fetcher = _Fetcher(default, self._ttl(timeout))
         value = await arun(self._engine, view.lookup(key, None, False, False), fetcher.arun)
         return await arun(self._engine, view.get(key, value)) if fetcher.has_run else value
 
@@ -243,7 +227,7 @@ class HerdgateCache(BaseCache):
         if timeout is None:
             return math.inf
         try:
-            # Whole seconds, as `RedisCache` has it.
+            # The timeout is cut to whole seconds, as `RedisCache` has it.
             return max(0, int(timeout))
         except (OverflowError, TypeError, ValueError):
             if (seconds := seconds_of(timeout)) is not None:
@@ -253,7 +237,7 @@ class HerdgateCache(BaseCache):
         )
 
     def _get(self, key: Any, default: Any, version: Version) -> Step[Any]:
-        """Sessions and throttles make plain reads before a view, and its page must not end with those."""
+        """Begin a read that is not recorded, so that a session's or throttle's write ends no page."""
         return unrecorded(self._shared.reader.get, self._key(key, version), default)
 
     def _set_many(self, data: Mapping[Any, Any], timeout: Timeout, version: Version) -> Step[bool]:
@@ -287,7 +271,7 @@ class _Fetcher:
 
 
 async def _evaluated(value: T) -> T:
-    """Pickling runs the query of any lazy `QuerySet` within, which Django forbids on an event loop."""
+    """Run the queries of any lazy `QuerySet` on a thread, before pickling runs them on the loop."""
     try:
         pickle.dumps(value)
     except SynchronousOnlyOperation:

@@ -37,7 +37,7 @@ def _in_thread() -> Iterator[None]:
 
 @contextmanager
 def _in_task() -> Iterator[None]:
-    """A task's queries would run on its request's thread, which ends with the request."""
+    """Give the task's queries their own thread, since the request's thread ends with it."""
     thread = ThreadPoolExecutor(1, "herdgate-fetch")
     context = ThreadSensitiveContext()
     AsyncToSync.executors.current = None

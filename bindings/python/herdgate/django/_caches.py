@@ -1,4 +1,4 @@
-"""The read-through API on the core of a backend in `CACHES`."""
+"""Gives the read-through API of a backend in `CACHES`."""
 
 from __future__ import annotations
 

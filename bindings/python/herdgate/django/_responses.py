@@ -1,4 +1,4 @@
-"""From the cache's answer to Django's response."""
+"""Makes Django's response from the cache's answer."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ def not_stored(response: object) -> object:
 
 
 class _CheckedHeaders(ResponseHeaders):
-    """Headers that Django checked before they were stored. Those added later are checked too."""
+    """Headers that Django checked before they were stored. Those added later are checked too.
+
+    A response may be pickled into a cache, so this class must keep its module and its name.
+    """
 
     def __init__(self, fields: dict[str, tuple[str, str]]) -> None:
         self._store = fields

@@ -1,4 +1,4 @@
-"""From an entry of `CACHES` to its core, of which a process has one for each configuration."""
+"""Makes the cache for an entry of `CACHES`. All backends with one configuration share it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .._native import View
 from .._run.process import deliver_at_exit
 from .._values.codecs import LENIENT_PICKLE
 
-# Not any comma: the hosts of a cluster or of its sentinels are listed within one URL.
+# A comma separates URLs only before a scheme, since one URL can list several hosts.
 _BETWEEN_URLS = re.compile(r"[;,]\s*(?=[\w+]+://)")
 
 _IN_URL = "put it in the LOCATION URL"
@@ -49,7 +49,7 @@ _by_options: dict[str, SharedCache] = {}
 def shared_cache_for(
     location: object, prefix: str, ttl: float, given: Mapping[str, Any]
 ) -> SharedCache:
-    """Return the core for a backend's `LOCATION`, `KEY_PREFIX`, `TIMEOUT` and `OPTIONS`."""
+    """Return the cache for a backend's `LOCATION`, `KEY_PREFIX`, `TIMEOUT` and `OPTIONS`."""
     if changes := [
         f"{name}: {_FOREIGN[name.lower()]}" for name in given if name.lower() in _FOREIGN
     ]:
@@ -75,7 +75,7 @@ def shared_cache_for(
 
 
 def refuse_empty_location(backend: type, params: Mapping[str, Any]) -> None:
-    """Django passes "" both for an absent `LOCATION` and for an environment variable that is unset."""
+    """Refuse a `LOCATION` that is set but empty. Django passes "" for an absent one too."""
     for alias, entry in settings.CACHES.items():
         is_empty = entry == {**params, "BACKEND": entry.get("BACKEND"), "LOCATION": ""}
         if is_empty and import_string(entry["BACKEND"]) is backend:
@@ -110,6 +110,6 @@ class SharedCache:
 
 
 def _primary(location: object) -> object:
-    """Replicas are not read, since they may lag behind an invalidation."""
+    """Return the first server. Replicas are not read, since they may lag behind an invalidation."""
     servers = _BETWEEN_URLS.split(location) if isinstance(location, str) else location
     return servers[0] if isinstance(servers, (list, tuple)) and servers else servers

@@ -1,4 +1,4 @@
-"""Django's timeouts, which here may be any duration."""
+"""Reads Django's timeouts, which here may be any duration."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ from .._run.logs import logger
 #: A cursor's methods that can write without passing an execute wrapper.
 _UNWRAPPED_WRITES = ("callproc", "copy", "copy_expert", "copy_from")
 
-#: `None` until this context has looked at the connections that it already has.
+#: The context's open transactions, or `None` until it has looked at its connections.
 _open: ContextVar[tuple[_Transaction, ...] | None] = ContextVar("transactions", default=None)
 
 
@@ -40,7 +40,7 @@ def install() -> None:
 
 
 def has_written(_fetcher: object, _args: object, _kwargs: object) -> bool:
-    """Whether the calling code is inside a transaction that has written."""
+    """Return whether the calling code is inside a transaction that has written."""
     transactions = _open.get()
     if transactions is None:
         transactions = _find_transactions()
@@ -79,7 +79,7 @@ class _ConnectionWatcher:
         self.transaction: _Transaction | None = None
         self._connection = connection
         self._notes: dict[str, Any] = {}
-        # First, since `execute_wrapper()` blocks that are open now will each pop the last.
+        # This goes first, since each `execute_wrapper()` block that is open now will pop the last.
         connection.execute_wrappers.insert(0, self)
         for name, then in (
             ("set_autocommit", self.current),
@@ -212,6 +212,6 @@ def _find_transactions() -> tuple[_Transaction, ...]:
 
 @contextmanager
 def _outside_transactions() -> Iterator[None]:
-    """A background fetcher has a copy of its caller's context, but connections of its own."""
+    """Forget the caller's transactions, since a background fetcher has its own connections."""
     _open.set(())
     yield

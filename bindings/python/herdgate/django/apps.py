@@ -1,10 +1,10 @@
-"""What `"herdgate.django"` in `INSTALLED_APPS` stands for."""
+"""Configures `"herdgate.django"` in `INSTALLED_APPS`."""
 
 from django.apps import AppConfig
 
 
 class HerdgateConfig(AppConfig):
-    """Brings the template tag, and the transaction rules from start-up."""
+    """Provides the template tag, and applies the transaction rules from start-up."""
 
     name = "herdgate.django"
     label = "herdgate"

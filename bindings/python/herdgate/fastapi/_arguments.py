@@ -1,4 +1,4 @@
-"""What an endpoint's arguments add to the key, and how the cache gets at the request."""
+"""Reads an endpoint's arguments for the key, and has FastAPI pass the request too."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Arguments:
         ignore = [ignore] if isinstance(ignore, str) else ignore
         keys = FunctionKeys(function, "", ignore, tags)
         self.name = keys.name
-        #: Takes the endpoint's arguments.
+        #: A function of the endpoint's arguments, which returns the tags.
         self.tags = keys.tags
         self.awaits_user = inspect.iscoroutinefunction(user)
         self._user = user
@@ -60,7 +60,7 @@ class Arguments:
         for name, annotation in ((self._request, Request), (self._response, Response)):
             if name not in signature.parameters:
                 parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation))
-        #: The one that FastAPI is shown.
+        #: The signature that FastAPI sees.
         self.signature = signature.replace(parameters=sorted(parameters, key=lambda p: p.kind))
 
     def take_context(self, kwargs: dict[str, Any]) -> tuple[Request | None, Response | None]:

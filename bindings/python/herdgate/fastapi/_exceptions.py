@@ -1,4 +1,4 @@
-"""A stored `HTTPException`, which is raised anew for each caller.
+"""Stores an `HTTPException`, and rebuilds it for each caller.
 
 Its response is not what is stored, since an application's exception handlers are shared by all
 routes and may write about the request.
@@ -11,7 +11,7 @@ import json
 import fastapi
 from starlette.exceptions import HTTPException
 
-#: The header that holds one.
+#: The header that holds a stored exception.
 RAISED = b"herdgate-raised"
 _APART = ("status_code", "detail", "headers")
 
@@ -29,7 +29,7 @@ _classes = {_name_of(cls): cls for cls in (HTTPException, fastapi.HTTPException)
 
 
 def flatten(error: HTTPException) -> bytes | None:
-    """Return `None` for an exception that `rebuild` would not give back."""
+    """Encode an exception, or return `None` if `rebuild` would not give it back."""
     cls, name = type(error), _name_of(type(error))
     if "<locals>" in name or hasattr(cls, "__slots__") or _classes.setdefault(name, cls) is not cls:
         return None

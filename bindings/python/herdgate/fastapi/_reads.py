@@ -45,7 +45,7 @@ class RequestReads(Reads):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Surround the endpoint."""
+        """Note the request's reads while the endpoint runs."""
         request, attributes = self._request, vars(self._request)
         # These are built now, since building one goes through all headers.
         headers, cookies, *_ = request.headers, request.cookies, request.url, request.base_url
@@ -64,7 +64,7 @@ class RequestReads(Reads):
 
     @contextmanager
     def _watching_headers(self, headers: Any) -> Iterator[None]:
-        """The object is changed in place, since a dependency may have handed it on."""
+        """Watch the headers in place, since a dependency may have handed the object on."""
         cls, pairs = type(headers), headers._list
         vars(headers).update(_real=Headers(raw=pairs), _reads=self, _list=WatchedPairs(pairs, self))
         headers.__class__ = _WatchedHeaders
@@ -76,7 +76,7 @@ class RequestReads(Reads):
 
     @contextmanager
     def _watching_session(self, session: Any) -> Iterator[None]:
-        """`SessionMiddleware` adds its headers only after the cache has seen the response."""
+        """Watch the session, since its middleware adds headers only after the cache has stored."""
         if not isinstance(getattr(session, "accessed", None), bool):
             yield
             return
@@ -95,7 +95,7 @@ class RequestReads(Reads):
 
 
 class _WatchedHeaders(Headers):
-    """The other methods of the base class go through these, or through all of `_list`."""
+    """Notes the headers that are read. The other methods go through these, or through `_list`."""
 
     _real: Headers
     _reads: Reads

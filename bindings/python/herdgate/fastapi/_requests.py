@@ -56,10 +56,10 @@ def install() -> None:
     def look_and_solve(**given: Any) -> Any:
         request = given["request"]
         if request is not None and (recording := request.scope.get(RECORDING)):
-            if hasattr(given["dependant"].call, _IS_CACHED):
-                request.scope[MIDDLEWARE_SESSION] = session_part(request.scope)
-            else:
+            if not hasattr(given["dependant"].call, _IS_CACHED):
                 recording.end()
+            elif "session" in request.scope:
+                request.scope[MIDDLEWARE_SESSION] = session_part(request.scope)
         return solve(**given)
 
     FastAPI.__call__ = record_and_call  # type: ignore[assignment, method-assign]

@@ -1,4 +1,4 @@
-"""From an endpoint's outcome to bytes, and from the cache's answer to a response."""
+"""Converts an endpoint's outcome to bytes, and the cache's answer to a response."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from ._reads import RequestReads
 Headers = list[tuple[bytes, bytes]]
 Outcome = Response | HTTPException
 
-#: The cache's value is added to a dependency's, where any other header's replaces it.
+#: For these headers the stored value is added to a dependency's. For others it replaces that.
 _LISTS = frozenset([b"cache-control", b"link", b"vary"])
 _CACHE_CONTROL = (b"cache-control", "cache-control")
 _NOT_STORED = (b"cache-status", NOT_STORED.encode())
@@ -84,7 +84,7 @@ async def render(request: Request, dependencies: Response, result: Any, awaited:
 
 
 class ResponseBuilder:
-    """A miss's way to its response. It tells the dependencies' headers from the endpoint's."""
+    """Builds the response to a miss. It tells the dependencies' headers from the endpoint's."""
 
     def __init__(
         self, exchange: Exchange, dependencies: Response, reads: RequestReads, public: bool
@@ -94,7 +94,7 @@ class ResponseBuilder:
         self._public = public
         self._dependencies = dependencies
         self._before: Headers = list(dependencies.raw_headers)
-        #: Those of them that the endpoint's response goes out with, if it is not stored.
+        #: The dependencies' headers to add to the endpoint's response, if that is not stored.
         self._unstored: Headers = []
         self._background: BackgroundTask | None = None
 

@@ -1,4 +1,4 @@
-"""`@cached_route`: an endpoint that answers from the cache, or runs the user's and stores that."""
+"""Defines `@cached_route`, which answers from the cache, or runs the endpoint and stores that."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def cached_route(
                 return await run(*args, **kwargs)
             scope = request.scope
             recording = scope.get(RECORDING)
-            # This is taken before `user` runs, which stands for whatever it reads itself. A public
+            # The session is read before `user` runs, since that covers its own reads. A public
             # response is for everybody whom the dependencies admit, so their reads do not count.
             session = (
                 scope.get(MIDDLEWARE_SESSION, "") if public and recording else session_part(scope)
@@ -136,7 +136,7 @@ def cached_route(
 
 
 def _check_order(function: Callable[..., Any], caller: FrameType) -> None:
-    """Above `@app.get`, the function is a route already, while its `def` has yet to bind its name."""
+    """Refuse a function that is a route before its `def` has ended, as it is above `@app.get`."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None or code not in caller.f_code.co_consts:
         return
@@ -152,7 +152,7 @@ def _check_order(function: Callable[..., Any], caller: FrameType) -> None:
 
 
 def _runner(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Like FastAPI, this looks through other decorators for the kind of function."""
+    """Return an awaitable form of the endpoint. Like FastAPI, look through other decorators."""
     kinds = (function, inspect.unwrap(function))
     if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in kinds):
         raise InvalidOption("a stream is never cached: remove @cached_route, or return a list")
@@ -162,7 +162,7 @@ def _runner(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 async def _run_in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A thread cannot be stopped at its deadline, so its dependencies stay open until it ends."""
+    """Run a `def` endpoint, and outwait a cancellation, so that its dependencies stay open."""
     task = asyncio.create_task(run_in_threadpool(partial(function, *args, **kwargs)))
     try:
         return await asyncio.shield(task)

@@ -16,9 +16,8 @@ use crate::call::fetch;
 use crate::call::forks;
 use crate::errors::{InvalidOption, OrRaise, exception};
 use crate::ffi::fastcall::{Fastcall, attached};
-use crate::ffi::guarded::Guarded;
+use crate::ffi::gil_lock::GilLock;
 use crate::ffi::objects::{self, Object, exactly};
-use crate::ffi::raised::Fallible;
 use crate::hit::table::TicketTable;
 use crate::hit::view::{View, miss};
 use crate::keys::key::key_text;
@@ -34,7 +33,7 @@ pub struct Engine {
     factory: ViewFactory,
     /// The view for calls without options.
     plain: Py<View>,
-    views: Guarded<HashMap<Box<[u8]>, CachedView>>,
+    views: GilLock<HashMap<Box<[u8]>, CachedView>>,
 }
 
 type Metric = (&'static str, &'static str, bool, Option<(&'static str, &'static str)>, f64);
@@ -74,7 +73,7 @@ impl Engine {
             choose_codec,
             share,
         };
-        Ok(Self { plain: factory.view(&PyDict::new(py))?, factory, views: Guarded::default() })
+        Ok(Self { plain: factory.view(&PyDict::new(py))?, factory, views: GilLock::default() })
     }
 
     /// Returns the view for a call's options, apart from its tags.
@@ -177,9 +176,9 @@ impl Fastcall for Engine {
 
     /// Takes a key, a dict of options and the fetcher. Returns the key's value if a ticket serves it, or else `...`.
     #[inline(always)]
-    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>> {
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> PyResult<Object<'py>> {
         let misuse = || PyTypeError::new_err("hit takes a key, a dict of options and the fetcher");
-        let [key, options, fetcher] = arguments else { return Err(misuse().into()) };
+        let [key, options, fetcher] = arguments else { return Err(misuse()) };
         let (key, options) = (key_text(key)?.as_bytes(), exactly::<PyDict>(options).ok_or_else(misuse)?);
         if !fetch::may_hit(fetcher)? {
             return Ok(miss(py));
@@ -200,7 +199,7 @@ impl Engine {
         Ok(&self.factory.cache)
     }
 
-    fn hit_with_options<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> Fallible<Object<'py>> {
+    fn hit_with_options<'py>(&self, options: &Bound<'py, PyDict>, key: &[u8]) -> PyResult<Object<'py>> {
         let (py, mut fingerprint) = (options.py(), Fingerprint::default());
         fingerprint.add_options(options)?;
         let tags = fingerprint.tags.as_ref().map_or(Ok(TagsId::NONE), TagsId::of_option)?;

@@ -12,7 +12,6 @@ use crate::call::fetch;
 use crate::call::lookup::{Item, Lookup, Next};
 use crate::ffi::fastcall::{Fastcall, attached};
 use crate::ffi::objects::Object;
-use crate::ffi::raised::Fallible;
 use crate::hit::packed_arguments::PackedArguments;
 use crate::hit::view::{View, miss};
 use crate::keys::key::Key;
@@ -65,7 +64,7 @@ impl Fastcall for CachedFunction {
 
     /// Returns the value for a call's fields if a ticket serves it, or else `...`.
     #[inline(always)]
-    fn call<'py>(&self, py: Python<'py>, fields: &[Object<'py>]) -> Fallible<Object<'py>> {
+    fn call<'py>(&self, py: Python<'py>, fields: &[Object<'py>]) -> PyResult<Object<'py>> {
         if fetch::is_inside(py)? {
             return Ok(miss(py));
         }
@@ -88,7 +87,7 @@ impl CachedFunction {
         py: Python<'py>,
         fields: &[Object<'py>],
         packed: Option<&PackedArguments>,
-    ) -> Fallible<Object<'py>> {
+    ) -> PyResult<Object<'py>> {
         let (key, mut tags) = (self.key(fields)?, TagsId::NONE);
         for tag in self.tags(fields) {
             tags.add(&tag?.text);

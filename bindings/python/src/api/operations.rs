@@ -16,7 +16,6 @@ use crate::call::steps::wait_for_reply;
 use crate::errors::{InvalidValue, OrRaise, class_name};
 use crate::ffi::fastcall::Fastcall;
 use crate::ffi::objects::Object;
-use crate::ffi::raised::Fallible;
 use crate::hit::view::{View, miss};
 use crate::keys::key::key_text;
 use crate::keys::tags::{self, TagsId};
@@ -137,9 +136,9 @@ impl Fastcall for View {
 
     /// Takes a key and the fetcher. Returns the key's value if a ticket serves it, or else `...`.
     #[inline(always)]
-    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>> {
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> PyResult<Object<'py>> {
         let [key, fetcher] = arguments else {
-            return Err(PyTypeError::new_err("hit takes a key and a fetcher").into());
+            return Err(PyTypeError::new_err("hit takes a key and a fetcher"));
         };
         let key = key_text(key)?.as_bytes();
         if fetch::may_hit(fetcher)? { self.hit(py, key, TagsId::NONE, None) } else { Ok(miss(py)) }

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use herdgate::Dialect;
 use pyo3::exceptions::PyException;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict, PyList, PyTuple};
@@ -203,7 +202,15 @@ fn running_here(py: Python<'_>) -> PyResult<Option<herdgate::Fetch>> {
 
 /// Returns the value of the context [`variable`].
 pub fn current(py: Python<'_>) -> PyResult<Option<Bound<'_, Fetch>>> {
-    Ok(variable(py)?.bind(py).call_method0(intern!(py, "get"))?.extract()?)
+    static GET: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let get = GET.get_or_try_init(py, || variable(py)?.getattr(py, "get"))?;
+    Ok(get.bind(py).call0()?.extract()?)
+}
+
+/// Sets the context [`variable`].
+pub fn set_current(py: Python<'_>, fetch: Option<&Py<Fetch>>) -> PyResult<()> {
+    static SET: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    SET.get_or_try_init(py, || variable(py)?.getattr(py, "set"))?.call1(py, (fetch,)).map(drop)
 }
 
 /// Returns the context variable that holds a running fetcher's `Fetch`.

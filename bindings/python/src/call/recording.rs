@@ -2,7 +2,6 @@
 
 use std::sync::Mutex;
 
-use pyo3::intern;
 use pyo3::prelude::*;
 
 use crate::call::fetch::{self, Fetch, Running};
@@ -25,7 +24,7 @@ impl Recording {
     fn new(py: Python<'_>, view: Py<View>) -> PyResult<Self> {
         let core = view.get().cache.record_reads().or_raise(py)?;
         let (fetch, outer) = (Py::new(py, Fetch::new(&core, view))?, fetch::current(py)?.map(Bound::unbind));
-        set_current(py, Some(&fetch))?;
+        fetch::set_current(py, Some(&fetch))?;
         Ok(Self { fetch, outer, running: Mutex::new(Some(Running::new())) })
     }
 
@@ -50,12 +49,8 @@ impl Recording {
             self.fetch.get().core.end_recording();
         }
         if fetch::current(py)?.is_some_and(|current| current.is(&self.fetch)) {
-            set_current(py, self.outer.as_ref())?;
+            fetch::set_current(py, self.outer.as_ref())?;
         }
         Ok(())
     }
-}
-
-fn set_current(py: Python<'_>, fetch: Option<&Py<Fetch>>) -> PyResult<()> {
-    fetch::variable(py)?.call_method1(py, intern!(py, "set"), (fetch,)).map(drop)
 }

@@ -10,14 +10,13 @@ use pyo3::pyclass::boolean_struct::True;
 use pyo3::{PyClass, ffi};
 
 use crate::ffi::objects::Object;
-use crate::ffi::raised::Fallible;
 
 /// A class's one method that takes its arguments by position.
 pub trait Fastcall: PyClass<Frozen = True> + Sync {
     const NAME: &'static CStr;
 
     /// Runs the method. Code that may drop a `Py` or a `PyErr` must run inside [`attached`].
-    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> Fallible<Object<'py>>;
+    fn call<'py>(&self, py: Python<'py>, arguments: &[Object<'py>]) -> PyResult<Object<'py>>;
 }
 
 /// Adds the method to its class.
@@ -61,7 +60,11 @@ unsafe extern "C" fn enter<T: Fastcall>(
         _ => unsafe { std::slice::from_raw_parts(arguments.cast::<Object<'_>>(), count as usize) },
     };
     let outcome = catch_unwind(AssertUnwindSafe(|| receiver.get().call(py, arguments)));
-    outcome
-        .unwrap_or_else(|_| Err(PanicException::new_err("herdgate panicked").into()))
-        .map_or(null_mut(), Bound::into_ptr)
+    match outcome.unwrap_or_else(|_| Err(PanicException::new_err("herdgate panicked"))) {
+        Ok(value) => value.into_ptr(),
+        Err(error) => {
+            attached(py, || error.restore(py));
+            null_mut()
+        }
+    }
 }

@@ -3,6 +3,5 @@
 
 pub mod fastcall;
 pub mod gc;
-pub mod guarded;
+pub mod gil_lock;
 pub mod objects;
-pub mod raised;

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
-use crate::ffi::guarded::Guarded;
+use crate::ffi::gil_lock::GilLock;
 use crate::ffi::objects::Object;
 use crate::hit::decoded::Decoded;
 use crate::hit::packed_arguments::PackedArguments;
@@ -27,7 +27,7 @@ const TICKETS_PER_KEY: usize = 8;
 #[derive(Default)]
 pub struct TicketTable {
     hasher: RandomState,
-    state: Guarded<State>,
+    state: GilLock<State>,
 }
 
 /// Identifies a row: one variant of one key.

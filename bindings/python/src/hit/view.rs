@@ -5,7 +5,6 @@ use pyo3::prelude::*;
 
 use crate::ffi::fastcall::attached;
 use crate::ffi::objects::{Object, exactly};
-use crate::ffi::raised::Fallible;
 use crate::hit::decoded::Decoded;
 use crate::hit::packed_arguments::PackedArguments;
 use crate::hit::table::{ROW_BYTES, ReaderTicket, RowKey, TableRead, TicketTable};
@@ -55,7 +54,7 @@ impl View {
         key: &[u8],
         tags: TagsId,
         packed: Option<&PackedArguments>,
-    ) -> Fallible<Object<'py>> {
+    ) -> PyResult<Object<'py>> {
         match self.read_table(py, key, tags, packed) {
             Some(held) => self.serve(held),
             None => Ok(miss(py)),
@@ -73,9 +72,9 @@ impl View {
 
     /// Makes a caller's value of what the table holds, which is either that value or a `Decoded` to copy from.
     #[inline(always)]
-    pub fn serve<'py>(&self, held: Object<'py>) -> Fallible<Object<'py>> {
+    pub fn serve<'py>(&self, held: Object<'py>) -> PyResult<Object<'py>> {
         match exactly::<Decoded>(&held) {
-            Some(decoded) => Ok(decoded.get().value(held.py(), self.share, None)?),
+            Some(decoded) => decoded.get().value(held.py(), self.share, None),
             None => Ok(held),
         }
     }

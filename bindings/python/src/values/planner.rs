@@ -50,7 +50,7 @@ impl Planned {
 
     #[inline]
     pub fn copy<'py>(&self, py: Python<'py>) -> Option<PyResult<Object<'py>>> {
-        let _pause = self.is_plain.then(|| CollectorPause::new(py));
+        let _pause = (self.is_plain && self.bytes > PAUSE_ABOVE_BYTES).then(|| CollectorPause::new(py));
         self.plan.as_ref().map(|plan| plan.copy(py))
     }
 
@@ -115,6 +115,8 @@ enum Holders {
 /// True if the value added parts to the plan, and false if copies may share it.
 type Walked = PyResult<bool>;
 
+/// A smaller value has too few containers for a pause of the garbage collector to pay.
+const PAUSE_ABOVE_BYTES: usize = 32 * 1024;
 /// What the allocator takes for a small object, such as a number.
 const OBJECT_BYTES: usize = 32;
 const CONTAINER_BYTES: usize = 80 + size_of::<Part>();

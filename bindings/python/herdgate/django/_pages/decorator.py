@@ -1,4 +1,4 @@
-"""`cache_page`: a view that answers from the cache, or runs the user's and stores that."""
+"""Defines `cache_page`, which answers from the cache, or runs the view and stores its response."""
 
 from __future__ import annotations
 
@@ -79,7 +79,9 @@ def cache_page(
 
         async def acached(request: Any, *args: Any, **kwargs: Any) -> Any:
             session = session_part(request)
-            exchange = _begin(route, names, request, session, user and await _ask(user, request))
+            exchange = _begin(
+                route, names, request, session, user and await _user_key(user, request)
+            )
             page_tags = tags_of(templates, kwargs) if templates else None
             if answer := exchange.hit(page_tags):
                 return from_answer(answer)
@@ -107,7 +109,7 @@ def _check_view(view: object) -> None:
 
 
 def _name_of(view: Any) -> str:
-    """Tells apart the views that one URL leads to, as when a view picks another by the user's role."""
+    """Return a view's name for the key, since one URL may lead to a different view for each role."""
     # `method_decorator` passes a partial of the bound method, whose name may be a base class's.
     instance = getattr(getattr(view, "func", view), "__self__", None)
     named = getattr(view, "view_class", view) if instance is None else type(instance)
@@ -117,13 +119,13 @@ def _name_of(view: Any) -> str:
 def _begin(
     route: Route, names: tuple[str, ...], request: Any, session: str | None, user: object
 ) -> Exchange:
-    """`session` was taken before `user`, which stands for whatever it reads itself."""
+    """Begin the request's exchange. `session` is read first, since `user` covers its own reads."""
     plain = getattr(request, "_request", request)
     if not isinstance(plain, HttpRequest):
         raise TypeError("cache_page was given no request: on a method, use @method_decorator")
     if user and isawaitable(user):
         raise InvalidOption("`user` may be an `async def` only if the view is one too")
-    # Not `request.headers`, which is built whole and may predate a middleware's changes.
+    # This avoids `request.headers`, which is built whole and may predate a middleware's changes.
     variables = plain.META
     query = variables.get("QUERY_STRING", "")
     target = plain.method or "", plain.scheme or "", _host(plain), plain.path, query
@@ -139,12 +141,12 @@ def _begin(
 
 
 def _host(request: Any) -> str:
-    """ALLOWED_HOSTS is left to a `ViewCall`, since no page is stored under a host that it refuses."""
+    """Return the host unchecked. `ViewCall` checks ALLOWED_HOSTS before any page is stored."""
     is_djangos = getattr(request.get_host, "__func__", None) is HttpRequest.get_host
     host: str = request._get_raw_host() if is_djangos else request.get_host()
     return host
 
 
-async def _ask(user_of: Callable[[Any], Any], request: object) -> object:
+async def _user_key(user_of: Callable[[Any], Any], request: object) -> object:
     # `request.user` queries the database, which Django forbids on an event loop.
     return await (user_of if iscoroutinefunction(user_of) else sync_to_async(user_of))(request)

@@ -1,4 +1,4 @@
-"""The active language and time zone, for a page's key.
+"""Finds the active language and time zone, for a page's key.
 
 Django is slow to find that none is active: asgiref raises an exception and formats its message.
 So the context variables that activation sets are looked at first.

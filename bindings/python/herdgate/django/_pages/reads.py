@@ -48,7 +48,7 @@ class RequestReads(Reads):
             stack.enter_context(replaced(scope, "headers", WatchedPairs(scope["headers"], self)))
 
     def has_outdated_header(self) -> bool:
-        """Whether the view read a header that `META`, which gives the key, has another value for."""
+        """Return whether the view read a header whose value in `META`, and so in the key, differs."""
         current = HttpHeaders(dict(dict.items(self._request.META)))
         return any(current.get(name) != value for name, value in self._headers.seen.items())
 
@@ -65,7 +65,7 @@ class RequestReads(Reads):
 
 
 class _WatchedHeaders(HttpHeaders):
-    """Every method of the base class goes through `__getitem__` or `_store`."""
+    """Notes the headers that are read. Every method goes through `__getitem__` or `_store`."""
 
     def __init__(self, real: Any, reads: Reads) -> None:
         self.real = real
@@ -84,7 +84,7 @@ class _WatchedHeaders(HttpHeaders):
 
 
 def _unwatched(headers: Any) -> Any:
-    """A cached view may call another, and learns what that one read from its key."""
+    """Return the real headers. An outer cached view learns of an inner one's reads from its key."""
     return headers.real if type(headers) is _WatchedHeaders else headers
 
 

@@ -1,4 +1,4 @@
-"""A request that the cache has no page for: runs the view, and describes its response."""
+"""Runs the view for a request that missed the cache, and describes its response."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class ViewCall:
         self._exchange, self._view, self._seconds = exchange, view, seconds
         self._request, self._args, self._kwargs = request, args, kwargs
         self._plain = getattr(request, "_request", request)
-        # It raises for a host that is not allowed.
+        # This raises for a host that is not allowed.
         self._plain.get_host()
         #: The instance of REST framework's view, which has authenticated the request by now.
         self._api = None if request is self._plain else request.parser_context["view"]
@@ -87,13 +87,13 @@ class ViewCall:
     def _capture(self, response: Any) -> Captured:
         if not isinstance(response, HttpResponse):
             return None
-        if response.status_code < 500 and (objection := self._visitor.objection(response)):
-            _warn_once(getattr(self._view, "__qualname__", type(self._view).__name__), objection)
+        if response.status_code < 500 and (reason := self._visitor.reason_not_to_store(response)):
+            _warn_once(getattr(self._view, "__qualname__", type(self._view).__name__), reason)
             return None
-        # Before `max-age` is added below, which is for browsers and must not bound the page's life.
+        # This comes before `max-age` is added, which is for browsers and must not bound the life.
         if "Cache-Control" in response:
             apply_cache_control(self._exchange, [response["Cache-Control"]])
-        # A copy, since the core may yet find the response private.
+        # The headers are copied, since the core may yet find the response private.
         stored = HttpResponse(headers=response.headers)
         if "Content-Type" not in response:
             del stored["Content-Type"]
@@ -110,7 +110,7 @@ class ViewCall:
         return from_answer(result) if type(result) is Answer else not_stored(result)
 
     def _is_stored(self, error: Exception) -> bool:
-        """Whether to make the exception's response here, where it can be stored."""
+        """Return whether to make the exception's response here, where it can be stored."""
         fetch = current_fetch()
         # After a write, only an exception rolls the request's transaction back.
         if fetch is None or fetch.private:
@@ -156,5 +156,5 @@ class _Refusal:
 
 
 @lru_cache(maxsize=1024)
-def _warn_once(view: str, objection: str) -> None:
-    logger().warning("a response of %s was not cached: %s", view, objection)
+def _warn_once(view: str, reason: str) -> None:
+    logger().warning("a response of %s was not cached: %s", view, reason)

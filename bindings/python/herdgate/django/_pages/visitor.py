@@ -19,7 +19,7 @@ _IDENTITY = ("user", "auser", "_user", "_auth")
 
 
 class Visitor:
-    """Entered around a view and its rendering, to see what they use of the request."""
+    """Notes what a view and its rendering use of the request, while it is entered."""
 
     def __init__(self, request: Any, plain: Any, is_public: bool) -> None:
         """`plain` is Django's request, which `request` wraps if that is REST framework's."""
@@ -52,7 +52,7 @@ class Visitor:
             self.used_session |= self._session.accessed
             self._session.accessed = self.used_session or self._read_session_before
 
-    def objection(self, response: HttpResponse) -> str | None:
+    def reason_not_to_store(self, response: HttpResponse) -> str | None:
         """Say why the response must not be stored, if Django knows a reason that headers do not."""
         plain = self._plain
         messages = getattr(plain, "_messages", None)
@@ -90,7 +90,7 @@ class Visitor:
         return None
 
     def _has_session_from_cookie(self) -> bool:
-        """Whether `Vary: Cookie` tells this visitor's session from the others."""
+        """Return whether `Vary: Cookie` tells this visitor's session from the others."""
         key = getattr(self._session, "session_key", None)
         return key is None or key in dict.values(self._plain.COOKIES)
 
@@ -121,7 +121,7 @@ class _Traced(SimpleLazyObject):
 
 
 def untraced(value: Any) -> Any:
-    """A cached view may call another, whose own look at the session is no use of it."""
+    """Return the real object, so that an inner cached view's look at it does not count as a use."""
     return untraced(vars(value)["_herdgate_real"]) if type(value) is _Traced else value
 
 

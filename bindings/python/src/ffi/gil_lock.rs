@@ -1,13 +1,13 @@
-//! A lock for the hit path. Under the GIL it takes no atomic operation, which would be a fifth of a hit.
+//! A lock for the hit path. Under the GIL it needs no atomic operation, which saves a tenth of a shared hit.
 
 use std::ops::{Deref, DerefMut};
 
 use pyo3::PyVisit;
 use pyo3::prelude::*;
 
-/// As with `objects::lock`, no Python code may run and no object be freed while it is held.
+/// No Python code may run and no object be freed while it is held.
 #[derive(Default)]
-pub struct Guarded<T> {
+pub struct GilLock<T> {
     #[cfg(not(Py_GIL_DISABLED))]
     state: std::cell::RefCell<T>,
     #[cfg(Py_GIL_DISABLED)]
@@ -18,9 +18,9 @@ pub struct Guarded<T> {
 // proof or be sent to another thread. If the GIL is released meanwhile, the cell's count still
 // changes only under it, and refuses a second borrower.
 #[cfg(not(Py_GIL_DISABLED))]
-unsafe impl<T: Send> Sync for Guarded<T> {}
+unsafe impl<T: Send> Sync for GilLock<T> {}
 
-impl<T> Guarded<T> {
+impl<T> GilLock<T> {
     #[inline(always)]
     pub fn lock<'a>(&'a self, _attached: Python<'a>) -> impl DerefMut<Target = T> {
         #[cfg(not(Py_GIL_DISABLED))]
@@ -29,7 +29,7 @@ impl<T> Guarded<T> {
         return crate::ffi::objects::lock(&self.state);
     }
 
-    /// For the garbage collector, which must not wait.
+    /// Takes the lock if it is free. This is for the garbage collector, which must not wait.
     pub fn try_lock<'a>(&'a self, _collecting: PyVisit<'a>) -> Option<impl Deref<Target = T>> {
         #[cfg(not(Py_GIL_DISABLED))]
         return self.state.try_borrow_mut().ok();
