@@ -5,3 +5,4 @@ pub mod fastcall;
 pub mod gc;
 pub mod gil_lock;
 pub mod objects;
+pub mod prefetch;

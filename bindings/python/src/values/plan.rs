@@ -5,14 +5,21 @@ use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyDict, PyList, PySet, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::ffi::gc;
 use crate::ffi::objects::{self, BareClass, Object};
+use crate::ffi::{gc, prefetch};
+
+/// How many parts ahead a template's items are prefetched. The template itself comes twice as early.
+const AHEAD: usize = 8;
 
 pub enum Plan {
     /// The value is immutable.
     Shared(Py<PyAny>),
-    /// The value's containers, each followed by its children.
-    Parts(Box<[Part]>),
+    Parts {
+        /// The value's containers, each followed by its children.
+        parts: Box<[Part]>,
+        /// The addresses of the dicts' keys and items, whose reference counts a copy raises. They are only prefetched.
+        leaves: Box<[usize]>,
+    },
 }
 
 pub struct Part {
@@ -43,7 +50,14 @@ impl Plan {
     pub fn copy<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
         match self {
             Self::Shared(value) => Ok(value.bind(py).clone()),
-            Self::Parts(parts) => Builder { py, parts, copies: true }.build(),
+            Self::Parts { parts, leaves } => {
+                let leaves_per_part = leaves.len().div_ceil(parts.len());
+                let mut builder = Builder { py, parts, copies: true, leaves, leaves_per_part };
+                parts.iter().take(2 * AHEAD).for_each(Part::prefetch_template);
+                builder.prefetch_leaves(AHEAD);
+                parts.iter().take(AHEAD).for_each(Part::prefetch_items);
+                builder.build()
+            }
         }
     }
 
@@ -51,13 +65,15 @@ impl Plan {
     pub fn into_value(self, py: Python<'_>) -> PyResult<Object<'_>> {
         match self {
             Self::Shared(value) => Ok(value.into_bound(py)),
-            Self::Parts(parts) => Builder { py, parts: &parts, copies: false }.build(),
+            Self::Parts { parts, .. } => {
+                Builder { py, parts: &parts, copies: false, leaves: &[], leaves_per_part: 0 }.build()
+            }
         }
     }
 
     /// Hides its lists and dicts from the garbage collector.
     pub fn untrack(&self, py: Python<'_>) {
-        let Self::Parts(parts) = self else { return };
+        let Self::Parts { parts, .. } = self else { return };
         for part in parts {
             match &part.make {
                 Make::List(template) => gc::untrack(template.bind(py)),
@@ -70,10 +86,26 @@ impl Plan {
     pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         match self {
             Self::Shared(value) => visit.call(value),
-            Self::Parts(parts) => parts.iter().try_for_each(|part| {
+            Self::Parts { parts, .. } => parts.iter().try_for_each(|part| {
                 visit.call(&part.name)?;
                 visit.call(part.make.object())
             }),
+        }
+    }
+}
+
+impl Part {
+    #[inline(always)]
+    fn prefetch_template(&self) {
+        self.make.object().inspect(|object| prefetch::object(object));
+    }
+
+    #[inline(always)]
+    fn prefetch_items(&self) {
+        match &self.make {
+            Make::Dict(template) => prefetch::dict_items(template),
+            Make::List(template) => prefetch::list_items(template),
+            _ => {}
         }
     }
 }
@@ -99,6 +131,9 @@ struct Builder<'a, 'py> {
     parts: &'a [Part],
     /// Whether the templates are copied. Otherwise they become the value itself.
     copies: bool,
+    /// The leaves that are yet to be prefetched.
+    leaves: &'a [usize],
+    leaves_per_part: usize,
 }
 
 impl<'a, 'py> Builder<'a, 'py> {
@@ -109,21 +144,39 @@ impl<'a, 'py> Builder<'a, 'py> {
     /// Builds the next part, with its children.
     #[inline(always)]
     fn next(&mut self) -> PyResult<(&'a Part, Object<'py>)> {
+        if self.copies {
+            self.parts.get(2 * AHEAD).inspect(|part| part.prefetch_template());
+            self.parts.get(AHEAD).inspect(|part| part.prefetch_items());
+            self.prefetch_leaves(1);
+        }
         let part = self.parts.split_off_first().expect("a plan has each part's children");
-        Ok((part, self.make(part)?))
+        // Most parts are dicts without children, and those take no call of their own.
+        let Make::Dict(template) = &part.make else { return Ok((part, self.make(part)?)) };
+        let dict = if self.copies { template.bind(self.py).copy()? } else { template.bind(self.py).clone() };
+        if part.children > 0 {
+            self.fill_dict(&dict, part.children)?;
+        }
+        Ok((part, dict.into_any()))
+    }
+
+    fn fill_dict(&mut self, dict: &Bound<'py, PyDict>, children: u32) -> PyResult<()> {
+        for _ in 0..children {
+            let (child, value) = self.next()?;
+            dict.set_item(child.name.as_ref().expect("a dict's children have names"), value)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn prefetch_leaves(&mut self, parts: usize) {
+        let (due, later) = self.leaves.split_at(self.leaves.len().min(parts * self.leaves_per_part));
+        due.iter().copied().for_each(prefetch::reference_count);
+        self.leaves = later;
     }
 
     fn make(&mut self, part: &Part) -> PyResult<Object<'py>> {
         let py = self.py;
         Ok(match &part.make {
-            Make::Dict(template) => {
-                let dict = if self.copies { template.bind(py).copy()? } else { template.bind(py).clone() };
-                for _ in 0..part.children {
-                    let (child, value) = self.next()?;
-                    dict.set_item(child.name.as_ref().expect("a dict's children have names"), value)?;
-                }
-                dict.into_any()
-            }
             Make::List(template) => {
                 let list =
                     if self.copies { template.bind(py).get_slice(0, usize::MAX) } else { template.bind(py).clone() };

@@ -75,7 +75,7 @@ pub fn plan(value: &Object<'_>, scope: Scope) -> PyResult<Planned> {
     let mut planner = Planner::new(scope, true);
     planner.pause = CollectorPause::new(value.py());
     let plan = match planner.walk(value, 0, Holders::Unknown)? {
-        true => Plan::Parts(planner.parts.into()),
+        true => Plan::Parts { parts: planner.parts.into(), leaves: planner.leaves.into() },
         false => Plan::Shared(value.clone().unbind()),
     };
     Ok(Planned { plan: planner.complete.then_some(plan), bytes: planner.bytes, is_plain: planner.is_plain })
@@ -92,6 +92,7 @@ struct Planner<'py> {
     /// Whether `parts` is filled.
     makes_plan: bool,
     parts: Vec<Part>,
+    leaves: Vec<usize>,
     /// Containers by address, and whether each is immutable. Holding them keeps addresses unique.
     seen: HashMap<usize, (Object<'py>, bool)>,
     /// False once the walk has met something that a plan cannot copy.
@@ -117,14 +118,18 @@ type Walked = PyResult<bool>;
 
 /// A smaller value has too few containers for a pause of the garbage collector to pay.
 const PAUSE_ABOVE_BYTES: usize = 32 * 1024;
+/// The processor prefetches by itself during the copy of a longer dict.
+const MOST_PREFETCHED_ITEMS: usize = 32;
+/// An object with this many references is used often enough to stay in the processor's cache.
+const POPULAR_REFERENCES: isize = 32;
 /// What the allocator takes for a small object, such as a number.
 const OBJECT_BYTES: usize = 32;
 const CONTAINER_BYTES: usize = 80 + size_of::<Part>();
 
 impl<'py> Planner<'py> {
     fn new(scope: Scope, makes_plan: bool) -> Self {
-        let (parts, seen) = (Vec::new(), HashMap::default());
-        Self { scope, makes_plan, parts, seen, complete: true, is_plain: true, bytes: 0, pause: None }
+        let (parts, leaves, seen) = (Vec::new(), Vec::new(), HashMap::default());
+        Self { scope, makes_plan, parts, leaves, seen, complete: true, is_plain: true, bytes: 0, pause: None }
     }
 
     #[inline(always)]
@@ -209,6 +214,10 @@ impl<'py> Planner<'py> {
         self.bytes += 128.max(40 * length);
         let parent = self.add(|| Make::Dict(template.clone().unbind()));
         for (key, item) in objects::items(&template) {
+            if self.makes_plan && length <= MOST_PREFETCHED_ITEMS {
+                self.note_leaf(&key);
+                self.note_leaf(&item);
+            }
             if !key.is_exact_instance_of::<PyString>() {
                 self.complete &= self.scope != Scope::Json;
                 // The hash of another key may be Python code.
@@ -329,6 +338,14 @@ impl<'py> Planner<'py> {
         }
         self.adopt(parent, child, name);
         Ok(has_parts)
+    }
+
+    /// Notes a dict's key or item to prefetch, unless it is a part or stays in the processor's cache by itself.
+    fn note_leaf(&mut self, leaf: &Object<'py>) {
+        let is_part = leaf.is_exact_instance_of::<PyDict>() || leaf.is_exact_instance_of::<PyList>();
+        if !is_part && objects::references(leaf) < POPULAR_REFERENCES {
+            self.leaves.push(leaf.as_ptr() as usize);
+        }
     }
 
     /// Adds a part, and returns its position.
