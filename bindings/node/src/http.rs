@@ -1,6 +1,6 @@
 //! The core's HTTP rules. Headers cross as text, which is cheaper than an array of strings.
 
-use herdgate::http::{self, Answer, Audience, Outcome, Read, Request, Response};
+use herdgate::http::{self, Answer, Audience, Lookup, Outcome, Read, Request, Response};
 use herdgate::{Bytes, ErrorKind};
 use napi::bindgen_prelude::{BufferSlice, Either, Function};
 use napi::{Env, Result};
@@ -67,10 +67,16 @@ pub struct Route(http::Route);
 
 #[napi]
 impl Route {
-    /// Refuses an item of `ignore_headers` that names no header.
+    /// Refuses an item that names no header or query parameter.
     #[napi(constructor, catch_unwind)]
-    pub fn new(name: String, ignore_headers: Vec<String>) -> Result<Self> {
-        http::Route::new(&name, &ignore_headers).map(Self).map_err(throw)
+    pub fn new(ignore_headers: Vec<String>, ignore_query: Vec<String>) -> Result<Self> {
+        http::Route::new(&http::RouteOptions { ignore_headers, ignore_query }).map(Self).map_err(throw)
+    }
+
+    /// A query without the ignored parameters.
+    #[napi(catch_unwind)]
+    pub fn keyed_query(&self, query: String) -> String {
+        String::from_utf8_lossy(&self.0.keyed_query(query.as_bytes())).into_owned()
     }
 }
 
@@ -88,6 +94,7 @@ pub fn check_audience(is_public: bool, has_user_key: bool) -> Result<()> {
 #[allow(clippy::too_many_arguments)]
 #[napi(catch_unwind)]
 pub fn begin_exchange(
+    route: &Route,
     method: String,
     scheme: String,
     host: String,
@@ -108,7 +115,7 @@ pub fn begin_exchange(
         audience: if is_public { Audience::Public } else { Audience::User(user.as_ref().map(String::as_bytes)) },
         context: &context,
     };
-    http::Exchange::begin(&request).map(Exchange)
+    http::Exchange::begin(&route.0, &request).map(Exchange)
 }
 
 /// The head and the body of the response for the error class of this name, if it has one.
@@ -127,25 +134,35 @@ impl Exchange {
         self.0.key()
     }
 
-    /// Whether a miss may fill the key.
+    /// How to look up the key: `get`, `fetch` or `private`.
     #[napi]
-    pub fn may_fetch(&self) -> bool {
-        self.0.may_fetch()
+    pub fn lookup(&mut self) -> &'static str {
+        match self.0.lookup() {
+            Lookup::Get => "get",
+            Lookup::Fetch => "fetch",
+            Lookup::FetchPrivately => "private",
+        }
+    }
+
+    /// Moves on to another key, after a `get` has found nothing.
+    #[napi]
+    pub fn miss(&mut self) {
+        self.0.miss();
     }
 
     /// Keys the response that is offered next by the headers and cookies that its handler read.
     #[napi(catch_unwind)]
-    pub fn note_reads(&mut self, route: &Route, view: &View, headers: Vec<String>, cookies: Vec<String>, all: bool) {
+    pub fn note_reads(&mut self, name: String, view: &View, headers: Vec<String>, cookies: Vec<String>, all: bool) {
         let named = headers.into_iter().map(Read::Header).chain(cookies.into_iter().map(Read::Cookie));
         let reads: Vec<_> = named.chain(all.then_some(Read::AllHeaders)).collect();
-        self.0.note_reads(&route.0, &view.cache, &reads);
+        self.0.note_reads(&name, &view.cache, &reads);
     }
 
-    /// Keeps the response that was offered no longer than its own `s-maxage` or `max-age`.
+    /// Applies the response's own life to its fetch, and notes whether that turned out private.
     #[napi(catch_unwind)]
-    pub fn limit_life(&self, bridge: &Bridge, permit: u32) {
+    pub fn finish(&self, bridge: &Bridge, permit: u32) {
         if let Some(fetch) = bridge.calls.borrow().fetch(permit) {
-            self.0.limit_life(fetch);
+            self.0.finish(fetch);
         }
     }
 

@@ -195,13 +195,14 @@ class Recording:
 
 @final
 class VaryRules:
-    def __new__(cls, name: str, ignore_headers: Sequence[str]) -> VaryRules: ...
+    def __new__(cls, ignore_headers: Sequence[str]) -> VaryRules: ...
 
 @final
 class Exchange:
     def __new__(
         cls,
         view: View,
+        route: VaryRules,
         target: tuple[str, _Text, _Text | None, _Text, _Text],
         is_public: bool,
         user: str | None,
@@ -218,7 +219,7 @@ class Exchange:
     def hit(self, tags: object) -> Answer | None: ...
     def answer(self, page: object) -> Answer | None: ...
     def note_reads(
-        self, route: VaryRules, headers: set[str], cookies: set[str], all_headers: bool
+        self, name: str, headers: set[str], cookies: set[str], all_headers: bool
     ) -> None: ...
     def limit_life(self, fetch: Fetch) -> None: ...
     def offer(self, status: int, headers: Sequence[tuple[_Text, _Text]], body: bytes) -> object: ...

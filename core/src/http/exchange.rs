@@ -8,7 +8,8 @@ use bytes::Bytes;
 use super::headers;
 use super::message::{Audience, Request, Response, header};
 use super::page::{self, Page};
-use super::vary::{self, Read, RequestHeaders, Route, digest, fingerprint};
+use super::route::Route;
+use super::vary::{self, Read, RequestHeaders, digest, fingerprint};
 use crate::cache::Cache;
 use crate::entry::Value;
 use crate::read::Fetch;
@@ -19,6 +20,18 @@ pub const CODEC: &str = "http";
 pub const NOT_STORED: &str = "herdgate; fwd=bypass";
 /// A handler that names more headers in `Vary` each time is given up on.
 const MOST_REKEYS: u8 = 5;
+
+/// The call that looks up an exchange's key.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lookup {
+    /// A plain `get`. If it finds nothing, call [`Exchange::miss`].
+    Get,
+    /// A read-through call.
+    Fetch,
+    /// A read-through call as a [private](crate::Caller::private) caller, who waits for nobody. Responses here keep
+    /// turning out private, and the first that could be shared ends this.
+    FetchPrivately,
+}
 
 /// What the fetcher does with the handler's response.
 #[derive(Debug, PartialEq)]
@@ -45,17 +58,20 @@ pub enum Answer {
 
 /// One request's way through the cache.
 pub struct Exchange {
+    route: Route,
     url: [u8; 32],
     key: String,
     is_head: bool,
+    /// The last answer of `lookup`. It is `Get` while a HEAD request looks for GET's page.
+    lookup: Lookup,
     is_public: bool,
     /// The headers whose values are in `key`.
     vary: Vec<String>,
     rekeys: u8,
     /// The parts of the request that this caller's handler read.
     read: Vec<String>,
-    /// This is set when the handler's response is one more variant of its URL.
-    variant_of: Option<(Route, Cache)>,
+    /// The handler's name and its cache, if its response is one more variant of its URL.
+    variant_of: Option<(String, Cache)>,
     /// The life that the handler's response allows itself.
     max_age: Option<Duration>,
     /// What this caller's own fetcher stored.
@@ -64,18 +80,22 @@ pub struct Exchange {
 
 impl Exchange {
     /// Returns `None` if the request bypasses the cache.
-    pub fn begin(request: &Request<'_>) -> Option<Self> {
+    pub fn begin(route: &Route, request: &Request<'_>) -> Option<Self> {
         let user = match request.audience {
             Audience::Public => None,
             Audience::User(key) => Some(key.filter(|key| !key.is_empty())?),
         };
         let host = request.host.to_ascii_lowercase();
-        let located = [request.scheme, &host, request.path, request.query].map(Some);
+        let query = route.keyed_query(request.query);
+        let located = [request.scheme, &host, request.path, &query].map(Some);
         let url = digest(located.into_iter().chain([user]).chain(request.context.iter().copied().map(Some)));
-        matches!(request.method, "GET" | "HEAD").then(|| Self {
+        let is_head = request.method == "HEAD";
+        (is_head || request.method == "GET").then(|| Self {
+            route: route.clone(),
             url,
             key: key_for(&url),
-            is_head: request.method == "HEAD",
+            is_head,
+            lookup: if is_head { Lookup::Get } else { Lookup::Fetch },
             is_public: user.is_none(),
             vary: Vec::new(),
             rekeys: 0,
@@ -91,20 +111,37 @@ impl Exchange {
         &self.key
     }
 
-    /// Returns false for HEAD, which may `get` a page but never fills one: on a miss it bypasses the cache.
-    pub fn may_fetch(&self) -> bool {
-        !self.is_head
+    /// Says how to look up the key.
+    pub fn lookup(&mut self) -> Lookup {
+        if self.lookup != Lookup::Get {
+            let is_private = self.route.0.private.expects_private(&self.key);
+            self.lookup = if is_private { Lookup::FetchPrivately } else { Lookup::Fetch };
+        }
+        self.lookup
     }
 
-    /// Keys the response that is offered next by the parts of the request that its handler read.
-    pub fn note_reads(&mut self, route: &Route, cache: &Cache, reads: &[Read]) {
-        self.read = route.names_of(reads);
-        self.variant_of = (self.rekeys > 0 && !self.read.is_empty()).then(|| (route.clone(), cache.clone()));
+    /// Moves a HEAD request that found no page of GET's on to the key that HEAD requests share.
+    pub fn miss(&mut self) {
+        self.url = digest([Some(&self.url[..]), Some(b"HEAD"), None]);
+        (self.key, self.lookup) = (key_for(&self.url), Lookup::Fetch);
+        (self.vary, self.rekeys) = (Vec::new(), 0);
     }
 
-    /// Keeps the response that was offered no longer than its own `s-maxage` or `max-age`.
-    pub fn limit_life(&self, fetch: &Fetch) {
+    /// Keys the response that is offered next by the parts of the request that its handler read. The log calls the
+    /// handler by its `name`.
+    pub fn note_reads(&mut self, name: &str, cache: &Cache, reads: &[Read]) {
+        self.read = self.route.0.vary.names_of(reads);
+        self.variant_of = (self.rekeys > 0 && !self.read.is_empty()).then(|| (name.to_owned(), cache.clone()));
+    }
+
+    /// Keeps the offered response no longer than its own `s-maxage` or `max-age`, and notes whether the fetch
+    /// turned out private.
+    pub fn finish(&self, fetch: &Fetch) {
         self.max_age.inspect(|max_age| fetch.limit_ttl(*max_age));
+        match fetch.is_private() {
+            true => self.route.0.private.count_private(&self.key),
+            false => self.route.0.private.count_shared(&self.key),
+        }
     }
 
     /// Judges the handler's response.
@@ -114,7 +151,7 @@ impl Exchange {
         }
         let vary = headers::vary(&response.headers);
         let is_storable = matches!(response.status, 200 | 404 | 410) && headers::allow_sharing(&response.headers);
-        let Some(mut vary) = vary.filter(|_| is_storable && !self.is_head) else { return Outcome::Private };
+        let Some(mut vary) = vary.filter(|_| is_storable) else { return Outcome::Private };
         let unlisted = self.read.iter().filter_map(|name| vary::header_of(name));
         let mut unlisted: Vec<_> = unlisted.filter(|name| !vary.iter().any(|listed| listed == name)).collect();
         unlisted.dedup();
@@ -125,12 +162,12 @@ impl Exchange {
         vary.extend_from_slice(&self.read);
         vary.sort();
         vary.dedup();
-        if let Some((route, cache)) = self.variant_of.take() {
-            route.count_variant(&cache, &vary);
+        if let Some((name, cache)) = self.variant_of.take() {
+            self.route.0.vary.count_variant(&name, &cache, &vary);
         }
         self.max_age = headers::max_age(&response.headers);
         let found = response.status == 200;
-        let bytes = page::write(response, &vary, &fingerprint(&vary, request));
+        let bytes = page::write(response, self.is_head, &vary, &fingerprint(&vary, request));
         self.stored = Some(bytes.clone());
         Outcome::Store(Value { bytes, found })
     }
@@ -140,8 +177,10 @@ impl Exchange {
         if fingerprint(&page.vary, request) != page.fingerprint {
             return self.rekey(page, request);
         }
-        let is_current = |tags: Vec<u8>| page.etag().is_some_and(|etag| headers::lists_etag(&tags, etag));
-        let mut response = match page.response.status == 200 && request("if-none-match").is_some_and(is_current) {
+        if page.lacks_body && !self.is_head {
+            return Answer::Bypass;
+        }
+        let mut response = match page.is_held_by(request) {
             true => {
                 Response { status: 304, headers: headers::for_not_modified(&page.response.headers), body: Bytes::new() }
             }
@@ -157,8 +196,10 @@ impl Exchange {
         let is_own = self.stored.as_deref() == Some(page.entry.bytes());
         if !is_own {
             vary::count_hit(&page.vary);
+            self.route.0.private.count_shared(&self.key);
         }
         let status = match (is_own, cache.remaining(&page.entry)) {
+            (true, _) if self.lookup == Lookup::FetchPrivately => NOT_STORED.to_owned(),
             (true, _) => "herdgate; fwd=miss; stored".to_owned(),
             (false, Some(left)) => format!("herdgate; hit; ttl={}", left.as_secs()),
             (false, None) => "herdgate; hit".to_owned(),

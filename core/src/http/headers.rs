@@ -1,17 +1,19 @@
 //! Reads what headers say about sharing a response. Wherever one is unclear, the answer is no.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::message::Header;
 
 /// These belong to one connection or one moment, or are ours to write.
-const NOT_STORED: [&str; 11] = [
+const NOT_STORED: [&str; 13] = [
     "age",
     "cache-status",
     "connection",
     "content-length",
     "date",
     "keep-alive",
+    "proxy-authenticate",
+    "proxy-authentication-info",
     "proxy-connection",
     "te",
     "trailer",
@@ -49,8 +51,20 @@ pub(super) fn vary(headers: &[Header]) -> Option<Vec<String>> {
 
 /// Whether an `If-None-Match` has the tag, compared weakly.
 pub(super) fn lists_etag(list: &[u8], etag: &[u8]) -> bool {
-    let opaque = |tag: &'_ [u8]| tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii()).to_vec();
-    list.trim_ascii() == b"*" || list.split(|byte| *byte == b',').any(|tag| opaque(tag) == opaque(etag))
+    fn opaque(tag: &[u8]) -> &[u8] {
+        tag.trim_ascii().strip_prefix(b"W/").unwrap_or(tag.trim_ascii())
+    }
+    let mut is_quoted = false;
+    let mut tags = list.split(|byte| {
+        is_quoted ^= *byte == b'"';
+        *byte == b',' && !is_quoted
+    });
+    list.trim_ascii() == b"*" || tags.any(|tag| opaque(tag) == opaque(etag))
+}
+
+/// Reads a date in any of HTTP's three formats.
+pub(super) fn date(text: &[u8]) -> Option<SystemTime> {
+    httpdate::parse_http_date(std::str::from_utf8(text).ok()?).ok()
 }
 
 pub(super) fn for_not_modified(headers: &[Header]) -> Vec<Header> {
@@ -62,8 +76,10 @@ pub(super) fn says_public(headers: &[Header]) -> bool {
     items(headers, "cache-control").any(|directive| is_one_of(directive, &["public"]))
 }
 
-pub(super) fn is_stored(name: &[u8]) -> bool {
-    !is_one_of(name, &NOT_STORED)
+/// Leaves out the headers that are never stored, and those that `Connection` names.
+pub(super) fn stored(headers: &[Header]) -> Vec<Header> {
+    let is_named = |name: &[u8]| items(headers, "connection").any(|named| named.eq_ignore_ascii_case(name));
+    headers.iter().filter(|(name, _)| !is_one_of(name, &NOT_STORED) && !is_named(name)).cloned().collect()
 }
 
 pub(super) fn find<'a>(headers: &'a [Header], wanted: &str) -> Option<&'a [u8]> {

@@ -1,11 +1,16 @@
 //! A stored response; docs/stored-format.md has its layout.
 
+use std::time::SystemTime;
+
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::headers;
 use super::message::{Response, header};
+use super::vary::RequestHeaders;
 use crate::entry::Entry;
+
+const LENGTH: &str = "content-length";
 
 /// A stored response, decoded. It is immutable, so all callers can share one.
 pub struct Page {
@@ -14,6 +19,9 @@ pub struct Page {
     pub(super) vary: Vec<String>,
     /// This is a hash of the values that the `vary` headers had in the request that made the page.
     pub(super) fingerprint: [u8; 32],
+    /// Whether the page was made for HEAD, by a handler that left out the body.
+    pub(super) lacks_body: bool,
+    last_modified: Option<SystemTime>,
 }
 
 impl Page {
@@ -28,8 +36,15 @@ impl Page {
         if !matches!(status, 200 | 404 | 410) || !headers::allow_sharing(&headers) {
             return None;
         }
-        headers.push(header("content-length", bytes.len().to_string()));
-        Some(Self { entry: entry.clone(), response: Response { status, headers, body: bytes }, vary, fingerprint })
+        let lacks_body = headers::find(&headers, LENGTH).is_some();
+        if lacks_body {
+            headers.retain(|(name, value)| name != LENGTH || !value.is_empty());
+        } else {
+            headers.push(header(LENGTH, bytes.len().to_string()));
+        }
+        let last_modified = headers::find(&headers, "last-modified").and_then(headers::date);
+        let response = Response { status, headers, body: bytes };
+        Some(Self { entry: entry.clone(), response, vary, fingerprint, lacks_body, last_modified })
     }
 
     /// Returns the response as it was stored.
@@ -37,15 +52,26 @@ impl Page {
         &self.response
     }
 
-    pub(super) fn etag(&self) -> Option<&[u8]> {
-        headers::find(&self.response.headers, "etag")
+    /// Whether the client has this response already. `If-None-Match` overrides `If-Modified-Since`.
+    pub(super) fn is_held_by(&self, request: RequestHeaders<'_>) -> bool {
+        if self.response.status != 200 {
+            return false;
+        }
+        if let Some(tags) = request("if-none-match") {
+            return headers::find(&self.response.headers, "etag").is_some_and(|etag| headers::lists_etag(&tags, etag));
+        }
+        let Some(modified) = self.last_modified else { return false };
+        request("if-modified-since").and_then(|since| headers::date(&since)).is_some_and(|since| modified <= since)
     }
 }
 
-pub(super) fn write(response: Response, vary: &[String], fingerprint: &[u8; 32]) -> Bytes {
-    let Response { status, mut headers, body } = response;
-    headers.retain(|(name, _)| headers::is_stored(name));
-    if status == 200 && headers::find(&headers, "etag").is_none() {
+pub(super) fn write(response: Response, is_head: bool, vary: &[String], fingerprint: &[u8; 32]) -> Bytes {
+    let Response { status, headers: offered, body } = response;
+    let mut headers = headers::stored(&offered);
+    if is_head && body.is_empty() {
+        // The body that GET would have is unknown. Its length is left empty unless the handler gave it.
+        headers.push(header(LENGTH, headers::find(&offered, LENGTH).unwrap_or_default().to_vec()));
+    } else if status == 200 && headers::find(&headers, "etag").is_none() {
         headers.push(header("etag", format!("\"{:032x}\"", xxh3_128(&body))));
     }
     let mut bytes = Vec::with_capacity(body.len() + 512);

@@ -36,12 +36,12 @@ impl Site {
         let options = Options::new().codec(CODEC).jitter(0.0).beta(0.0);
         let environment = Environment { on_log: Some(Arc::new(|| ())), ..Environment::default() };
         let cache = Cache::with_environment(Config::new().defaults(options), environment).unwrap();
-        Self { cache, handled: Arc::default(), route: Route::new("products", &[]).unwrap(), reads: Vec::new() }
+        Self { cache, handled: Arc::default(), route: Route::default(), reads: Vec::new() }
     }
 
     fn reading(reads: &[Read], ignored: &[&str]) -> Self {
-        let ignored: Vec<_> = ignored.iter().map(|name| (*name).to_owned()).collect();
-        Self { reads: reads.to_vec(), route: Route::new("products", &ignored).unwrap(), ..Self::new() }
+        let options = RouteOptions { ignore_headers: texts(ignored), ..RouteOptions::default() };
+        Self { reads: reads.to_vec(), route: Route::new(&options).unwrap(), ..Self::new() }
     }
 
     /// Which run of the handler answered each request.
@@ -61,15 +61,29 @@ impl Site {
             "*" => Some(sent.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(",").into()),
             _ => sent.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.as_bytes().to_vec()),
         };
-        let Some(mut exchange) = Exchange::begin(request) else { return handle() };
+        let Some(mut exchange) = Exchange::begin(&self.route, request) else { return handle() };
         loop {
-            let step = self.cache.lookup(crate::Request::new(exchange.key()), Caller::default()).unwrap();
+            let lookup = exchange.lookup();
+            let step = if lookup == Lookup::Get {
+                let Some(entry) = self.cache.get(exchange.key(), None).wait().unwrap() else {
+                    exchange.miss();
+                    continue;
+                };
+                Step::Hit(entry)
+            } else {
+                let caller = Caller { private: lookup == Lookup::FetchPrivately, ..Caller::default() };
+                self.cache.lookup(crate::Request::new(exchange.key()), caller).unwrap()
+            };
             let step = match step {
                 Step::Lead(permit) => {
                     let response = handle();
-                    exchange.note_reads(&self.route, &self.cache, &self.reads);
-                    let Outcome::Store(value) = exchange.offer(response.clone(), sent) else { return response };
-                    exchange.limit_life(permit.fetch());
+                    exchange.note_reads("products", &self.cache, &self.reads);
+                    let outcome = exchange.offer(response.clone(), sent);
+                    if outcome == Outcome::Private {
+                        permit.fetch().make_private();
+                    }
+                    exchange.finish(permit.fetch());
+                    let Outcome::Store(value) = outcome else { return response };
                     permit.complete(value).unwrap()
                 }
                 step => step,
@@ -82,6 +96,14 @@ impl Site {
             }
         }
     }
+}
+
+fn texts(items: &[&str]) -> Vec<String> {
+    items.iter().map(|item| (*item).to_owned()).collect()
+}
+
+fn begin(request: &Request<'_>) -> Option<Exchange> {
+    Exchange::begin(&Route::default(), request)
 }
 
 fn value<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
@@ -114,9 +136,8 @@ fn only_plain_successes_and_not_founds_are_shared() {
 
 #[test]
 fn a_server_error_is_a_failed_fetch_and_not_found_has_the_negative_life() {
-    let offer = |status| {
-        Exchange::begin(&PUBLIC).unwrap().offer(Response { status, headers: vec![], body: Bytes::new() }, &mut |_| None)
-    };
+    let offer =
+        |status| begin(&PUBLIC).unwrap().offer(Response { status, headers: vec![], body: Bytes::new() }, &mut |_| None);
     assert_eq!((offer(500), offer(499)), (Outcome::Failed, Outcome::Private));
     assert!(
         matches!((offer(200), offer(404)), (Outcome::Store(ok), Outcome::Store(missing)) if ok.found && !missing.found)
@@ -137,18 +158,16 @@ fn every_part_of_a_request_is_in_its_key() {
         user(b"bob"),
     ];
     let keys: std::collections::HashSet<_> =
-        requests.iter().map(|request| Exchange::begin(request).unwrap().key().to_owned()).collect();
+        requests.iter().map(|request| begin(request).unwrap().key().to_owned()).collect();
     assert_eq!(keys.len(), requests.len());
     assert!(keys.iter().all(|key| !key.contains("alice")));
 }
 
 #[test]
 fn writes_and_requests_without_their_users_key_bypass_the_cache() {
-    assert!(Exchange::begin(&Request { method: "POST", ..PUBLIC }).is_none());
+    assert!(begin(&Request { method: "POST", ..PUBLIC }).is_none());
     assert!(
-        [None, Some(&b""[..])]
-            .iter()
-            .all(|key| Exchange::begin(&Request { audience: Audience::User(*key), ..PUBLIC }).is_none())
+        [None, Some(&b""[..])].iter().all(|key| begin(&Request { audience: Audience::User(*key), ..PUBLIC }).is_none())
     );
     assert!(Audience::check(false, false).is_err() && Audience::check(true, true).is_err());
 }
@@ -209,9 +228,10 @@ fn each_caller_gets_its_own_age_status_and_conditional_answer() {
 }
 
 #[test]
-fn head_reads_what_get_stored_but_never_fills_it() {
+fn head_prefers_what_get_stored_and_never_fills_it() {
     let (site, head) = (Site::new(), Request { method: "HEAD", ..PUBLIC });
-    site.serve(&head, &[], 200, &[]);
+    assert_eq!([(); 3].map(|()| site.serve(&head, &[], 200, &[]).body), ["", "", ""]);
+    assert_eq!(site.handled.load(Relaxed), 1);
     let get = site.serve(&PUBLIC, &[], 200, &[]);
     let head = site.serve(&head, &[], 200, &[]);
     assert_eq!((&get.body[..], &head.body[..]), (&b"2"[..], &b""[..]));
@@ -262,7 +282,7 @@ fn tracing_and_ignored_headers_key_nothing() {
         let sent = |id| [("traceparent", id), ("x-b3-spanid", id), ("x-amz-date", id)];
         assert_eq!(site.runs(&[&sent("1"), &sent("2"), &[]]), "111");
     }
-    assert!(Route::new("products", &["X-One, X-Two".into()]).is_err());
+    assert!(Route::new(&RouteOptions { ignore_headers: texts(&["X-One, X-Two"]), ..RouteOptions::default() }).is_err());
 }
 
 #[test]
@@ -294,4 +314,84 @@ fn a_responses_own_shorter_age_bounds_its_life() {
         };
         assert_eq!([run_after(0), run_after(life - 2), run_after(2)], ["1", "1", "2"], "{directives}");
     }
+}
+
+#[test]
+fn a_head_response_without_a_body_keeps_its_own_length_and_gets_no_made_up_etag() {
+    for length in [Some("512"), None] {
+        let (site, mut exchange) = (Site::new(), begin(&Request { method: "HEAD", ..PUBLIC }).unwrap());
+        exchange.miss();
+        let headers = length.map(|length| header("Content-Length", length)).into_iter().collect();
+        let offered = exchange.offer(Response { status: 200, headers, body: Bytes::new() }, &mut |_| None);
+        let Outcome::Store(stored) = offered else { panic!("it can be shared") };
+        site.cache.set(exchange.key(), stored).wait().unwrap();
+
+        let response = site.serve(&Request { method: "HEAD", ..PUBLIC }, &[], 200, &[]);
+        assert_eq!((value(&response, "content-length"), value(&response, "etag")), (length, None));
+        assert_eq!(site.handled.load(Relaxed), 0);
+    }
+}
+
+#[test]
+fn ignored_query_parameters_key_nothing() {
+    let route = |ignored: &[&str]| Route::new(&RouteOptions { ignore_query: texts(ignored), ..Default::default() });
+    let site = Site { route: route(&["utm_*", " gclid"]).unwrap(), ..Site::new() };
+    let run = |query: &str| site.serve(&Request { query: query.as_bytes(), ..PUBLIC }, &[], 200, &[]).body;
+    let same = ["utm_source=a&page=1", "page=1", "page=1&gclid&utm_term=b", "%75tm_x=1&page=1"];
+    assert_eq!(same.map(run), ["1"; 4]);
+    let different = ["page=2&gclid=1", "page=1&gclid2=1", "page=1&GCLID=1", "page=1&gclid=1;page=2", "page=1&q=utm_a"];
+    assert_eq!(different.map(run), ["2", "3", "4", "5", "6"]);
+    assert!(["", "a,b", "a=1", "?a", "*_id"].iter().all(|wrong| route(&[wrong]).is_err()));
+}
+
+#[test]
+fn a_url_that_keeps_turning_out_private_is_not_waited_for_until_it_can_be_shared() {
+    let site = Site::new();
+    let lookup = |request| Exchange::begin(&site.route, &request).unwrap().lookup();
+    for _ in 0..3 {
+        assert_eq!(lookup(PUBLIC), Lookup::Fetch);
+        site.serve(&PUBLIC, &[], 200, &[("Set-Cookie", "a=1")]);
+    }
+    assert_eq!((lookup(PUBLIC), lookup(Request { query: b"", ..PUBLIC })), (Lookup::FetchPrivately, Lookup::Fetch));
+    assert_eq!(value(&site.serve(&PUBLIC, &[], 200, &[]), "cache-status"), Some(NOT_STORED));
+    assert_eq!(site.runs(&[&[], &[]]), "55");
+}
+
+#[test]
+fn a_route_with_only_private_responses_is_not_waited_for_at_a_new_url() {
+    for (has_hits, expected) in [(false, Lookup::FetchPrivately), (true, Lookup::Fetch)] {
+        let site = Site::new();
+        for page in 0..60 {
+            site.serve(&Request { query: page.to_string().as_bytes(), ..PUBLIC }, &[], 302, &[]);
+            if has_hits && page % 20 == 0 {
+                site.runs(&[&[]]);
+            }
+        }
+        assert_eq!(Exchange::begin(&site.route, &Request { query: b"new", ..PUBLIC }).unwrap().lookup(), expected);
+    }
+}
+
+#[test]
+fn if_modified_since_counts_unless_the_request_names_an_etag() {
+    const NOON: &str = "Tue, 05 Mar 2024 12:00:00 GMT";
+    let site = Site::new();
+    let status = |sent: Pairs<'_>| site.serve(&PUBLIC, sent, 200, &[("Last-Modified", NOON)]).status;
+    let dates = [NOON, "Tuesday, 05-Mar-24 12:00:01 GMT", "Tue Mar  5 11:59:59 2024", "yesterday"];
+    assert_eq!(dates.map(|date| status(&[("if-modified-since", date)])), [304, 304, 200, 200]);
+    assert_eq!(status(&[("if-modified-since", NOON), ("if-none-match", "\"old\"")]), 200);
+    assert_eq!(Site::new().serve(&PUBLIC, &[("if-modified-since", NOON)], 200, &[]).status, 200);
+}
+
+#[test]
+fn an_etag_may_hold_a_comma() {
+    let site = Site::new();
+    let status = |tags| site.serve(&PUBLIC, &[("if-none-match", tags)], 200, &[("ETag", "\"a,b\"")]).status;
+    assert_eq!(["\"a,b\"", "\"c,d\", W/\"a,b\"", "\"a\", \"b\""].map(status), [304, 304, 200]);
+}
+
+#[test]
+fn headers_that_connection_names_are_not_stored() {
+    let headers = [("Connection", "close, x-HOP"), ("X-Hop", "1"), ("X-Kind", "list")];
+    let response = Site::new().serve(&PUBLIC, &[], 200, &headers);
+    assert_eq!(["connection", "x-hop", "x-kind"].map(|name| value(&response, name)), [None, None, Some("list")]);
 }

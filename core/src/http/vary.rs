@@ -2,7 +2,6 @@
 //!
 //! A part is named by a header's name in lower case, by `cookie:` and a cookie's name, or by `*` for all headers.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use log::Level;
@@ -61,28 +60,23 @@ pub enum Read {
     AllHeaders,
 }
 
-/// What all requests for one cached route share. It is cheap to clone.
-#[derive(Clone)]
-pub struct Route(Arc<RouteState>);
-
-struct RouteState {
-    name: String,
+/// The parts that never key one route's responses.
+#[derive(Default)]
+pub(super) struct VaryRules {
+    /// These add to the built-in patterns.
     ignored: Vec<String>,
     has_warned: AtomicBool,
 }
 
-impl Route {
-    /// `ignore_headers` adds to the tracing headers that never key a response. Each is a header's name,
-    /// or `cookie:` and a cookie's name, and may end in `*`.
-    pub fn new(name: &str, ignore_headers: &[String]) -> Result<Self> {
-        let built_in = TRACING.iter().chain(ACCOUNTED_FOR).map(|name| Ok((*name).to_owned()));
-        let ignored = built_in.chain(ignore_headers.iter().map(|given| pattern(given))).collect::<Result<_>>()?;
-        Ok(Self(Arc::new(RouteState { name: name.to_owned(), ignored, has_warned: AtomicBool::new(false) })))
+impl VaryRules {
+    pub fn new(ignore_headers: &[String]) -> Result<Self> {
+        let ignored = ignore_headers.iter().map(|given| pattern(given)).collect::<Result<_>>()?;
+        Ok(Self { ignored, has_warned: AtomicBool::new(false) })
     }
 
     /// Returns the names of the parts that key a response, of those that its handler read.
-    pub(super) fn names_of(&self, reads: &[Read]) -> Vec<String> {
-        let ignored = || self.0.ignored.iter().map(String::as_str);
+    pub fn names_of(&self, reads: &[Read]) -> Vec<String> {
+        let ignored = || TRACING.iter().chain(ACCOUNTED_FOR).copied().chain(self.ignored.iter().map(String::as_str));
         let is_ignored = |name: &str| ignored().any(|pattern| matches(pattern, name));
         let mut names = Vec::new();
         for read in reads {
@@ -104,16 +98,16 @@ impl Route {
     }
 
     /// Warns, once, if the route keeps storing variants that nobody asks for again.
-    pub(super) fn count_variant(&self, cache: &Cache, names: &[String]) {
+    pub fn count_variant(&self, handler: &str, cache: &Cache, names: &[String]) {
         let variants = variants_since_hit(names).fetch_add(1, Relaxed).saturating_add(1);
-        if variants >= VARIANTS_BEFORE_WARNING && !self.0.has_warned.swap(true, Relaxed) {
+        if variants >= VARIANTS_BEFORE_WARNING && !self.has_warned.swap(true, Relaxed) {
             let shown = names.iter().filter(|name| !name.starts_with(EXCEPT));
             let shown: Vec<_> =
                 shown.map(|name| if name == ALL { "every header".into() } else { quoted(name) }).collect();
             let message = format!(
                 "{} stored {variants} variants in a row without a hit; its handler reads {}. If one of those differs \
                  for every request and does not change the response, list it in the route's option to ignore headers",
-                quoted(&self.0.name),
+                quoted(handler),
                 shown.join(", "),
             );
             cache.log(Level::Warn, message);
@@ -194,7 +188,8 @@ fn pattern(given: &str) -> Result<String> {
     Ok(format!("{prefix}{name}"))
 }
 
-fn matches(pattern: &str, name: &str) -> bool {
+/// Whether a name is the pattern, or begins with what comes before the pattern's final `*`.
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
 }
 

@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use herdgate::http::{Answer, Audience, Exchange, Outcome, Page, Request, Response};
+use herdgate::http::{Answer, Audience, Exchange, Outcome, Page, Request, Response, Route};
 use herdgate::{Bytes, Cache, Config, Entry, Options, Value, fuzzing};
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
@@ -46,7 +46,7 @@ fn header_rules(data: &[u8]) {
         audience: Audience::Public,
         context: &[],
     };
-    let mut exchange = Exchange::begin(&request).unwrap();
+    let mut exchange = Exchange::begin(&Route::default(), &request).unwrap();
     let response = Response { status: 200, headers, body: "body".into() };
     let Outcome::Store(value) = exchange.offer(response, &mut |_| Some(data.into())) else { return };
     assert!(!sets_cookie);

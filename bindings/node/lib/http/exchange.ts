@@ -35,6 +35,8 @@ export interface PageCall {
   readonly view: View
   readonly tags: readonly string[] | undefined
   readonly route: NativeRoute
+  /** What the log calls the handler. */
+  readonly label: string
 }
 
 export class Exchange {
@@ -53,7 +55,7 @@ export class Exchange {
     this.#call = call
     this.#headers = headers
     this.#session = session
-    this.#native = addon.beginExchange(...address)!
+    this.#native = addon.beginExchange(call.route, ...address)!
     this.#key = this.#native?.key() ?? null
   }
 
@@ -81,11 +83,17 @@ export class Exchange {
     const fetcher = (context: Context) => this.#fetch(handler, context)
     try {
       while (this.#key !== null) {
-        const page = await (this.#native.mayFetch()
-          ? this.#engine.getOrFetch(this.#key, fetcher, options, valueOnly, { failAlone: true })
-          : this.#engine.get(this.#key, options, valueOnly))
-        const response = this.#answer(page as Page | null | undefined)
-        if (response || this.#hasHandled) return response
+        const lookup = this.#native.lookup()
+        const page = await (lookup === 'get'
+          ? this.#engine.get(this.#key, options, valueOnly)
+          : this.#engine.getOrFetch(this.#key, fetcher, options, valueOnly, MODES[lookup]))
+        if (lookup === 'get' && !page) {
+          this.#native.miss()
+          this.#key = this.#native.key()
+        } else {
+          const response = this.#answer(page as Page | null)
+          if (response || this.#hasHandled) return response
+        }
         const regrouped = this.hit()
         if (regrouped) return regrouped
       }
@@ -106,18 +114,15 @@ export class Exchange {
     const offer = await handler(context).catch(() => Promise.reject(FAILED))
     if (offer) {
       const { headers, cookies, allHeaders } = offer.reads
-      this.#native.noteReads(this.#call.route, this.#call.view.native, headers, cookies, allHeaders)
+      this.#native.noteReads(this.#call.label, this.#call.view.native, headers, cookies, allHeaders)
     }
     const headerOf = (name: string) => this.#header(name)
     const outcome = offer && this.#native.offer(offer.status, offer.headers, offer.body, offer.note, headerOf)
     if (outcome === 'failed') throw FAILED
-    if (typeof outcome !== 'object') {
-      context.makePrivate()
-      return null
-    }
-    this.#native.limitLife(bridge, Context.permitOf(context))
-    context.addTags(offer!.tags)
-    return outcome
+    if (typeof outcome === 'object') context.addTags(offer!.tags)
+    else context.makePrivate()
+    this.#native.finish(bridge, Context.permitOf(context))
+    return typeof outcome === 'object' ? outcome : null
   }
 
   /** Asks the core for this caller's response. Without one, the key to look up next is in `#key`. */
@@ -139,5 +144,6 @@ export class Exchange {
   }
 }
 
+const MODES = { fetch: { failAlone: true }, private: { failAlone: true, private: true } }
 /** Ends a fetch whose handler failed. The handler's own response says how. */
 const FAILED = Symbol('the handler failed')

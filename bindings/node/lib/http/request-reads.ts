@@ -5,6 +5,7 @@ import { isProbe, watchKeys } from './watch-keys.js'
 
 /** Express's request, or Fastify's with Node's own as `raw`. */
 export interface Request {
+  readonly method?: string
   readonly headers: Readonly<Record<string, unknown>>
   readonly raw?: object
   readonly session?: unknown

@@ -61,13 +61,16 @@ export type Address = [
 export type HeaderOf = (name: string) => string | undefined
 
 /** What all requests for one cached route share. */
-export type NativeRoute = object
+export interface NativeRoute {
+  keyedQuery(query: string): string
+}
 
 export interface NativeExchange {
   key(): string
-  mayFetch(): boolean
-  noteReads(route: NativeRoute, view: NativeView, headers: string[], cookies: string[], allHeaders: boolean): void
-  limitLife(bridge: NativeBridge, permit: number): void
+  lookup(): 'get' | 'fetch' | 'private'
+  miss(): void
+  noteReads(name: string, view: NativeView, headers: string[], cookies: string[], allHeaders: boolean): void
+  finish(bridge: NativeBridge, permit: number): void
   offer(
     status: number,
     headers: [name: string, value: string][],
@@ -146,14 +149,14 @@ interface Addon {
   fingerprint(text: string): string
   beforeExit(): void
   moment(): number
-  Route: new (name: string, ignoreHeaders: readonly string[]) => NativeRoute
+  Route: new (ignoreHeaders: readonly string[], ignoreQuery: readonly string[]) => NativeRoute
   SESSION_PART: string
   HTTP_CODEC: string
   NOT_STORED: string
   openPage(bridge: NativeBridge, index: number): NativePage | null
   checkAudience(isPublic: boolean, hasUserKey: boolean): void
   responseForError(name: string): [head: string, body: string] | null
-  beginExchange(...address: Address): NativeExchange | null
+  beginExchange(route: NativeRoute, ...address: Address): NativeExchange | null
 }
 
 export const addon = loadAddon() as Addon

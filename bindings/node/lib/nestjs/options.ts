@@ -31,6 +31,8 @@ export interface ResponseOptions extends Omit<
   tags?: readonly string[] | OfRequest<readonly string[]> | undefined
   /** Request headers that the handler reads, but that do not change its response, such as `['user-agent']`. */
   ignoreHeaders?: readonly string[] | undefined
+  /** Query parameters that do not change the response, such as `['utm_*', 'gclid']`. */
+  ignoreQuery?: readonly string[] | undefined
 }
 
 /** Where `forRootAsync` gets its options. */

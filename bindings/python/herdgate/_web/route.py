@@ -16,7 +16,6 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache as memoize
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._errors import FetchTimeout, InvalidKey, InvalidOption, Overloaded
@@ -99,9 +98,7 @@ class Route:
         ignored = [ignore_headers] if isinstance(ignore_headers, str) else ignore_headers
         if not isinstance(ignored, Collection) or not all(type(name) is str for name in ignored):
             raise InvalidOption('`ignore_headers` must be a list of names, such as ["User-Agent"]')
-        self._vary_rules = memoize(lambda name: VaryRules(name, [*ignored]))
-        # This refuses a wrong name at start-up.
-        self._vary_rules("")
+        self._vary_rules = VaryRules([*ignored])
         if type(public) is not bool or not (user is None or callable(user)):
             raise InvalidOption(
                 "`public` must be True or False, and `user` a function that returns a user's id"
@@ -144,14 +141,14 @@ class Route:
                 'user\'s id, or a name such as "members" if that is meant'
             )
         key = _USER.render(user) if user else None
-        exchange = Exchange(view, target, self._public, key, context, headers)
+        exchange = Exchange(view, self._vary_rules, target, self._public, key, context, headers)
         if private_when and is_private(handler, **arguments or {}):
             exchange.bypass()
         return exchange
 
     def serve(self, exchange: Exchange, handler: Callable[[], R], miss: Miss[R]) -> Answer | R:
         """Finish a request for which `exchange.hit` has found nothing."""
-        call = _Call(exchange, miss, self._vary_rules(miss.name))
+        call = _Call(exchange, miss)
 
         def fetcher() -> object:
             with call:
@@ -170,7 +167,7 @@ class Route:
         self, exchange: Exchange, handler: Callable[[], Awaitable[R]], miss: Miss[R]
     ) -> Answer | R:
         """Like `serve`."""
-        call = _Call(exchange, miss, self._vary_rules(miss.name))
+        call = _Call(exchange, miss)
 
         async def fetcher() -> object:
             with call:
@@ -193,11 +190,10 @@ class _Failed(Exception):
 class _Call(Generic[R]):
     """Holds a request's state for `serve` and `aserve`. It is entered around the handler."""
 
-    def __init__(self, exchange: Exchange, miss: Miss[R], vary_rules: VaryRules) -> None:
+    def __init__(self, exchange: Exchange, miss: Miss[R]) -> None:
         self.has_handled = False
         self._exchange = exchange
         self._miss = miss
-        self._vary_rules = vary_rules
         self._responses: list[R] = []
         self._errors: list[Exception] = []
 
@@ -215,7 +211,7 @@ class _Call(Generic[R]):
         """Offer the handler's response to the core, and return the fetcher's result."""
         self._responses.append(response)
         captured, reads = self._miss.capture(response), self._miss.reads
-        self._exchange.note_reads(self._vary_rules, reads.headers, reads.cookies, reads.all_headers)
+        self._exchange.note_reads(self._miss.name, reads.headers, reads.cookies, reads.all_headers)
         outcome = "private" if captured is None else self._exchange.offer(*captured)
         if outcome == "failed":
             raise _Failed

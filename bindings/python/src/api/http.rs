@@ -30,7 +30,7 @@ pub struct Exchange {
     headers: Py<PyAny>,
 }
 
-/// A handler's name, and the request headers that never key its responses.
+/// The request headers that never key a route's responses.
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct VaryRules(http::Route);
 
@@ -64,8 +64,8 @@ pub fn answer_error(error: &Object<'_>) -> Option<Answer> {
 #[pymethods]
 impl VaryRules {
     #[new]
-    fn new(py: Python<'_>, name: &str, ignore_headers: Vec<String>) -> PyResult<Self> {
-        http::Route::new(name, &ignore_headers).map(Self).or_raise(py)
+    fn new(py: Python<'_>, ignore_headers: Vec<String>) -> PyResult<Self> {
+        http::Route::new(&http::RouteOptions { ignore_headers, ..Default::default() }).map(Self).or_raise(py)
     }
 }
 
@@ -75,6 +75,7 @@ impl Exchange {
     #[new]
     fn new(
         view: Py<View>,
+        route: &VaryRules,
         target: (PyBackedStr, Text, Option<Text>, Text, Text),
         is_public: bool,
         user: Option<&str>,
@@ -87,15 +88,18 @@ impl Exchange {
             None => request_header(&headers, "host")?,
         };
         let context = context.iter_borrowed().map(Text::extract).collect::<PyResult<SmallVec<[_; 8]>>>()?;
-        let rules = http::Exchange::begin(&Request {
-            method: &method,
-            scheme: &scheme,
-            host: &host.unwrap_or_default(),
-            path: &path,
-            query: &query,
-            audience: if is_public { Audience::Public } else { Audience::User(user.map(str::as_bytes)) },
-            context: &context.iter().map(|part| &**part).collect::<SmallVec<[_; 8]>>(),
-        });
+        let rules = http::Exchange::begin(
+            &route.0,
+            &Request {
+                method: &method,
+                scheme: &scheme,
+                host: &host.unwrap_or_default(),
+                path: &path,
+                query: &query,
+                audience: if is_public { Audience::Public } else { Audience::User(user.map(str::as_bytes)) },
+                context: &context.iter().map(|part| &**part).collect::<SmallVec<[_; 8]>>(),
+            },
+        );
         Ok(Self { view, rules, headers: headers.unbind() })
     }
 
@@ -107,8 +111,8 @@ impl Exchange {
 
     /// Whether a miss may fill the key.
     #[getter]
-    fn may_fetch(&self) -> bool {
-        self.rules.as_ref().is_some_and(http::Exchange::may_fetch)
+    fn may_fetch(&mut self) -> bool {
+        self.rules.as_mut().is_some_and(|rules| rules.lookup() != http::Lookup::Get)
     }
 
     fn bypass(&mut self) {
@@ -146,18 +150,18 @@ impl Exchange {
     }
 
     /// Keys the response that is offered next by what its handler read.
-    fn note_reads(&mut self, route: &VaryRules, headers: HashSet<String>, cookies: HashSet<String>, all_headers: bool) {
+    fn note_reads(&mut self, name: &str, headers: HashSet<String>, cookies: HashSet<String>, all_headers: bool) {
         let named = headers.into_iter().map(Read::Header).chain(cookies.into_iter().map(Read::Cookie));
         let reads: Vec<_> = named.chain(all_headers.then_some(Read::AllHeaders)).collect();
         if let Some(rules) = &mut self.rules {
-            rules.note_reads(&route.0, &self.view.get().cache, &reads);
+            rules.note_reads(name, &self.view.get().cache, &reads);
         }
     }
 
     /// Applies the `max-age` or `s-maxage` of the response that was offered last.
     fn limit_life(&self, fetch: &Fetch) {
         if let Some(rules) = &self.rules {
-            rules.limit_life(&fetch.core);
+            rules.finish(&fetch.core);
         }
     }
 

@@ -173,7 +173,9 @@ export class InterceptedRequest {
     // Pages are compared by names in lower case, which miss a header that a middleware added under another.
     if (reads.headers.some((name) => name !== name.toLowerCase() && name in request.headers)) fetch.makePrivate()
     const all = reply.getHeaders()
-    const headers = [...new Set([...this.#handlersHeaders, ...ALWAYS_OFFERED])].flatMap((name) =>
+    // Express leaves out the body for HEAD, so only its own headers describe that.
+    const ofBody = sent.length === 0 && request.method === 'HEAD' ? ['content-length', 'etag'] : []
+    const headers = [...new Set([...this.#handlersHeaders, ...ALWAYS_OFFERED, ...ofBody])].flatMap((name) =>
       [all[name] ?? []].flat().map((value): [string, string] => [name, String(value)]),
     )
     // Express's session middleware writes its cookie after the response hook.
@@ -185,8 +187,16 @@ export class InterceptedRequest {
     } else if (sessionParts.length > 0) headers.push(['vary', sessionParts.join()])
     const body = typeof sent === 'string' ? Buffer.from(sent) : sent
     const note = this.#threw ? undefined : this.#writeNote?.(body)
-    return { status: reply.statusCode, headers, body, note, tags: tagsOfTarget(target), reads }
+    return { status: reply.statusCode, headers, body, note, tags: tagsOfTarget(keyedTarget(route, target)), reads }
   }
+}
+
+/** Returns a path and query without the parameters that the route ignores. */
+function keyedTarget(route: Route, target: string): string {
+  const start = target.indexOf('?') + 1
+  if (start === 0) return target
+  const query = route.native.keyedQuery(target.slice(start))
+  return query === '' ? target.slice(0, start - 1) : target.slice(0, start) + query
 }
 
 /** These headers describe the body or say who may have it, so they are offered whoever set them. */

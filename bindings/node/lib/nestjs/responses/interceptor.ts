@@ -97,7 +97,7 @@ export class HerdgateInterceptor implements Common.NestInterceptor, Common.OnMod
       options = { ...options, ttl: ttl || Infinity } as CallOptions
       view = engine.views.of(options)
     }
-    const call = { view, options, tags: route.tags?.(request), route: route.native }
+    const call = { view, options, tags: route.tags?.(request), route: route.native, label: route.label }
     const exchange = new Exchange(engine, address, call, request.headers, early.session)
     return new InterceptedRequest(exchange, replies, { request, reply, route, early, user, target }, next).begin()
   }

@@ -17,6 +17,8 @@ import { compileTemplate } from '../template.js'
 export interface Route {
   /** Tells apart handlers that serve one URL. */
   readonly name: string
+  /** What the log calls the handler. */
+  readonly label: string
   /** Gives a request's user key. A public route has none. */
   readonly user: ResponseOptions['user']
   readonly options: CallOptions
@@ -72,7 +74,7 @@ export class Routes {
     naming("the module's `responses`", () => {
       checkOptions(this.#defaults)
       viewFor(this.engine, callOptionsOf(this.#defaults ?? {}), OPTION_NAMES)
-      nativeRoute('', this.#defaults?.ignoreHeaders)
+      nativeRoute(this.#defaults ?? {})
     })
     this.replies = new Replies(adapter)
     for (const controller of controllers) {
@@ -125,6 +127,7 @@ export class Routes {
     let hasWarned = false
     return {
       name: JSON.stringify([controller.name, handler.name, String(declared('__version__')), hasOuterInterceptor]),
+      label,
       // The innermost options that have `public` or `user` decide the audience, even with an `undefined`.
       user: audienceOf(layers.findLast((layer) => 'public' in layer || 'user' in layer)),
       options,
@@ -134,7 +137,7 @@ export class Routes {
       ttl: typeof ttl === 'function' ? ttl : undefined,
       interceptor,
       hasOuterInterceptor,
-      native: nativeRoute(label, merged.ignoreHeaders),
+      native: nativeRoute(merged),
       warnOfSession: () => {
         if (!hasWarned) this.engine.logs.write({ level: 'warn', message: `${label} ${READS_SESSION}` })
         hasWarned = true
@@ -176,7 +179,7 @@ const IS_NOT_CACHED =
 const READS_SESSION =
   'is public, but its handler, or a middleware or guard before it, read the session, so the response was not stored. ' +
   'Give it `user` in place of `public`'
-const OPTION_NAMES: (keyof ResponseOptions)[] = ['public', 'user', 'tags', 'ignoreHeaders', ...COMMON_OPTIONS]
+const OPTION_NAMES: (keyof ResponseOptions)[] = ['public', 'user', 'tags', 'ignoreHeaders', 'ignoreQuery', ...COMMON_OPTIONS]
 const NOT_FOR_RESPONSES = ['background', 'share', 'codec', 'types', 'direct', 'signal']
 /** The argument kinds of `@Res()` and `@Next()`, with which a handler sends its own response. */
 const SENDS_ITSELF = /^[12]:/
@@ -207,16 +210,19 @@ function naming<T>(owner: string, read: () => T): T {
   }
 }
 
-function nativeRoute(label: string, ignoreHeaders: unknown): NativeRoute {
-  const names = ignoreHeaders ?? []
-  if (!Array.isArray(names) || !names.every((name) => typeof name === 'string')) {
-    throw new InvalidOption("`ignoreHeaders` must be a list of names, as in ignoreHeaders: ['user-agent']")
-  }
-  return callCore(() => new addon.Route(label, names))
+function nativeRoute({ ignoreHeaders, ignoreQuery }: ResponseOptions): NativeRoute {
+  const headers = checkNames('ignoreHeaders', ignoreHeaders ?? [], 'user-agent')
+  const parameters = checkNames('ignoreQuery', ignoreQuery ?? [], 'utm_*')
+  return callCore(() => new addon.Route(headers, parameters))
+}
+
+function checkNames(option: string, names: unknown, example: string): string[] {
+  if (Array.isArray(names) && names.every((name) => typeof name === 'string')) return names
+  throw new InvalidOption(`\`${option}\` must be a list of names, as in ${option}: ['${example}']`)
 }
 
 function callOptionsOf(given: ResponseOptions): CallOptions {
-  const { public: _public, user: _user, tags: _tags, ignoreHeaders: _ignoreHeaders, ...options } = given
+  const { public: _public, user: _user, tags: _tags, ignoreHeaders: _headers, ignoreQuery: _query, ...options } = given
   for (const name of NOT_FOR_RESPONSES) {
     if (name in options) throw new InvalidOption(`\`${name}\` does not apply to responses; leave it out`)
   }
