@@ -104,6 +104,8 @@ pub(crate) struct Record {
     pub pinned: bool,
     /// The entry was written with `direct`. Its changes are not announced, so it must stay out of memory.
     pub direct: bool,
+    /// For an entry that Redis lost in a restart, the time from which readers refresh it.
+    pub refresh_at: Option<Time>,
 }
 
 impl Record {
@@ -121,6 +123,7 @@ impl Record {
             parts: None,
             pinned: false,
             direct: false,
+            refresh_at: None,
         }
     }
 

@@ -14,6 +14,7 @@ pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
     cause: Option<Arc<Cause>>,
+    is_final: bool,
 }
 
 /// What went wrong, and what the caller should do about it.
@@ -41,12 +42,14 @@ pub enum ErrorKind {
     Cancelled,
     /// The fetcher failed; [`Error::cause`] is its own error.
     Fetcher,
+    /// The fetches that this call waited for failed slowly, three times in a row. Answer 503.
+    FetchFailed,
 }
 
 impl Error {
     /// Makes an error of herdgate's own.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into().into(), cause: None }
+        Self { kind, message: message.into().into(), cause: None, is_final: false }
     }
 
     /// Wraps a fetcher's error. The cache never formats it, so it may hold a host's exception.
@@ -80,6 +83,16 @@ impl Error {
     /// Returns the fetcher's own error, to downcast.
     pub fn cause(&self) -> Option<&Cause> {
         self.cause.as_deref()
+    }
+
+    /// Returns true if the error is the origin's answer. See [`Fetch::make_failure_final`](crate::Fetch::make_failure_final).
+    pub fn is_final(&self) -> bool {
+        // A fetcher that passes on an inner call's error passes on its answer.
+        self.is_final || self.cause().and_then(|cause| cause.downcast_ref::<Self>()).is_some_and(Self::is_final)
+    }
+
+    pub(crate) fn into_final(self) -> Self {
+        Self { is_final: true, ..self }
     }
 
     pub(crate) fn option(message: impl Into<String>) -> Self {

@@ -33,6 +33,9 @@ pub(crate) fn judge(entry: &Record, rules: &Rules, now: Time, hits: u32, draw: i
     if now >= expires {
         return if is_servable(entry, rules, now) { Verdict::Refresh } else { Verdict::Miss };
     }
+    if entry.refresh_at.is_some_and(|due| now >= due) {
+        return Verdict::Refresh;
+    }
     match XFetch::of(entry, rules) {
         Some(xfetch) if now >= xfetch.opens && fires(xfetch.scale, expires.since(now), smallest_of(hits, draw())) => {
             Verdict::Refresh
@@ -72,7 +75,8 @@ pub(crate) fn ticket_terms(entry: &Record, rules: &Rules, now: Time) -> Terms {
         Some(xfetch) => (now + scaled(xfetch.scale, XFETCH_TICKET), true),
         None => (Time::NEVER, false),
     };
-    Terms { deadline: next_draw.min(now + LONGEST_TICKET).min(expiry(entry, rules)), is_drawing }
+    let next_decision = next_draw.min(entry.refresh_at.unwrap_or(Time::NEVER));
+    Terms { deadline: next_decision.min(now + LONGEST_TICKET).min(expiry(entry, rules)), is_drawing }
 }
 
 /// Shortens a life by a random part of `jitter`.

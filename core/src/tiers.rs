@@ -10,7 +10,7 @@ use crate::time::Time;
 use crate::validity::Dependents;
 use crate::validity::KeyHistory;
 use crate::validity::Tags;
-use crate::validity::{Ledger, Stamp};
+use crate::validity::{Ledger, Stamp, Validity};
 
 /// While Redis cannot be asked, readers look this often whether it can again.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -47,14 +47,14 @@ impl Tiers {
 
     /// How far what memory has for the key can be believed.
     pub fn judge(&self, key: &str, resident: Option<Resident>, now: Time) -> InMemory {
-        let Some(resident) = resident.filter(|resident| self.is_valid(&resident.entry)) else {
-            return InMemory::Nothing;
+        let Some(resident) = resident else { return InMemory::Nothing };
+        let until = match (self.check(&resident.entry.0), &self.fleet) {
+            (Validity::Ended, _) => return InMemory::Nothing,
+            (Validity::Unknown, _) => now,
+            (Validity::Valid, Some(fleet)) => fleet.bus.trusted_until(resident.generation),
+            (Validity::Valid, None) => Time::NEVER,
         };
-        let until = self
-            .fleet
-            .as_ref()
-            .map_or(Time::NEVER, |fleet| fleet.bus.trusted_until(resident.generation))
-            .min(resident.since + self.memory_ttl);
+        let until = until.min(resident.since + self.memory_ttl);
         match &self.fleet {
             _ if now < until => InMemory::Trusted(resident, until),
             None => InMemory::Nothing,
@@ -70,13 +70,30 @@ impl Tiers {
     }
 
     pub fn is_record_valid(&self, entry: &Record) -> bool {
-        self.ledger.is_valid(&entry.tags, entry.stamp) && !entry.parts.as_ref().is_some_and(|parts| parts.is_ended())
+        self.check(entry) == Validity::Valid
     }
 
-    /// Whether none of a reader's tags has been invalidated since the entry's fetch began. They count
-    /// even if the entry was stored without them.
     pub fn is_valid_for_reader(&self, entry: &Entry, tags: &Tags) -> bool {
-        *tags == Tags::None || self.ledger.is_valid(tags, entry.0.stamp)
+        self.check_for_reader(entry, tags) == Validity::Valid
+    }
+
+    /// Checks a reader's tags against a valid entry. They count even if it was stored without them.
+    pub fn check_for_reader(&self, Entry(entry): &Entry, tags: &Tags) -> Validity {
+        if entry.tags.includes(tags) {
+            Validity::Valid
+        } else if entry.refresh_at.is_some() {
+            // Their records were lost with the entry.
+            Validity::Ended
+        } else {
+            self.ledger.check(tags, entry.stamp)
+        }
+    }
+
+    fn check(&self, entry: &Record) -> Validity {
+        match entry.parts.as_ref().is_some_and(|parts| parts.is_ended()) {
+            true => Validity::Ended,
+            false => self.ledger.check(&entry.tags, entry.stamp),
+        }
     }
 
     /// Returns the ledger's stamp at a snapshot's moment, or `None` if one of the keys or their tags may

@@ -48,6 +48,8 @@ typedef enum {
     HERDGATE_SYSTEM = 13,
     // A bug in herdgate. Please report it, with the message.
     HERDGATE_PANIC = 14,
+    // The fetches that the call waited for failed slowly, three times in a row.
+    HERDGATE_FETCH_FAILED = 15,
 } herdgate_status;
 
 // How much a log line matters.

@@ -33,7 +33,9 @@ impl Cache {
 
     /// Returns a view of the same cache, with `options` laid over this one's. Keep it for repeated calls.
     pub fn with(&self, options: &Options) -> Result<Self> {
-        Ok(Self { shared: self.shared.clone(), rules: Arc::new(self.rules.for_call(options)?) })
+        let rules = self.rules.for_call(options)?;
+        self.shared.config.fleet_max_fetches.check_origin(&rules.origin)?;
+        Ok(Self { shared: self.shared.clone(), rules: Arc::new(rules) })
     }
 
     /// Returns a view whose entries sit beside this one's under the same keys, and are invalidated with them.

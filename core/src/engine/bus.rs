@@ -8,9 +8,8 @@ use futures_util::stream::BoxStream;
 use log::Level;
 use tokio::time::{Instant, sleep};
 
-use super::flight::{Phase, Sharing};
-use super::{Engine, Notice};
-use crate::fleet::{Ending, Fleet, HEARTBEAT_VALIDITY, Message};
+use super::Engine;
+use crate::fleet::{Fleet, HEARTBEAT_VALIDITY, Message};
 use crate::store::StoreError;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -20,14 +19,9 @@ const LONGEST_RETRY: Duration = Duration::from_millis(400);
 /// All of a cache's standing work with Redis, until it is closed.
 pub(super) async fn run(engine: Arc<Engine>, fleet: Arc<Fleet>) {
     let _leaving = Leaving(&engine);
-    let beat = async {
-        loop {
-            sleep(HEARTBEAT).await;
-            let _ = fleet.sync(true).await;
-        }
+    let work = async {
+        tokio::join!(biased; listen(&engine, &fleet), beat(&engine, &fleet), fleet.keep_delivering(), fleet.limit_start())
     };
-    let work =
-        async { tokio::join!(biased; listen(&engine, &fleet), beat, fleet.keep_delivering(), fleet.limit_start()) };
     let mut stopped = engine.stopped.subscribe();
     tokio::select! {
         biased;
@@ -45,6 +39,29 @@ impl Drop for Leaving<'_> {
     }
 }
 
+/// Sends a heartbeat each second, and does the upkeep that goes with it.
+async fn beat(engine: &Engine, fleet: &Arc<Fleet>) {
+    let (ledger, mut last_count) = (&engine.tiers.ledger, 0);
+    fleet.prepare().await;
+    loop {
+        if engine.limits.has_fleet_limits() {
+            fleet.count_members().await;
+        }
+        sleep(HEARTBEAT).await;
+        fleet.outbox.forget_old();
+        let Ok((epoch, count)) = fleet.send_heartbeat().await else { continue };
+        // The bus has had a second to bring the records that the last heartbeat saw.
+        let mirrored = ledger.stamp();
+        if mirrored.epoch != epoch || mirrored.count < std::mem::replace(&mut last_count, count) {
+            fleet.catch_up().await;
+        }
+        if fleet.restart().is_none() {
+            ledger.forget_lost();
+        }
+        fleet.maintain_last_clear().await;
+    }
+}
+
 async fn listen(engine: &Engine, fleet: &Arc<Fleet>) {
     let (mut pause, mut has_listened) = (FIRST_RETRY, false);
     loop {
@@ -56,7 +73,7 @@ async fn listen(engine: &Engine, fleet: &Arc<Fleet>) {
                     // Other caches know nothing of this bus's gaps.
                     engine.tiers.dependents.end_foreign(&engine.tiers.ledger);
                 }
-                if fleet.sync(false).await.is_ok() {
+                if fleet.sync().await.is_ok() {
                     fleet.bus.note_heartbeat(generation, began);
                     fleet.mark_started();
                     tokio::select! {
@@ -91,7 +108,7 @@ async fn receive(engine: &Engine, fleet: &Arc<Fleet>, mut messages: BoxStream<'s
         };
         match message {
             Some(Message::Invalidated(key)) => engine.invalidate(&key),
-            Some(Message::Ended { key, field, how }) => engine.wake_waiters(fleet, &key, field, how),
+            Some(Message::Lease { key, field, news }) => engine.handle_lease_news(fleet, &key, field, news),
             Some(Message::Ledger(update)) if engine.tiers.ledger.apply(&update) => {}
             Some(Message::Ledger(_)) => drop(fleet.start_catching_up()),
             Some(Message::Beat(sent)) => {
@@ -100,40 +117,6 @@ async fn receive(engine: &Engine, fleet: &Arc<Fleet>, mut messages: BoxStream<'s
             }
             Some(Message::Echo(token)) => fleet.echoes.receive(token),
             None => return,
-        }
-    }
-}
-
-impl Engine {
-    fn wake_waiters(&self, fleet: &Fleet, key: &str, field: u64, how: Ending) {
-        let mut shard = self.table.lock_key(key);
-        let is_for = |sharing| matches!(sharing, Sharing::Stored(variant) if fleet.field(variant) == field);
-        let found = shard
-            .of_key(key)
-            .find(|(_, flight)| is_for(flight.sharing) && matches!(flight.phase, Phase::Asking | Phase::Waiting));
-        let Some(number) = found.map(|(number, _)| number) else { return };
-        let Some(flight) = shard.flights.get_mut(&number) else { return };
-        // A flight that is still asking may have come after the fetch that ended: it just asks again.
-        match (how, matches!(flight.phase, Phase::Waiting)) {
-            (Ending::Private, true) => {
-                flight.tell_all(|_| Notice::Private);
-                shard.remove(number);
-            }
-            (Ending::HandedOver { heir, after_failure }, true) => {
-                if after_failure {
-                    flight.report_failure();
-                }
-                if heir == flight.token {
-                    flight.wakeup.notify_one();
-                }
-                if after_failure && flight.skip.is_some() {
-                    shard.back_off(key, self.services.clock.now(), self.services.random.draw());
-                }
-            }
-            (how, waiting) => {
-                flight.leaseless |= waiting && how == Ending::Unstored;
-                flight.wakeup.notify_one();
-            }
         }
     }
 }

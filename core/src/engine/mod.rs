@@ -6,11 +6,12 @@ mod bus;
 mod flight;
 mod lifecycle;
 mod ops;
+mod revalidation;
 mod state;
 
 pub(crate) use flight::{
-    Fetched, JoinRequest, Joined, Leadership, Mailbox, NoResult, Notice, Recipient, Sharing, SlotShare, Verification,
-    Waiter, WaiterId,
+    Baseline, Fetched, HeldSlot, JoinRequest, Joined, Leadership, Mailbox, NoResult, Notice, Recipient, Sharing, Slot,
+    SlotShares, Verification, Waiter, WaiterId,
 };
 pub use lifecycle::before_exit;
 pub use ops::Deleted;

@@ -2,39 +2,40 @@
 
 use std::sync::Arc;
 
-use super::flight::{Slots, Table};
+use super::flight::{Baseline, Limits, Table};
 use crate::fleet::Fleet;
 use crate::options::CheckedConfig;
 use crate::services::Services;
 use crate::stats::Stats;
 use crate::tiers::Tiers;
+use crate::time::Time;
 
 pub(crate) struct Engine {
     pub services: Arc<Services>,
     pub tiers: Tiers,
     pub(super) table: Table,
-    /// `None` without `max_fetches`.
-    pub(super) slots: Option<Slots>,
+    pub limits: Limits,
     pub(super) stopped: tokio::sync::watch::Sender<bool>,
 }
 
 impl Engine {
     pub(super) fn new(config: &CheckedConfig, tiers: Tiers, services: Arc<Services>) -> Self {
         Self {
+            limits: Limits::new(config, tiers.fleet.as_ref()),
             services,
             tiers,
             table: Table::new(),
-            slots: config.max_fetches.map(|count| Slots::new(count, config.queue_timeout)),
             stopped: Default::default(),
         }
     }
 
-    pub fn has_slots(&self) -> bool {
-        self.slots.is_some()
-    }
-
     pub fn fleet(&self) -> Option<&Arc<Fleet>> {
         self.tiers.fleet.as_ref()
+    }
+
+    pub fn baseline(&self, now: Time) -> Option<Baseline> {
+        let generation = self.fleet()?.generation_if_current(now)?;
+        Some(Baseline { generation, ledger_version: self.tiers.ledger.version() })
     }
 
     pub fn stats(&self) -> Stats {

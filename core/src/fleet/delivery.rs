@@ -31,6 +31,10 @@ impl Fleet {
         if !self.outbox.is_occupied() {
             return false;
         }
+        if self.outages.is_recent() && self.store.is_reachable(&self.names.ledger) {
+            // Deletes must know whether Redis has come back empty.
+            self.catch_up().await;
+        }
         let mut targets = self.outbox.targets(keys);
         targets.retain(|target| match target {
             Target::Key(key) => self.is_reachable(key),

@@ -1,9 +1,9 @@
 //! What the fuzzer in tests/fuzz runs on the parsers of bytes from Redis.
 
 use super::Message;
+use super::control::Line;
 use super::format::{Header, Seal};
 use super::names::Names;
-use super::reading::Line;
 use crate::limits::VALUE_BYTES;
 
 /// A control field, a header and a value, split at the first two bytes of 255.
@@ -25,7 +25,7 @@ pub fn stored_entry(data: &[u8]) {
 /// A message on the bus.
 pub fn bus_message(data: &[u8]) {
     let names = Names::new("n", 0);
-    if let Some(Message::Invalidated(key) | Message::Ended { key, .. }) = Message::parse(data, &names, 1) {
+    if let Some(Message::Invalidated(key) | Message::Lease { key, .. }) = Message::parse(data, &names, 1) {
         assert_eq!(names.key_in(std::str::from_utf8(&names.of(&key)).unwrap()), Some(key));
     }
 }

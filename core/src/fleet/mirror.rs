@@ -1,15 +1,16 @@
-//! Writing to the fleet's ledger, and keeping this process's mirror of it whole.
+//! Writes to the fleet's ledger, and keeps this process's mirror of it up to date.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use super::scripts::{self, Fields, Text, malformed, words};
 use super::{Fleet, RedisResult, Target};
-use crate::validity::Tags;
-use crate::validity::{EXACT_RECORDS, Scope, Update};
+use crate::limits;
+use crate::validity::{Creation, EXACT_RECORDS, Scope, Stamp, Tags, Update};
 
-/// Loading in chunks keeps each script to a few milliseconds.
-const RECORDS_PER_LOAD: usize = 4096;
+/// A mirror that lacks this many records loads none, and looks up the tags that it meets instead.
+const MOST_RECORDS_LOADED: u64 = 1024;
 
 impl Fleet {
     /// `scopes` are some tags, or else `Everything` alone. Unless `direct`, they are queued if not confirmed.
@@ -28,6 +29,21 @@ impl Fleet {
         }
     }
 
+    /// Asks Redis about those of the tags that the mirror cannot judge for an entry with this stamp.
+    pub async fn look_up(&self, tags: &[u64], stamp: Stamp) -> RedisResult<()> {
+        if tags.is_empty() {
+            return Ok(());
+        }
+        let (tags, complete_since) = self.ledger.tags_to_look_up(tags, stamp);
+        for tags in tags.chunks(limits::TAGS) {
+            let mut reply = self.run(&scripts::LOOK_UP, &[&self.names.ledger, &self.known(), &in_hex(tags)]).await?;
+            let (epoch, mut counts) = (reply.number()?, reply.list()?);
+            let records: Vec<_> = tags.iter().map(|tag| Ok((*tag, counts.number()?))).collect::<RedisResult<_>>()?;
+            self.ledger.note_looked_up(epoch, complete_since, records.into_iter());
+        }
+        Ok(())
+    }
+
     /// Loads what the mirror lacks, as of now. It runs on the runtime, since a caller that stopped
     /// polling half-way would hold up all others.
     pub async fn catch_up(self: &Arc<Self>) {
@@ -39,19 +55,24 @@ impl Fleet {
         self.services.runtime.spawn(async move {
             let mut synced = fleet.synced.lock().await;
             if *synced <= begun {
-                let _ = fleet.load(&mut synced, String::new()).await;
+                let _ = fleet.load(&mut synced).await;
             }
         })
     }
 
-    /// Loads what the mirror lacks. With `beat`, also sends a heartbeat round the bus.
-    pub async fn sync(&self, beat: bool) -> RedisResult<()> {
-        let mut synced = self.synced.lock().await;
-        self.outbox.forget_old();
-        self.load(&mut synced, if beat { self.services.clock.now().0.to_string() } else { String::new() }).await
+    /// Loads what the mirror lacks.
+    pub async fn sync(&self) -> RedisResult<()> {
+        self.load(&mut *self.synced.lock().await).await
     }
 
-    /// The invalidation's place in Redis's order, once the mirror has it.
+    /// Sends a heartbeat round the bus. Returns the ledger's epoch and count.
+    pub async fn send_heartbeat(&self) -> RedisResult<(u64, u64)> {
+        let beat = self.services.clock.now().0.to_string();
+        let mut reply = self.run(&scripts::HEARTBEAT, &[&self.names.ledger, &self.known(), beat.as_bytes()]).await?;
+        Ok((reply.number()?, reply.number()?))
+    }
+
+    /// Returns the invalidation's place in Redis's order, once the mirror has it.
     pub(super) fn send_invalidation(
         self: &Arc<Self>,
         scopes: &[Scope],
@@ -59,58 +80,60 @@ impl Fleet {
     ) -> impl Future<Output = RedisResult<u64>> + use<'_> {
         let tags: Vec<u64> =
             scopes.iter().filter_map(|scope| if let Scope::Tag(tag) = scope { Some(*tag) } else { None }).collect();
-        let listed = tags.iter().map(|tag| format!("{tag:x}")).collect::<Vec<_>>().join(" ");
         let request = words([original, EXACT_RECORDS as u64]);
-        let sent = self.run(&scripts::INVALIDATE, &[&self.names.ledger, &self.known(), &request, listed.as_bytes()]);
+        let sent = self.run(&scripts::INVALIDATE, &[&self.names.ledger, &self.known(), &request, &in_hex(&tags)]);
         async move {
             let Some(mut update) = read_update(&mut sent.await?)? else { return Ok(original) };
             update.records = tags.iter().map(|tag| (*tag, update.count)).collect();
             if !self.ledger.apply(&update) {
                 self.catch_up().await;
             }
+            if tags.is_empty() {
+                self.finish_clear(update.cleared).await;
+            }
             // The tags' own counts run up to the last; a replay must look for the lowest.
             Ok(update.count.saturating_sub(tags.len().saturating_sub(1) as u64))
         }
     }
 
-    async fn load(&self, synced: &mut u64, mut beat: String) -> RedisResult<()> {
-        let number = self.syncs_begun.fetch_add(1, SeqCst) + 1;
-        let stamp = self.ledger.stamp();
-        let mut loaded = Update { epoch: stamp.epoch, since: stamp.count, ..Update::default() };
-        loop {
-            let cursor = loaded.records.last().map_or(loaded.since, |(_, count)| *count);
-            let (request, beat) = (words([loaded.epoch, cursor, RECORDS_PER_LOAD as u64]), std::mem::take(&mut beat));
-            let mut reply =
-                self.run(&scripts::SYNC, &[&self.names.ledger, &self.known(), &request, beat.as_bytes()]).await?;
-            let chunk = read_update(&mut reply)?.ok_or_else(malformed)?;
-            let same_ledger = chunk.epoch == loaded.epoch;
-            loaded = if same_ledger { Update { since: loaded.since, records: loaded.records, ..chunk } } else { chunk };
-            let (mut records, before) = (reply.list()?, loaded.records.len());
-            while !records.is_empty() {
-                let (tag, count) = (u64::from_str_radix(&records.text()?, 16), records.text()?.parse::<f64>());
-                loaded.records.push((tag.unwrap_or(0), count.map_err(|_| malformed())? as u64));
-            }
-            if loaded.records.len() - before < RECORDS_PER_LOAD {
-                self.ledger.load(&loaded);
-                *synced = number;
-                return Ok(());
-            }
+    async fn load(&self, synced: &mut u64) -> RedisResult<()> {
+        let (number, outages) = (self.syncs_begun.fetch_add(1, SeqCst) + 1, self.outages.count());
+        let (known, asked) = (self.ledger.stamp(), self.services.clock.now());
+        let request = words([known.epoch, known.count, MOST_RECORDS_LOADED]);
+        let mut reply = self.run(&scripts::SYNC, &[&self.names.ledger, &self.known(), &request]).await?;
+        let mut update = read_update(&mut reply)?.ok_or_else(malformed)?;
+        let (began, age) = (reply.number()?, Duration::from_micros(reply.number()?));
+        let creation = match began {
+            0 => Creation::default(),
+            _ => Creation { count: update.cleared, restart: (began == 2).then(|| asked - age) },
+        };
+        let mut records = reply.list()?;
+        while !records.is_empty() {
+            update.records.push((u64::from_str_radix(&records.text()?, 16).unwrap_or(0), records.number()?));
         }
+        self.ledger.load(&update, creation, self.outages.is_recent());
+        self.outages.note_sync(outages);
+        *synced = number;
+        Ok(())
     }
 
-    /// What we know of the ledger, by which the script notices that it was lost or went backwards.
+    /// Returns what we know of the ledger, by which a script notices that it was lost or went backwards.
     fn known(&self) -> Text {
-        let stamp = self.ledger.stamp();
-        words([stamp.epoch, stamp.count, self.ledger.last_for(&Tags::None), self.services.random.id()])
+        let (stamp, cleared) = (self.ledger.stamp(), self.ledger.last_for(&Tags::None));
+        words([stamp.epoch, stamp.count, cleared, self.services.random.id(), self.outages.is_recent().into()])
     }
 }
 
-/// `None` for a replay that was not needed.
+fn in_hex(tags: &[u64]) -> Vec<u8> {
+    tags.iter().map(|tag| format!("{tag:x}")).collect::<Vec<_>>().join(" ").into_bytes()
+}
+
+/// Returns `None` for a replay that was not needed.
 fn read_update(reply: &mut Fields) -> RedisResult<Option<Update>> {
     let epoch = reply.number()?;
     if epoch == 0 {
         return Ok(None);
     }
-    let (since, count, floor, cleared) = (reply.number()?, reply.number()?, reply.number()?, reply.number()?);
-    Ok(Some(Update { epoch, since, count, floor, cleared, records: Vec::new() }))
+    let (since, count, cleared) = (reply.number()?, reply.number()?, reply.number()?);
+    Ok(Some(Update { epoch, since, count, cleared, records: Vec::new() }))
 }

@@ -1,5 +1,9 @@
+use std::fmt::Display;
+
 use bytes::Bytes;
 use smallvec::SmallVec;
+
+use crate::store::slot_of;
 
 pub(super) type Name = SmallVec<[u8; 64]>;
 
@@ -29,9 +33,25 @@ impl Names {
         name
     }
 
-    /// No key has such a name, since a key's own `%` is escaped.
+    /// Names something of herdgate's own. No key has such a name, since a key's own `%` is escaped.
+    pub fn of_own(&self, kind: &str, name: impl Display) -> Name {
+        Name::from_slice(format!("{}%{kind}:{}", self.prefix, escaped(&name.to_string())).as_bytes())
+    }
+
     pub fn of_list(&self, list: u64) -> Name {
-        Name::from_slice(format!("{}%parts:{list:016x}", self.prefix).as_bytes())
+        self.of_own("parts", format_args!("{list:016x}"))
+    }
+
+    /// Returns the first name of this kind that a cluster keeps in one of the slots.
+    pub fn in_slots(&self, kind: &str, is_wanted: impl Fn(u16) -> bool) -> Name {
+        let mut names = (0_u64..).map(|number| self.of_own(kind, number));
+        names.find(|name| is_wanted(slot_of(name))).expect("every slot has names")
+    }
+
+    /// Returns the `SCAN` pattern that matches the names of all keys.
+    pub fn pattern(&self) -> String {
+        let quoted = self.prefix.chars().flat_map(|letter| ['\\', letter]);
+        quoted.chain(['*']).collect()
     }
 
     pub fn key_in(&self, name: &str) -> Option<String> {

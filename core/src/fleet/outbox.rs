@@ -95,7 +95,7 @@ impl Outbox {
         state.recent.push_back((Instant::now(), target, original));
     }
 
-    pub(super) fn forget_old(&self) {
+    pub fn forget_old(&self) {
         let mut state = lock(&self.state);
         let old = state.recent.partition_point(|(confirmed, ..)| confirmed.elapsed() > REPLAYED);
         state.recent.drain(..old);

@@ -17,8 +17,8 @@ use super::{Fleet, RedisResult};
 use crate::entry::Record;
 use crate::host::{PerProcess, lock};
 use crate::limits::VALUE_BYTES;
-use crate::store::{Command, StoreError};
-use crate::validity::{ListId, Part, Parts, Seen};
+use crate::store::StoreError;
+use crate::validity::{ForeignTags, ListId, Part, Parts, Seen, Stamp, Tags};
 
 /// Marks and lists last no longer, so that those of entries without a `ttl` do not pile up.
 const LONGEST_LIFE: Duration = Duration::from_secs(30 * 86_400);
@@ -27,6 +27,8 @@ const LIST_MARGIN: Duration = Duration::from_secs(10);
 const PARTS_AT_ONCE: usize = 4096;
 /// In a list, the `source` of a part from the entry's own cache.
 const OWN_CACHE: u64 = 0;
+/// In a list, the `mark` of an item that holds another cache's tags in place of a key.
+const FOREIGN_TAGS: u64 = 0;
 
 /// Every cache of this process that has Redis, since a fetcher may read from any of them.
 static FLEETS: PerProcess<Mutex<Vec<Weak<Fleet>>>> = PerProcess::new();
@@ -73,17 +75,24 @@ impl Fleet {
                 Err(_) => return PartsStored::Failed,
             }
             for (part, mark) in chunk.iter().zip(&marks[marks.len() - chunk.len()..]) {
-                list.put_u64(source_id);
-                list.put_u64(*mark);
-                list.put_u16(part.key.len() as u16);
-                list.put_slice(part.key.as_bytes());
+                write_item(&mut list, source_id, *mark, part.key.as_bytes());
             }
+        }
+        for foreign in parts.foreign_tags() {
+            let Some(source) = self.find_fleet(|fleet| Arc::ptr_eq(&fleet.ledger, &foreign.ledger)) else {
+                return PartsStored::Failed;
+            };
+            let source_id = if Arc::ptr_eq(&source, self) { OWN_CACHE } else { source.id() };
+            write_item(&mut list, source_id, FOREIGN_TAGS, &foreign_tags_bytes(&foreign));
         }
         if parts.is_ended() {
             return PartsStored::Outdated;
         }
         let id = ListId { name, version: self.services.random.id() };
-        if list.len() > VALUE_BYTES || self.write_list(id, list, life + LIST_MARGIN).await.is_err() {
+        let (name, list) = (self.names.of_list(id.name), Record::bare(list.into()));
+        if list.value.bytes.len() > VALUE_BYTES
+            || self.write_sealed(&name, &name, id.version, &list, life + LIST_MARGIN).await.is_err()
+        {
             return PartsStored::Failed;
         }
         parts.set_marks(&marks);
@@ -153,28 +162,21 @@ impl Fleet {
         Ok((unconfirmed.is_empty() || self.wait_for_bus(&unconfirmed, generation).await).then_some(marks))
     }
 
-    async fn write_list(&self, id: ListId, list: Vec<u8>, life: Duration) -> RedisResult<()> {
-        let name = self.names.of_list(id.name);
-        let (header, value) = self.seals[0].write(&name, id.version, &Record::bare(list.into()));
-        self.run(&scripts::LIST, &[&name, micros(life).to_string().as_bytes(), &header, &value]).await.map(drop)
-    }
-
-    async fn read_list(&self, id: ListId) -> Option<Bytes> {
-        let name = self.names.of_list(id.name);
-        let mut fields = self.send(Command::new(None, &[&name, b"h", b"v"])).await.ok()?.after_time().ok()?.1;
-        let (header, value) = (fields.bytes().ok()?, fields.bytes().ok()?);
-        self.seals.iter().find_map(|seal| seal.read(&name, id.version, &header, value.clone())).map(|read| read.1.bytes)
-    }
-
     async fn check_list(self: Arc<Self>, id: ListId) -> Option<Arc<Parts>> {
         let generation = self.bus.generation();
-        let mut list = self.read_list(id).await?;
+        let name = self.names.of_list(id.name);
+        let mut list = self.read_sealed(&name, &name, id.version).await?.1.bytes;
         let (entries, parts) = (list.try_get_u32().ok()?, Parts::new(&self.ledger));
         while !list.is_empty() {
             let mut checks = Vec::new();
             while !list.is_empty() && checks.len() < PARTS_AT_ONCE {
-                let (source, mark, key) = read_part(&mut list)?;
+                let (source, mark, content) = read_item(&mut list)?;
                 let source = self.fleet_with_id(source)?;
+                if mark == FOREIGN_TAGS {
+                    parts.add_foreign_tags(source.check_foreign_tags(content).await?);
+                    continue;
+                }
+                let key: Arc<str> = str::from_utf8(&content).ok()?.into();
                 parts.add(Part { source: source.dependents.clone(), key: key.clone(), mark: Some(mark), read: None });
                 checks.push(async move { source.is_synced(&key) && source.read_mark(&key).await == Some(mark) });
             }
@@ -189,12 +191,20 @@ impl Fleet {
         Some(parts)
     }
 
+    /// Reads what `foreign_tags_bytes` wrote about this cache, and looks the tags up if they are old.
+    async fn check_foreign_tags(self: &Arc<Self>, mut bytes: Bytes) -> Option<ForeignTags> {
+        self.prepare().await;
+        let (version, is_synced) = (self.ledger.version(), !self.outbox.is_occupied());
+        let (is_any, epoch, count) = (bytes.try_get_u8().ok()?, bytes.try_get_u64().ok()?, bytes.try_get_u64().ok()?);
+        let hashes = std::iter::from_fn(|| bytes.try_get_u64().ok()).collect();
+        let (tags, stamp) =
+            (if is_any == 0 { Tags::from_hashes(hashes) } else { Tags::Any }, Stamp { epoch, count, version });
+        self.look_up(tags.hashes(), stamp).await.ok()?;
+        is_synced.then(|| ForeignTags { ledger: self.ledger.clone(), tags, stamp })
+    }
+
     async fn read_mark(&self, key: &str) -> Option<u64> {
-        let reply = self.send(Command::new(None, &[&self.names.of(key), b"~"])).await.ok()?;
-        let (now, mut fields) = reply.after_time().ok()?;
-        let control = fields.text().ok()?;
-        let (mark, keep) = control.lines().find_map(|line| line.strip_prefix("D ")?.split_once(' '))?;
-        mark.parse().ok().filter(|_| keep.parse().is_ok_and(|keep: u64| keep > now))
+        self.read_control(key).await.ok()?.mark()
     }
 
     /// The same in every process that has this namespace and database.
@@ -221,10 +231,21 @@ impl Fleet {
     }
 }
 
-/// Reads one part's source, mark and key from a list.
-fn read_part(list: &mut Bytes) -> Option<(u64, u64, Arc<str>)> {
+fn write_item(list: &mut Vec<u8>, source: u64, mark: u64, content: &[u8]) {
+    list.put_u64(source);
+    list.put_u64(mark);
+    list.put_u16(content.len() as u16);
+    list.put_slice(content);
+}
+
+/// Returns an item's source, its mark, and its key or tags.
+fn read_item(list: &mut Bytes) -> Option<(u64, u64, Bytes)> {
     let (source, mark, length) = (list.try_get_u64().ok()?, list.try_get_u64().ok()?, list.try_get_u16().ok()?);
-    let key = std::str::from_utf8(list.get(..length.into())?).ok()?.into();
-    list.advance(length.into());
-    Some((source, mark, key))
+    (usize::from(length) <= list.len()).then(|| (source, mark, list.split_to(length.into())))
+}
+
+fn foreign_tags_bytes(ForeignTags { tags, stamp, .. }: &ForeignTags) -> Vec<u8> {
+    let mut bytes = vec![u8::from(*tags == Tags::Any)];
+    [stamp.epoch, stamp.count].iter().chain(tags.hashes()).for_each(|number| bytes.put_u64(*number));
+    bytes
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use atoi::FromRadix10Checked;
+use futures_util::future::OptionFuture;
 use log::Level;
 use smallvec::{SmallVec, smallvec};
 
+use super::control::{Control, PINNED};
 use super::format::{Seal, size_to_read};
 use super::names::Name;
-use super::scripts::{DIRECT, Fields, PINNED, Text};
+use super::scripts::{Fields, Text};
 use super::{Fleet, RedisResult, is_damage};
 use crate::entry::{Entry, Record};
 use crate::error::quoted;
@@ -46,6 +47,23 @@ impl Fleet {
         }
     }
 
+    pub async fn read_control(&self, key: &str) -> RedisResult<Control> {
+        let (now, mut fields) = self.send(Command::new(None, &[&self.names.of(key), b"~"])).await?.after_time()?;
+        Ok(Control { now, text: fields.bytes().unwrap_or_default() })
+    }
+
+    /// Returns true if Redis still has this very entry, with its parts. It does not read the value.
+    pub async fn still_has(self: &Arc<Self>, key: &str, variant: u64, entry: &Record) -> bool {
+        let is_same = |control: Control| control.entry(self.field(variant)).is_some_and(|line| line.id == entry.id);
+        self.read_control(key).await.is_ok_and(is_same)
+            && match &entry.parts {
+                Some(parts) => {
+                    OptionFuture::from(parts.list.get().map(|list| self.load_parts(*list))).await.flatten().is_some()
+                }
+                None => true,
+            }
+    }
+
     /// Asks for the control field, and for each seal's header and value.
     fn plain_read(&self, request: &ReadRequest<'_>) -> Command {
         let mut text = Text::new();
@@ -77,9 +95,9 @@ impl Fleet {
         reply: Fields,
     ) -> RedisResult<Stored> {
         let (now, mut fields) = reply.after_time()?;
-        let control = fields.bytes().unwrap_or_default();
+        let control = Control { now, text: fields.bytes().unwrap_or_default() };
         for seal in seals {
-            let line = Line::find(&control, seal.field(request.variant)).filter(|line| line.keep > now);
+            let line = control.entry(seal.field(request.variant));
             let (Some(line), Ok(header), Ok(value)) = (line, fields.bytes(), fields.bytes()) else { continue };
             move_to_pool_if_large(size_to_read(&header, &value)).await;
             let Some((header, value)) = seal.read(&request.name, request.variant, &header, value) else {
@@ -95,7 +113,11 @@ impl Fleet {
                 // Either the entry or our mirror is from an earlier ledger.
                 self.catch_up().await;
             }
-            let stamp = Stamp { version: request.known.version, ..header.stamp };
+            let mut stamp = Stamp { version: request.known.version, ..header.stamp };
+            if line.outlives_ledger() {
+                stamp = self.outlive_ledger(stamp).await?;
+            }
+            self.look_up(header.tags.hashes(), stamp).await?;
             if !self.ledger.is_valid(&header.tags, stamp) {
                 return Ok(Stored::Useless(line.id));
             }
@@ -121,43 +143,11 @@ impl Fleet {
                 stamp,
                 parts,
                 pinned: line.flags & PINNED != 0,
-                direct: line.flags & DIRECT != 0,
+                direct: line.stays_out_of_memory(now),
+                refresh_at: None,
             };
             return Ok(Stored::Sound(entry.into()));
         }
         Ok(Stored::Absent)
-    }
-}
-
-/// An entry's line in the control field.
-pub(super) struct Line {
-    pub id: u64,
-    born: u64,
-    expires: u64,
-    flags: u64,
-    keep: u64,
-}
-
-impl Line {
-    pub fn find(control: &[u8], field: u64) -> Option<Self> {
-        let parse = |mut line: &[u8]| {
-            line = line.strip_prefix(b"E")?;
-            let mut next = || {
-                let (number, length) = u64::from_radix_10_checked(line.strip_prefix(b" ")?);
-                line = &line[1 + length..];
-                number.filter(|_| length > 0)
-            };
-            next().filter(|variant| *variant == field)?;
-            let (id, _since, born, expires, _stamp) =
-                (next().filter(|id| id >> 53 == 0)?, next()?, next()?, next()?, next()?);
-            Some(Self { id, born, expires, flags: next()?, keep: next()? }).filter(|_| line.starts_with(b"\n"))
-        };
-        let mut rest = control;
-        loop {
-            match parse(rest) {
-                None => rest = &rest[rest.iter().position(|byte| *byte == b'\n')? + 1..],
-                line => return line,
-            }
-        }
     }
 }

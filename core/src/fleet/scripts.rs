@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::control::{DIRECT, LARGE, LARGE_FROM, PINNED, TAGGED};
 use crate::entry::Record;
 use crate::store::{Reply, Script, StoreError};
 use crate::validity::Tags;
@@ -31,6 +32,7 @@ scripts! {
     ACQUIRE: "control" "leases" "acquire";
     RENEW: "control" "leases" "renew";
     RELEASE: "control" "leases" "releasing" "release";
+    OFFER: "control" "leases" "releasing" "offer";
     COMMIT: "control" "entries" "leases" "releasing" "commit";
     SET: "control" "entries" "invalidation" "changes" "set";
     DELETE: "control" "invalidation" "delete";
@@ -38,17 +40,21 @@ scripts! {
     INCR: "control" "entries" "invalidation" "changes" "live" "incr";
     TOUCH: "control" "entries" "invalidation" "changes" "live" "touch";
     MARK: "control" "mark";
-    LIST: "control" "list";
+    KEEP_SEALED: "control" "keep_sealed";
+    LAST_CLEAR: "control" "last_clear";
+    RECLAIM: "control" "reclaim";
+    SWEEP: "sweep";
     ECHO: "echo";
-    SYNC: "ledger" "sync";
-    INVALIDATE: "ledger" "invalidate";
+    HEARTBEAT: "sorted_sets" "ledger" "heartbeat";
+    SYNC: "sorted_sets" "ledger" "sync";
+    LOOK_UP: "sorted_sets" "ledger" "buckets" "look_up";
+    INVALIDATE: "sorted_sets" "ledger" "buckets" "invalidate";
+    SLOT: "sorted_sets" "slot";
+    MEMBERS: "sorted_sets" "members";
 }
 
 /// The scripts' own `FOREVER`, in microseconds.
 const FOREVER_MICROS: u64 = 9_000_000_000_000_000;
-pub(super) const PINNED: u64 = 1;
-pub(super) const DIRECT: u64 = 2;
-const TAGGED: u64 = 4;
 
 /// An argument that takes no allocation at its usual length.
 pub(super) type Text = SmallVec<[u8; 128]>;
@@ -75,7 +81,8 @@ pub(super) fn micros(duration: Duration) -> u64 {
 pub(super) fn entry_words(field: u64, entry: &Record, more: Option<u64>) -> Text {
     let flags = u64::from(entry.pinned) * PINNED
         + u64::from(entry.direct) * DIRECT
-        + u64::from(entry.tags != Tags::None || entry.parts.is_some()) * TAGGED;
+        + u64::from(entry.tags != Tags::None || entry.parts.is_some()) * TAGGED
+        + u64::from(entry.value.bytes.len() >= LARGE_FROM) * LARGE;
     let (life, window) = (micros(entry.expires.since(entry.born)), micros(entry.windows.longest()));
     words([field, entry.id, life, window, entry.stamp.count, flags].into_iter().chain(more))
 }
@@ -91,6 +98,12 @@ impl Fields {
     pub fn signed(&mut self) -> Result<i64, StoreError> {
         match self.0.next() {
             Some(Reply::Int(number)) => Ok(number),
+            // Dragonfly's Lua tells floats from integers, and replies with their text.
+            Some(Reply::BulkString(text)) => str::from_utf8(&text)
+                .ok()
+                .and_then(|text| text.parse::<f64>().ok())
+                .map(|it| it as i64)
+                .ok_or_else(malformed),
             _ => Err(malformed()),
         }
     }

@@ -1,5 +1,6 @@
 //! What a cache keeps about its Redis, and the one way by which commands go there.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -13,15 +14,18 @@ use tokio::time::Instant;
 use super::bus_health::BusHealth;
 use super::format::Seal;
 use super::message::Message;
-use super::names::Names;
+use super::names::{Name, Names};
+use super::outages::{Outages, RECOVERY};
 use super::outbox::Outbox;
-use super::requests::{Echoes, LoadedLists};
+use super::requests::{Echoes, LastClear, LoadedLists};
 use super::scripts::{self, Fields, Text};
 use super::write_order::WriteOrder;
 use crate::host::lock;
 use crate::options::CheckedConfig;
 use crate::services::Services;
+use crate::store::Reply;
 use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory};
+use crate::time::Time;
 use crate::validity::Dependents;
 use crate::validity::Ledger;
 use crate::validity::Revisions;
@@ -37,6 +41,12 @@ pub(crate) struct Fleet {
     pub writes: WriteOrder,
     pub echoes: Echoes,
     pub(super) lists: LoadedLists,
+    pub(super) outages: Arc<Outages>,
+    pub(super) last_clear: Mutex<Option<LastClear>>,
+    /// The count of the last `clear` whose entries are being removed, or 0.
+    pub(super) sweep_until: AtomicU64,
+    /// How many processes share the limits of `fleet_max_fetches`, or 0 if that is not known.
+    pub(super) members: AtomicU64,
     pub(super) dependents: Arc<Dependents>,
     pub(super) store: Arc<dyn Store>,
     pub(super) names: Names,
@@ -70,9 +80,11 @@ impl Fleet {
         scripts::prepare_all();
         let (bus, outbox) = (Arc::new(BusHealth::new(revisions.clone())), Arc::<Outbox>::default());
         let (names, process) = (Names::new(&config.namespace, database), services.random.id());
+        let outages = Arc::<Outages>::default();
         let on_break = {
-            let (bus, outbox) = (bus.clone(), outbox.clone());
+            let (bus, outbox, outages) = (bus.clone(), outbox.clone(), outages.clone());
             Arc::new(move || {
+                outages.note();
                 outbox.replay_recent();
                 bus.note_gap();
             })
@@ -92,6 +104,10 @@ impl Fleet {
             writes: WriteOrder::default(),
             echoes: Echoes::default(),
             lists: LoadedLists::default(),
+            outages,
+            last_clear: Mutex::default(),
+            sweep_until: AtomicU64::new(0),
+            members: AtomicU64::new(0),
             dependents,
             names,
             seals,
@@ -134,6 +150,16 @@ impl Fleet {
         self.ledger.stamp().epoch != 0 && !self.outbox.affects(key)
     }
 
+    /// Returns when Redis came back empty, if processes may still be serving entries from before.
+    pub fn restart(&self) -> Option<Time> {
+        self.ledger.creation()?.restart.filter(|restart| self.services.clock.now() < *restart + RECOVERY)
+    }
+
+    /// Returns the bus's generation, if this process has heard of all invalidations so far, its own too.
+    pub fn generation_if_current(&self, now: Time) -> Option<u64> {
+        Some(self.bus.generation()).filter(|_| self.bus.is_alive(now) && !self.outbox.is_occupied())
+    }
+
     pub fn can_ask(&self, key: &str) -> bool {
         self.is_synced(key) && self.is_reachable(key)
     }
@@ -150,8 +176,11 @@ impl Fleet {
     pub async fn subscribe(self: &Arc<Self>) -> RedisResult<BoxStream<'static, Message>> {
         let channels = vec![self.names.channel.clone(), format!("{}:{}", self.names.channel, self.process)];
         let messages = self.store.subscribe(self.names.ledger.clone(), channels).await.inspect_err(|error| {
-            if let StoreError::Refused(words) = error {
-                self.note_refusal(&format!("SUBSCRIBE: {words}"));
+            match error {
+                StoreError::Refused(words) => self.note_refusal(&format!("SUBSCRIBE: {words}")),
+                // A process that starts during an outage has no connection to lose.
+                _ if self.ledger.stamp().epoch == 0 => self.outages.note(),
+                _ => {}
             }
         })?;
         let fleet = self.clone();
@@ -182,11 +211,21 @@ impl Fleet {
     }
 
     pub(super) fn send(&self, command: Command) -> impl Future<Output = RedisResult<Fields>> + use<'_> {
+        let reply = self.send_quietly(command);
+        reply.map(|reply| reply.and_then(Fields::of).inspect_err(|error| self.note_error(error)))
+    }
+
+    /// Sends a command whose failure is neither counted nor logged.
+    pub(super) fn send_quietly(&self, command: Command) -> impl Future<Output = RedisResult<Reply>> + use<> {
         let (answer, answered) = oneshot::channel();
         self.store.run(command, answer);
-        answered.map(|answer| {
-            answer.unwrap_or(Err(StoreError::Lost)).and_then(Fields::of).inspect_err(|error| self.note_error(error))
-        })
+        answered.map(|answer| answer.unwrap_or(Err(StoreError::Lost)))
+    }
+
+    /// Returns a name on each primary, for a script that must run on all of them.
+    pub(super) fn one_name_per_server(&self) -> Vec<Name> {
+        let name_in = |slots: RangeInclusive<u16>| self.names.in_slots("server", |slot| slots.contains(&slot));
+        self.store.slots_by_server().into_iter().map(name_in).collect()
     }
 
     /// The fields that may hold the variant, the current secret's first.

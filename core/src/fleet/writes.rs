@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::format::Header;
-use super::scripts::{self, Fields, entry_words, malformed, micros, words};
+use super::scripts::{self, Fields, Text, entry_words, malformed, micros, words};
 use super::{Fleet, RedisResult, Target};
 use crate::entry::Record;
+use crate::host::lock;
 use crate::store::{Script, StoreError};
 use crate::validity::Stamp;
 use crate::validity::Tags;
@@ -30,7 +31,10 @@ impl Fleet {
         let (name, serial) = (self.names.of(key), self.outbox.next_serial());
         let sent = self.is_synced(key).then(|| {
             let (header, value) = self.seals[0].write(&name, variant, entry);
-            self.run(&scripts::SET, &[&name, &entry_words(self.field(variant), entry, Some(serial)), &header, &value])
+            self.run(
+                &scripts::SET,
+                &[&name, &self.ledger_words(), &entry_words(self.field(variant), entry, Some(serial)), &header, &value],
+            )
         });
         let (target, direct) = (Target::Key(key.clone()), entry.direct);
         async move {
@@ -57,17 +61,22 @@ impl Fleet {
         }
     }
 
+    /// Deletes the key if Redis can be reached. Nothing is queued, and nobody waits for it.
+    pub fn discard(&self, key: &str) {
+        drop(self.send_delete(key, 0, 0, false));
+    }
+
     /// False if the key is live.
     pub async fn add(self: &Arc<Self>, key: &str, variant: u64, entry: &Record) -> RedisResult<bool> {
         let (header, value) = self.seals[0].write(&self.names.of(key), variant, entry);
-        let request = entry_words(self.field(variant), entry, Some(self.ledger.last_for(&Tags::None)));
+        let request = entry_words(self.field(variant), entry, None);
         Ok(self.run_on_live(&scripts::ADD, key, &request, &[&header, &value]).await?.0 == 1)
     }
 
     /// `first` is the entry of a counter that holds just the delta; with `create`, a missing key gets it.
     pub async fn incr(self: &Arc<Self>, key: &str, variant: u64, first: &Record, create: bool) -> RedisResult<Counted> {
         let (header, delta) = self.seals[0].write(&self.names.of(key), variant, first);
-        let request = entry_words(self.field(variant), first, Some(self.ledger.last_for(&Tags::None)));
+        let request = entry_words(self.field(variant), first, None);
         let rest = [if create { &header[..] } else { &[] }, &delta, &self.fields(variant)];
         Ok(match self.run_on_live(&scripts::INCR, key, &request, &rest).await? {
             (0, _) => Counted::Missing,
@@ -84,8 +93,7 @@ impl Fleet {
         life: Duration,
         direct: bool,
     ) -> RedisResult<bool> {
-        let request =
-            words([self.services.random.id(), micros(life), direct.into(), self.ledger.last_for(&Tags::None)]);
+        let request = words([self.services.random.id(), micros(life), direct.into()]);
         let touched = self.run_on_live(&scripts::TOUCH, key, &request, &[&self.fields(variant)]).await;
         if touched.is_err() && !direct {
             self.queue(Target::Key(key.clone()), 0);
@@ -101,12 +109,20 @@ impl Fleet {
         fence: u64,
         direct: bool,
     ) -> impl Future<Output = RedisResult<(u64, bool)>> + use<'_> {
-        let request = words([original, fence, direct.into(), self.ledger.last_for(&Tags::None)]);
-        let sent = self.run(&scripts::DELETE, &[&self.names.of(key), &request]);
+        let request = words([original, fence, direct.into()]);
+        let sent = self.run(&scripts::DELETE, &[&self.names.of(key), &self.ledger_words(), &request]);
         async {
             let mut reply = sent.await?;
             Ok((reply.number()?, reply.number()? == 1))
         }
+    }
+
+    /// Returns the `ledger` argument of `invalidation.lua`.
+    fn ledger_words(&self) -> Text {
+        let cleared = self.ledger.last_for(&Tags::None);
+        let last_clear = { *lock(&self.last_clear) }.filter(|known| known.cleared == cleared);
+        let may_have_restarted = self.outages.is_recent() || self.restart().is_some();
+        words([cleared, last_clear.map_or(cleared, |known| known.count), may_have_restarted.into()])
     }
 
     /// Runs a script that must know which entries are live. In a cluster it cannot read the ledger,
@@ -123,8 +139,12 @@ impl Fleet {
             if !self.is_synced(key) {
                 return Err(StoreError::Unreachable);
             }
-            let mut reply =
-                self.run(script, &[&[&self.names.of(key), request, verdicts.as_bytes()], rest].concat()).await?;
+            let mut reply = self
+                .run(
+                    script,
+                    &[&[&self.names.of(key), &self.ledger_words()[..], request, verdicts.as_bytes()], rest].concat(),
+                )
+                .await?;
             let answer = reply.number()?;
             if answer != QUESTION {
                 return Ok((answer, reply));
@@ -133,6 +153,9 @@ impl Fleet {
             let version = self.ledger.version();
             if header.as_ref().is_some_and(|header| header.stamp.epoch != self.ledger.stamp().epoch) {
                 self.catch_up().await;
+            }
+            if let Some(header) = &header {
+                self.look_up(header.tags.hashes(), header.stamp).await?;
             }
             let is_live = match header.filter(|it| self.ledger.is_valid(&it.tags, Stamp { version, ..it.stamp })) {
                 Some(Header { parts: Some(list), .. }) => self.load_parts(list).await.is_some(),

@@ -7,7 +7,7 @@ pub(crate) use std::{sync, thread_local};
 #[cfg(feature = "interleavings")]
 pub(crate) use shuttle::{sync, thread_local};
 pub(crate) use sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-pub(crate) use sync::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard};
+pub(crate) use sync::{Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// Locks a mutex even if it is poisoned.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -66,7 +66,7 @@ impl Response {
     /// Returns the response for one of the cache's own failures, if it has one.
     pub fn for_error(kind: ErrorKind) -> Option<Self> {
         let (status, body) = match kind {
-            ErrorKind::Overloaded => (503, "Service Unavailable"),
+            ErrorKind::Overloaded | ErrorKind::FetchFailed => (503, "Service Unavailable"),
             ErrorKind::FetchTimeout => (504, "Gateway Timeout"),
             _ => return None,
         };

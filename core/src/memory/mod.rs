@@ -28,6 +28,8 @@ use crate::validity::Revisions;
 
 /// While there is room, an expired entry stays this long as its successor's `previous`.
 const RECLAIM_DELAY: Duration = Duration::from_secs(10);
+/// A key's cost grows with its variants, so it keeps only this many besides the newest.
+const MOST_VARIANTS: usize = 15;
 /// moka's maintenance runs, and a full tier's tickets end, each time that this part of the capacity has been written.
 const MAINTENANCE_PER_CAPACITY: u64 = 16;
 
@@ -109,7 +111,8 @@ impl Memory {
     pub fn insert(&self, key: &Arc<str>, resident: Resident) {
         let (old, now) = (self.variants(key), resident.since);
         let is_kept = |other: &&Resident| other.variant != resident.variant && now < other.entry.0.useless_at();
-        let kept = old.iter().flat_map(|old| &old.residents).filter(is_kept).cloned();
+        let others = old.as_ref().map_or(&[][..], |old| &old.residents);
+        let kept = others[others.len().saturating_sub(MOST_VARIANTS)..].iter().filter(is_kept).cloned();
         // The other variants' tickets are revoked too, and their decoded values dropped.
         let kept = kept.map(|other| Resident { ticket_use: TicketUse::default(), ..other });
         let is_used = Arc::new(AtomicBool::new(old.is_some()));

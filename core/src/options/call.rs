@@ -39,6 +39,8 @@ option_table! {
         /// Whether an entry ends with the keys that its fetcher reads, and lives no longer than their
         /// `ttl` (true). Their tags and privacy pass up either way.
         inherit: bool = Given::switch,
+        /// Which limit of `fleet_max_fetches` a fetch counts against ("default").
+        origin: String as &str = Given::label,
     }
     custom {
         tags: Vec<String> = Self::read_tags,

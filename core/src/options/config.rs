@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::call::Options;
+use super::fleet_limits::FleetLimits;
 use super::rules::Rules;
 use super::setting::{Given, Setting, endless_if_vast};
 use super::table::option_table;
@@ -29,13 +30,14 @@ option_table! {
         memory_ttl: Duration = Given::duration,
         /// The most fetches that run at once in this process (no limit).
         max_fetches: u64 = Given::count,
-        /// How long a caller waits for one of those slots (1 s).
+        /// How long a caller waits for a slot of `max_fetches` or `fleet_max_fetches` (1 s).
         queue_timeout: Duration = Given::duration,
         /// How long Redis may make no progress before calls go on without it (500 ms).
         redis_timeout: Duration = Given::duration,
     }
     custom {
         secret: Option<Vec<Vec<u8>>> = Self::read_secrets,
+        fleet_max_fetches: FleetLimits = Self::read_fleet_limits,
         defaults: Options,
     }
 }
@@ -53,10 +55,27 @@ impl Config {
         self
     }
 
+    /// The most fetches that run at once in the whole fleet, whatever their `origin` (no limit).
+    #[must_use]
+    pub fn fleet_max_fetches(self, count: u64) -> Self {
+        Self { fleet_max_fetches: FleetLimits::for_all(count), ..self }
+    }
+
+    /// The most fetches with this `origin` that run at once in the whole fleet. Calls that name none have "default".
+    #[must_use]
+    pub fn fleet_max_fetches_for(mut self, origin: &str, count: u64) -> Self {
+        self.fleet_max_fetches.add(origin, count);
+        self
+    }
+
     /// The options of calls that do not give their own.
     #[must_use]
     pub fn defaults(self, defaults: Options) -> Self {
         Self { defaults, ..self }
+    }
+
+    fn read_fleet_limits(&mut self, given: &Given) -> Result<()> {
+        FleetLimits::read(given).map(|limits| self.fleet_max_fetches = limits)
     }
 
     fn read_secrets(&mut self, given: &Given) -> Result<()> {
@@ -73,6 +92,7 @@ impl Config {
             max_memory,
             memory_ttl,
             max_fetches,
+            fleet_max_fetches,
             queue_timeout,
             redis_timeout,
             secret,
@@ -103,11 +123,14 @@ impl Config {
             max_memory: max_memory.unwrap_or(64 << 20),
             memory_ttl: memory_ttl.map_or(FOREVER, endless_if_vast),
             max_fetches,
+            fleet_max_fetches,
             queue_timeout: queue_timeout.map_or(Duration::from_secs(1), endless_if_vast),
             redis_timeout: redis_timeout.map_or(Duration::from_millis(500), endless_if_vast),
         };
         checked.check()?;
-        Ok((checked, Rules::for_cache(&defaults)?))
+        let rules = Rules::for_cache(&defaults)?;
+        checked.fleet_max_fetches.check_origin(&rules.origin)?;
+        Ok((checked, rules))
     }
 }
 
@@ -119,6 +142,7 @@ pub(crate) struct CheckedConfig {
     pub max_memory: u64,
     pub memory_ttl: Duration,
     pub max_fetches: Option<u64>,
+    pub fleet_max_fetches: FleetLimits,
     pub queue_timeout: Duration,
     pub redis_timeout: Duration,
 }
@@ -126,6 +150,7 @@ pub(crate) struct CheckedConfig {
 impl CheckedConfig {
     fn check(&self) -> Result<()> {
         limits::check_name("namespace", &self.namespace)?;
+        self.fleet_max_fetches.check()?;
         let problem = if (1..LEAST_MEMORY).contains(&self.max_memory) {
             "`max_memory` is in bytes: give at least 1024, text such as \"64MiB\", or 0 to turn the memory tier off"
         } else if self.max_fetches == Some(0) {

@@ -5,6 +5,7 @@
 mod by_name;
 mod call;
 mod config;
+mod fleet_limits;
 mod rules;
 mod setting;
 mod table;
@@ -12,6 +13,7 @@ mod table;
 pub use call::Options;
 pub(crate) use config::CheckedConfig;
 pub use config::Config;
+pub(crate) use fleet_limits::FleetLimits;
 pub(crate) use rules::Rules;
 pub use setting::{Dialect, Setting};
 pub(crate) use setting::{Given, endless_if_vast, parse_switch};

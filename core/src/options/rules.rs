@@ -1,11 +1,13 @@
 //! The options of a call, checked and laid over the cache's defaults.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::call::Options;
+use super::fleet_limits::DEFAULT_ORIGIN;
 use super::setting::endless_if_vast;
 use crate::entry::Windows;
 use crate::error::{Error, Result};
@@ -28,6 +30,7 @@ pub(crate) struct Rules {
     pub timeout: Duration,
     pub direct: bool,
     pub inherit: bool,
+    pub origin: Arc<str>,
     pub tags: Tags,
     /// The variant says which of a key's entries these calls read and write.
     pub variant: u64,
@@ -53,6 +56,7 @@ impl Rules {
             timeout: Duration::from_secs(25),
             direct: false,
             inherit: true,
+            origin: DEFAULT_ORIGIN.into(),
             tags: Tags::None,
             variant: 0,
             id: 0,
@@ -97,6 +101,7 @@ impl Rules {
             ref version,
             direct,
             inherit,
+            ref origin,
             ref tags,
         } = given;
         let duration = |given: Option<Duration>, default| given.map_or(default, endless_if_vast);
@@ -114,6 +119,7 @@ impl Rules {
             timeout: duration(timeout, self.timeout),
             direct: direct.unwrap_or(self.direct),
             inherit: inherit.unwrap_or(self.inherit),
+            origin: origin.as_deref().map_or_else(|| self.origin.clone(), Arc::from),
             tags: self.tags.union(&Tags::parse(tags)?),
             variant: 0,
             id: 0,
@@ -147,6 +153,7 @@ impl Rules {
             background: _,
             timeout: _,
             inherit: _,
+            origin: _,
             negative_ttl: _,
             wait: _,
             // These are the results.

@@ -52,6 +52,8 @@ pub enum Setting {
     Bytes(Vec<u8>),
     /// A sequence.
     List(Vec<Setting>),
+    /// A mapping from names to values.
+    Map(Vec<(String, Setting)>),
     /// A value of no use to any option, by the name of its type.
     Other(String),
 }
@@ -152,6 +154,7 @@ impl Given {
             Setting::Text(text) => quoted(text),
             Setting::Bytes(_) => "bytes".to_owned(),
             Setting::List(_) => "a list".to_owned(),
+            Setting::Map(_) => "a mapping".to_owned(),
             Setting::Other(kind) => format!("a value of type {kind}"),
         };
         Error::option(format!("`{}` must be {wanted}; got {given}", self.dialect.spell(self.name)))

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::key_state::{KeyState, Stage};
 use super::{Caller, Fetch};
-use crate::engine::{Engine, Leadership, Mailbox, SlotShare};
+use crate::engine::{Baseline, Engine, Leadership, Mailbox, SlotShares};
 use crate::host::this_thread;
 use crate::options::Rules;
 use crate::time::Time;
@@ -22,7 +22,9 @@ pub(super) struct Call {
     pub thread: usize,
     pub blocking: bool,
     pub batch: Option<Batch>,
-    pub share: Option<Arc<SlotShare>>,
+    pub shares: SlotShares,
+    /// This is `None` if the process may have been behind on invalidations when the call began.
+    pub baseline: Option<Baseline>,
     /// The ledger's version when the call began.
     pub ledger_version: u64,
     pub began: Time,
@@ -51,9 +53,10 @@ pub(super) struct Batch {
 
 impl Call {
     pub fn new(engine: &Arc<Engine>, rules: &Arc<Rules>, keys: KeyStates, caller: Caller, began: Time) -> Box<Self> {
-        let lent = || keys.iter().flat_map(|state| &state.parents).find_map(|parent| parent.slot_share(engine));
+        let parents_slots = || keys.iter().flat_map(|state| &state.parents).flat_map(Fetch::slots);
         Box::new(Self {
-            share: engine.has_slots().then(|| lent().unwrap_or_default()),
+            shares: engine.limits.shares(&rules.origin, parents_slots),
+            baseline: engine.baseline(began),
             keys,
             engine: engine.clone(),
             rules: rules.clone(),

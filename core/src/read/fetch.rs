@@ -2,13 +2,13 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use foldhash::HashSet;
 use tokio::time::Instant;
 
-use crate::engine::{Engine, SlotShare};
+use crate::engine::{Engine, HeldSlot, Slot};
 use crate::entry::Entry;
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::host::{Pending, forks, lock};
@@ -35,7 +35,8 @@ pub(super) struct Context {
     pub keys: Keys,
     pub deadline: Instant,
     pub previous: Option<Entry>,
-    pub share: Option<Arc<SlotShare>>,
+    /// The fetch's slots, on which its nested fetches take turns.
+    pub slots: Vec<Weak<HeldSlot>>,
     pub running: AtomicBool,
     pub forks: u32,
     /// The last moment before the fetch began.
@@ -56,7 +57,7 @@ impl Context {
             keys: Keys::None,
             deadline: Instant::now() + rules.timeout,
             previous: None,
-            share: None,
+            slots: Vec::new(),
             running: AtomicBool::new(true),
             forks: forks(),
             moment: last_moment(),
@@ -83,6 +84,7 @@ pub(super) struct ResultOptions {
     pub stale_if_error: Option<Duration>,
     pub tags: Tags,
     pub private: bool,
+    pub is_failure_final: bool,
     /// The result rests on data that was invalidated before the fetch began.
     pub outdated: bool,
     /// The moment of the oldest snapshot that the fetcher read from, if that was before the fetch.
@@ -171,6 +173,12 @@ impl Fetch {
         self.lineage().for_each(|fetch| lock(&fetch.0.result_options).private = true);
     }
 
+    /// Says that the error with which the fetch is about to fail is the origin's answer, such as "not found" or
+    /// "forbidden". No stale value hides it, the key's old entry is deleted, and every caller gets such an error.
+    pub fn make_failure_final(&self) {
+        lock(&self.0.result_options).is_failure_final = true;
+    }
+
     /// Whether the outcome was made private.
     pub fn is_private(&self) -> bool {
         lock(&self.0.result_options).private
@@ -227,8 +235,9 @@ impl Fetch {
         Ok(())
     }
 
-    pub(super) fn slot_share(&self, engine: &Arc<Engine>) -> Option<Arc<SlotShare>> {
-        self.lineage().find(|fetch| Arc::ptr_eq(&fetch.0.engine, engine))?.0.share.clone()
+    /// Returns the slots of this fetch and of those that wait for it, the nearest first.
+    pub(super) fn slots(&self) -> impl Iterator<Item = Slot> {
+        self.lineage().flat_map(|fetch| &fetch.0.slots).filter_map(Weak::upgrade)
     }
 
     fn lineage(&self) -> impl Iterator<Item = &Self> {

@@ -10,7 +10,7 @@ use crate::host::lock;
 use crate::options::Rules;
 use crate::policy;
 use crate::validity::Tags;
-use crate::validity::{Part, PartRead, Parts, Seen};
+use crate::validity::{ForeignTags, Ledger, Part, PartRead, Parts, Seen, Stamp};
 
 /// The life of an entry that was built from a stale value, or from another caller's failure.
 const BRIEF_LIFE: Duration = Duration::from_secs(1);
@@ -49,14 +49,18 @@ impl Fetch {
 
     /// Comes before the fetcher's call looks for `key`, with the call's own tags.
     pub(crate) fn begin_read(&self, engine: &Engine, key: &str, tags: &Tags) {
-        self.inherit_tags(tags);
+        self.inherit_tags_from(engine, tags, None);
         self.add_part(engine, key, Seen::Pending, false);
     }
 
     /// Comes after the call, with its answer.
     pub(crate) fn end_read(&self, engine: &Arc<Engine>, key: &str, tags: &Tags, answer: Option<&Entry>) {
         let Some(Entry(entry)) = answer else { return self.add_part(engine, key, Seen::Absent, false) };
-        self.inherit_tags(&entry.tags);
+        self.inherit_tags_from(engine, &entry.tags.union(tags), Some(entry.stamp));
+        self.inherit_foreign_tags_of(entry.parts.as_deref());
+        if entry.refresh_at.is_some() {
+            self.inherit_brief_life();
+        }
         self.add_part(engine, key, Seen::Entry(entry.id), entry.direct && engine.fleet().is_some());
         let is_same_cache = Arc::ptr_eq(engine, &self.0.engine);
         if self.is_recording() {
@@ -93,7 +97,8 @@ impl Fetch {
     /// Takes over all that another fetch has read, where no entry passes it on.
     pub(super) fn inherit_reads_of(&self, inner: &Self) {
         let result_options = lock(&inner.0.result_options).clone();
-        self.inherit_tags(&result_options.tags);
+        self.inherit_tags_from(&inner.0.engine, &result_options.tags, None);
+        self.inherit_foreign_tags_of(inner.0.parts.get().map(|parts| &**parts));
         if let Some((inner, parts)) = inner.0.parts.get().and_then(|inner| Some((inner, self.parts()?))) {
             parts.include(inner);
             parts.limit_ttl(inner.shortest_ttl());
@@ -115,6 +120,36 @@ impl Fetch {
         if *tags != Tags::None {
             let mut result_options = lock(&self.0.result_options);
             result_options.tags = result_options.tags.union(tags);
+        }
+    }
+
+    /// Takes over tags that belong to `source`. Another cache's are judged by its ledger too, from now on.
+    /// `stamp` is that of the answer which has them, if it has come.
+    fn inherit_tags_from(&self, source: &Engine, tags: &Tags, stamp: Option<Stamp>) {
+        self.inherit_tags(tags);
+        let ledger = &source.tiers.ledger;
+        if Arc::ptr_eq(ledger, &self.0.engine.tiers.ledger) || (!self.0.inherits && *tags == Tags::None) {
+            return;
+        }
+        // A cache that has yet to connect has no stamp to give.
+        let stamp = stamp.or_else(|| Some(ledger.stamp()).filter(|now| now.epoch != 0 || source.fleet().is_none()));
+        stamp.inspect(|stamp| self.add_foreign_tags(ledger, tags, *stamp));
+    }
+
+    fn inherit_foreign_tags_of(&self, inner: Option<&Parts>) {
+        for foreign in inner.iter().flat_map(|inner| inner.foreign_tags()) {
+            self.add_foreign_tags(&foreign.ledger, &foreign.tags, foreign.stamp);
+        }
+    }
+
+    /// Tags pass up even with `inherit` off.
+    fn add_foreign_tags(&self, ledger: &Arc<Ledger>, tags: &Tags, stamp: Stamp) {
+        if self.is_running() {
+            let parts = self.0.parts.get_or_init(|| Parts::new(&self.0.engine.tiers.ledger));
+            parts.add_foreign_tags(ForeignTags { ledger: ledger.clone(), tags: tags.clone(), stamp: ledger.stamp() });
+            if !ledger.is_valid(tags, stamp) {
+                parts.end();
+            }
         }
     }
 

@@ -20,6 +20,8 @@ pub(super) struct KeyState {
     pub old_entry: Option<Entry>,
     pub refreshing: bool,
     pub rejected: Option<u64>,
+    /// How often Redis has had an entry against which the reader's tags could not be checked.
+    pub unchecked_entries: u8,
     /// The hits that the key's last ticket served.
     pub hits: u32,
     pub private: bool,
@@ -48,6 +50,7 @@ impl KeyState {
             old_entry: None,
             refreshing: false,
             rejected: request.rejected,
+            unchecked_entries: 0,
             hits: request.hits,
             private: caller.private,
             counted_as_miss: false,

@@ -9,14 +9,18 @@ use tokio::time::Instant;
 use super::Fetch;
 use super::call::Call;
 use super::fetch::{Context, Keys};
-use crate::engine::{Fetched, Leadership, NoResult, Notice, SlotShare, Verification};
+use crate::engine::{Fetched, Leadership, NoResult, Notice, Verification};
 use crate::entry::{Entry, Value, Windows};
 use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::fleet::{Failure, FailureKind};
 use crate::host::{Log, Pending, forks, lock, with_caller_io};
 use crate::options::Rules;
 use crate::policy;
 use crate::time::{FOREVER, Time};
 use crate::validity::Tags;
+
+/// Callers in other processes wait through only a few failures that take this long.
+const SLOW_FAILURE: Duration = Duration::from_millis(250);
 
 /// What a binding does next.
 #[must_use]
@@ -77,7 +81,7 @@ impl Permit {
             },
             deadline: leaderships.iter().map(|(leadership, _)| leadership.deadline).fold(first.deadline, Ord::min),
             previous: first.previous.clone().filter(|_| call.batch.is_none()),
-            share: first.slot.as_ref().map(|slot| Arc::new(SlotShare::holding(slot))),
+            slots: first.slots.iter().map(Arc::downgrade).collect(),
             ..Context::new(&call.engine, &call.rules)
         };
         let services = &call.engine.services;
@@ -116,7 +120,7 @@ impl Permit {
         }
     }
 
-    /// Ends the fetch of one key with its result. Past `timeout`, only the fetch's own caller gets it.
+    /// Ends the fetch of one key with its result. Past `timeout`, it is stored unless a later one has been.
     pub fn complete(self, value: impl Into<Value>) -> Result<Step> {
         self.complete_each([value.into()].into_iter())
     }
@@ -200,7 +204,7 @@ impl Permit {
                     value,
                     life,
                     windows,
-                    ended: (now, ended),
+                    ended: now,
                     fetch_time: now.since(*began),
                     tags: tags.union(&result_options.tags),
                     parts: parts.cloned(),
@@ -237,13 +241,20 @@ impl Permit {
 
     fn end_badly(self, error: Error, shared: bool) -> Result<Step> {
         let (in_background, key) = (self.call.is_none(), self.leaderships[0].0.id.key.clone());
-        self.end(|leaderships, Self { fetch, parents, .. }, _| {
+        let error = if lock(&self.fetch.0.result_options).is_failure_final { error.into_final() } else { error };
+        self.end(|leaderships, Self { fetch, parents, began, .. }, now| {
             // A parent may catch the error, and build its result on that.
             parents.iter().for_each(|parent| parent.inherit_reads_of(fetch));
+            let kind = match (error.is_final(), now.since(*began) >= SLOW_FAILURE) {
+                (true, _) => FailureKind::Final,
+                (false, true) => FailureKind::Slow,
+                (false, false) => FailureKind::Quick,
+            };
+            let failure = Failure { kind, cause: error.message().to_owned() };
             let end = |(leadership, _): (Box<Leadership>, Tags)| match (fetch.is_private(), shared) {
                 (true, _) => leadership.end(NoResult::Private, Notice::Failed(error.clone())),
-                (false, false) => leadership.end(NoResult::Failed, Notice::Failed(error.clone())),
-                (false, true) => leadership.fail(&error),
+                (false, false) => leadership.end(NoResult::Failed(&failure), Notice::Failed(error.clone())),
+                (false, true) => leadership.fail(&error, &failure),
             };
             let received = leaderships.into_iter().map(end).filter(|received| *received).count();
             // A fetcher that gives up because the cache is closing is no news.

@@ -15,13 +15,16 @@ use crate::policy::{self, Verdict};
 use crate::stats::CounterField;
 use crate::time::Time;
 use crate::validity::KeyVersion;
-use crate::validity::Tags;
+use crate::validity::{Tags, Validity};
 
-/// An entry that Redis had, and the key_version that tells whether it is still current.
+/// A flight looks up the tags only of the waiters that it had in time, so a caller may have to ask again.
+const MOST_UNCHECKED_ENTRIES: u8 = 5;
+
+/// An entry that Redis had, and the version that tells whether it is still current.
 type Found = (Entry, Option<KeyVersion>);
 
 impl Call {
-    /// Answers the key from memory or from what Redis has `found`, or else takes a waiter in a flight.
+    /// Answers the key from memory or from what Redis has `found`, or else joins a flight.
     pub(super) fn resolve(&mut self, index: usize, mut memory: MemoryRead, found: Option<Found>) {
         loop {
             let now = memory.now;
@@ -50,7 +53,12 @@ impl Call {
     }
 
     fn resolve_again(&mut self, index: usize, found: Option<Found>) {
-        self.resolve(index, self.read_memory(index), found);
+        let memory = self.read_memory(index);
+        if self.baseline.is_none_or(|baseline| baseline.generation != self.engine.tiers.generation()) {
+            // Judging the call as if it began now can only be stricter.
+            self.baseline = self.engine.baseline(memory.now);
+        }
+        self.resolve(index, memory, found);
     }
 
     fn read_memory(&self, index: usize) -> MemoryRead {
@@ -59,11 +67,16 @@ impl Call {
 
     fn try_join(&mut self, index: usize, memory: MemoryRead, found: Option<&Found>) -> Joined {
         let (engine, rules, state, now) = (&self.engine, &*self.rules, &mut self.keys[index], memory.now);
-        let suits = |entry: &Entry| engine.tiers.is_valid_for_reader(entry, &state.tags);
-        let candidates = found.map(|(entry, _)| entry).into_iter().chain(memory.entry.as_ref().map(|(entry, _)| entry));
-        if let Some(unsuited) = candidates.into_iter().find(|entry| !suits(entry)) {
-            state.rejected = Some(unsuited.id());
+        let check = |entry: &Entry| engine.tiers.check_for_reader(entry, &state.tags);
+        for entry in found.map(|(entry, _)| entry).into_iter().chain(memory.entry.as_ref().map(|(entry, _)| entry)) {
+            match check(entry) {
+                Validity::Valid => {}
+                // The flight looks the tags up when it reads the entry.
+                Validity::Unknown if state.unchecked_entries < MOST_UNCHECKED_ENTRIES => state.unchecked_entries += 1,
+                Validity::Unknown | Validity::Ended => state.rejected = Some(entry.id()),
+            }
         }
+        let suits = |entry: &Entry| check(entry) == Validity::Valid;
         let is_wanted = |entry: &Entry| !state.private && Some(entry.id()) != state.rejected && suits(entry);
         let (mut known, mut is_current) = (memory.entry.filter(|(entry, _)| is_wanted(entry)), true);
         if let Some((entry, key_version)) = found.filter(|(entry, _)| known.is_none() && is_wanted(entry)) {
@@ -86,6 +99,7 @@ impl Call {
             },
             key_version: memory.key_version,
             old_entry: state.old_entry.as_ref().filter(|_| is_current),
+            is_fallback: state.old_entry.as_ref().is_some_and(|old| policy::is_fallback(&old.0, rules, now)),
             skip: state.old_entry.as_ref().map(Entry::id).or(state.rejected),
             verifying: memory.unverified,
             accepts: &|entry| is_wanted(entry) && policy::is_servable(&entry.0, rules, now),
@@ -98,8 +112,14 @@ impl Call {
             has_fallback: state.old_entry.is_some(),
             timeout: rules.timeout,
             tags: state.tags.clone(),
-            share: self.share.clone(),
+            shares: match state.refreshing && rules.background && self.batch.is_none() {
+                // The parent goes on with its own work, so it cannot spare its slot.
+                true => engine.limits.shares(&rules.origin, std::iter::empty),
+                false => self.shares.clone(),
+            },
+            baseline: self.baseline,
             invalidations: 0,
+            slow_failures: 0,
         };
         engine.join(request, waiter)
     }
@@ -126,6 +146,7 @@ impl Call {
                 self.count_miss(index, true);
                 self.answer(index, entry);
             }
+            Notice::Overtaken(entry, has_parts) => self.accept_overtaken(index, entry, has_parts),
             Notice::Own(entry) => self.answer(index, entry),
             Notice::Failed(error) => return self.fail(index, error),
             Notice::Private => {
@@ -147,7 +168,19 @@ impl Call {
         self.enter(index, Stage::Leading);
     }
 
-    /// In the background, a refresher goes home with the old value, and other leaders wait like anybody.
+    fn accept_overtaken(&mut self, index: usize, entry: Entry, has_parts: bool) {
+        for parent in &self.keys[index].parents {
+            parent.inherit_brief_life();
+            // Otherwise the parent hears for itself of the invalidation that overtook the result.
+            if has_parts {
+                parent.make_outdated();
+            }
+        }
+        self.count_miss(index, true);
+        self.answer(index, entry);
+    }
+
+    /// In the background, a refresher returns with the old value, and other leaders wait like anybody.
     /// True if the call wants the fetch's outcome.
     pub(super) fn detach_fetch(&mut self, index: usize) -> bool {
         let served = self.serve_old_entry(index);
@@ -193,7 +226,7 @@ impl Call {
             self.count(|all| &all.overloads);
         }
         let was_leading = matches!(self.keys[index].stage, Stage::Leading);
-        if !self.fall_back(index) {
+        if error.is_final() || !self.fall_back(index) {
             if !was_leading {
                 // A parent that catches the error cannot learn what the failed fetcher had read.
                 self.keys[index].parents.iter().for_each(Fetch::inherit_brief_life);

@@ -128,6 +128,7 @@ impl Call {
         }
         parent.take_if(|_| self.leaderships.iter().all(|(_, leadership)| leadership.owner.is_none()));
         let permit = Permit::new(&mut self, parent);
+        self.shares.iter().for_each(|share| share.let_go());
         // Not looked at yet: the fetch must start even if the call is about to fail.
         let next =
             if self.answered == self.keys.len() { self.step()? } else { Step::Wait(Pending::lazy(self.step_later())) };

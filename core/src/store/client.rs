@@ -1,5 +1,6 @@
 //! The store that talks to a real Redis.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,6 +71,10 @@ impl Store for RedisStore {
 
     fn is_reachable(&self, key: &[u8]) -> bool {
         self.router.node_for(key).is_some_and(|node| node.is_reachable())
+    }
+
+    fn slots_by_server(&self) -> Vec<RangeInclusive<u16>> {
+        self.router.slots_by_server()
     }
 
     fn condition(&self) -> (RedisState, Option<String>) {

@@ -1,5 +1,6 @@
 //! What a cache needs of its store. The simulation implements it too.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -7,6 +8,14 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
+
+/// A cluster has this many slots.
+pub(crate) const SLOTS: u16 = 16384;
+
+/// Returns a name's slot in a cluster. Our names have no braces, so the whole name is hashed.
+pub(crate) fn slot_of(name: &[u8]) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(name) % SLOTS
+}
 
 /// A script's answer for one key.
 pub type Reply = redis::Value;
@@ -29,6 +38,11 @@ pub trait Store: Send + Sync {
 
     /// Returns false while the breaker for the key's server is open.
     fn is_reachable(&self, key: &[u8]) -> bool;
+
+    /// Returns some of the cluster slots of each primary.
+    fn slots_by_server(&self) -> Vec<RangeInclusive<u16>> {
+        vec![0..=SLOTS - 1]
+    }
 
     /// Returns the state of the worst connection, and its cause.
     fn condition(&self) -> (RedisState, Option<String>);

@@ -19,4 +19,5 @@ mod url;
 
 pub(crate) use client::RedisStore;
 pub use interface::{Command, RedisState, Reply, Script, Store, StoreContext, StoreError, StoreFactory};
+pub(crate) use interface::{SLOTS, slot_of};
 pub(crate) use url::Location;

@@ -3,12 +3,14 @@
 //! The `redis` crate's cluster client is not used, since it resends writes after a lost connection
 //! and has no breaker for each node.
 
+use std::cmp::Reverse;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use foldhash::HashMap;
 use tokio::sync::watch;
 
-use super::interface::{RedisState, StoreError};
+use super::interface::{RedisState, SLOTS, StoreError, slot_of};
 use super::node::Node;
 use super::pipeline::Job;
 use super::settings::{Condition, Settings};
@@ -16,7 +18,7 @@ use super::supervisor::Supervisor;
 use super::url::Address;
 use crate::host::lock;
 
-pub(super) const LAST_SLOT: u16 = 16383;
+pub(super) const LAST_SLOT: u16 = SLOTS - 1;
 
 /// The first and last slot that a primary holds.
 pub(super) type Shard = (u16, u16, Address);
@@ -43,6 +45,18 @@ impl Router {
     /// Returns the primary that holds the key.
     pub fn node_for(&self, key: &[u8]) -> Option<Arc<Node>> {
         self.routes().holder(key).cloned()
+    }
+
+    /// Returns the widest range of slots that each primary holds.
+    pub fn slots_by_server(&self) -> Vec<RangeInclusive<u16>> {
+        let mut shards = self.routes().shards.clone();
+        shards.sort_by_key(|(first, last, node)| (node.address.clone(), Reverse(last.saturating_sub(*first))));
+        shards.dedup_by(|one, other| one.2.address == other.2.address);
+        shards
+            .into_iter()
+            .map(|(first, last, _)| first..=last)
+            .filter(|slots| slots.start() < &SLOTS && !slots.is_empty())
+            .collect()
     }
 
     pub async fn wait_for_first_search(&self) {
@@ -140,8 +154,7 @@ impl Routes {
         if let [(0, LAST_SLOT, only)] = self.shards.as_slice() {
             return Some(only);
         }
-        // Our keys have no braces, so the whole key is hashed.
-        let slot = crc16::State::<crc16::XMODEM>::calculate(key) & LAST_SLOT;
+        let slot = slot_of(key);
         let (first, _, node) = self.shards.get(self.shards.partition_point(|(_, last, _)| *last < slot))?;
         (*first <= slot).then_some(node)
     }

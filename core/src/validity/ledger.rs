@@ -2,19 +2,16 @@
 //!
 //! Invalidating writes one record and touches no entry, so its cost does not grow with them.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, PoisonError, Weak};
 
-use foldhash::HashMap;
-
+use super::mirror::{Mirror, Update, Validity};
+use super::records::{Records, Scope};
 use super::revisions::Revisions;
 use super::snapshots::History;
 use super::tags::Tags;
-use crate::host::interleaved::{AtomicU64, RwLock, RwLockReadGuard};
-
-/// The most tags whose last invalidation is known exactly, here and in Redis.
-pub(crate) const EXACT_RECORDS: usize = 131_072;
+use crate::host::interleaved::{AtomicU64, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use crate::time::Time;
 
 /// A place in the order of tag invalidations and clears. Those after it may end an entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,23 +23,13 @@ pub(crate) struct Stamp {
     pub version: u64,
 }
 
-/// What an invalidation ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Scope {
-    Tag(u64),
-    Everything,
-}
-
-/// The state of the fleet's ledger in Redis, and the records that led there from `since`.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct Update {
-    pub epoch: u64,
-    pub since: u64,
+/// How the ledger in Redis began. This matters only until it is first cleared.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Creation {
+    /// The ledger's first count, which is also its `cleared`.
     pub count: u64,
-    pub floor: u64,
-    pub cleared: u64,
-    /// Tags, each with the count of its invalidation.
-    pub records: Vec<(u64, u64)>,
+    /// When Redis came back empty after an outage, if that is how the last ledger was lost.
+    pub restart: Option<Time>,
 }
 
 pub(crate) struct Ledger {
@@ -54,13 +41,15 @@ pub(crate) struct Ledger {
 
 #[derive(Default)]
 struct State {
-    epoch: u64,
-    /// The mirror has every record of the fleet's up to here.
-    count: u64,
-    mirror: Records,
+    mirror: Mirror,
+    creation: Creation,
+    /// The mirror of the ledger that Redis lost in an outage which this process saw.
+    lost: Option<Box<Mirror>>,
     /// Invalidations that Redis has not ordered, by `version`.
     local: Records,
     history: History<Stamp>,
+    /// The ledgers of other caches that have entries built from this one's.
+    dependents: Vec<Weak<Ledger>>,
 }
 
 impl Ledger {
@@ -76,10 +65,74 @@ impl Ledger {
         self.read().stamp(self.version())
     }
 
-    /// The stamp that an entry would have got at an earlier moment, unless that is too long ago.
+    /// Returns the stamp that an entry would have got at an earlier moment, unless that is too long ago.
     pub fn stamp_at(&self, moment: u64) -> Option<Stamp> {
         let state = self.read();
         state.history.at(moment, state.stamp(self.version()))
+    }
+
+    /// Checks an entry with these tags against the invalidations after its `stamp`.
+    pub fn check(&self, tags: &Tags, stamp: Stamp) -> Validity {
+        let state = self.read();
+        if stamp.epoch != state.mirror.epoch || state.local.last_for(tags) > stamp.version {
+            return Validity::Ended;
+        }
+        state.mirror.check(tags, stamp.count)
+    }
+
+    pub fn is_valid(&self, tags: &Tags, stamp: Stamp) -> bool {
+        self.check(tags, stamp) == Validity::Valid
+    }
+
+    /// Checks an entry against the confirmed invalidations that this process knew of at `version`.
+    pub fn was_valid_at(&self, tags: &Tags, stamp: Stamp, version: u64) -> bool {
+        let mirror = &self.read().mirror;
+        stamp.epoch == mirror.epoch && mirror.was_valid_at(tags, stamp.count, version)
+    }
+
+    /// Returns the count of the fleet's last known invalidation that reaches these tags.
+    pub fn last_for(&self, tags: &Tags) -> u64 {
+        self.read().mirror.records.last_for(tags)
+    }
+
+    /// Returns how the ledger began, unless it has been cleared since.
+    pub fn creation(&self) -> Option<Creation> {
+        let state = self.read();
+        Some(state.creation).filter(|creation| creation.count == state.mirror.records.cleared)
+    }
+
+    /// Returns a stamp in the current ledger for an entry that was valid in the lost one.
+    pub fn carry_over(&self, tags: &Tags, stamp: Stamp) -> Option<Stamp> {
+        let state = self.read();
+        let lost = state.lost.as_ref().filter(|lost| lost.epoch == stamp.epoch)?;
+        let carried = Stamp { epoch: state.mirror.epoch, count: state.creation.count, ..stamp };
+        (lost.check(tags, stamp.count) == Validity::Valid).then_some(carried)
+    }
+
+    pub fn forget_lost(&self) {
+        if self.read().lost.is_some() {
+            self.write().lost = None;
+        }
+    }
+
+    /// Returns true if an entry is so old that its tags may have to be looked up.
+    pub fn predates_mirror(&self, stamp: Stamp) -> bool {
+        stamp.count < self.read().mirror.complete_since
+    }
+
+    /// Returns the tags that must be looked up to check an entry, and the count up to which records are missing.
+    pub fn tags_to_look_up(&self, tags: &[u64], stamp: Stamp) -> (Vec<u64>, u64) {
+        let mirror = &self.read().mirror;
+        let tags = if stamp.epoch == mirror.epoch && stamp.count < mirror.complete_since { tags } else { &[] };
+        (tags.iter().copied().filter(|tag| !mirror.is_looked_up(*tag)).collect(), mirror.complete_since)
+    }
+
+    /// Takes in Redis's answer, unless more records have gone missing since `tags_to_look_up`.
+    pub fn note_looked_up(&self, epoch: u64, complete_since: u64, records: impl Iterator<Item = (u64, u64)>) {
+        let mirror = &mut self.write().mirror;
+        if (mirror.epoch, mirror.complete_since) == (epoch, complete_since) {
+            mirror.note_looked_up(records);
+        }
     }
 
     /// Tells calls that begin from now on, and tickets if there can be any, that a part has ended an entry.
@@ -90,115 +143,70 @@ impl Ledger {
         }
     }
 
-    /// Whether no invalidation after `stamp` has ended an entry with these tags.
-    pub fn is_valid(&self, tags: &Tags, stamp: Stamp) -> bool {
-        let state = self.read();
-        stamp.epoch == state.epoch
-            && state.mirror.last_for(tags) <= stamp.count
-            && state.local.last_for(tags) <= stamp.version
-    }
-
-    /// The count of the fleet's last invalidation that reaches these tags.
-    pub fn last_for(&self, tags: &Tags) -> u64 {
-        self.read().mirror.last_for(tags)
+    /// Makes each change here count as one that may have ended an entry of the other ledger's cache.
+    pub fn add_dependent(&self, other: &Arc<Self>) {
+        let is_other = |known: &Weak<Self>| known.as_ptr() == Arc::as_ptr(other);
+        if !self.read().dependents.iter().any(is_other) {
+            let dependents = &mut self.write().dependents;
+            dependents.retain(|known| known.strong_count() > 0);
+            dependents.push(Arc::downgrade(other));
+        }
     }
 
     pub fn invalidate_locally(&self, scopes: &[Scope]) {
-        self.change(|state, version| {
-            for scope in scopes {
-                match scope {
-                    Scope::Tag(tag) => state.local.record(*tag, version),
-                    Scope::Everything => state.local.cleared = version,
-                }
-            }
-        });
+        self.change(|state, version| scopes.iter().for_each(|scope| state.local.record(*scope, version)));
     }
 
-    /// Takes in news from the fleet. False if records before it are missing, and must be loaded.
+    /// Takes in news from the fleet. Returns false if records before it are missing, and must be loaded.
     pub fn apply(&self, update: &Update) -> bool {
-        let known = self.stamp();
-        (known.epoch == update.epoch && known.count >= update.count) || self.change(|state, _| state.merge(update))
+        self.has(update) || self.change(|state, version| state.mirror.merge(update, version))
     }
 
-    /// Takes in records that were loaded from Redis, which may be those of a new ledger. News that
-    /// came while they were on their way is lost then, but has asked for another load.
-    pub fn load(&self, update: &Update) {
-        if self.stamp().epoch == update.epoch {
-            self.apply(update);
+    /// Takes in what was loaded from Redis, which may be a new ledger. News that came meanwhile is lost
+    /// then, but has asked for another load. `had_outage` tells whether Redis was away since the last load.
+    pub fn load(&self, update: &Update, creation: Creation, had_outage: bool) {
+        if self.has(update) {
             return;
         }
-        self.change(|state, _| {
-            (state.epoch, state.count, state.mirror) = (update.epoch, update.since, Records::default());
-            state.merge(update)
+        self.change(|state, version| {
+            if state.mirror.epoch != update.epoch {
+                let old = std::mem::replace(&mut state.mirror, Mirror::new(update.epoch));
+                state.lost = (had_outage && creation.restart.is_some()).then(|| Box::new(old));
+                state.creation = creation;
+            }
+            if state.mirror.count < update.since {
+                state.mirror.skip_to(update.since);
+            }
+            state.mirror.merge(update, version)
         });
+    }
+
+    fn has(&self, update: &Update) -> bool {
+        let known = self.stamp();
+        known.epoch == update.epoch && known.count >= update.count
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State, u64) -> T) -> T {
-        let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.write();
         let before = state.stamp(self.version.fetch_add(1, SeqCst));
         state.history.note_change(before);
         let outcome = change(&mut state, before.version + 1);
         self.revisions.bump_global();
+        state.dependents.iter().filter_map(Weak::upgrade).for_each(|other| other.note_ended_entry(true));
         outcome
     }
 
     fn read(&self) -> RwLockReadGuard<'_, State> {
         self.state.read().unwrap_or_else(PoisonError::into_inner)
     }
+
+    fn write(&self) -> RwLockWriteGuard<'_, State> {
+        self.state.write().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl State {
     fn stamp(&self, version: u64) -> Stamp {
-        Stamp { epoch: self.epoch, count: self.count, version }
-    }
-
-    /// Records take effect even out of order: that can only invalidate more.
-    fn merge(&mut self, update: &Update) -> bool {
-        update.records.iter().for_each(|&(tag, count)| self.mirror.record(tag, count));
-        self.mirror.raise_floor(update.floor);
-        self.mirror.cleared = self.mirror.cleared.max(update.cleared);
-        let follows = self.epoch == update.epoch && self.count >= update.since;
-        if follows {
-            self.count = self.count.max(update.count);
-        }
-        follows
-    }
-}
-
-#[derive(Default)]
-struct Records {
-    by_tag: HashMap<u64, u64>,
-    oldest_first: BTreeSet<(u64, u64)>,
-    /// Records up to here were dropped, so any tag may have been invalidated then.
-    floor: u64,
-    cleared: u64,
-}
-
-impl Records {
-    fn last_for(&self, tags: &Tags) -> u64 {
-        let last = match tags {
-            Tags::None => return self.cleared,
-            Tags::Listed(tags) => tags.iter().filter_map(|tag| self.by_tag.get(tag).copied()).max(),
-            Tags::Any => self.oldest_first.last().map(|(count, _)| *count),
-        };
-        last.unwrap_or(0).max(self.floor).max(self.cleared)
-    }
-
-    fn record(&mut self, tag: u64, count: u64) {
-        let known = self.by_tag.entry(tag).or_default();
-        self.oldest_first.remove(&(*known, tag));
-        *known = count.max(*known);
-        self.oldest_first.insert((*known, tag));
-        if let Some(&(oldest, _)) = self.oldest_first.first().filter(|_| self.by_tag.len() > EXACT_RECORDS) {
-            self.raise_floor(oldest);
-        }
-    }
-
-    fn raise_floor(&mut self, floor: u64) {
-        self.floor = self.floor.max(floor);
-        while let Some(&(_, tag)) = self.oldest_first.first().filter(|(count, _)| *count <= floor) {
-            self.oldest_first.pop_first();
-            self.by_tag.remove(&tag);
-        }
+        Stamp { epoch: self.mirror.epoch, count: self.mirror.count, version }
     }
 }

@@ -1,13 +1,17 @@
 //! What can end an entry before its life does: tags and their ledger, its parts, and a ticket's revisions.
 
 mod ledger;
+mod mirror;
 mod parts;
+mod records;
 mod revisions;
 mod snapshots;
 mod tags;
 
-pub(crate) use ledger::{EXACT_RECORDS, Ledger, Scope, Stamp, Update};
-pub(crate) use parts::{Dependents, ListId, Part, PartRead, Parts, Seen};
+pub(crate) use ledger::{Creation, Ledger, Stamp};
+pub(crate) use mirror::{Update, Validity};
+pub(crate) use parts::{Dependents, ForeignTags, ListId, Part, PartRead, Parts, Seen};
+pub(crate) use records::{EXACT_RECORDS, Scope};
 pub(crate) use revisions::KeyVersion;
 pub use revisions::{Revisions, Ticket};
 pub use snapshots::moment;

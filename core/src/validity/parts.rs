@@ -12,7 +12,8 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Stamp};
+use super::tags::Tags;
 use crate::host::interleaved::AtomicBool;
 use crate::host::{forks, lock};
 use crate::time::FOREVER;
@@ -32,13 +33,25 @@ pub(crate) struct Parts {
     /// Where Redis lists the parts, once it does.
     pub list: OnceLock<ListId>,
     state: Mutex<State>,
+    /// Whether `state` has foreign tags, so that `is_ended` need not lock it otherwise.
+    has_foreign_tags: AtomicBool,
     forks: u32,
 }
 
 struct State {
     /// By the address of the part's `source`, and its key.
     parts: IndexMap<(usize, Arc<str>), Part, RandomState>,
+    foreign_tags: Vec<ForeignTags>,
     shortest_ttl: Duration,
+}
+
+/// The tags of what was read from another cache. That cache's ledger judges them, and its `clear` counts too.
+#[derive(Clone)]
+pub(crate) struct ForeignTags {
+    pub ledger: Arc<Ledger>,
+    pub tags: Tags,
+    /// That ledger's stamp before the first read.
+    pub stamp: Stamp,
 }
 
 #[derive(Clone)]
@@ -89,7 +102,8 @@ impl Parts {
             weight: OnceLock::new(),
             has_entry: AtomicBool::new(false),
             list: OnceLock::new(),
-            state: Mutex::new(State { parts: IndexMap::default(), shortest_ttl: FOREVER }),
+            state: Mutex::new(State { parts: IndexMap::default(), foreign_tags: Vec::new(), shortest_ttl: FOREVER }),
+            has_foreign_tags: AtomicBool::new(false),
             forks: forks(),
         })
     }
@@ -126,6 +140,21 @@ impl Parts {
         if inner.is_ended() {
             self.end();
         }
+    }
+
+    /// Adds tags of another cache. Call this before that cache is read too, so that the stamp is old enough.
+    pub fn add_foreign_tags(&self, added: ForeignTags) {
+        added.ledger.add_dependent(&self.ledger);
+        let all = &mut lock(&self.state).foreign_tags;
+        self.has_foreign_tags.store(true, SeqCst);
+        match all.iter_mut().find(|known| Arc::ptr_eq(&known.ledger, &added.ledger)) {
+            Some(known) => known.tags = known.tags.union(&added.tags),
+            None => all.push(added),
+        }
+    }
+
+    pub fn foreign_tags(&self) -> Vec<ForeignTags> {
+        lock(&self.state).foreign_tags.clone()
     }
 
     pub fn all(&self) -> Vec<Part> {
@@ -166,7 +195,8 @@ impl Parts {
 
     /// Whether one of the parts has been invalidated since it was read.
     pub fn is_ended(&self) -> bool {
-        self.is_ended.load(SeqCst)
+        let is_valid = |foreign: &ForeignTags| foreign.ledger.is_valid(&foreign.tags, foreign.stamp);
+        self.is_ended.load(SeqCst) || (self.has_foreign_tags.load(SeqCst) && !self.foreign_tags().iter().all(is_valid))
     }
 
     pub fn end(&self) {
@@ -215,7 +245,7 @@ type PartsByAddress = HashMap<usize, Weak<Parts>>;
 impl Dependents {
     /// Ends all that was built from the key. Call this after the key itself has left memory.
     pub fn end(&self, key: &str) {
-        if !self.is_used.load(SeqCst) {
+        if !self.is_used() {
             return;
         }
         let dependents = lock(&self.by_key).remove(key);
@@ -227,6 +257,11 @@ impl Dependents {
         let dependents: Vec<_> = lock(&self.by_key).values().flat_map(HashMap::values).cloned().collect();
         let is_foreign = |parts: &Arc<Parts>| !Arc::ptr_eq(&parts.ledger, ledger);
         dependents.iter().filter_map(Weak::upgrade).filter(is_foreign).for_each(|parts| parts.end());
+    }
+
+    /// Whether any entry has been built from this cache's keys.
+    pub fn is_used(&self) -> bool {
+        self.is_used.load(SeqCst)
     }
 
     fn insert(&self, key: &Arc<str>, parts: &Arc<Parts>) {

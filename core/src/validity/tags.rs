@@ -42,6 +42,11 @@ impl Tags {
         *self == Self::Any || self.hashes().binary_search(&tag).is_ok()
     }
 
+    /// Returns true if every invalidation that ends an entry with `other` ends one with these tags too.
+    pub fn includes(&self, other: &Self) -> bool {
+        *self == Self::Any || (*other != Self::Any && other.hashes().iter().all(|tag| self.contains(*tag)))
+    }
+
     pub fn union(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Any, _) | (_, Self::Any) => Self::Any,

@@ -118,6 +118,23 @@ fn a_part_from_another_cache_ends_the_entry_in_memory_and_in_redis() {
 }
 
 #[test]
+fn the_tags_and_the_clear_of_another_cache_end_the_entry_too() {
+    for invalidate in &INVALIDATIONS[1..] {
+        let server = Server::start();
+        let fragments = tagged(&Cache::new(server.config().namespace("fragments")).unwrap(), "t");
+        let (pages, newcomer) = (server.cache(), Cache::new(server.config().max_memory(0)).unwrap());
+        assert!(is_stored(&pages, |fetch| drop(inside(fetch, &fragments, "menu"))));
+        assert!(fragments.invalidate_tags(&["unrelated"]).wait().unwrap());
+        let entry = pages.get("page", None).wait().unwrap().unwrap();
+        let ticket = pages.ticket("page", &entry, 0).unwrap();
+        assert!(read(&newcomer, "page").is_some());
+        invalidate(&fragments, "menu");
+        assert!(!pages.is_ticket_valid(&ticket));
+        assert_eq!([read(&pages, "page"), read(&newcomer, "page")], [None, None]);
+    }
+}
+
+#[test]
 fn an_entry_built_from_a_cache_without_redis_stays_in_its_process() {
     let server = Server::start();
     let [pages, local] = caches(&server);

@@ -1,9 +1,11 @@
 //! The scripts on a real Redis, with races laid out step by step.
 
 mod inheritance;
+mod ledger;
 mod lending;
 mod ordering;
 mod server;
+mod waiting;
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -40,7 +42,7 @@ fn read(cache: &Cache, key: &str) -> Option<String> {
 fn waiting(server: &Server, cache: &Cache, key: &str, waiters: usize) -> Pending<Step> {
     let Step::Wait(next) = begin(cache, key) else { panic!("the caller did not have to wait") };
     let control = || server.query::<String>(&["HGET", &format!("herdgate:shop:{key}"), "~"]);
-    eventually("the process waits", || control().matches("W ").count() == waiters);
+    eventually("the process waits", || control().matches(['W', 'M']).count() == waiters);
     next
 }
 
@@ -139,39 +141,15 @@ fn counters_are_exact_to_64_bits() {
 }
 
 #[test]
-fn a_key_expires_in_redis_with_its_longest_window_or_never() {
+fn a_key_expires_in_redis_with_its_longest_window_and_can_always_be_evicted() {
     let server = Server::start();
     let options = Options::new().jitter(0.0).stale_if_error(Duration::from_secs(100));
     let life = |ttl| {
         assert!(server.cache().with(&options.clone().ttl(ttl)).unwrap().set("k", "v").wait().unwrap());
         server.query::<i64>(&["TTL", "herdgate:shop:k"])
     };
-    assert_eq!(life(herdgate::FOREVER), -1);
+    assert!(life(herdgate::FOREVER) > 100 * 365 * 86_400);
     assert!((190..=200).contains(&life(Duration::from_secs(100))));
-}
-
-#[test]
-fn past_the_exact_records_only_entries_from_before_the_dropped_ones_are_lost() {
-    let server = Server::start();
-    let cache = server.cache();
-    let invalidate = |batches: std::ops::Range<u32>| {
-        for batch in batches {
-            let tags: Vec<_> = (0..1024).map(|tag| format!("{batch}:{tag}")).collect();
-            assert!(cache.invalidate_tags(&tags).wait().unwrap());
-        }
-    };
-    assert!(cache.set("untagged", "v").wait().unwrap() && tagged(&cache, "t").set("early", "v").wait().unwrap());
-    invalidate(0..128);
-    assert!(read(&cache, "early").is_some());
-    assert!(tagged(&cache, "t").set("late", "v").wait().unwrap());
-    assert!(tagged(&cache, "128:5").set("invalidated", "v").wait().unwrap());
-    invalidate(128..129);
-
-    for reader in [&cache, &server.cache()] {
-        let readable = ["untagged", "early", "late", "invalidated"].map(|key| read(reader, key).is_some());
-        assert_eq!(readable, [true, false, true, false]);
-    }
-    assert_eq!(server.query::<u64>(&["ZCARD", "herdgate:shop"]), 131_072 + 4);
 }
 
 #[test]

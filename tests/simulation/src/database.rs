@@ -42,6 +42,11 @@ impl Call<'_> {
             ("DEL", [key]) => Reply::Int(
                 (self.data.hashes.remove(key).is_some() | self.data.sorted_sets.remove(key).is_some()).into(),
             ),
+            ("SCAN", _) => {
+                let names = self.data.hashes.keys().cloned().map(Reply::BulkString).collect();
+                Reply::Array(vec![digits(0), Reply::Array(names)])
+            }
+            ("PEXPIREAT", [key, _]) if self.data.sorted_sets.contains_key(key) => Reply::Int(1),
             (_, [key, rest @ ..]) if name.starts_with('Z') => {
                 sorted_set(self.data.sorted_sets.entry(key.clone()).or_default(), name, rest)
             }
@@ -63,7 +68,6 @@ impl Call<'_> {
             ("HSET", pairs) => fields.extend(pairs.chunks(2).map(|pair| (pair[0].clone(), pair[1].clone()))),
             ("HDEL", names) => fields.retain(|name, _| !names.contains(name)),
             ("PEXPIREAT", [time]) => expiry = Some(number(time) as u64),
-            ("PERSIST", []) => expiry = None,
             _ => panic!("the simulation has no command {name}"),
         }
         if !fields.is_empty() {
@@ -89,15 +93,36 @@ fn sorted_set(members: &mut Vec<(i64, Word)>, name: &str, arguments: &[Word]) ->
                 |name| members.iter().find(|(_, member)| member == name).map_or(Reply::Nil, |(score, _)| digits(score));
             return Reply::Array(names.iter().map(score).collect());
         }
-        ("ZRANGEBYSCORE", [after, .., limit]) => {
-            let later = members.iter().filter(|(score, _)| *score > number(&after[1..])).take(number(limit) as usize);
-            return Reply::Array(
-                later.flat_map(|(score, member)| [Reply::BulkString(member.clone()), digits(score)]).collect(),
-            );
+        ("ZRANGE", [first, last, options @ ..]) => {
+            let rank = |word| if number(word) < 0 { number(word) + members.len() as i64 } else { number(word) };
+            let ranked = members.iter().zip(0..).filter(|(_, at)| (rank(first)..=rank(last)).contains(at));
+            return listed(ranked.map(|(member, _)| member), options);
+        }
+        ("ZRANGEBYSCORE", [lowest, highest, options @ ..]) => {
+            let scores = bound(lowest, 1)..=bound(highest, -1);
+            return listed(members.iter().filter(|(score, _)| scores.contains(score)), options);
         }
         _ => panic!("the simulation has no command {name}"),
     }
     Reply::Int(members.len() as i64)
+}
+
+/// A bound after `(` is exclusive, and so moves `inwards`.
+fn bound(word: &[u8], inwards: i64) -> i64 {
+    match word {
+        b"+inf" => i64::MAX,
+        [b'(', score @ ..] => number(score) + inwards,
+        score => number(score),
+    }
+}
+
+fn listed<'a>(members: impl Iterator<Item = &'a (i64, Word)>, options: &[Word]) -> Reply {
+    let has = |option: &[u8]| options.iter().any(|given| given == option);
+    let limit = options.last().filter(|_| has(b"LIMIT")).map_or(usize::MAX, |limit| number(limit) as usize);
+    let fields = |(score, member): &(i64, Word)| [Reply::BulkString(member.clone()), digits(score)];
+    let fields =
+        members.take(limit).flat_map(|member| fields(member).into_iter().take(1 + usize::from(has(b"WITHSCORES"))));
+    Reply::Array(fields.collect())
 }
 
 fn digits(number: impl ToString) -> Reply {

@@ -21,12 +21,15 @@ pub struct Making {
     pub how: Made,
     /// The values that its fetcher read from the cache.
     pub built_from: Vec<usize>,
+    /// When its fetcher began to query the origin. In a batch, only the first key has this.
+    pub queried: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Made {
     Fetching,
     Fetched,
+    Failed,
     SetUnconfirmed,
     Set,
 }
@@ -88,6 +91,8 @@ pub struct History {
     pub troubles: Vec<Trouble>,
     /// Flights and queued invalidations in live processes, long after the last call and fault.
     pub left_over: u64,
+    /// The longest that a command waited for Redis to finish others.
+    pub longest_queueing: Duration,
     pub events: u64,
 }
 

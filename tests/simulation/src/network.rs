@@ -21,6 +21,10 @@ const START_MICROS: u64 = 1_800_000_000_000_000;
 pub struct Server {
     pub data: Data,
     pub is_full: bool,
+    /// The longest that a command has waited for the ones before it.
+    pub longest_queueing: Duration,
+    /// Commands wait here, since the server takes time for each.
+    queue: mpsc::UnboundedSender<Delivery>,
     started: Instant,
     commands: u64,
     wires: Vec<Wire>,
@@ -29,10 +33,21 @@ pub struct Server {
 pub type SharedServer = Arc<Mutex<Server>>;
 
 impl Server {
-    pub fn new() -> SharedServer {
+    pub fn new(dice: &Dice, longest_work: Duration) -> SharedServer {
+        let ((queue, mut queued), dice) = (mpsc::unbounded_channel::<Delivery>(), dice.clone());
+        tokio::spawn(async move {
+            while let Some(execute) = queued.recv().await {
+                execute();
+                if !longest_work.is_zero() {
+                    sleep(dice.up_to(longest_work)).await;
+                }
+            }
+        });
         Arc::new(Mutex::new(Self {
             data: Data::default(),
             is_full: false,
+            longest_queueing: Duration::ZERO,
+            queue,
             started: Instant::now(),
             commands: 0,
             wires: Vec::new(),
@@ -187,6 +202,18 @@ impl Wire {
         }
     }
 
+    fn when_server_is_free(&self, execute: impl FnOnce(Self) + Send + 'static) {
+        self.after_delay(0, |wire| {
+            let (arrived, queue) = (Instant::now(), wire.server.lock().unwrap().queue.clone());
+            let _ = queue.send(Box::new(move || {
+                let mut server = wire.server.lock().unwrap();
+                server.longest_queueing = server.longest_queueing.max(arrived.elapsed());
+                drop(server);
+                execute(wire);
+            }));
+        });
+    }
+
     fn after_delay(&self, pipe: usize, deliver: impl FnOnce(Self) + Send + 'static) {
         let wire = self.clone();
         let _ =
@@ -207,7 +234,7 @@ impl Store for Wire {
         state.commands += 1;
         let number = state.commands;
         state.unanswered.insert(number, answer);
-        self.after_delay(0, move |wire| {
+        self.when_server_is_free(move |wire| {
             let is_lost = {
                 let state = wire.state();
                 state.is_cut || !state.unanswered.contains_key(&number)

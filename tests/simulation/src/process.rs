@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, try_join_all};
 use herdgate::{Cache, Clock, Entry, Environment, Fetch, Options};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -93,15 +93,20 @@ impl Process {
         let running: Vec<_> =
             keys.iter().map(|key| Ending(self.recorder.clone(), self.begin_making(*key, Made::Fetching))).collect();
         fetch.add_tags(&keys.iter().map(|key| tag_of(*key).to_string()).collect::<Vec<_>>())?;
-        for part in PARTS[keys[0]] {
-            let entry = match self.dice.one_in(4) {
-                true => self.cache.get(&part.to_string(), Some(&fetch)).await?,
-                false => Some(self.get_or_fetch(*part).await?),
-            };
-            self.recorder.history().values[running[0].1].built_from.extend(entry.as_ref().map(value_of));
+        let read_part = async |part: &usize| match self.dice.one_in(4) {
+            true => self.cache.get(&part.to_string(), Some(&fetch)).await,
+            false => self.get_or_fetch(*part).await.map(Some),
+        };
+        let (parts, mut entries) = (PARTS[keys[0]], Vec::new());
+        for together in parts.chunks(1 + self.dice.below(2)) {
+            entries.extend(try_join_all(together.iter().map(&read_part)).await?);
         }
+        let queried = Some(self.recorder.now());
+        self.recorder.history().values[running[0].1].built_from.extend(entries.iter().flatten().map(value_of));
+        self.recorder.history().values[running[0].1].queried = queried;
         sleep(if self.dice.one_in(40) { 2 * TIMEOUT } else { self.dice.up_to(self.plan.longest_fetch) }).await;
-        if self.dice.one_in(10) {
+        if self.dice.one_in(self.plan.failure_rarity) {
+            running.iter().for_each(|making| self.recorder.history().values[making.1].how = Made::Failed);
             return Err("the origin failed".into());
         }
         running.iter().for_each(|making| self.recorder.history().values[making.1].how = Made::Fetched);
@@ -160,7 +165,8 @@ impl Process {
 
     fn begin_making(&self, key: usize, how: Made) -> usize {
         let began = self.recorder.now();
-        let making = Making { process: self.number, key, began, ended: None, how, built_from: Vec::new() };
+        let making =
+            Making { process: self.number, key, began, ended: None, how, built_from: Vec::new(), queried: None };
         append(&mut self.recorder.history().values, making)
     }
 

@@ -12,12 +12,16 @@ const SILENT_BUS_BOUND: Duration = Duration::from_secs(3);
 /// Time for a process to reconnect, and to replay what a failover lost.
 const RECOVERY: Duration = Duration::from_millis(1500);
 
+const SLOW_FAILURE: Duration = Duration::from_millis(250);
+
 type Broken = Result<(), String>;
 
 pub fn check(plan: &Plan, history: &History) -> Broken {
-    let checker = Checker { plan, history, delay: plan.longest_delay + Duration::from_millis(2) };
+    let checker =
+        Checker { plan, history, delay: plan.longest_delay + history.longest_queueing + Duration::from_millis(2) };
     for read in &history.reads {
         checker.nothing_hangs(read)?;
+        checker.nobody_starves(read)?;
         if let Some(Ok(value)) = read.outcome {
             let value = &history.values[value];
             ensure(value.key == read.key, || format!("the right value: {read:?} got {value:?}"))?;
@@ -26,6 +30,7 @@ pub fn check(plan: &Plan, history: &History) -> Broken {
         }
     }
     history.values.iter().filter(|value| is_fetch(value)).try_for_each(|fetch| checker.one_fetch(fetch))?;
+    history.values.iter().try_for_each(|fetch| checker.within_the_fleets_limit(fetch))?;
     ensure(history.left_over == 0, || {
         format!("nothing hangs: {} flights or invalidations were left", history.left_over)
     })
@@ -45,12 +50,69 @@ impl Checker<'_> {
         let is_timely = read.ended.is_some_and(|ended| ended.0 - read.began.0 <= bound);
         ensure(is_timely, || format!("nothing hangs: {read:?}"))?;
         let is_expected = |kind| match kind {
-            ErrorKind::Fetcher | ErrorKind::FetchTimeout => true,
-            kind => kind == ErrorKind::Overloaded && self.plan.max_fetches.is_some(),
+            ErrorKind::Fetcher | ErrorKind::FetchTimeout | ErrorKind::FetchFailed => true,
+            kind => kind == ErrorKind::Overloaded && self.plan.has_limits(),
         };
         ensure(read.outcome.is_none_or(|outcome| outcome.err().is_none_or(is_expected)), || {
             format!("Redis is optional: {read:?}")
         })
+    }
+
+    /// A call that waits for other processes ends with the first fetch that began after it and succeeded,
+    /// even if an invalidation overtook that, or else with the third slow failure.
+    fn nobody_starves(&self, read: &Read) -> Broken {
+        let (began, slack) = (read.began.0, 12 * self.delay);
+        let ended = read.ended.map_or(Duration::MAX, |ended| ended.0);
+        let is_in_batch = self.history.reads.iter().filter(|other| other.began == read.began).count() > 1;
+        let is_calm = self.history.troubles.iter().all(|trouble| trouble.from > ended) && began > self.started();
+        if !is_calm || is_in_batch || self.plan.has_limits() || !PARTS[read.key].is_empty() {
+            return Ok(());
+        }
+        let fetches = || self.history.values.iter().filter(|value| is_fetch(value) && value.key == read.key);
+        let is_fetching_itself = fetches().any(|own| {
+            own.process == read.process && own.began.0 <= ended && own.ended.is_none_or(|end| end.0 + slack >= began)
+        });
+        let waited_through =
+            |fetch: &&Making| fetch.began.0 > began + slack && fetch.ended.is_some_and(|end| end.0 + slack < ended);
+        let is_slow = |fetch: &Making| fetch.ended.is_some_and(|end| end.0 - fetch.began.0 >= SLOW_FAILURE);
+        // A short life can end before the waiter has read the entry.
+        let lasts = self.plan.ttl.mul_f64(1.0 - JITTER) > slack;
+        let succeeded = fetches().filter(waited_through).find(|fetch| fetch.how == Made::Fetched && lasts);
+        let failures =
+            fetches().filter(waited_through).filter(|fetch| fetch.how == Made::Failed && is_slow(fetch)).count();
+        ensure(is_fetching_itself || (succeeded.is_none() && failures < 3), || {
+            format!("nobody starves: {read:?} waited through {failures} slow failures and {succeeded:?}")
+        })
+    }
+
+    /// While Redis answers, no more fetchers query the origin at once than `fleet_max_fetches` allows.
+    fn within_the_fleets_limit(&self, fetch: &Making) -> Broken {
+        let (Some(limit), Some(queried)) = (self.plan.fleet_max_fetches, fetch.queried) else { return Ok(()) };
+        let is_alive =
+            |making: &Making| !self.is_troubled(Fault::Crash, Some(making.process), Duration::ZERO, queried.0);
+        if self.may_have_lost_leases(queried.0) || !is_alive(fetch) {
+            return Ok(());
+        }
+        let is_querying = |other: &&Making| {
+            other.queried.is_some_and(|at| at <= queried)
+                && other.ended.is_none_or(|end| end > queried)
+                && is_alive(other)
+        };
+        let querying = self.history.values.iter().filter(is_querying).count() as u64;
+        ensure(querying <= limit, || format!("the fleet's limit: {querying} fetchers ran with {fetch:?}"))
+    }
+
+    /// Returns a time by which every process has connected.
+    fn started(&self) -> Duration {
+        8 * self.delay
+    }
+
+    fn may_have_lost_leases(&self, time: Duration) -> bool {
+        let takes_leases_away = |fault| !matches!(fault, Fault::DeafBus | Fault::Crash);
+        self.history
+            .troubles
+            .iter()
+            .any(|trouble| takes_leases_away(trouble.fault) && trouble.from <= time + LONGEST_FAULT)
     }
 
     fn never_too_old(&self, read: &Read, value: &Making) -> Broken {
@@ -70,7 +132,7 @@ impl Checker<'_> {
             let is_earlier = |moment: Option<_>| moment.is_some_and(|moment| moment < invalidation.began);
             invalidation.reach.covers(value.key)
                 && match value.how {
-                    Made::Fetching | Made::Fetched => is_earlier(Some(value.began)),
+                    Made::Fetching | Made::Fetched | Made::Failed => is_earlier(Some(value.began)),
                     Made::Set => is_earlier(value.ended),
                     Made::SetUnconfirmed => is_earlier(value.ended) && value.process == invalidation.process,
                 }
@@ -113,13 +175,13 @@ impl Checker<'_> {
     /// While Redis and the wires to it work, a second fetch needs an invalidation or an ageing entry.
     fn one_fetch(&self, fetch: &Making) -> Broken {
         let start = fetch.began.0;
-        let takes_leases_away = |fault| !matches!(fault, Fault::DeafBus | Fault::Crash);
-        if self
-            .history
-            .troubles
-            .iter()
-            .any(|trouble| takes_leases_away(trouble.fault) && trouble.from <= start + LONGEST_FAULT)
-        {
+        // After three quick failures, a process that has waited for a second fetches without the lease.
+        let has_failed = |other: &&Making| {
+            let is_quick = other.ended.is_some_and(|end| end < fetch.began && end.0 - other.began.0 < SLOW_FAILURE);
+            let was_awaited = other.ended.is_some_and(|end| start - end.0.min(start) <= 2 * TIMEOUT);
+            other.key == fetch.key && matches!(other.how, Made::Failed | Made::Fetching) && is_quick && was_awaited
+        };
+        if self.may_have_lost_leases(start) || self.history.values.iter().filter(has_failed).count() >= 3 {
             return Ok(());
         }
         let is_deaf = self.history.troubles.iter().any(|trouble| trouble.fault == Fault::DeafBus);
@@ -166,7 +228,7 @@ impl Checker<'_> {
 }
 
 fn is_fetch(value: &Making) -> bool {
-    matches!(value.how, Made::Fetching | Made::Fetched)
+    matches!(value.how, Made::Fetching | Made::Fetched | Made::Failed)
 }
 
 fn ensure(holds: bool, describe: impl FnOnce() -> String) -> Broken {

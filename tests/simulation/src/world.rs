@@ -25,7 +25,7 @@ pub fn run(seed: u64) -> (Arc<Plan>, History) {
     let dice = Dice::new(seed);
     let plan = Arc::new(Plan::draw(&dice));
     runtime.block_on(async {
-        let (server, recorder) = (Server::new(), Recorder::new());
+        let (server, recorder) = (Server::new(&dice, plan.longest_work), Recorder::new());
         let start =
             |number| Process::start(number, Wire::new(&server, &dice, plan.longest_delay), &plan, &dice, &recorder);
         let processes: Vec<_> = (0..plan.processes).map(start).collect();
@@ -114,7 +114,7 @@ impl World {
     }
 
     async fn fail_over(&self) {
-        let replica = if self.dice.one_in(4) { Data::default() } else { self.server.lock().unwrap().data.clone() };
+        let replica = if self.dice.one_in(3) { Data::default() } else { self.server.lock().unwrap().data.clone() };
         sleep(self.dice.up_to(LONGEST_LAG)).await;
         for process in self.live() {
             process.wire.cut();
@@ -144,7 +144,8 @@ impl World {
         sleep(REDIS_TIMEOUT).await;
         self.server.lock().unwrap().shut_down();
         let left_over = left_over();
-        History { left_over, ..self.recorder.history().clone() }
+        let longest_queueing = self.server.lock().unwrap().longest_queueing;
+        History { left_over, longest_queueing, ..self.recorder.history().clone() }
     }
 
     fn live(&self) -> impl Iterator<Item = &Process> {

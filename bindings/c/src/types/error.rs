@@ -45,6 +45,8 @@ pub enum herdgate_status {
     HERDGATE_SYSTEM = 13,
     /// A bug in herdgate. Please report it, with the message.
     HERDGATE_PANIC = 14,
+    /// The fetches that the call waited for failed slowly, three times in a row.
+    HERDGATE_FETCH_FAILED = 15,
 }
 
 /// A fetcher's own error, which every caller that shared the fetch can read.
@@ -88,6 +90,7 @@ pub extern "C" fn herdgate_status_name(status: c_int) -> *const c_char {
         c"NullArgument",
         c"System",
         c"Panic",
+        c"FetchFailed",
     ];
     let name = usize::try_from(status).ok().and_then(|at| names.get(at));
     name.map_or(c"Unknown".as_ptr(), |name| name.as_ptr())
@@ -225,6 +228,7 @@ impl From<Error> for herdgate_error {
             ErrorKind::Closed => HERDGATE_CLOSED,
             ErrorKind::Cancelled => HERDGATE_CANCELLED,
             ErrorKind::Fetcher => HERDGATE_FETCHER,
+            ErrorKind::FetchFailed => HERDGATE_FETCH_FAILED,
         };
         Self { status, message: c_string(message_of(&error)), source: Some(error) }
     }

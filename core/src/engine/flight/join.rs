@@ -21,6 +21,8 @@ pub(crate) struct JoinRequest<'a> {
     pub key_version: KeyVersion,
     /// The current entry, which is too old for the caller or due for a refresh.
     pub old_entry: Option<&'a Entry>,
+    /// Whether `old_entry` may stand in for a fetch that fails.
+    pub is_fallback: bool,
     /// The id of an entry that the caller does not want from Redis.
     pub skip: Option<u64>,
     pub verifying: bool,
@@ -39,7 +41,7 @@ pub(crate) enum Joined {
     FetchPrivately,
 }
 
-/// A waiter, for its caller to give up.
+/// Lets a caller leave its flight.
 pub(crate) struct WaiterId {
     key: Arc<str>,
     shard: usize,
@@ -60,10 +62,14 @@ impl Engine {
         if let Some(number) = current {
             self.ensure_supervised(&mut shard, &id(number));
         }
-        if let Some(old_entry) = request.old_entry.filter(|_| waiter.refreshing)
-            && (current.is_some() || shard.is_backing_off(key, self.services.clock.now()))
-        {
-            return Joined::Serve(old_entry.clone());
+        if let Some(old_entry) = request.old_entry {
+            let now = self.services.clock.now();
+            let is_pausing = shard.backoffs.is_pausing(key, now);
+            // While a key is failing, only the caller that tries it again waits for the origin.
+            let falls_back = request.is_fallback && shard.backoffs.is_failing(key, now);
+            if (waiter.refreshing || falls_back) && (current.is_some() || is_pausing) {
+                return Joined::Serve(old_entry.clone());
+            }
         }
         let replaced = current.and_then(|number| shard.flights[&number].old_entry.as_ref());
         if let Some(entry) = replaced.filter(|entry| (request.accepts)(entry) && self.tiers.is_valid(entry)) {
@@ -94,13 +100,13 @@ impl Engine {
     pub fn leave(&self, waiter_id: &WaiterId) {
         let mut shard = self.table.lock(waiter_id.shard);
         // After a takeover the waiter is in the key's next flight.
-        let has_waiter = |flight: &Flight| flight.waiters.get(waiter_id.waiter).is_some();
+        let has_waiter = |flight: &Flight| flight.waiters.contains_key(&waiter_id.waiter);
         let number = shard
             .of_key(&waiter_id.key)
             .find(|(_, flight)| has_waiter(flight))
             .map_or(waiter_id.flight, |(number, _)| number);
         if let Some(flight) = shard.flights.get_mut(&number) {
-            flight.waiters.remove(waiter_id.waiter);
+            flight.waiters.remove(&waiter_id.waiter);
             if flight.waiters.is_empty() && matches!(flight.phase, Phase::Queued) {
                 flight.wakeup.notify_one();
             }
@@ -123,7 +129,7 @@ impl Engine {
         let flight = shard.flights.get_mut(&number)?;
         let Some(fetching) = flight.fetching() else { return Some(number) };
         if !fetching.supervised && Instant::now() >= fetching.deadline {
-            shard.remove(number);
+            flight.late = true;
             return None;
         }
         let ledger = &self.tiers.ledger;

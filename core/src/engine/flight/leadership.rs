@@ -1,4 +1,4 @@
-//! The right to fetch one key, and what each way of ending that fetch does to its flight.
+//! The right to fetch one key, and the ways in which that fetch can end.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,41 +6,43 @@ use std::time::Duration;
 use log::Level;
 use tokio::time::Instant;
 
+use super::handover::NoResult;
 use super::id::{FlightId, Sharing};
-use super::mailbox::Election;
+use super::mailbox::{Election, Notice, Recipient};
+use super::slots::Slots;
 use super::state::{Flight, Phase};
 use super::table::Shard;
-use super::{Notice, Recipient, Slot, Verification};
+use super::verification::Verification;
 use crate::engine::Engine;
 use crate::entry::{Entry, Record, Value, Windows};
 use crate::error::Error;
-use crate::fleet::{PartsStored, Release};
+use crate::fleet::{Commit, Failure, Fleet, Overtaken, PartsStored, Release};
 use crate::limits;
 use crate::tiers::Provenance;
 use crate::time::Time;
-use crate::validity::Parts;
-use crate::validity::Stamp;
-use crate::validity::Tags;
+use crate::validity::{Parts, Stamp, Tags};
 
 /// Dropping it hands the flight to its newest waiter. Never drop it under a lock of the table.
 pub(crate) struct Leadership {
     engine: Arc<Engine>,
     pub id: FlightId,
-    /// Who is told the outcome; nobody for a refresh in the background.
+    /// The caller that is told the outcome. A refresh in the background has none.
     pub owner: Option<Recipient>,
-    pub slot: Option<Slot>,
+    pub slots: Slots,
     pub previous: Option<Entry>,
     pub deadline: Instant,
     stamp: Stamp,
     generation: u64,
+    heard_until: Option<u64>,
+    /// The fetcher read from a snapshot that is older than the fetch.
+    has_old_snapshot: bool,
     settled: bool,
 }
 
 /// A fetcher's result, and how it is to be kept.
 pub(crate) struct Fetched {
     pub value: Value,
-    /// When the fetch ended, by the clock of entries and by that of deadlines.
-    pub ended: (Time, Instant),
+    pub ended: Time,
     pub life: Duration,
     pub windows: Windows,
     pub fetch_time: Duration,
@@ -50,16 +52,16 @@ pub(crate) struct Fetched {
     pub snapshot: Option<Stamp>,
     pub verification: Option<Arc<Verification>>,
     pub private: bool,
-    /// It rests on data that was invalidated before the fetch began, so no waiter may have it.
+    /// The result rests on data that was invalidated before the fetch began, so no waiter may have it.
     pub outdated: bool,
 }
 
-/// Why a fetch ended with nothing for its waiters.
+/// Which tiers have a result when its flight ends.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum NoResult {
-    Cancelled,
-    Failed,
-    Private,
+enum Kept {
+    Nowhere,
+    InMemory,
+    InBoth,
 }
 
 impl Notice {
@@ -73,9 +75,20 @@ impl Notice {
 
 impl Leadership {
     pub fn new(engine: &Arc<Engine>, election: Election) -> Box<Self> {
-        let Election { id, leader, slot, previous, deadline, stamp, generation } = election;
-        let (engine, owner) = (engine.clone(), Some(leader));
-        Box::new(Self { engine, id, owner, slot, previous, deadline, stamp, generation, settled: false })
+        let Election { id, leader, slots, previous, deadline, stamp, generation, heard_until } = election;
+        Box::new(Self {
+            engine: engine.clone(),
+            id,
+            owner: Some(leader),
+            slots,
+            previous,
+            deadline,
+            stamp,
+            generation,
+            heard_until,
+            has_old_snapshot: false,
+            settled: false,
+        })
     }
 
     pub fn is_expired(&self) -> bool {
@@ -92,36 +105,28 @@ impl Leadership {
     }
 
     pub fn complete(mut self: Box<Self>, fetched: Fetched) {
-        let (engine, (born, ended)) = (self.engine.clone(), fetched.ended);
+        let engine = self.engine.clone();
         let entry = Record {
             id: engine.services.random.id(),
-            value: fetched.value,
-            born,
-            expires: born + fetched.life,
+            born: fetched.ended,
+            expires: fetched.ended + fetched.life,
             windows: fetched.windows,
             fetch_time: fetched.fetch_time,
             tags: fetched.tags,
             stamp: fetched.snapshot.unwrap_or(self.stamp),
             parts: fetched.parts,
-            pinned: false,
-            direct: false,
+            ..Record::bare(fetched.value)
         };
-        let reasons = [
-            (fetched.private, NoResult::Private),
-            (ended >= self.deadline, NoResult::Failed),
-            (fetched.outdated, NoResult::Cancelled),
-        ];
-        if let Some((_, reason)) = reasons.into_iter().find(|(applies, _)| *applies) {
-            self.end(reason, Notice::Own(entry.into()));
+        if fetched.private || fetched.outdated {
+            self.end(if fetched.private { NoResult::Private } else { NoResult::Cancelled }, Notice::Own(entry.into()));
             return;
         }
-        self.slot = None;
-        let fits = limits::check_value(&self.id.key, &entry.value.bytes)
-            .inspect_err(|error| {
-                engine.services.logs.write(Level::Warn, format!("a fetched value was returned but not stored: {error}"))
-            })
-            .is_ok();
-        let storable = fits && !fetched.life.is_zero();
+        self.slots.clear();
+        self.has_old_snapshot = fetched.snapshot.is_some();
+        let fits = limits::check_value(&self.id.key, &entry.value.bytes).inspect_err(|error| {
+            engine.services.logs.write(Level::Warn, format!("a fetched value was returned but not stored: {error}"))
+        });
+        let storable = fits.is_ok() && !fetched.life.is_zero();
         let Some((verification, fleet)) = fetched.verification.zip(engine.fleet().cloned()) else {
             return self.commit(entry, storable, PartsStored::Yes);
         };
@@ -136,10 +141,27 @@ impl Leadership {
         });
     }
 
-    /// Whether the flight has the lease, and nothing is known to have invalidated its result.
+    /// Gives the error to the flight's waiters too. Returns false if no caller received it.
+    pub fn fail(mut self, error: &Error, failure: &Failure) -> bool {
+        self.settled = true;
+        self.slots.clear();
+        let mut shard = self.engine.table.lock(self.id.shard);
+        let flight = self.engine.end_fetch(&mut shard, &self.id, NoResult::Failed(failure));
+        let told = flight.map_or(0, |flight| flight.tell_all(|_| Notice::Failed(error.clone())));
+        self.tell_owner(Notice::Failed(error.clone())) || told > 0
+    }
+
+    /// Ends the fetch with nothing for the waiters. Returns false if no caller received the notice.
+    pub fn end(mut self, reason: NoResult<'_>, notice: Notice) -> bool {
+        self.settled = true;
+        self.slots.clear();
+        self.engine.hand_over(&self.id, reason);
+        self.tell_owner(notice)
+    }
+
+    /// Returns true if the flight has the lease, and nothing is known to have invalidated its result.
     fn can_commit(&self, shard: &Shard, entry: &Record) -> bool {
-        let is_leased = |flight: &Flight| !flight.detached && flight.fetching().is_some_and(|fetching| fetching.leased);
-        shard.flights.get(&self.id.number).is_some_and(is_leased)
+        shard.flights.get(&self.id.number).is_some_and(|flight| !flight.detached && flight.is_leased())
             && self.engine.tiers.is_record_valid(entry)
             && self.engine.fleet().is_some_and(|fleet| fleet.is_synced(&self.id.key))
     }
@@ -148,71 +170,90 @@ impl Leadership {
     fn commit(mut self: Box<Self>, mut entry: Record, storable: bool, verified: PartsStored) {
         self.settled = true;
         let engine = self.engine.clone();
-        let is_supervised = !entry.parts.as_ref().is_some_and(|parts| parts.may_change_unnoticed());
-        let keep_unshared = (storable && is_supervised && verified != PartsStored::Outdated).then_some(false);
+        let may_change_unnoticed = entry.parts.as_ref().is_some_and(|parts| parts.may_change_unnoticed());
+        let stays_out = !storable || may_change_unnoticed || verified == PartsStored::Outdated;
+        let without_redis = if stays_out { Kept::Nowhere } else { Kept::InMemory };
 
         let mut shard = engine.table.lock(self.id.shard);
         let is_current = verified != PartsStored::Outdated && self.can_commit(&shard, &entry);
-        let flight = shard.flights.get_mut(&self.id.number);
-        let leased = flight.filter(|flight| flight.fetching().is_some_and(|fetching| fetching.leased));
+        let leased = shard.flights.get_mut(&self.id.number).filter(|flight| flight.is_leased());
         let (Some(flight), Some(fleet)) = (leased, engine.fleet().cloned()) else {
-            return self.finish(&mut shard, entry.into(), keep_unshared);
+            return self.finish(&mut shard, entry.into(), without_redis);
         };
-        let Sharing::Stored(variant) = flight.sharing else { unreachable!("only stored flights take leases") };
-        if !storable || !is_current || verified == PartsStored::Failed {
-            let why = if is_current { Release::Unstored } else { Release::Abandoned };
-            drop(fleet.release(&self.id.key, variant, flight.token, why));
-            return self.finish(&mut shard, entry.into(), keep_unshared);
+        let (Sharing::Stored(variant), token) = (flight.sharing, flight.token) else {
+            unreachable!("only stored flights take leases")
+        };
+        if is_current && storable && verified == PartsStored::Yes {
+            (flight.phase, entry.id) = (Phase::Committing, token);
+            drop(shard);
+            return drop(engine.services.runtime.start(self.store(fleet, variant, entry.into())));
         }
-        (flight.phase, entry.id) = (Phase::Committing, flight.token);
+        let entry = Entry::from(entry);
+        if is_current || !storable {
+            drop(fleet.release(
+                &self.id.key,
+                variant,
+                token,
+                if is_current { Release::Unstored } else { Release::Abandoned },
+            ));
+            return self.finish(&mut shard, entry, without_redis);
+        }
+        // The offer goes out before the key's next flight asks, so that it finds the lease free if nobody waits.
+        let offered = fleet.offer(&self.id.key, variant, token);
+        self.finish(&mut shard, entry.clone(), without_redis);
         drop(shard);
-        engine.services.runtime.start(async move {
-            let generation = self.engine.tiers.generation();
-            let keep = match fleet.commit(&self.id.key, variant, &entry).await {
-                Ok(true) => {
-                    self.generation = generation;
-                    Some(true)
-                }
-                Ok(false) => None,
-                Err(_) => Some(false),
-            };
-            self.finish(&mut self.engine.table.lock(self.id.shard), entry.into(), keep);
-        });
+        engine.services.runtime.start(async move { self.share_overtaken(variant, token, &entry, offered.await).await });
     }
 
-    /// Gives the error to the flight's waiters too. False if no caller received it.
-    pub fn fail(mut self, error: &Error) -> bool {
-        self.settled = true;
-        let mut shard = self.engine.table.lock(self.id.shard);
-        let flight = self.engine.end_fetch(&mut shard, &self.id, NoResult::Failed);
-        let told = flight.map_or(0, |flight| flight.tell_all(|_| Notice::Failed(error.clone())));
-        self.tell_owner(Notice::Failed(error.clone())) || told > 0
+    async fn store(mut self: Box<Self>, fleet: Arc<Fleet>, variant: u64, entry: Entry) {
+        let generation = self.engine.tiers.generation();
+        let (kept, until) = match fleet.commit(&self.id.key, variant, &entry.0).await {
+            Ok(Commit::Stored) => {
+                self.generation = generation;
+                (Kept::InBoth, None)
+            }
+            Ok(Commit::Refused { until }) => (Kept::Nowhere, until),
+            Err(_) => (Kept::InMemory, None),
+        };
+        self.finish(&mut self.engine.table.lock(self.id.shard), entry.clone(), kept);
+        self.share_overtaken(variant, entry.id(), &entry, until).await;
     }
 
-    /// Ends the fetch with nothing for the waiters. False if no caller received the notice.
-    pub fn end(mut self, reason: NoResult, notice: Notice) -> bool {
-        (self.settled, self.slot) = (true, None);
-        self.engine.hand_over(&self.id, reason);
-        self.tell_owner(notice)
+    /// Ends a lease for which others wait. The key had not been invalidated before `until`.
+    async fn share_overtaken(&self, variant: u64, token: u64, entry: &Entry, until: Option<u64>) {
+        let (Some(fleet), Some(until)) = (self.engine.fleet(), until) else { return };
+        let until = match &entry.0.parts {
+            None => Some(until),
+            Some(parts) => self.heard_until.filter(|_| parts.foreign_tags().is_empty()).map(|heard| heard.min(until)),
+        };
+        let has_missed_nothing = fleet.generation_if_current(self.engine.services.clock.now()) == Some(self.generation);
+        match until.filter(|_| has_missed_nothing && !self.has_old_snapshot) {
+            Some(until) => {
+                let result = Overtaken { token, until, has_parts: entry.0.parts.is_some() };
+                fleet.share_overtaken(&self.id.key, variant, &entry.0, result).await;
+            }
+            None => fleet.release(&self.id.key, variant, token, Release::Abandoned).await,
+        }
     }
 
-    /// Ends the flight with a result. `keep` is `None` if it must stay out of memory, and otherwise
-    /// tells whether Redis has it.
-    fn finish(&self, shard: &mut Shard, entry: Entry, keep: Option<bool>) {
-        let tiers = &self.engine.tiers;
+    /// Ends the flight with a result.
+    fn finish(&self, shard: &mut Shard, entry: Entry, kept: Kept) {
+        let (tiers, key) = (&self.engine.tiers, &self.id.key);
         if let Some(flight) = shard.remove(self.id.number) {
-            shard.end_backoff(&self.id.key);
-            if let (Sharing::Stored(variant), Some(shared)) = (flight.sharing, keep)
+            shard.note_entry(key, flight.sharing, self.id.number);
+            if let Sharing::Stored(variant) = flight.sharing
+                && kept != Kept::Nowhere
                 && !flight.detached
                 && tiers.is_valid(&entry)
             {
-                tiers.keep(
-                    &self.id.key,
-                    variant,
-                    &entry,
-                    Provenance { generation: self.generation, shared },
-                    entry.0.born,
-                );
+                let provenance = Provenance { generation: self.generation, shared: kept == Kept::InBoth };
+                tiers.keep(key, variant, &entry, provenance, entry.0.born);
+                // The flight that took over from a late one need keep nobody waiting any longer.
+                let successor = shard.current(key, flight.sharing).filter(|_| flight.late);
+                if let Some(successor) = successor.and_then(|number| shard.flights.get_mut(&number)) {
+                    successor.dismiss(|_, _| Some(Notice::LookAgain));
+                    successor.wakeup.notify_one();
+                }
             }
             flight.tell_all(|_| Notice::Fetched(entry.clone()));
         }
@@ -227,54 +268,8 @@ impl Leadership {
 impl Drop for Leadership {
     fn drop(&mut self) {
         if !self.settled {
-            self.slot = None;
+            self.slots.clear();
             self.engine.hand_over(&self.id, NoResult::Cancelled);
         }
-    }
-}
-
-impl Engine {
-    /// Ends a fetch that has nothing for its waiters, and finds them another.
-    pub(crate) fn hand_over(self: &Arc<Self>, id: &FlightId, reason: NoResult) {
-        let mut shard = self.table.lock(id.shard);
-        let Some(ended) = self.end_fetch(&mut shard, id, reason).filter(|flight| !flight.waiters.is_empty()) else {
-            return;
-        };
-        if reason == NoResult::Private {
-            ended.tell_all(|_| Notice::Private);
-            return;
-        }
-        if reason == NoResult::Failed {
-            ended.report_failure();
-        }
-        if ended.detached {
-            ended.tell_all(|_| Notice::LookAgain);
-            return;
-        }
-        // Under a new number, so that the old leader's late result finds no flight.
-        let mut next = Flight::new(ended.key, ended.sharing);
-        (next.waiters, next.old_entry, next.skip, next.invalidations) =
-            (ended.waiters, ended.old_entry, ended.skip, ended.invalidations);
-        next.takeover = true;
-        let number = shard.insert(next);
-        self.drive(shard, FlightId { number, ..id.clone() }, ended.sharing);
-    }
-
-    /// Takes a fetching flight out of the table, and gives up its lease.
-    fn end_fetch(&self, shard: &mut Shard, id: &FlightId, reason: NoResult) -> Option<Flight> {
-        let leased = shard.flights.get(&id.number)?.fetching()?.leased;
-        let flight = shard.remove(id.number)?;
-        if let (true, Some(fleet), Sharing::Stored(variant)) = (leased, self.fleet(), flight.sharing) {
-            let why = match reason {
-                NoResult::Cancelled => Release::Abandoned,
-                NoResult::Failed => Release::Failed,
-                NoResult::Private => Release::Private,
-            };
-            drop(fleet.release(&id.key, variant, flight.token, why));
-        }
-        if reason == NoResult::Failed && flight.skip.is_some() && !flight.detached {
-            shard.back_off(&id.key, self.services.clock.now(), self.services.random.draw());
-        }
-        Some(flight)
     }
 }

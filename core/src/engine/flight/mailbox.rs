@@ -5,8 +5,8 @@ use std::task::{Context, Poll, Waker};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::Slot;
 use super::id::FlightId;
+use super::slots::Slots;
 use crate::entry::Entry;
 use crate::error::Error;
 use crate::host::interleaved::{Mutex, lock};
@@ -25,6 +25,9 @@ pub(crate) enum Notice {
     Found(Entry, Option<KeyVersion>),
     /// Another caller fetched this.
     Fetched(Entry),
+    /// Another process fetched this, and the caller came before the invalidation that overtook it. The flag tells
+    /// whether it was built from other entries.
+    Overtaken(Entry, bool),
     /// The caller's own fetcher returned this.
     Own(Entry),
     Failed(Error),
@@ -38,13 +41,15 @@ pub(crate) enum Notice {
 pub(crate) struct Election {
     pub id: FlightId,
     pub leader: Recipient,
-    pub slot: Option<Slot>,
+    pub slots: Slots,
     /// The entry that the fetch replaces.
     pub previous: Option<Entry>,
     pub deadline: Instant,
     /// The ledger's stamp and the bus's generation when the fetch began.
     pub stamp: Stamp,
     pub generation: u64,
+    /// A time on Redis's clock such that this process had heard of every earlier invalidation before the fetch began.
+    pub heard_until: Option<u64>,
 }
 
 /// Where the notices for all of one call's keys arrive.

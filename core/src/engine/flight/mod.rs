@@ -2,11 +2,17 @@
 //!
 //! A caller [`join`]s it, its [`driver`] gets the lease and elects a leader, and the leader's [`leadership`] ends it.
 
+mod admission;
+mod backoff;
 mod driver;
+mod driver_state;
+mod handover;
 mod id;
 mod join;
 mod leadership;
 mod mailbox;
+mod news;
+mod remote;
 mod slots;
 mod state;
 mod supervision;
@@ -14,14 +20,14 @@ mod table;
 mod verification;
 mod waiters;
 
+pub(crate) use handover::NoResult;
 pub(crate) use id::Sharing;
 pub(crate) use join::{JoinRequest, Joined, WaiterId};
-pub(crate) use leadership::{Fetched, Leadership, NoResult};
+pub(crate) use leadership::{Fetched, Leadership};
 pub(crate) use mailbox::{Mailbox, Notice, Recipient};
-use slots::Slot;
-pub(crate) use slots::SlotShare;
-pub(super) use slots::Slots;
+pub(super) use slots::Limits;
+pub(crate) use slots::{HeldSlot, Slot, SlotShares};
 pub(super) use state::Phase;
 pub(super) use table::{Shard, Table};
 pub(crate) use verification::Verification;
-pub(crate) use waiters::Waiter;
+pub(crate) use waiters::{Baseline, Waiter};

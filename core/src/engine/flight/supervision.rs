@@ -7,14 +7,11 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::NoResult;
 use super::id::FlightId;
 use super::state::{Fetching, Phase};
 use super::table::Shard;
 use crate::engine::Engine;
-use crate::fleet::LEASE;
-
-const RENEWAL: Duration = LEASE.checked_div(3).unwrap();
+use crate::fleet::{LEASE, RENEWAL_INTERVAL};
 
 impl Engine {
     /// Starts the task that supervises the flight, if it is fetching and has none.
@@ -22,7 +19,7 @@ impl Engine {
         let Some(flight) = shard.flights.get_mut(&id.number) else { return };
         let Phase::Fetching(Fetching { supervised, deadline, leased, .. }) = &mut flight.phase else { return };
         if !std::mem::replace(supervised, true) {
-            let (wakeup, lease) = (flight.wakeup.bell(), leased.then_some(flight.token));
+            let (wakeup, lease) = (flight.wakeup.clone(), leased.then_some(flight.token));
             self.services.runtime.spawn(self.clone().supervise(id.clone(), wakeup, *deadline, lease));
         }
     }
@@ -30,11 +27,12 @@ impl Engine {
     async fn supervise(self: Arc<Self>, id: FlightId, wakeup: Arc<Notify>, deadline: Instant, lease: Option<u64>) {
         let runtime = &self.services.runtime;
         let renewing = async {
-            let (Some(fleet), Some(token)) = (self.fleet(), lease) else { return std::future::pending().await };
+            let (Some(fleet), Some(token)) = (self.fleet(), lease) else { return };
             loop {
-                runtime.sleep(RENEWAL).await;
+                runtime.sleep(RENEWAL_INTERVAL).await;
                 // A void lease is renewed too, since its fetch still counts as running.
-                if fleet.renew(&id.key, token).await == Ok(false) {
+                let length = if Instant::now() < deadline { LEASE } else { Duration::ZERO };
+                if fleet.renew(&id.key, token, length).await == Ok(false) {
                     self.detach(&id);
                 }
             }
@@ -44,11 +42,14 @@ impl Engine {
                 wakeup.notified().await;
             }
         };
+        let timing_out = async {
+            runtime.sleep_until(deadline).await;
+            self.time_out(&id);
+        };
         tokio::select! {
             biased;
             () = ended => {}
-            () = runtime.sleep_until(deadline) => self.hand_over(&id, NoResult::Failed),
-            () = renewing => {}
+            _ = async { tokio::join!(biased; timing_out, renewing) } => {}
         }
     }
 

@@ -2,24 +2,19 @@
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use smallvec::SmallVec;
 
+use super::backoff::Backoffs;
 use super::id::Sharing;
 use super::state::{Flight, Phase};
 use crate::host::interleaved::{Mutex, MutexGuard, lock};
-use crate::policy;
-use crate::time::Time;
 
 const SHARDS: usize = 64;
 /// However often a key is invalidated, only so many of its fetches run at once.
 const FETCHES_AT_ONCE: usize = 2;
-const BACKOFFS_PER_SHARD: usize = 1024;
-/// Failures this long after the last pause no longer count as a series.
-const BACKOFF_MEMORY: Duration = Duration::from_secs(30);
 
 pub(crate) struct Table(Box<[Mutex<Shard>]>);
 
@@ -29,7 +24,7 @@ impl Table {
     }
 
     pub fn shard_of(key: &str) -> usize {
-        hash(key) as usize % SHARDS
+        FixedState::with_seed(1).hash_one(key) as usize % SHARDS
     }
 
     pub fn lock(&self, shard: usize) -> MutexGuard<'_, Shard> {
@@ -50,8 +45,7 @@ pub(crate) struct Shard {
     pub flights: HashMap<u64, Flight>,
     /// The numbers of each key's flights, private ones aside.
     by_key: HashMap<Arc<str>, SmallVec<[u64; 2]>>,
-    /// By the key's hash: failed refreshes in a row, and when the next may start.
-    backoffs: HashMap<u64, (u32, Time)>,
+    pub backoffs: Backoffs,
     /// For each key that is being set in Redis: how many sets are under way, and its invalidations so far.
     sets: HashMap<Arc<str>, (u32, u64)>,
     numbers: u64,
@@ -83,16 +77,29 @@ impl Shard {
                 self.by_key.insert(key, numbers);
             }
         }
-        if flight.detached {
-            // Its successor may be waiting for its turn.
-            self.of_key(&flight.key)
-                .filter(|(_, next)| matches!(next.phase, Phase::Queued))
-                .for_each(|(_, next)| next.wakeup.notify_one());
+        if flight.detached || flight.late {
+            self.wake_queued(&flight.key);
         }
         if self.flights.is_empty() && self.flights.capacity() > 64 {
             (self.flights, self.by_key) = Default::default();
         }
         Some(flight)
+    }
+
+    /// Wakes the key's flight that may be waiting for an earlier fetch to end.
+    pub fn wake_queued(&self, key: &str) {
+        let queued = self.of_key(key).filter(|(_, flight)| matches!(flight.phase, Phase::Queued));
+        queued.for_each(|(_, flight)| flight.wakeup.notify_one());
+    }
+
+    /// Notes that the key has a new entry, so that no late fetch from before flight `number` replaces it.
+    pub fn note_entry(&mut self, key: &str, sharing: Sharing, number: u64) {
+        self.backoffs.reset(key);
+        for earlier in self.by_key.get(key).into_iter().flatten().filter(|other| **other < number) {
+            self.flights
+                .entry(*earlier)
+                .and_modify(|flight| flight.detached |= flight.late && flight.sharing == sharing);
+        }
     }
 
     pub fn of_key(&self, key: &str) -> impl Iterator<Item = (u64, &Flight)> {
@@ -101,12 +108,16 @@ impl Shard {
 
     /// The flight that a new caller would join.
     pub fn current(&self, key: &str, sharing: Sharing) -> Option<u64> {
-        self.of_key(key).find(|(_, flight)| flight.sharing == sharing && !flight.detached).map(|(number, _)| number)
+        self.of_key(key)
+            .find(|(_, flight)| flight.sharing == sharing && !flight.detached && !flight.late)
+            .map(|(number, _)| number)
     }
 
     /// The detached fetches that a new one has to wait for; none while there is room.
     pub fn fetches_to_wait_for(&self, key: &str, sharing: Sharing) -> Vec<u64> {
-        let is_running = |flight: &Flight| flight.sharing == sharing && flight.detached && flight.fetching().is_some();
+        let is_running = |flight: &Flight| {
+            flight.sharing == sharing && flight.detached && !flight.late && flight.fetching().is_some()
+        };
         let running = || self.of_key(key).filter(|(_, flight)| is_running(flight)).map(|(number, _)| number);
         if running().count() < FETCHES_AT_ONCE { Vec::new() } else { running().collect() }
     }
@@ -118,7 +129,7 @@ impl Shard {
         if let Some((_, invalidations)) = self.sets.get_mut(key) {
             *invalidations += 1;
         }
-        self.end_backoff(key);
+        self.backoffs.reset(key);
     }
 
     /// Returns a number that `end_set` returns too, unless the key is invalidated in between.
@@ -140,30 +151,4 @@ impl Shard {
         }
         invalidations
     }
-
-    pub fn is_backing_off(&self, key: &str, now: Time) -> bool {
-        self.backoffs.get(&hash(key)).is_some_and(|(_, until)| now < *until)
-    }
-
-    pub fn back_off(&mut self, key: &str, now: Time, draw: f64) {
-        if self.backoffs.len() == BACKOFFS_PER_SHARD {
-            self.backoffs.retain(|_, (_, until)| now < *until);
-            if self.backoffs.len() > BACKOFFS_PER_SHARD / 2 {
-                self.backoffs.clear();
-            }
-        }
-        let (failures, until) = self.backoffs.entry(hash(key)).or_insert((0, now));
-        *failures = if now < *until + BACKOFF_MEMORY { failures.saturating_add(1) } else { 1 };
-        *until = now + policy::backoff(*failures, draw);
-    }
-
-    pub fn end_backoff(&mut self, key: &str) {
-        if !self.backoffs.is_empty() {
-            self.backoffs.remove(&hash(key));
-        }
-    }
-}
-
-fn hash(key: &str) -> u64 {
-    FixedState::with_seed(1).hash_one(key)
 }

@@ -1,69 +1,45 @@
-//! A flight's callers, by order of arrival. Most flights have one, which takes no allocation.
+//! A flight's callers, by order of arrival.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
-use super::{Recipient, SlotShare};
+use super::mailbox::Recipient;
+use super::slots::{SlotShares, Slots};
 use crate::validity::Tags;
 
-/// One caller's waiter_id in a flight.
+/// One caller in a flight.
 pub(crate) struct Waiter {
     pub recipient: Recipient,
     pub thread: usize,
     pub blocking: bool,
-    /// It has a value to serve, and is here only to refresh it.
+    /// The caller has a value to serve, and is here only to refresh it.
     pub refreshing: bool,
     pub has_fallback: bool,
     pub timeout: Duration,
     pub tags: Tags,
-    pub share: Option<Arc<SlotShare>>,
-    /// The flight's `invalidations` when it came.
+    pub shares: SlotShares,
+    /// This is `None` if the process may have been behind on invalidations when the call began.
+    pub baseline: Option<Baseline>,
+    /// The flight's `invalidations` when the caller came.
     pub invalidations: u32,
+    /// The flight's `slow_failures` when the caller came.
+    pub slow_failures: u32,
 }
 
-#[derive(Default)]
-pub(crate) struct Waiters {
-    /// By number. A caller that leaves makes a gap, until half are gaps.
-    row: SmallVec<[(u64, Option<Waiter>); 1]>,
-    taken: usize,
+/// What the process knew of invalidations when a call began. Another process's overtaken result is judged by it.
+#[derive(Clone, Copy)]
+pub(crate) struct Baseline {
+    /// The bus's generation.
+    pub generation: u64,
+    pub ledger_version: u64,
 }
 
-impl Waiters {
-    pub fn is_empty(&self) -> bool {
-        self.taken == 0
-    }
+/// Waiters are numbered, and later ones have higher numbers.
+pub(crate) type Waiters = BTreeMap<u64, Box<Waiter>>;
 
-    /// `number` must be higher than all before it.
-    pub fn push(&mut self, number: u64, waiter: Waiter) {
-        self.row.push((number, Some(waiter)));
-        self.taken += 1;
-    }
-
-    pub fn get(&self, number: u64) -> Option<&Waiter> {
-        self.row[self.position(number)?].1.as_ref()
-    }
-
-    pub fn remove(&mut self, number: u64) -> Option<Waiter> {
-        let position = self.position(number)?;
-        let waiter = self.row[position].1.take()?;
-        self.taken -= 1;
-        if self.taken < self.row.len().div_ceil(2) {
-            self.row.retain(|(_, waiter)| waiter.is_some());
-        }
-        Some(waiter)
-    }
-
-    pub fn numbered(&self) -> impl DoubleEndedIterator<Item = (u64, &Waiter)> {
-        self.row.iter().filter_map(|(number, waiter)| Some((*number, waiter.as_ref()?)))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Waiter> {
-        self.numbered().map(|(_, waiter)| waiter)
-    }
-
-    fn position(&self, number: u64) -> Option<usize> {
-        self.row.binary_search_by_key(&number, |(number, _)| *number).ok()
+impl Waiter {
+    /// Returns the slots that the caller can use without taking new ones.
+    pub fn slots_at_hand(&self) -> Slots {
+        self.shares.iter().filter_map(|share| share.at_hand()).collect()
     }
 }

@@ -121,6 +121,10 @@ impl FleetWriter {
         let fleet = &self.fleet;
         let (writing, turn) = fleet.writes.begin().await;
         fleet.prepare().await;
+        if self.rules.direct {
+            // A direct entry outlives the ledger only if the last `clear` is known without it.
+            let _ = fleet.last_clear().await;
+        }
         if keys.iter().any(|key| fleet.outbox.affects(key) && fleet.is_reachable(key)) {
             fleet.deliver(Some(keys)).await;
         }

@@ -30,6 +30,7 @@ impl Engine {
             parts: None,
             pinned: exact,
             direct: rules.direct,
+            refresh_at: None,
         }
     }
 

@@ -6,7 +6,7 @@ use super::fleet_writes::unconfirmed;
 use crate::engine::Engine;
 use crate::entry::Entry;
 use crate::error::Result;
-use crate::fleet::Stored;
+use crate::fleet::{Fleet, RedisResult, Stored};
 use crate::options::Rules;
 use crate::policy;
 use crate::store::StoreError;
@@ -40,7 +40,7 @@ impl Engine {
         fleet.prepare().await;
         let (key_version, generation) = (tiers.memory.revisions.key_version(key), tiers.generation());
         let answer = match fleet.is_synced(key) {
-            true => fleet.read(key, rules.variant).await,
+            true => self.read_current(fleet, key, rules).await,
             false => Err(StoreError::Unreachable),
         };
         let now = services.clock.now();
@@ -72,6 +72,18 @@ impl Engine {
         let entry = entry.filter(|entry| self.is_fresh_for(entry, rules, now));
         if entry.is_some() { hits } else { &services.counters.misses }.add(1);
         Ok(entry)
+    }
+
+    async fn read_current(&self, fleet: &Arc<Fleet>, key: &str, rules: &Rules) -> RedisResult<Stored> {
+        let confirmed = if rules.direct { None } else { self.revalidate(key, rules.variant, true, None).await };
+        let stored = match confirmed.filter(|entry| self.is_fresh_for(entry, rules, self.services.clock.now())) {
+            Some(entry) => Stored::Sound(entry),
+            None => fleet.read(key, rules.variant).await?,
+        };
+        if let Stored::Sound(entry) = &stored {
+            fleet.look_up(rules.tags.hashes(), entry.0.stamp).await?;
+        }
+        Ok(stored)
     }
 
     fn is_fresh_for(&self, entry: &Entry, rules: &Rules, now: Time) -> bool {

@@ -1,57 +1,103 @@
 -- Read or lease. Returns an entry other than `skip`, or grants the lease, or records a waiter.
--- Without `may_lead`, a free lease is reported and not taken.
 
-local function lease_or_wait(lines, variant, token, may_lead, stamp, void_before)
-  local LEASED, WAIT, VACANT = 2, 3, 4
+local FOUND, LEASED, WAIT, VACANT, FOUND_LARGE = 1, 2, 3, 4, 5
+-- How ready the caller is to fetch. One that has a slot of a limit may take over a lease that is still queueing.
+local CANNOT_FETCH, NEEDS_SLOT, HAS_SLOT = '0', '1', '3'
+
+-- Goes through the variant's leases. Returns the caller's own, a void one whose result will still answer
+-- the caller, how many are late, and whether one has lapsed.
+local function review_leases(lines, variant, token, readiness, void_before, asked_at)
+  local own, awaited, late, has_lapsed = nil, nil, 0, false
   for i = 1, #lines do
     local lease = lines[i]
-    if lease.kind == 'L' then
-      -- Its fetch began before an invalidation of the caller's tags, so its result is of no use.
-      if lease.variant == variant and lease.stamp - void_before < 0 then lease.valid = '0' end
-      if lease.id == token and lease.valid == '0' then lease.kind = false end
+    if lease.kind == 'L' and lease.variant == variant then
+      -- Its fetch began before an invalidation of the caller's tags, so it is of no use to new callers.
+      if lease.valid == '1' and lease.stamp - void_before < 0 then lease.valid, lease.since = '0', digits(now) end
+      if lease.id == token then
+        own = lease
+      elseif lease.stamp == NOT_BEGUN and readiness == HAS_SLOT then
+        lease.kind = false
+      elseif lease.lapses == LATE then
+        late = late + 1
+      elseif lease.lapses - now <= 0 then
+        has_lapsed = true
+      elseif lease.valid == '0' and asked_at ~= '0' and lease.since - asked_at > 0 then
+        awaited = lease
+      end
     end
   end
-  local lapses = not find(lines, 'L', token) and taken_until(lines, variant)
-  if lapses then
-    local waiter, keep = find(lines, 'W', token), digits(lapses + LEASE)
-    if waiter then
-      waiter.variant, waiter.keep = variant, keep
-    else
-      lines[#lines + 1] = {kind = 'W', variant = variant, id = token, process = ARGV[1]:match('%d+'), keep = keep}
-    end
-  elseif may_lead then
-    grant(lines, variant, token, stamp)
-  else
-    return VACANT, 0
+  return own, awaited, late, has_lapsed
+end
+
+-- Records a waiter until `keep`, and returns whether it has a line of its own.
+local function enlist(lines, variant, token, keep)
+  local line = find(lines, 'W', 'id', token) or find(lines, 'M', 'variant', variant)
+  if not line then
+    local has_room = #waiters_of(lines, variant) < MOST_LISTED
+    line = has_room and {kind = 'W', variant = variant, id = token, process = sender()}
+      or {kind = 'M', variant = variant}
+    lines[#lines + 1] = line
   end
+  line.keep = digits(math.max(keep, (line.keep or 0) + 0))
+  return line.kind == 'W'
+end
+
+local function save_lease(lines)
   local saved, problem = pcall(save, lines, false)
   if not saved then error('no lease: ' .. (type(problem) == 'table' and problem.err or problem), 0) end
-  return lapses and WAIT or LEASED, (lapses or now) - now
+end
+
+-- `asked_at` is a time by which all of the flight's callers had begun, or 0.
+local function lease_or_wait(lines, variant, skipped, request)
+  local token, readiness, stamp, void_before, asked_at, most_late =
+    request:match('^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+)')
+  local own, awaited, late, has_lapsed = review_leases(lines, variant, token, readiness, void_before, asked_at)
+  local is_hung = late - most_late >= 0
+  if own and (own.valid == '0' or is_hung) then own.kind, own = false, nil end
+  local lapses = not own and (taken_until(lines, variant) or awaited and awaited.lapses + 0 or is_hung and now + LEASE)
+  if not lapses and readiness == CANNOT_FETCH then return {VACANT, skipped, now} end
+
+  -- Leases go in order. But when a holder has died, the first waiter may well have died with it.
+  local first = waiters_of(lines, variant)[1]
+  local heir = not (lapses or own or has_lapsed or readiness == HAS_SLOT) and first and first.id ~= token and first.id
+  if heir then
+    grant(lines, variant, heir, NOT_BEGUN)
+    lapses = now + LEASE
+  end
+  if not lapses then
+    grant(lines, variant, token, readiness == NEEDS_SLOT and NOT_BEGUN or stamp)
+    save_lease(lines)
+    return {LEASED, skipped, now, first and waiters_of(lines, variant)[1] and 1 or 0}
+  end
+  local is_listed = enlist(lines, variant, token, lapses + LEASE)
+  save_lease(lines)
+  if heir then pcall(publish, 'h', lines.key, variant, heir, first.process) end
+  return {WAIT, skipped, now, lapses - now, is_listed and 1 or 0, awaited and tonumber(awaited.id) or 0}
+end
+
+-- A vast number is damage, and the caller could not read the line in order to skip it.
+local function is_sound(entry)
+  return entry.id - FOREVER <= 0
+    and math.max(#entry.since, #entry.born, #entry.expires, #entry.stamp, #entry.flags, #entry.keep) <= 16
 end
 
 -- `variants` are separated by commas. The first is the one to lease.
 local function run(key, variants, request)
-  local FOUND = 1
-  local skip, cleared, token, may_lead, stamp, void_before = request:match('^(%d+) (%d+) (%d+) (%d+) (%d+) (.*)')
-  local place, skipped, lines, own = 0, false, nil, nil
+  local skip, cleared, rest = request:match('^(%d+) (%d+) (.*)')
+  local lines, position, skipped = parse(key, fields(key)[1]), 0, 0
   for variant in variants:gmatch('%d+') do
-    local values = fields(key, 'h' .. variant, 'v' .. variant)
-    lines, own = lines or parse(key, values[1]), own or variant
-    for i = 1, values[2] and values[3] and #lines or 0 do
-      local entry = lines[i]
-      if entry.kind == 'E' and entry.variant == variant and entry.stamp - cleared >= 0 then
-        skipped = entry.id - skip == 0
-        if skipped then break end
-        -- A vast number is damage, and the caller could not read the line in order to skip it.
-        local longest = math.max(#entry.since, #entry.born, #entry.expires, #entry.stamp, #entry.flags, #entry.keep)
-        if longest <= 16 and entry.id - FOREVER <= 0 then
-          return {FOUND, place, now, {text_of(entry), values[2], values[3]}}
-        end
+    local entry = find(lines, 'E', 'variant', variant)
+    if entry and entry.stamp - cleared >= 0 and is_sound(entry) then
+      if entry.id - skip == 0 then
+        skipped = 1
+        break
       end
+      -- Lua would copy a large value twice, and Redis serves nobody else meanwhile.
+      if has_flag(entry, LARGE) then return {FOUND_LARGE, tonumber(entry.id)} end
+      local values = redis.call('HMGET', key, 'h' .. variant, 'v' .. variant)
+      if values[1] and values[2] then return {FOUND, position, now, {text_of(entry), values[1], values[2]}} end
     end
-    if skipped then break end
-    place = place + 1
+    position = position + 1
   end
-  local answer, lapse = lease_or_wait(lines, own, token, may_lead == '1', stamp, void_before)
-  return {answer, skipped and 1 or 0, lapse}
+  return lease_or_wait(lines, variants:match('%d+'), skipped, rest)
 end

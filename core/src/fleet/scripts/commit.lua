@@ -1,22 +1,30 @@
--- Stores a fetched entry, if the lease is still the caller's: that is the fence.
+-- Stores a fetched entry, if the lease is still the caller's: that is the fence. Otherwise it replies 0, and
+-- then as `offer` does.
+
+-- A key's cost grows with its variants, so the oldest makes way after this many.
+local MOST_VARIANTS = 16
 
 local function run(key, request, header, value)
   local entry = new_entry(request)
   local variant, token = entry.variant, entry.id
   local lines = parse(key, fields(key)[1])
-  local lease = find(lines, 'L', token)
-  if not lease or lease.valid == '0' then
-    release(lines, variant, token, 'h')
-    return {0}
-  end
+  local lease = find(lines, 'L', 'id', token)
+  if not lease or lease.valid == '0' then return {0, offer(lines, variant, token)} end
   forget(lines, token)
-  local waiting = drop_waiters(lines, variant)
-  for i = 1, #lines do
-    if lines[i].kind == 'E' and lines[i].variant == variant then lines[i].kind = false end
+  local waiters, variants = waiters_of(lines, variant), 1
+  for i = #lines, 1, -1 do
+    local line = lines[i]
+    if line.variant == variant then
+      -- Of the variant's lines, only the leases of later fetches stay, and void ones that still run.
+      if line.kind ~= 'L' or (line.valid == '1' and line.since - lease.since <= 0) then line.kind = false end
+    elseif line.kind == 'E' then
+      variants = variants + 1
+      if variants > MOST_VARIANTS then line.kind = false end
+    end
   end
   entry.since, lines[#lines + 1] = lease.since, entry
   save(lines, false, 'h' .. variant, header, 'v' .. variant, value)
   -- Waiters who miss this ask again when the lease would have lapsed.
-  if waiting then pcall(tell, waiting, 'f', variant, key) end
+  if waiters[1] then pcall(tell, waiters, 'f', key, '0') end
   return {1}
 end

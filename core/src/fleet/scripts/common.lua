@@ -8,3 +8,14 @@ local function digits(number)
   local text = string.format('%d', number)
   return (#text > 11 or number >= 0 and number < 2^31) and text or string.format('%.0f', number)
 end
+
+-- The first argument is the sender: its number, a space, and the bus's channel.
+local function sender()
+  return ARGV[1]:match('%d+')
+end
+
+-- Returns one process's own channel, or else the one that all hear.
+local function bus_channel(process)
+  local channel = ARGV[1]:sub(ARGV[1]:find(' ', 1, true) + 1)
+  return process and channel .. ':' .. process or channel
+end

@@ -3,6 +3,14 @@
 
 local time = redis.call('TIME')
 local now, FOREVER = time[1] * 1e6 + time[2], 9e15
+-- An entry's flags.
+local PINNED, DIRECT, TAGGED, LARGE, BUSY = 1, 2, 4, 8, 16
+-- This is the `stamp` of a lease whose holder asks again before it fetches.
+local NOT_BEGUN = '9000000000000000'
+
+local function has_flag(entry, flag)
+  return entry.flags % (2 * flag) >= flag
+end
 
 -- Reads the control field and others. Something else under our name is damage, and is removed.
 local function fields(key, ...)
@@ -34,6 +42,9 @@ local function parse(key, text)
     elseif kind == 'F' then
       local process, serial, keep = text:match('^F (%d+) (%d+) (%d+)\n', at)
       line = keep and {kind = kind, process = process, serial = serial, keep = keep}
+    elseif kind == 'M' then
+      local variant, keep = text:match('^M (%d+) (%d+)\n', at)
+      line = keep and {kind = kind, variant = variant, keep = keep}
     elseif kind == 'D' then
       local id, keep = text:match('^D (%d+) (%d+)\n', at)
       line = keep and #id <= 16 and {kind = kind, id = id, keep = keep}
@@ -58,6 +69,8 @@ local function text_of(line)
       .. ' ' .. line.valid .. ' ' .. line.keep .. '\n'
   elseif line.kind == 'W' then
     return 'W ' .. line.variant .. ' ' .. line.id .. ' ' .. line.process .. ' ' .. line.keep .. '\n'
+  elseif line.kind == 'M' then
+    return 'M ' .. line.variant .. ' ' .. line.keep .. '\n'
   elseif line.kind == 'D' then
     return 'D ' .. line.id .. ' ' .. line.keep .. '\n'
   end
@@ -83,16 +96,11 @@ local function save(lines, even_if_full, ...)
       redis.call('HDEL', key, 'h' .. dropped_entry, 'v' .. dropped_entry)
     end
   end
-  if keep >= FOREVER then
-    redis.call('PERSIST', key)
-  elseif keep ~= lines.keep then
-    redis.call('PEXPIREAT', key, digits(math.ceil(keep / 1000)))
-  end
+  -- An entry without a `ttl` expires too, in centuries, so that a `volatile-*` policy can evict it.
+  if keep ~= lines.keep then redis.call('PEXPIREAT', key, digits(math.ceil(math.min(keep, FOREVER) / 1000))) end
 end
 
--- `news` is the variant, the heir and the key. It goes to one `process`, or else to all.
-local function publish(kind, news, process)
-  local space = ARGV[1]:find(' ', 1, true)
-  local channel = ARGV[1]:sub(space + 1)
-  redis.call('PUBLISH', process and channel .. ':' .. process or channel, kind .. ' ' .. ARGV[1]:sub(1, space) .. news)
+-- Sends a message about a key to one `process`, or else to all.
+local function publish(kind, key, variant, detail, process)
+  redis.call('PUBLISH', bus_channel(process), kind .. ' ' .. sender() .. ' ' .. variant .. ' ' .. detail .. ' ' .. key)
 end

@@ -1,5 +1,5 @@
 -- Comes after every script: calls its `run` for each key, with that key's arguments. One key's error
--- does not stop the rest. The first argument is the sender: its number, a space, and its channel.
+-- does not stop the rest.
 
 local arity, replies = (#ARGV - 1) / #KEYS, {}
 for i = 1, #KEYS do

@@ -1,32 +1,48 @@
 -- Invalidates `tags`, or everything if there are none. A replay gives the original's count, and does
 -- nothing if that was not lost.
 
+-- Folds the records beyond the newest `most` into buckets. At most `added` of them are new.
+local function fold(key, ledger, most, added)
+  local LOWEST_COUNT = 1e12
+  local oldest = redis.call('ZRANGE', key, digits(-most - added), digits(-most - 1), 'WITHSCORES')
+  if #oldest == 0 or oldest[#oldest] - LOWEST_COUNT < 0 then return end
+  local floor, tags, scores = floor_of_all(key, ledger), {}, {}
+  for i = 1, #oldest, 2 do
+    if oldest[i + 1] - LOWEST_COUNT >= 0 then
+      tags[#tags + 1] = oldest[i]
+      scores[#scores + 1] = digits(math.ceil(oldest[i + 1] / 1e6))
+      scores[#scores + 1] = bucket_of(oldest[i])
+    end
+  end
+  redis.call('ZREM', key, unpack(tags))
+  if floor > 0 then zadd(key, digits(math.ceil(floor / 1e6)), '#') end
+  -- Readers that know no buckets go by the floor alone.
+  ledger.floor = math.max(ledger.floor, oldest[#oldest] + 0)
+  zadd(key, '-' .. digits(ledger.floor), 'floor', digits(marker_for(ledger.floor)), 'folded', unpack(scores))
+end
+
+local function was_kept(key, ledger, tag, original)
+  -- After a restart, processes go on serving entries from before it.
+  local cleared = vouches(scores_of(key, 'restarted')[1], ledger.cleared) and 0 or ledger.cleared
+  return math.max(cleared, tag == '' and 0 or last_invalidations(key, ledger, {tag})[1]) - original >= 0
+end
+
 local function run(key, known, request, tags)
-  -- The ledger's own members, which come before the tags.
-  local OWN = 4
   local ledger = open_ledger(key, known)
   local original, most_records = request:match('^(%d+) (%d+)')
-  if original ~= '0' then
-    local last = tags == '' and 0 or math.max(ledger.floor, redis.call('ZMSCORE', key, tags)[1] or 0)
-    if math.max(last, ledger.cleared) - original >= 0 then return {0} end
-  end
+  if original ~= '0' and was_kept(key, ledger, tags, original) then return {0} end
   local since, scores = ledger.count, {false, 'count'}
   ledger.count = math.max(microseconds(), since + 1)
   for tag in tags:gmatch('%x+') do
-    -- Each record has a count of its own, so that they can be loaded in chunks.
+    -- Each record has a count of its own, so that none is folded before an older one.
     ledger.count = ledger.count + 1
     scores[#scores + 1] = digits(ledger.count)
     scores[#scores + 1] = tag
   end
   scores[1] = '-' .. digits(ledger.count)
   if tags == '' then ledger.cleared, scores[3], scores[4] = ledger.count, scores[1], 'cleared' end
-  write(key, unpack(scores))
-  local last_dropped = redis.call('ZCARD', key) - most_records - 1
-  if last_dropped >= OWN then
-    ledger.floor = math.max(ledger.floor, redis.call('ZRANGE', key, last_dropped, last_dropped, 'WITHSCORES')[2])
-    redis.call('ZREMRANGEBYRANK', key, OWN, last_dropped)
-    write(key, '-' .. digits(ledger.floor), 'floor')
-  end
+  zadd(key, unpack(scores))
+  fold(key, ledger, most_records + 0, #scores / 2)
   announce(ledger, since, tags)
-  return {ledger.epoch, since, ledger.count, ledger.floor, ledger.cleared}
+  return {ledger.epoch, since, ledger.count, ledger.cleared}
 end

@@ -1,26 +1,47 @@
--- What `delete` shares with the scripts that write.
+-- What `delete` shares with the scripts that write. Their `ledger` argument is what the sender knows: the
+-- ledger's `cleared`, the count of the last real `clear`, and whether Redis may just have come back empty.
 
-local function is_direct(entry)
-  return entry.flags % 4 >= 2
+-- A counter is busy for this long after two increments within this time. See `incr`.
+local BUSY_FOR = 5e6
+
+local function stays_out_of_memory(entry)
+  return has_flag(entry, DIRECT) and (not has_flag(entry, BUSY) or now - entry.born < BUSY_FOR)
+end
+
+local function is_fresh(entry, ledger)
+  local cleared, last_clear = ledger:match('^(%d+) (%d+)')
+  local outlives_ledger = has_flag(entry, DIRECT) and not has_flag(entry, TAGGED) and not has_flag(entry, BUSY)
+  return entry.expires - now > 0 and entry.stamp - (outlives_ledger and last_clear or cleared) >= 0
 end
 
 -- Voids the leases and drops the entries: all, or those from before `before`. Drops the mark in any case.
 -- The first result tells whether some process may have one of them in memory or in flight, or an entry
--- built from one. The second tells whether a direct entry was dropped.
-local function invalidate(lines, before)
-  local known, had_direct = false, false
+-- built from one. The second tells whether an entry was dropped that no process keeps in memory.
+local function invalidate(lines, ledger, before)
+  local known, had_direct, has_tombstone = false, false, false
   for i = 1, #lines do
     local line = lines[i]
     if line.kind == 'D' then
       line.kind, known = false, true
+    elseif line.kind == 'F' then
+      has_tombstone = has_tombstone or line.process == '0'
     elseif line.since and not (before and line.since - before >= 0) then
       if line.kind == 'L' and line.valid == '1' then
-        line.valid, known = '0', true
+        known = true
+        if line.stamp ~= NOT_BEGUN then line.valid, line.since = '0', digits(now) end
       elseif line.kind == 'E' then
         line.kind = false
-        if is_direct(line) then had_direct = true else known = true end
+        if stays_out_of_memory(line) then had_direct = true else known = true end
       end
     end
+  end
+  if ledger:sub(-2) == '1 ' then
+    -- Processes that have yet to subscribe again may go on serving the key. They look for this first.
+    local TOMBSTONE_KEPT = 35e6
+    if not has_tombstone then
+      lines[#lines + 1] = {kind = 'F', process = '0', serial = '0', keep = digits(now + TOMBSTONE_KEPT)}
+    end
+    known = true
   end
   return known, had_direct
 end

@@ -1,17 +1,13 @@
 -- What `add`, `incr` and `touch` share.
 
-local function is_tagged(entry)
-  return entry.flags % 8 >= 4
-end
-
 -- The first fresh entry among `variants`, or of any variant. Only the caller can tell whether an
 -- entry's tags or parts were invalidated: if `verdicts` does not say, the second result is the reply that asks.
-local function find_live(lines, cleared, verdicts, variants)
+local function find_live(lines, ledger, verdicts, variants)
   for variant in (variants or '*'):gmatch('[^,]+') do
     for _, entry in ipairs(lines) do
       local is_wanted = entry.kind == 'E' and (variant == '*' or entry.variant == variant)
-      if is_wanted and entry.expires - now > 0 and entry.stamp - cleared >= 0 then
-        if not is_tagged(entry) then return entry end
+      if is_wanted and is_fresh(entry, ledger) then
+        if not has_flag(entry, TAGGED) then return entry end
         local since = math.min(entry.since, FOREVER)
         local verdict = verdicts:match('([+-])' .. digits(since) .. ',')
         if verdict == '+' then return entry end
@@ -21,11 +17,11 @@ local function find_live(lines, cleared, verdicts, variants)
   end
 end
 
--- Records a change in place. The entry is never refreshed early from now on.
-local function amend(lines, old, id, direct, even_if_full)
+-- Returns the line of an entry that is changed in place. It is never refreshed early from now on.
+local function amended(old, id, flags)
   local entry = {}
   for name, value in pairs(old) do entry[name] = value end
-  local PINNED, DIRECT, TAGGED = 1, 2, 4
-  entry.id, entry.flags = id, digits(PINNED + (direct and DIRECT or 0) + (is_tagged(old) and TAGGED or 0))
-  replace(lines, entry, even_if_full)
+  flags = PINNED + flags + (has_flag(old, TAGGED) and TAGGED or 0) + (has_flag(old, LARGE) and LARGE or 0)
+  entry.id, entry.born, entry.flags = id, digits(now), digits(flags)
+  return entry
 end

@@ -1,14 +1,18 @@
--- Returns the ledger, with up to `limit` records after `since`. A `beat` comes back over the bus.
+-- Returns the ledger's state, how it began, and its records after `since`. If there are more than `limit`
+-- of those, or some have been folded, it returns none, and a `since` that is the current count.
 
-local function run(key, known, request, beat)
+local function run(key, known, request)
   local ledger = open_ledger(key, known)
   local epoch, since, limit = request:match('^(%d+) (%d+) (%d+)')
-  if beat ~= '' then
-    local process, channel = ARGV[1]:match('(%d+) (.*)')
-    redis.pcall('PUBLISH', channel .. ':' .. process, 'b ' .. beat)
+  local after, records = math.max(since + 0, ledger.cleared), {}
+  local is_complete = ledger.epoch - epoch == 0 and ledger.floor <= after
+  if is_complete and after < ledger.count then
+    records = redis.call('ZRANGEBYSCORE', key, '(' .. digits(after), '+inf', 'WITHSCORES', 'LIMIT', 0, limit)
+    if #records >= 2 * limit then is_complete, records = false, {} end
   end
-  since = tonumber(epoch) == ledger.epoch and tonumber(since) or 0
-  local after = since < ledger.count and '(' .. digits(math.max(since, ledger.cleared))
-  local records = after and redis.call('ZRANGEBYSCORE', key, after, '+inf', 'WITHSCORES', 'LIMIT', 0, limit) or {}
-  return {ledger.epoch, since, ledger.count, ledger.floor, ledger.cleared, records}
+  local markers = scores_of(key, 'created', 'restarted')
+  local CLEARED, CREATED, RESTARTED = 0, 1, 2
+  local began = vouches(markers[1], ledger.cleared) and CREATED or vouches(markers[2], ledger.cleared) and RESTARTED
+  return {ledger.epoch, is_complete and since + 0 or ledger.count, ledger.count, ledger.cleared, began or CLEARED,
+    microseconds() - ledger.cleared, records}
 end

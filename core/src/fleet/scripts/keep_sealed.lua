@@ -1,4 +1,4 @@
--- Stores the list of an entry's parts, sealed like an entry, for `life`.
+-- Stores a list of parts, or an overtaken result, for `life`.
 
 local function run(key, life, header, value)
   fields(key)

@@ -1,0 +1,142 @@
+//! This process's copy of the fleet's ledger.
+//!
+//! It holds the records since the process started, which the bus brings. For an older entry, the process
+//! looks up that entry's tags in Redis. So joining a fleet costs the same however long its history is.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use super::records::{EXACT_RECORDS, Records, Scope};
+use super::tags::Tags;
+
+const MOST_LOOKED_UP: usize = 2 * EXACT_RECORDS;
+/// A result that more invalidations than this have overtaken answers no caller in another process.
+const MOST_RECENT: usize = 16_384;
+
+/// The state of the ledger in Redis, and the records that led there from the count `since`.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Update {
+    pub epoch: u64,
+    pub since: u64,
+    pub count: u64,
+    pub cleared: u64,
+    /// Tags, each with the count of its invalidation.
+    pub records: Vec<(u64, u64)>,
+}
+
+/// What the ledger says about an entry.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Validity {
+    Valid,
+    Ended,
+    /// The entry is older than the mirror, and its tags have yet to be looked up.
+    Unknown,
+}
+
+#[derive(Default)]
+pub(super) struct Mirror {
+    pub epoch: u64,
+    /// The mirror has every record after `complete_since`, up to `count`.
+    pub complete_since: u64,
+    pub count: u64,
+    pub records: Records,
+    /// For some tags, the count of their last invalidation up to `complete_since`, or of a later one.
+    looked_up: HashMap<u64, u64>,
+    /// The latest records, in the order in which this process learnt of them.
+    recent: VecDeque<Learnt>,
+    /// `recent` has every record after this count.
+    recent_since: u64,
+}
+
+struct Learnt {
+    scope: Scope,
+    count: u64,
+    /// The highest count up to this record, since records may arrive out of order.
+    highest: u64,
+    /// The ledger's version once it had the record.
+    version: u64,
+}
+
+impl Mirror {
+    pub fn new(epoch: u64) -> Self {
+        Self { epoch, ..Self::default() }
+    }
+
+    /// Checks an entry whose fetch began at the count `stamp`.
+    pub fn check(&self, tags: &Tags, stamp: u64) -> Validity {
+        if self.records.last_for(tags) > stamp {
+            return Validity::Ended;
+        }
+        if stamp >= self.complete_since {
+            return Validity::Valid;
+        }
+        let last = || tags.hashes().iter().map(|tag| self.looked_up.get(tag));
+        if *tags == Tags::Any || last().flatten().any(|count| *count > stamp) {
+            Validity::Ended
+        } else if last().all(|count| count.is_some()) {
+            Validity::Valid
+        } else {
+            Validity::Unknown
+        }
+    }
+
+    /// Returns true if this process knew of nothing that ends the entry while its ledger was at `version`.
+    pub fn was_valid_at(&self, tags: &Tags, stamp: u64, version: u64) -> bool {
+        let ends_entry = |record: &Learnt| match record.scope {
+            Scope::Tag(tag) => record.count > stamp && tags.contains(tag),
+            Scope::Everything => record.count > stamp,
+        };
+        let later = self.recent.range(self.recent.partition_point(|record| record.highest <= stamp)..);
+        stamp >= self.recent_since && !later.take_while(|record| record.version <= version).any(ends_entry)
+    }
+
+    pub fn is_looked_up(&self, tag: u64) -> bool {
+        self.looked_up.contains_key(&tag)
+    }
+
+    pub fn note_looked_up(&mut self, records: impl Iterator<Item = (u64, u64)>) {
+        if self.looked_up.len() > MOST_LOOKED_UP {
+            // An arbitrary half goes, so that only some entries have to be checked again.
+            let mut keeps = false;
+            self.looked_up.retain(|_, _| {
+                keeps = !keeps;
+                keeps
+            });
+        }
+        self.looked_up.extend(records);
+    }
+
+    /// Gives up on the records that are missing up to `count`.
+    pub fn skip_to(&mut self, count: u64) {
+        (self.complete_since, self.count) = (count, count);
+        self.recent_since = self.recent_since.max(count);
+        self.looked_up = HashMap::default();
+    }
+
+    /// Returns false if records before the update are missing. Its own take effect anyway, which can only end more.
+    pub fn merge(&mut self, update: &Update, version: u64) -> bool {
+        for &(tag, count) in &update.records {
+            self.record(Scope::Tag(tag), count, version);
+        }
+        if update.cleared > self.records.cleared {
+            self.record(Scope::Everything, update.cleared, version);
+        }
+        let follows = self.epoch == update.epoch && self.count >= update.since;
+        if follows {
+            self.count = self.count.max(update.count);
+        }
+        follows
+    }
+
+    fn record(&mut self, scope: Scope, count: u64, version: u64) {
+        self.records.record(scope, count);
+        let highest = self.recent.back().map_or(count, |last| last.highest.max(count));
+        self.recent.push_back(Learnt { scope, count, highest, version });
+        if self.recent.len() > MOST_RECENT
+            && let Some(oldest) = self.recent.pop_front()
+        {
+            self.recent_since = self.recent_since.max(oldest.highest);
+        }
+    }
+}
