@@ -48,6 +48,30 @@ fn only_the_current_entry_is_renewed() {
 }
 
 #[test]
+fn an_invalidation_ends_only_the_tickets_that_it_reaches() {
+    let (cache, _) = common::cache(config());
+    let many: Vec<_> = (0..100).map(|tag| tag.to_string()).collect();
+    let views =
+        [vec!["a".to_owned()], vec!["b".to_owned()], many].map(|tags| cache.with(&Options::new().tags(tags)).unwrap());
+    let ticket = |view: &Cache, key| view.ticket(key, &fill(view, key), 0).unwrap();
+    fill(&cache, "stored without the reader's tag");
+    let inner = cache.clone();
+    let outer = cache.get_or_fetch("outer", move |_| Ok(fill(&inner, "part").bytes().to_vec())).unwrap();
+    let tickets = [
+        ticket(&views[0], "a"),
+        ticket(&views[0], "stored without the reader's tag"),
+        ticket(&views[1], "b"),
+        cache.ticket("outer", &outer, 0).unwrap(),
+        ticket(&views[2], "many"),
+    ];
+    let valid = || tickets.each_ref().map(|ticket| cache.is_ticket_valid(ticket));
+    cache.delete("part").wait().unwrap();
+    assert_eq!(valid(), [true, true, true, false, true]);
+    cache.invalidate_tags(&["a", "99"]).wait().unwrap();
+    assert_eq!(valid(), [false, false, true, false, false]);
+}
+
+#[test]
 fn a_renewal_counts_a_heavier_copy() {
     let (cache, _) = common::cache(config());
     let entry = fill(&cache, "k");

@@ -60,8 +60,8 @@ impl Shared {
             (environment.store.clone().unwrap_or(Arc::new(redis)), database)
         });
         Ok(Self {
+            revisions: Arc::new(Revisions::new(config.max_memory)),
             config,
-            revisions: Arc::new(Revisions::new()),
             clock: Arc::new(CacheClock::new(environment.clock.clone())),
             store,
             environment,

@@ -27,13 +27,12 @@ impl Cache {
     /// then. Inside a fetcher, look up in any case.
     pub fn renew(&self, key: &str, id: u64, decoded_bytes: usize) -> Option<Ticket> {
         let blank = self.shared.revisions.blank_ticket(key);
-        let (engine, now) = (self.ticketing_engine()?, self.shared.clock.now());
-        let in_memory = engine.tiers.read_memory(key, self.rules.variant, now);
-        let (resident, deadline, ticket_use) = self.terms(in_memory, decoded_bytes, now)?;
-        let is_noted = || engine.note_ticket(key, &resident, ticket_use, now);
-        (resident.entry.id() == id && !ticket_use.is_drawing && is_noted()).then(|| {
+        let engine = self.ticketing_engine()?;
+        let resident = engine.tiers.memory.get_for_use(key, self.rules.variant).filter(|own| own.entry.id() == id)?;
+        let (ticket, ticket_use, now) = self.terms(engine, key, &resident, blank, decoded_bytes)?;
+        (!ticket_use.is_drawing && engine.note_ticket(key, &resident, ticket_use, now)).then(|| {
             engine.services.counters.memory_hits.add(1);
-            Ticket { deadline, ..blank }
+            ticket
         })
     }
 
@@ -129,11 +128,10 @@ impl Cache {
         let blank = self.shared.revisions.blank_ticket(key);
         let is_same = |own: &Resident| own.entry.id() == entry.id() && own.entry.0.tags == entry.0.tags;
         let resident = tiers.memory.get_for_ticket(key, self.rules.variant).filter(is_same)?;
-        let now = self.shared.clock.now();
-        let (resident, deadline, ticket_use) = self.terms(tiers.judge(key, Some(resident), now), decoded_bytes, now)?;
+        let (ticket, ticket_use, now) = self.terms(engine, key, &resident, blank, decoded_bytes)?;
         engine
             .note_ticket(key, &resident, TicketUse { is_in_binding, ..ticket_use }, now)
-            .then_some((Ticket { deadline, ..blank }, ticket_use))
+            .then_some((ticket, ticket_use))
     }
 
     /// Returns `None` if this view's calls get no tickets.
@@ -143,15 +141,26 @@ impl Cache {
         (!bypasses_memory && !self.rules.ttl.is_zero()).then_some(engine)
     }
 
-    /// Returns the entry in memory, the deadline of a ticket for it, and what memory must record of that ticket.
-    fn terms(&self, in_memory: InMemory, decoded_bytes: usize, now: Time) -> Option<(Resident, Time, TicketUse)> {
-        let InMemory::Trusted(resident, until) = in_memory else { return None };
-        if !self.shared.started()?.tiers.is_valid_for_reader(&resident.entry, &self.rules.tags) {
-            return None;
+    /// Fills in a blank ticket for what memory has. Also returns what to note of it, and the time.
+    fn terms(
+        &self,
+        Engine { tiers, .. }: &Engine,
+        key: &str,
+        resident: &Resident,
+        blank: Ticket,
+        decoded_bytes: usize,
+    ) -> Option<(Ticket, TicketUse, Time)> {
+        let (entry, revisions, now) = (&resident.entry, &self.shared.revisions, self.shared.clock.now());
+        revisions.index(&blank, &entry.0.tags);
+        if !entry.0.tags.includes(&self.rules.tags) {
+            revisions.index(&blank, &self.rules.tags);
         }
-        let Terms { deadline, is_drawing } = policy::ticket_terms(&resident.entry.0, &self.rules, now);
-        let deadline = deadline.min(until);
+        entry.0.parts.iter().for_each(|parts| parts.index(&blank, revisions));
+        let InMemory::Trusted(_, until) = tiers.judge(key, Some(resident.clone()), now) else { return None };
+        let Terms { deadline, is_drawing } = policy::ticket_terms(&entry.0, &self.rules, now);
+        let ticket = Ticket { deadline: deadline.min(until), ..blank };
         let ticket_use = TicketUse { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing, is_in_binding: true };
-        (now < deadline).then_some((resident, deadline, ticket_use))
+        (now < ticket.deadline && tiers.is_valid_for_reader(entry, &self.rules.tags))
+            .then_some((ticket, ticket_use, now))
     }
 }

@@ -78,8 +78,7 @@ impl Fleet {
         scopes: &[Scope],
         original: u64,
     ) -> impl Future<Output = RedisResult<u64>> + use<'_> {
-        let tags: Vec<u64> =
-            scopes.iter().filter_map(|scope| if let Scope::Tag(tag) = scope { Some(*tag) } else { None }).collect();
+        let tags: Vec<u64> = scopes.iter().filter_map(Scope::tag).collect();
         let request = words([original, EXACT_RECORDS as u64]);
         let sent = self.run(&scripts::INVALIDATE, &[&self.names.ledger, &self.known(), &request, &in_hex(&tags)]);
         async move {

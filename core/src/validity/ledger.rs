@@ -13,6 +13,9 @@ use super::tags::Tags;
 use crate::host::interleaved::{AtomicU64, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use crate::time::Time;
 
+/// The tickets of entries that have another cache's tags are indexed under this.
+pub(super) const FOREIGN_TAGS: u64 = 1;
+
 /// A place in the order of tag invalidations and clears. Those after it may end an entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Stamp {
@@ -135,12 +138,10 @@ impl Ledger {
         }
     }
 
-    /// Tells calls that begin from now on, and tickets if there can be any, that a part has ended an entry.
-    pub fn note_ended_entry(&self, may_have_tickets: bool) {
+    /// Tells the calls that begin from now on, and the tickets indexed under `parts`, that a part has ended an entry.
+    pub fn note_ended_entry(&self, parts: u64) {
         self.version.fetch_add(1, SeqCst);
-        if may_have_tickets {
-            self.revisions.bump_global();
-        }
+        self.revisions.revoke_under([parts]);
     }
 
     /// Makes each change here count as one that may have ended an entry of the other ledger's cache.
@@ -154,12 +155,18 @@ impl Ledger {
     }
 
     pub fn invalidate_locally(&self, scopes: &[Scope]) {
-        self.change(|state, version| scopes.iter().for_each(|scope| state.local.record(*scope, version)));
+        self.change(|state, version| {
+            scopes.iter().for_each(|scope| state.local.record(*scope, version));
+            if scopes.contains(&Scope::Everything) {
+                self.revisions.bump_global();
+            }
+            self.revisions.revoke_tagged(scopes.iter().filter_map(Scope::tag));
+        });
     }
 
     /// Takes in news from the fleet. Returns false if records before it are missing, and must be loaded.
     pub fn apply(&self, update: &Update) -> bool {
-        self.has(update) || self.change(|state, version| state.mirror.merge(update, version))
+        self.has(update) || self.change(|state, version| self.merge(state, update, version))
     }
 
     /// Takes in what was loaded from Redis, which may be a new ledger. News that came meanwhile is lost
@@ -173,12 +180,23 @@ impl Ledger {
                 let old = std::mem::replace(&mut state.mirror, Mirror::new(update.epoch));
                 state.lost = (had_outage && creation.restart.is_some()).then(|| Box::new(old));
                 state.creation = creation;
+                self.revisions.bump_global();
             }
             if state.mirror.count < update.since {
                 state.mirror.skip_to(update.since);
+                self.revisions.bump_global();
             }
-            state.mirror.merge(update, version)
+            self.merge(state, update, version)
         });
+    }
+
+    /// Tickets may end before the mirror changes, since a renewal has to wait for the ledger's lock.
+    fn merge(&self, state: &mut State, update: &Update, version: u64) -> bool {
+        if update.cleared > state.mirror.records.cleared {
+            self.revisions.bump_global();
+        }
+        self.revisions.revoke_tagged(update.records.iter().map(|(tag, _)| *tag));
+        state.mirror.merge(update, version)
     }
 
     fn has(&self, update: &Update) -> bool {
@@ -191,8 +209,9 @@ impl Ledger {
         let before = state.stamp(self.version.fetch_add(1, SeqCst));
         state.history.note_change(before);
         let outcome = change(&mut state, before.version + 1);
-        self.revisions.bump_global();
-        state.dependents.iter().filter_map(Weak::upgrade).for_each(|other| other.note_ended_entry(true));
+        for other in state.dependents.iter().filter_map(Weak::upgrade) {
+            other.note_ended_entry(FOREIGN_TAGS);
+        }
         outcome
     }
 

@@ -12,7 +12,8 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::ledger::{Ledger, Stamp};
+use super::ledger::{FOREIGN_TAGS, Ledger, Stamp};
+use super::revisions::{Revisions, Ticket};
 use super::tags::Tags;
 use crate::host::interleaved::AtomicBool;
 use crate::host::{forks, lock};
@@ -26,8 +27,6 @@ pub(crate) struct Parts {
     /// The ledger of the cache that holds the entry.
     ledger: Arc<Ledger>,
     is_ended: AtomicBool,
-    /// False while the fetch runs, when no ticket can depend on the parts.
-    has_entry: AtomicBool,
     /// The bytes that each entry accounts for.
     weight: OnceLock<usize>,
     /// Where Redis lists the parts, once it does.
@@ -100,7 +99,6 @@ impl Parts {
             ledger: ledger.clone(),
             is_ended: AtomicBool::new(false),
             weight: OnceLock::new(),
-            has_entry: AtomicBool::new(false),
             list: OnceLock::new(),
             state: Mutex::new(State { parts: IndexMap::default(), foreign_tags: Vec::new(), shortest_ttl: FOREVER }),
             has_foreign_tags: AtomicBool::new(false),
@@ -182,11 +180,10 @@ impl Parts {
         state.shortest_ttl = state.shortest_ttl.min(ttl);
     }
 
-    /// Says that `entries` entries hold the parts from now on, and may be given tickets.
+    /// Says that `entries` entries hold the parts from now on, and share their weight.
     pub fn attach(&self, entries: usize) {
         let bytes: usize = lock(&self.state).parts.values().map(|part| BYTES_PER_PART + part.key.len()).sum();
         self.weight.get_or_init(|| bytes / entries.max(1));
-        self.has_entry.store(true, SeqCst);
     }
 
     pub fn weight(&self) -> usize {
@@ -201,7 +198,17 @@ impl Parts {
 
     pub fn end(&self) {
         self.is_ended.store(true, SeqCst);
-        self.ledger.note_ended_entry(self.has_entry.load(SeqCst));
+        self.ledger.note_ended_entry(self.id());
+    }
+
+    /// Makes the ticket end with the parts. Call this before checking them.
+    pub fn index(&self, ticket: &Ticket, revisions: &Revisions) {
+        let has_foreign_tags = self.has_foreign_tags.load(SeqCst);
+        revisions.index_under(ticket, &[self.id(), FOREIGN_TAGS][..1 + usize::from(has_foreign_tags)]);
+    }
+
+    fn id(&self) -> u64 {
+        std::ptr::from_ref(self).addr() as u64
     }
 }
 

@@ -18,6 +18,12 @@ pub(crate) enum Scope {
     Everything,
 }
 
+impl Scope {
+    pub fn tag(&self) -> Option<u64> {
+        if let Self::Tag(tag) = self { Some(*tag) } else { None }
+    }
+}
+
 /// Places are numbers that grow with time. A folded record counts for every tag in its bucket, so each
 /// one ends a few unrelated entries and none ends them all.
 #[derive(Default)]

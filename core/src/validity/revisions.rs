@@ -1,16 +1,24 @@
 //! Tickets, and the revision counters against which they are checked.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use foldhash::fast::FixedState;
 
-use crate::host::forks;
-use crate::host::interleaved::AtomicU32;
+use super::tags::Tags;
+use crate::host::interleaved::{AtomicU32, Mutex, lock};
+use crate::host::{PerProcess, forks};
 use crate::time::Time;
 
 /// Keys share slots by their hash. A neighbour's change costs a ticket one early renewal, and nothing else.
 const SLOTS: usize = if cfg!(feature = "interleavings") { 8 } else { 1 << 16 };
+
+/// The index of tickets by tag has one pair for so many bytes of the memory tier.
+const BYTES_PER_INDEXED: u64 = 256;
+/// A ticket with more tags than this is indexed under `ANY_TAG` alone.
+const MOST_TAGS_INDEXED: usize = 16;
+const ANY_TAG: u64 = 0;
 
 /// Lets a binding serve an entry from its own table, until a revision changes or the deadline passes.
 #[derive(Clone, Copy, Debug)]
@@ -25,11 +33,15 @@ pub struct Ticket {
 }
 
 /// The counters that end tickets. A key's revision changes when one of its entries is replaced, invalidated
-/// or evicted. The global revision changes when any entry may have ended, as after a tag's invalidation.
+/// or evicted, or a tag of one is invalidated. The global revision changes when any entry may have ended.
 pub struct Revisions {
     revisions: Counters,
     /// These change when a key is stored or invalidated, whether or not it had an entry.
     key_versions: Counters,
+    /// Each pair is a tag, and the slot of a ticket that ends with it.
+    by_tag: PerProcess<Mutex<BTreeSet<(u64, u32)>>>,
+    /// When the index grows past this, it starts anew and every ticket comes back for a renewal.
+    most_indexed: usize,
 }
 
 type Counters = Box<[AtomicU32; SLOTS]>;
@@ -47,12 +59,13 @@ impl Revisions {
         &*self.revisions
     }
 
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(max_memory: u64) -> Self {
         let zeros = || {
             let counters: Box<[AtomicU32]> = (0..SLOTS).map(|_| AtomicU32::new(0)).collect();
             counters.try_into().expect("there is a counter for each slot")
         };
-        Self { revisions: zeros(), key_versions: zeros() }
+        let most_indexed = (max_memory / BYTES_PER_INDEXED).try_into().unwrap_or(usize::MAX);
+        Self { revisions: zeros(), key_versions: zeros(), by_tag: PerProcess::new(), most_indexed }
     }
 
     pub(crate) fn key_version(&self, key: &str) -> KeyVersion {
@@ -89,6 +102,41 @@ impl Revisions {
     /// Ends the key's tickets. Call this after the change that it announces.
     pub(crate) fn revoke(&self, key: &str) {
         self.revision(slot_of(key)).fetch_add(1, SeqCst);
+    }
+
+    /// Makes the ticket end with any of the tags. Call this before checking them, so that no invalidation falls between.
+    pub(crate) fn index(&self, ticket: &Ticket, tags: &Tags) {
+        let listed = match tags {
+            Tags::None => return,
+            Tags::Listed(tags) if tags.len() <= MOST_TAGS_INDEXED => tags,
+            _ => &[ANY_TAG][..],
+        };
+        self.index_under(ticket, listed);
+    }
+
+    /// As `index`, for any numbers that stand for something the ticket depends on.
+    pub(crate) fn index_under(&self, ticket: &Ticket, tags: &[u64]) {
+        let mut by_tag = lock(self.by_tag.get_or_make(Mutex::default));
+        if by_tag.len() > self.most_indexed {
+            by_tag.clear();
+            self.bump_global();
+        }
+        by_tag.extend(tags.iter().map(|tag| (*tag, ticket.slot)));
+    }
+
+    /// Ends the tickets that have one of the tags. Call this after the change that it announces.
+    pub(crate) fn revoke_tagged(&self, tags: impl Iterator<Item = u64>) {
+        self.revoke_under(tags.chain([ANY_TAG]));
+    }
+
+    pub(crate) fn revoke_under(&self, tags: impl IntoIterator<Item = u64>) {
+        let mut by_tag = lock(self.by_tag.get_or_make(Mutex::default));
+        for tag in tags {
+            while let Some(&(_, slot)) = by_tag.range((tag, 0)..=(tag, u32::MAX)).next() {
+                by_tag.remove(&(tag, slot));
+                self.revision(slot).fetch_add(1, SeqCst);
+            }
+        }
     }
 
     /// Makes every ticket come back for a renewal. Call this after the change that it announces.
