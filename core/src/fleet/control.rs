@@ -8,6 +8,8 @@ pub(super) const DIRECT: u64 = 2;
 pub(super) const TAGGED: u64 = 4;
 pub(super) const LARGE: u64 = 8;
 const BUSY: u64 = 16;
+/// The flags count the value's whole mebibytes in multiples of this.
+pub(super) const PER_MEBIBYTE: u64 = 256;
 
 /// A value of this size is read only with plain commands, and not at all to confirm a copy in memory.
 pub(crate) const LARGE_FROM: usize = 64 << 10;

@@ -33,8 +33,18 @@ pub(crate) struct LeaseRequest {
     pub asked_at: Option<u64>,
     /// No fetch starts while this many of the key's are past their `timeout`.
     pub most_late: u64,
-    /// The entry has just been stored, so a plain read comes first.
-    pub expects_entry: bool,
+    pub expected: Expected,
+}
+
+/// What the bus has just said of the entry.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Expected {
+    #[default]
+    Unknown,
+    /// It has been stored, so a plain read comes first.
+    Entry,
+    /// It has been stored, but is so large that each reader must ask for its turn.
+    PacedEntry,
 }
 
 /// How ready a flight is to fetch. `acquire.lua` has the same numbers.
@@ -103,7 +113,12 @@ impl Fleet {
         const FOUND: u64 = 1;
         const FOUND_LARGE: u64 = 5;
         let mut skip = request.skip;
-        if request.expects_entry || (skip.is_none() && self.hits_in_a_row.load(Relaxed) >= PLAIN_READS_AFTER) {
+        let reads_first = match request.expected {
+            Expected::Unknown => skip.is_none() && self.hits_in_a_row.load(Relaxed) >= PLAIN_READS_AFTER,
+            Expected::Entry => true,
+            Expected::PacedEntry => false,
+        };
+        if reads_first {
             match self.read(key, variant).await? {
                 Stored::Sound(entry) if Some(entry.id()) != skip => return Ok(LeaseReply::Found(entry)),
                 Stored::Useless(id) => skip = Some(id),
@@ -134,10 +149,16 @@ impl Fleet {
                     let seal = self.seals.get(position as usize).ok_or_else(malformed)?;
                     self.open(&read, std::slice::from_ref(seal), reply).await?
                 }
-                (FOUND_LARGE, id) => match self.read(key, variant).await? {
-                    Stored::Absent => Stored::Useless(id),
-                    stored => stored,
-                },
+                (FOUND_LARGE, id) => {
+                    let until_turn = Duration::from_micros(reply.number()?).min(LONGEST_LEASE);
+                    if !until_turn.is_zero() {
+                        self.services.runtime.sleep(until_turn).await;
+                    }
+                    match self.read(key, variant).await? {
+                        Stored::Absent => Stored::Useless(id),
+                        stored => stored,
+                    }
+                }
                 (answer, skipped) => {
                     self.hits_in_a_row.store(0, Relaxed);
                     // After a useless entry, what was skipped is no longer the caller's own.
@@ -183,7 +204,8 @@ impl Fleet {
         let sent = {
             let name = self.names.of(key);
             let (header, value) = self.seals[0].write(&name, variant, entry);
-            self.run(&scripts::COMMIT, &[&name, &entry_words(self.field(variant), entry, None), &header, &value])
+            let request = entry_words(self.field(variant), entry, &value, None);
+            self.run(&scripts::COMMIT, &[&name, &request, &header, &value])
         };
         let reply = sent.await;
         if let Err(StoreError::Refused(_)) = reply {

@@ -28,8 +28,10 @@ pub(crate) enum Message {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum LeaseNews {
-    /// The entry is stored.
-    Filled,
+    /// The entry is stored. If it `is_paced`, it is so large that its readers take turns.
+    Filled {
+        is_paced: bool,
+    },
     /// The lease is now that of the waiter with the token `heir`. If that is 0, every waiter asks again.
     HandedOver {
         heir: u64,
@@ -111,7 +113,7 @@ impl LeaseNews {
         let mut words = detail.splitn(if kind == "n" { 2 } else { 3 }, ',');
         let mut number = || words.next()?.parse::<u64>().ok();
         Some(match kind {
-            "f" => Self::Filled,
+            "f" => Self::Filled { is_paced: number()? != 0 },
             "h" | "e" => Self::HandedOver { heir: number()?, after_failure: kind == "e" },
             "p" => Self::Private,
             "u" => Self::Unstored,

@@ -27,7 +27,9 @@ mod writes;
 
 pub(crate) use bus_health::HEARTBEAT_VALIDITY;
 pub(crate) use control::LARGE_FROM;
-pub(crate) use leases::{Commit, LEASE, LONGEST_LEASE, LeaseReply, LeaseRequest, RENEWAL_INTERVAL, Readiness, Release};
+pub(crate) use leases::{
+    Commit, Expected, LEASE, LONGEST_LEASE, LeaseReply, LeaseRequest, RENEWAL_INTERVAL, Readiness, Release,
+};
 pub(crate) use message::{Failure, FailureKind, LeaseNews, LeaseState, Message, Overtaken};
 pub(crate) use outages::RECOVERY;
 use outbox::Target;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::control::{DIRECT, LARGE, LARGE_FROM, PINNED, TAGGED};
+use super::control::{DIRECT, LARGE, LARGE_FROM, PER_MEBIBYTE, PINNED, TAGGED};
 use crate::entry::Record;
 use crate::store::{Reply, Script, StoreError};
 use crate::validity::Tags;
@@ -77,12 +77,13 @@ pub(super) fn micros(duration: Duration) -> u64 {
     duration.as_micros().min(FOREVER_MICROS.into()) as u64
 }
 
-/// The request that describes a new entry, followed by `more`.
-pub(super) fn entry_words(field: u64, entry: &Record, more: Option<u64>) -> Text {
+/// The request that describes a new entry, followed by `more`. Its value is `stored` as these bytes.
+pub(super) fn entry_words(field: u64, entry: &Record, stored: &[u8], more: Option<u64>) -> Text {
     let flags = u64::from(entry.pinned) * PINNED
         + u64::from(entry.direct) * DIRECT
         + u64::from(entry.tags != Tags::None || entry.parts.is_some()) * TAGGED
-        + u64::from(entry.value.bytes.len() >= LARGE_FROM) * LARGE;
+        + u64::from(entry.value.bytes.len() >= LARGE_FROM) * LARGE
+        + (stored.len() as u64 >> 20) * PER_MEBIBYTE;
     let (life, window) = (micros(entry.expires.since(entry.born)), micros(entry.windows.longest()));
     words([field, entry.id, life, window, entry.stamp.count, flags].into_iter().chain(more))
 }

@@ -31,10 +31,8 @@ impl Fleet {
         let (name, serial) = (self.names.of(key), self.outbox.next_serial());
         let sent = self.is_synced(key).then(|| {
             let (header, value) = self.seals[0].write(&name, variant, entry);
-            self.run(
-                &scripts::SET,
-                &[&name, &self.ledger_words(), &entry_words(self.field(variant), entry, Some(serial)), &header, &value],
-            )
+            let request = entry_words(self.field(variant), entry, &value, Some(serial));
+            self.run(&scripts::SET, &[&name, &self.ledger_words(), &request, &header, &value])
         });
         let (target, direct) = (Target::Key(key.clone()), entry.direct);
         async move {
@@ -69,14 +67,14 @@ impl Fleet {
     /// False if the key is live.
     pub async fn add(self: &Arc<Self>, key: &str, variant: u64, entry: &Record) -> RedisResult<bool> {
         let (header, value) = self.seals[0].write(&self.names.of(key), variant, entry);
-        let request = entry_words(self.field(variant), entry, None);
+        let request = entry_words(self.field(variant), entry, &value, None);
         Ok(self.run_on_live(&scripts::ADD, key, &request, &[&header, &value]).await?.0 == 1)
     }
 
     /// `first` is the entry of a counter that holds just the delta; with `create`, a missing key gets it.
     pub async fn incr(self: &Arc<Self>, key: &str, variant: u64, first: &Record, create: bool) -> RedisResult<Counted> {
         let (header, delta) = self.seals[0].write(&self.names.of(key), variant, first);
-        let request = entry_words(self.field(variant), first, None);
+        let request = entry_words(self.field(variant), first, &delta, None);
         let rest = [if create { &header[..] } else { &[] }, &delta, &self.fields(variant)];
         Ok(match self.run_on_live(&scripts::INCR, key, &request, &rest).await? {
             (0, _) => Counted::Missing,

@@ -1,6 +1,7 @@
 //! Waiters in other processes, when a fetch is overtaken or fails.
 
 use herdgate::Fetch;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::*;
 
@@ -141,6 +142,27 @@ fn waiters_do_not_ask_again_while_the_lease_is_renewed() {
     assert!(server.query::<String>(&["HGET", "herdgate:shop:k", "~"]).lines().count() <= 10);
     assert_eq!(text(leader.complete("value").unwrap()), "value");
     assert!(waiters.into_iter().all(|waiter| text(Step::Wait(waiter)) == "value"));
+}
+
+#[test]
+fn readers_of_a_large_value_take_turns() {
+    let server = Server::start();
+    let [holder, first, second, newcomer] = fleet(&server);
+    let now = || server.query::<[u64; 2]>(&["TIME"]).into_iter().fold(0, |sum, part| sum * 1_000_000 + part);
+    // Compression would make any regular value small.
+    let value: Vec<u8> = (0..1u64 << 18).flat_map(|at| xxh3_64(&at.to_le_bytes()).to_le_bytes()).collect();
+    let is_whole = |step| matches!(settled(step), Step::Hit(entry) if entry.bytes() == value);
+    let leader = permit(begin(&holder, "k"));
+    let waiters = [waiting(&server, &first, "k", 1), waiting(&server, &second, "k", 2)];
+    let booked = now() + 500_000;
+    server.query::<u64>(&["HSET", "herdgate:shop:k", "r", &booked.to_string()]);
+
+    assert!(is_whole(leader.complete(value.clone()).unwrap()));
+    for step in waiters.map(Step::Wait).into_iter().chain([begin(&newcomer, "k")]) {
+        assert!(is_whole(step));
+        assert!(now() >= booked - 50_000, "a reader did not wait for its turn");
+    }
+    assert!(server.query::<u64>(&["HGET", "herdgate:shop:k", "r"]) >= booked + 3 * 4000);
 }
 
 #[test]

@@ -159,7 +159,7 @@ impl Driver {
             flight.token = self.engine.services.random.id();
         }
         self.has_lease |= std::mem::take(&mut flight.is_heir);
-        let (expects_entry, leader) = (std::mem::take(&mut flight.is_filled), flight.next_leader());
+        let (expected, leader) = (std::mem::take(&mut flight.expected), flight.next_leader());
         let leader = leader.map(|(_, leader)| leader);
         let newest = flight.waiters.last_key_value().zip(flight.remote.as_ref());
         let fleet_limit = leader.and_then(|leader| leader.shares.iter().find(|share| share.limit.is_in_redis()));
@@ -170,7 +170,7 @@ impl Driver {
             tags: leader.map(|leader| leader.tags.clone()).unwrap_or_default(),
             asked_at: newest.and_then(|((_, waiter), remote)| remote.asked_at(waiter)),
             most_late: fleet_limit.map_or(u32::MAX.into(), |share| share.limit.most_late()),
-            expects_entry,
+            expected,
         }
     }
 

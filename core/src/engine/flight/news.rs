@@ -9,7 +9,7 @@ use super::mailbox::Notice;
 use super::state::{Flight, Phase};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
-use crate::fleet::{Failure, FailureKind, Fleet, LONGEST_LEASE, LeaseNews, LeaseState};
+use crate::fleet::{Expected, Failure, FailureKind, Fleet, LONGEST_LEASE, LeaseNews, LeaseState};
 
 /// Each process must get a quick or final failure as its own exception, so they take turns. In a large fleet
 /// that would take too long: a flight that has waited for one to two times this fetches without the lease.
@@ -49,8 +49,8 @@ impl Engine {
                 flight.remote.iter_mut().for_each(|remote| remote.overtaken.push(result));
                 return flight.wakeup.notify_one();
             }
-            (LeaseNews::Filled, _) => {
-                flight.is_filled = true;
+            (LeaseNews::Filled { is_paced }, _) => {
+                flight.expected = if is_paced { Expected::PacedEntry } else { Expected::Entry };
                 return flight.wakeup.notify_one();
             }
             (LeaseNews::Unstored, _) => return flight.fetch_without_lease(),

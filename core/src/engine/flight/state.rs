@@ -12,7 +12,7 @@ use super::remote::RemoteFetch;
 use super::waiters::{Waiter, Waiters};
 use crate::entry::Entry;
 use crate::error::{Error, ErrorKind, quoted};
-use crate::fleet::{Failure, FailureKind};
+use crate::fleet::{Expected, Failure, FailureKind};
 use crate::validity::{Stamp, Tags};
 
 /// A caller waits through no more slow failures of other callers' fetches than this.
@@ -44,8 +44,7 @@ pub(crate) struct Flight {
     pub token: u64,
     /// Waiting for another process is of no use, so this one fetches without the lease.
     pub leaseless: bool,
-    /// The bus has said that the entry is stored.
-    pub is_filled: bool,
+    pub expected: Expected,
     /// The bus has said that the lease is this flight's.
     pub is_heir: bool,
     pub remote: Option<Box<RemoteFetch>>,
@@ -95,7 +94,7 @@ impl Flight {
             verifying: false,
             token: 0,
             leaseless: false,
-            is_filled: false,
+            expected: Expected::Unknown,
             is_heir: false,
             remote: None,
             wakeup: Arc::default(),

@@ -81,6 +81,18 @@ local function is_sound(entry)
     and math.max(#entry.since, #entry.born, #entry.expires, #entry.stamp, #entry.flags, #entry.keep) <= 16
 end
 
+-- Returns how long the caller is to wait before it reads a large value. Redis copies the value for every reader
+-- in a turn of its loop before it answers anybody, so readers that came together would stall it.
+local function book_read(key, entry)
+  local TIME_PER_MEBIBYTE, UNPACED, LONGEST_QUEUE = 2e3, 50e3, 10e6
+  local mebibytes = math.floor(entry.flags / PER_MEBIBYTE)
+  if mebibytes == 0 then return 0 end
+  local booked = tonumber(fields(key, 'r')[2] or 0) or 0
+  local turn = booked > now and math.min(booked, now + LONGEST_QUEUE) or now
+  redis.pcall('HSET', key, 'r', digits(turn + mebibytes * TIME_PER_MEBIBYTE))
+  return math.max(turn - now - UNPACED, 0)
+end
+
 -- `variants` are separated by commas. The first is the one to lease.
 local function run(key, variants, request)
   local skip, cleared, rest = request:match('^(%d+) (%d+) (.*)')
@@ -93,7 +105,7 @@ local function run(key, variants, request)
         break
       end
       -- Lua would copy a large value twice, and Redis serves nobody else meanwhile.
-      if has_flag(entry, LARGE) then return {FOUND_LARGE, tonumber(entry.id)} end
+      if has_flag(entry, LARGE) then return {FOUND_LARGE, tonumber(entry.id), book_read(key, entry)} end
       local values = redis.call('HMGET', key, 'h' .. variant, 'v' .. variant)
       if values[1] and values[2] then return {FOUND, position, now, {text_of(entry), values[1], values[2]}} end
     end

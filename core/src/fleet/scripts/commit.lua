@@ -25,6 +25,6 @@ local function run(key, request, header, value)
   entry.since, lines[#lines + 1] = lease.since, entry
   save(lines, false, 'h' .. variant, header, 'v' .. variant, value)
   -- Waiters who miss this ask again when the lease would have lapsed.
-  if waiters[1] then pcall(tell, waiters, 'f', key, '0') end
+  if waiters[1] then pcall(tell, waiters, 'f', key, entry.flags - PER_MEBIBYTE >= 0 and '1' or '0') end
   return {1}
 end

@@ -3,8 +3,8 @@
 
 local time = redis.call('TIME')
 local now, FOREVER = time[1] * 1e6 + time[2], 9e15
--- An entry's flags.
-local PINNED, DIRECT, TAGGED, LARGE, BUSY = 1, 2, 4, 8, 16
+-- An entry's flags. They also count its value's whole mebibytes.
+local PINNED, DIRECT, TAGGED, LARGE, BUSY, PER_MEBIBYTE = 1, 2, 4, 8, 16, 256
 -- This is the `stamp` of a lease whose holder asks again before it fetches.
 local NOT_BEGUN = '9000000000000000'
 

@@ -22,6 +22,7 @@ local function amended(old, id, flags)
   local entry = {}
   for name, value in pairs(old) do entry[name] = value end
   flags = PINNED + flags + (has_flag(old, TAGGED) and TAGGED or 0) + (has_flag(old, LARGE) and LARGE or 0)
+    + old.flags - old.flags % PER_MEBIBYTE
   entry.id, entry.born, entry.flags = id, digits(now), digits(flags)
   return entry
 end
