@@ -155,13 +155,9 @@ def test_a_model_keeps_its_parsed_time_zone_and_its_set_fields(strict):
     assert strict.get("k", types=Product) == product
 
 
-class Decays(dict):
+class Shrinks(dict):
     def __reduce__(self):
-        return dict, (dict(self),)
-
-
-class Result:
-    __module__ = "sqlalchemy.engine"
+        return dict, ()
 
 
 @dataclass
@@ -180,8 +176,8 @@ class Forgets:
         (Plain(Markup()), {"types": Plain}, "models.Markup"),
         ({"a": threading.Lock()}, {}, "lock.*plain data"),
         ((n for n in ()), {}, "generator"),
-        (Result(), {}, r"Result.*tied to its session.*\.all\(\)"),
-        ([Decays()], {}, "Decays.*as a builtins.dict"),
+        ([Shrinks(a=1)], {}, "Shrinks.*as a builtins.dict"),
+        ([object()], {}, "builtins.object"),
         (Forgets(1, 2), {"types": Forgets}, "Forgets.*changed"),
         ([(1,)], {"codec": "json"}, "tuple.*as a builtins.list.*default codec"),
         ({1: 2}, {"codec": "json"}, "int.*as a builtins.str"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import typing
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from enum import Enum
 from typing import Any
 
@@ -32,7 +32,16 @@ def name_of(named: Any) -> str:
     """Return a class's or function's full name, the same in a spawned child process."""
     module = getattr(named, "__module__", None) or type(named).__module__
     name = getattr(named, "__qualname__", None) or type(named).__qualname__
+    if "[" in name:
+        name = portable(name)
     return f"{'__main__' if module == '__mp_main__' else module}.{name}"
+
+
+def portable(text: str) -> str:
+    """Remove from a `repr` what differs between processes."""
+    import re
+
+    return re.sub(" at 0x[0-9a-fA-F]+", "", text).replace("__mp_main__.", "__main__.")
 
 
 def listed(types: object) -> list[object]:
@@ -41,7 +50,7 @@ def listed(types: object) -> list[object]:
         return []
     items = list(types) if isinstance(types, (list, tuple, set, frozenset)) else [types]
     for item in items:
-        if not (isinstance(item, type) or arguments_of(item)):
+        if not (isinstance(item, type) or item is Any or arguments_of(item)):
             raise InvalidOption(
                 "`types` takes classes, or annotations such as list[Product]; "
                 f"got a value of type {type(item).__qualname__}"
@@ -62,9 +71,13 @@ def reachable(annotations: list[object]) -> Layouts:
         seen[id(annotation)] = annotation
         pending += arguments_of(annotation)
         if _is_class(annotation) and not _is_standard(annotation):
-            fields = _fields(annotation)
+            try:
+                fields = _fields(annotation)
+            except Exception:
+                # The class only looks like a model, or is a library's abstract base.
+                fields = {}
             pending += fields.values()
-            classes.add((annotation, tuple(sorted(fields))))
+            classes.add((annotation, tuple(sorted(fields, key=str))))
     return frozenset(classes)
 
 
@@ -72,7 +85,7 @@ def fingerprint(classes: Layouts) -> str:
     """Return text that changes when a class is renamed, or gains or loses a field."""
     from hashlib import sha256
 
-    layouts = sorted(f"{name_of(cls)}({','.join(fields)})" for cls, fields in classes)
+    layouts = sorted(f"{name_of(cls)}({','.join(map(str, fields))})" for cls, fields in classes)
     return sha256("\n".join(layouts).encode()).hexdigest()[:32]
 
 
@@ -125,17 +138,24 @@ def arguments_of(annotation: Any) -> list[object]:
     if isinstance(annotation, type):
         return []
     # A `NewType`, an alias or a bounded type variable.
-    inner = (getattr(annotation, n, None) for n in ("__supertype__", "__value__", "__bound__"))
+    if type(annotation).__module__ not in ("typing", "typing_extensions"):
+        return []
+    try:
+        inner = [getattr(annotation, n, None) for n in ("__supertype__", "__value__", "__bound__")]
+    except Exception:
+        # These are evaluated on first use, and may name what only a type checker can see.
+        return []
     return [part for part in inner if part is not None]
 
 
 def _is_class(annotation: object) -> typing.TypeGuard[type]:
-    return isinstance(annotation, type) and typing.get_origin(annotation) is None
+    is_type = issubclass(type(annotation), type) and isinstance(annotation, Hashable)
+    return is_type and typing.get_origin(annotation) is None
 
 
 def _is_standard(cls: type) -> bool:
     """Return whether the class is always allowed, or is only a way to write an annotation."""
-    return cls.__module__.partition(".")[0] in _STANDARD_MODULES or is_standard_class(cls)
+    return str(cls.__module__).partition(".")[0] in _STANDARD_MODULES or is_standard_class(cls)
 
 
 def _fields(cls: Any) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Builds the codecs, and the messages for values that they cannot keep."""
+"""Builds the codecs."""
 
 from __future__ import annotations
 
@@ -13,24 +13,18 @@ from .._errors import InvalidOption, InvalidValue, LimitExceeded
 from .._native import VALUE_BYTES, Codec, json_size, unpickle
 from .classes import Layouts, fingerprint, listed, name_of, reachable
 from .equality import find_change
-from .layouts import Find, RecordingPickler, checked_loads, find_anywhere, record
+from .layouts import Find, checked_loads, find_anywhere, record
+from .pickling import Pickler
+from .refusals import JSON_DATA, PLAIN_DATA, public_name, refusal, unlisted
 from .unsigned import Allowlist, NotListed
 
 Decode = Callable[[bytes], Any]
+#: Takes the class of the file to write to, and the value.
+Dump = Callable[[type[BytesIO], Any], bytes]
 
 #: The most that repeated objects may add to the JSON of a fetched value, which has no other limit.
 _MOST_REPEATED = 4 * VALUE_BYTES
 _TOO_LARGE = "the value is over the limit of 64 MiB encoded; cache it in parts"
-_PLAIN_DATA = "Return plain data or a class that pickle keeps, or pass a `codec` that handles it"
-_ORM_MODULES = ("sqlalchemy.", "django.db.")
-_ORM_DATA = (
-    "An ORM's objects are tied to its session: return a dict, a dataclass or a pydantic model made "
-    "from them, and call .all() on a result"
-)
-_JSON_DATA = (
-    "JSON keeps only dicts with str keys, lists, str, int, finite float, bool and None: "
-    "convert the value, or use the default codec"
-)
 
 
 class Codecs:
@@ -59,23 +53,34 @@ class Codecs:
 
 @lru_cache(maxsize=1024)
 def _pickle_codec(layouts: Layouts, *, signed: bool) -> Codec:
-    find: Find = find_anywhere
-    decode = _load_trusted
-    if not signed:
-        allowlist = Allowlist(cls for cls, _ in layouts)
-        find, decode = (
-            allowlist.find,
-            partial(checked_loads, partial(unpickle, allowlist), allowlist.find),
-        )
     name = f"pickle:{fingerprint(layouts)}" if layouts else "pickle"
-    return _pickling(name, find, decode, partial(_verify, decode, _PLAIN_DATA))
+    if signed:
+        return _pickling(name, _dump_trusted, _load_trusted, partial(_verify, _load_trusted))
+    dump, decode = _unsigned(layouts)
+
+    def try_with(value: object, more: list[object]) -> None:
+        dump, decode = _unsigned(layouts | reachable(more))
+        _verify(decode, value, dump(BytesIO, value))
+
+    def verify(value: object, payload: bytes) -> object:
+        try:
+            return _verify(decode, value, payload)
+        except NotListed as error:
+            raise unlisted(value, error, partial(try_with, value)) from None
+
+    return _pickling(name, dump, decode, verify)
+
+
+def _unsigned(layouts: Layouts) -> tuple[Dump, Decode]:
+    allowlist = Allowlist(cls for cls, _ in layouts)
+    decode = partial(checked_loads, partial(unpickle, allowlist), allowlist.find)
+    return partial(_dump_recorded, allowlist.find, False), decode
 
 
 def _pickling(
-    name: str, find: Find | None, decode: Decode, verify: Callable[[Any, bytes], object]
+    name: str, dump: Dump, decode: Decode, verify: Callable[[Any, bytes], object]
 ) -> Codec:
-    encode, limited = (partial(_dump_pickle, find, file) for file in (BytesIO, _LimitedFile))
-    return Codec(name, encode, decode, verify, limited)
+    return Codec(name, partial(dump, BytesIO), decode, verify, partial(dump, _LimitedFile))
 
 
 class _LimitedFile(BytesIO):
@@ -87,31 +92,53 @@ class _LimitedFile(BytesIO):
         return super().write(piece)
 
 
-def _dump_pickle(find: Find | None, new_file: type[BytesIO], value: object) -> bytes:
-    """Pickle a value, after the layouts of the classes that `find` finds, if it is given."""
+def _dump_recorded(find: Find, is_trusted: bool, new_file: type[BytesIO], value: object) -> bytes:
+    """Pickle a value, after the layouts of the classes that `find` finds."""
     file = new_file()
     try:
-        if find is None:
-            pickle.dump(value, file, 5)
-            return file.getvalue()
-        pickler = RecordingPickler(file)
+        pickler = Pickler(file, find, is_trusted)
         pickler.dump(value)
         return record(pickler.classes, find) + file.getvalue()
     except Exception as error:
-        raise _refusal(value, error, _PLAIN_DATA) from error
+        raise refusal(value, error, PLAIN_DATA) from error
 
 
+def _dump_local(new_file: type[BytesIO], value: object) -> bytes:
+    """Pickle a value for this process alone. Most need nothing of the slower `Pickler`."""
+    file = new_file()
+    try:
+        pickle.dump(value, file, 5)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return _dump_trusted(new_file, value)
+    except Exception as error:
+        raise refusal(value, error, PLAIN_DATA) from error
+    return file.getvalue()
+
+
+def _verify(decode: Decode, value: object, payload: bytes, *, is_json: bool = False) -> object:
+    """Return the decoded value, unless it differs from the original."""
+    advice = JSON_DATA if is_json else PLAIN_DATA
+    try:
+        decoded = decode(payload)
+        change = find_change(value, decoded, exact=is_json)
+    except NotListed:
+        raise
+    except Exception as error:
+        raise refusal(value, error, advice) from error
+    if change is None:
+        return decoded
+    before, after = (public_name(type(part)) for part in change)
+    became = "changed" if before == after else f"as a {after}"
+    raise InvalidValue(f"a {before} in the value would come back {became}. {advice}")
+
+
+_dump_trusted = partial(_dump_recorded, find_anywhere, True)
 _load_trusted = partial(checked_loads, pickle.loads, find_anywhere)
-_LOCAL_PICKLE = _pickling(
-    "pickle",
-    None,
-    pickle.loads,
-    lambda value, data: _verify(pickle.loads, _PLAIN_DATA, value, data),
-)
-#: This codec accepts a value that comes back as another type. It is only for a cache that has a
-#: secret or no Redis.
+_LOCAL_PICKLE = _pickling("pickle", _dump_local, pickle.loads, partial(_verify, pickle.loads))
+#: This codec accepts a value that comes back changed, as Django's own backends do. It is only for a
+#: cache that has a secret or no Redis.
 LENIENT_PICKLE = _pickling(
-    "pickle", find_anywhere, _load_trusted, lambda _, data: pickle.loads(data)
+    "pickle", _dump_trusted, _load_trusted, lambda _, data: pickle.loads(data)
 )
 
 
@@ -129,12 +156,12 @@ def _json_codec() -> Codec:
         try:
             return dump(value).encode()
         except Exception as error:
-            raise _refusal(value, error, _JSON_DATA) from error
+            raise refusal(value, error, JSON_DATA) from error
 
     def decode(payload: bytes) -> Any:
         return load(payload.decode())
 
-    verify = partial(_verify, decode, _JSON_DATA)
+    verify = partial(_verify, decode, is_json=True)
     return Codec("json", encode, decode, verify, partial(encode, is_limited=True))
 
 
@@ -173,7 +200,7 @@ def _custom_codec(dump: Callable[[Any], object], decode: Decode, name: str) -> C
         try:
             payload = dump(value)
         except Exception as error:
-            raise _refusal(value, error, "Change the value or the `codec`") from error
+            raise refusal(value, error, "Change the value or the `codec`") from error
         if isinstance(payload, (bytes, bytearray, memoryview)):
             return bytes(payload)
         if isinstance(payload, str):
@@ -184,36 +211,6 @@ def _custom_codec(dump: Callable[[Any], object], decode: Decode, name: str) -> C
         try:
             return decode(payload)
         except Exception as error:
-            raise _refusal(value, error, "The `codec` must decode what it encodes") from error
+            raise refusal(value, error, "The `codec` must decode what it encodes") from error
 
     return Codec(f"custom:{name}", encode, decode, verify)
-
-
-def _verify(decode: Decode, advice: str, value: object, payload: bytes) -> object:
-    try:
-        decoded = decode(payload)
-        change = find_change(value, decoded)
-    except NotListed as missing:
-        fix = "List the class in `types=` or in the return annotation"
-        raise InvalidValue(
-            f"a value that holds {missing} cannot be read back from Redis, which is not trusted. "
-            f"{_ORM_DATA if str(missing).startswith(_ORM_MODULES) else fix}; "
-            "or give the cache a `secret=` to allow anything picklable"
-        ) from None
-    except Exception as error:
-        raise _refusal(value, error, advice) from error
-    if change is None:
-        return decoded
-    before, after = (name_of(type(part)) for part in change)
-    became = "changed" if before == after else f"as a {after}"
-    raise InvalidValue(f"a {before} in the value would come back {became}. {advice}")
-
-
-def _refusal(value: object, error: Exception, advice: str) -> Exception:
-    if isinstance(error, LimitExceeded):
-        return LimitExceeded(*error.args)
-    if isinstance(error, RecursionError):
-        return LimitExceeded("the value is nested too deeply to encode: flatten it")
-    name = name_of(type(value))
-    advice = _ORM_DATA if name.startswith(_ORM_MODULES) else advice
-    return InvalidValue(f"this {name} cannot be cached ({error}). {advice}")

@@ -12,6 +12,8 @@ from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from .scalars import scalar_of
+
 #: A function that makes the object, its arguments, the attributes to set, and perhaps a
 #: function to call with it and with a state.
 Recipe = tuple[
@@ -51,14 +53,19 @@ def class_kind(cls: type) -> int | tuple[str, ...]:
     if cls is datetime or cls is time:
         return _DATETIME
     is_zone = (cls.__module__, cls.__qualname__) == ("zoneinfo", "ZoneInfo")
-    if is_zone or issubclass(cls, (Enum, type, FunctionType, BuiltinFunctionType)):
+    is_numpy_scalar = cls.__module__ == "numpy" and scalar_of(cls) is not None
+    if (
+        is_zone
+        or is_numpy_scalar
+        or issubclass(cls, (Enum, type, FunctionType, BuiltinFunctionType))
+    ):
         return _SHARED
     return (_own_attributes(cls) or _TRANSPARENT) if _is_transparent(cls) else _OPAQUE
 
 
 def is_standard_class(cls: type) -> bool:
     """Return whether `cls` is one of `STANDARD_VALUES`."""
-    return cls.__qualname__ in STANDARD_VALUES.get(cls.__module__.partition(".")[0], ())
+    return cls.__qualname__ in STANDARD_VALUES.get(str(cls.__module__).partition(".")[0], ())
 
 
 def recipe(value: Any) -> Recipe | bool:

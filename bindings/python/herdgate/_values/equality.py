@@ -1,27 +1,34 @@
-"""Checks that a value came back from its codec equal and of the same types."""
+"""Finds what a codec has changed in a value."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from .copying import reduce
-
 _LEAVES = frozenset({str, int, bool, bytes, type(None)})
+_CONTAINERS = list, tuple, dict
+
+#: The parts on which a verdict depends, or `None` if two values differ.
+Parts = list[tuple[object, object]] | None
 
 
-def find_change(before: object, after: object) -> tuple[object, object] | None:
-    """Return the first part of `before` that changed, with what it became."""
+def find_change(before: object, after: object, *, exact: bool) -> tuple[object, object] | None:
+    """Return the first part of `before` that changed, with what it became.
+
+    Unless `exact`, a class's own pickling may give an equal value of another type.
+    """
     # This loop visits each pair once, and does not recurse, since values may be deep or contain themselves.
     pairs: list[tuple[Any, Any]] = [(before, after)]
     seen: dict[tuple[int, int], object] = {}
     while pairs:
         pair = old, new = pairs.pop()
         if type(old) is not type(new):
-            return pair
-        if type(old) in _LEAVES:
+            if exact:
+                return pair
+        elif type(old) in _LEAVES:
             if old != new:
                 return pair
-        elif old is not new and seen.setdefault((id(old), id(new)), pair) is pair:
+            continue
+        if old is not new and seen.setdefault((id(old), id(new)), pair) is pair:
             parts = _parts(old, new)
             if parts is None:
                 return pair
@@ -29,43 +36,42 @@ def find_change(before: object, after: object) -> tuple[object, object] | None:
     return None
 
 
-def _parts(old: Any, new: Any) -> list[tuple[object, object]] | None:
-    """Return the parts on which the verdict depends, or `None` if the two differ."""
-    cls: Any = type(old)
-    if cls is list or cls is tuple:
-        return list(zip(old, new, strict=True)) if len(old) == len(new) else None
-    if cls is dict:
-        if len(old) != len(new):
-            return None
-        return [*zip(old, new, strict=True), *zip(old.values(), new.values(), strict=True)]
-    if cls is float:
+def _parts(old: Any, new: Any) -> Parts:
+    cls: Any = type(new)
+    if cls in _CONTAINERS and isinstance(old, cls):
+        return _items(old, new)
+    if cls is float and type(old) is float:
         return [] if repr(old) == repr(new) else None
     if cls is object:
+        # A bare sentinel would no longer be itself.
         return None
-    if _equal(old, new):
+    if not _is_unequal(old, new):
         return []
-    # Unequal may only mean that the class has no `==`, or holds a NaN or an object that has none.
-    if cls is set or cls is frozenset:
-        return [] if len(old) == len(new) else None
-    if cls.__eq__ is not object.__eq__ and (attributes := getattr(old, "__dict__", None)):
-        if not attributes.keys() <= vars(new).keys():
-            return None
-        return [(attribute, vars(new)[name]) for name, attribute in attributes.items()]
-    return [(_contents(old), _contents(new))]
+    if not isinstance(old, cls):
+        return None
+    # Unequal may only mean that it holds a NaN, or an object that is compared by identity.
+    if isinstance(old, _CONTAINERS):
+        return _items(old, new)
+    attributes, kept = getattr(old, "__dict__", {}), getattr(new, "__dict__", {})
+    # A private attribute that is gone was a memo or a lock, which the class chose to drop.
+    if any(name not in kept and not name.startswith("_") for name in attributes):
+        return None
+    return [(part, kept[name]) for name, part in attributes.items() if name in kept]
 
 
-def _equal(old: object, new: object) -> bool:
+def _items(old: Any, new: Any) -> Parts:
+    if len(old) != len(new):
+        return None
+    if isinstance(old, dict):
+        return [*zip(old, new, strict=True), *zip(old.values(), new.values(), strict=True)]
+    return list(zip(old, new, strict=True))
+
+
+def _is_unequal(old: object, new: object) -> bool:
+    """Return whether `==` says no. That of an array says neither, and identity means nothing here."""
+    if type(old).__eq__ is object.__eq__:
+        return False
     try:
-        return (old == new) is True
+        return (old == new) is False
     except Exception:
         return False
-
-
-def _contents(value: object) -> object:
-    """Return what pickle keeps of an object, apart from the function that rebuilds it."""
-    reduced = reduce(value)
-    if isinstance(reduced, str):
-        return reduced
-    # An array hands over its memory in a wrapper that cannot be compared.
-    arguments = [bytes(a.raw()) if type(a).__name__ == "PickleBuffer" else a for a in reduced[1]]
-    return arguments, reduced[2:5]

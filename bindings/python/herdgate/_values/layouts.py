@@ -25,18 +25,6 @@ _NAME_LISTS = "__slots__", "_fields"
 Find = Callable[[str, str], object]
 
 
-class RecordingPickler(pickle.Pickler):
-    """Notes the class of every object. The pickle itself may not name it, as with Django's models."""
-
-    def __init__(self, file: Any) -> None:
-        super().__init__(file, 5)
-        self.classes: set[type] = set()
-
-    def reducer_override(self, value: object) -> Any:
-        self.classes.add(value if isinstance(value, type) else type(value))
-        return NotImplemented
-
-
 def record(classes: set[type], find: Find) -> bytes:
     """Return what goes before a pickle that holds these classes."""
     lines = sorted(filter(None, (_line(cls, find) for cls in classes)))

@@ -9,13 +9,15 @@ from copyreg import dispatch_table
 from enum import Enum, EnumMeta
 from functools import cache, partial
 from importlib import import_module
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from .classes import name_of
 from .copying import REDUCING_HOOKS, STANDARD_VALUES
+from .generics import origin_of, parametrise
+from .scalars import find_scalar, scalar_of
 
-_BUILTINS = {"bool", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple"}
+_BUILTINS = {"bool", "bytes", "dict", "float", "frozenset", "int", "list", "set", "str", "tuple"}
 _STANDARD = {
     **STANDARD_VALUES,
     "builtins": STANDARD_VALUES["builtins"] | _BUILTINS,
@@ -23,6 +25,7 @@ _STANDARD = {
     "datetime": STANDARD_VALUES["datetime"] | {"datetime", "time"},
     # Where Python 3.13 keeps paths.
     "pathlib._local": STANDARD_VALUES["pathlib"],
+    "types": {"SimpleNamespace"},
     "uuid": {"UUID", "SafeUUID"},
     "zoneinfo": {"ZoneInfo"},
     # The time zone of every datetime that pydantic has parsed.
@@ -43,15 +46,24 @@ _PYDANTIC_STATE = (
 
 
 class NotListed(Exception):
-    """The pickle names something that it may not build. The argument is its name."""
+    """The pickle names something that it may not build."""
+
+    def __init__(self, what: str, place: tuple[str, str] | None = None) -> None:
+        super().__init__(what)
+        #: The module and the name, if it is a global that was not found.
+        self.place = place
 
 
 class Allowlist:
     """Answers the native loader whenever a pickle names, makes or restores something."""
 
     def __init__(self, classes: Iterable[type]) -> None:
-        self._listed = tuple(classes)
-        self._named: dict[tuple[str, str], object] = {("builtins", "getattr"): _member}
+        self._listed = set(classes)
+        self._listed.update(filter(None, [origin_of(cls) for cls in self._listed]))
+        self._named: dict[tuple[str, str], object] = {
+            ("builtins", "getattr"): _member,
+            (parametrise.__module__, parametrise.__name__): parametrise,
+        }
         for cls in self._listed:
             is_main = cls.__module__ in ("__main__", "__mp_main__")
             for module in ("__main__", "__mp_main__") if is_main else (cls.__module__,):
@@ -66,14 +78,18 @@ class Allowlist:
         """Return the global of that name, if it is allowed."""
         if (module, name) in self._named:
             return self._named[module, name]
-        if name not in _STANDARD.get(module, ()):
-            raise NotListed(f"{module}.{name}")
-        return getattr(import_module(module), name)
+        if name in _STANDARD.get(module, ()):
+            return getattr(import_module(module), name)
+        if scalar := find_scalar(module, name):
+            return scalar
+        raise NotListed(f"{module}.{name}", (module, name))
 
     def _maker(self, make: Any) -> Callable[..., object]:
         """Return what to call in place of something that `find` gave."""
-        if make is _member or make is _zone:
+        if make is _member or make is _zone or make is parametrise:
             return make
+        if scalar := scalar_of(make):
+            return partial(scalar.rebuild, make)
         if isinstance(make, EnumMeta):
             return partial(_enum_member, make)
         guarded = self._guarded(make, make)
@@ -83,6 +99,9 @@ class Allowlist:
 
     def _allocator(self, cls: Any, with_keywords: bool) -> Callable[..., object]:
         """Return what makes an empty instance, from arguments or from a tuple and a dict of them."""
+        # Only `maker` checks a scalar's parts. An earlier release pickled a listed one in its own way.
+        if scalar_of(cls) and (cls not in self._listed or cls.__module__ == "numpy"):
+            raise NotListed(f"an empty {name_of(cls)}")
         allocate = self._guarded(cls, partial(cls.__new__, cls))
         return (lambda args, kwargs: allocate(*args, **kwargs)) if with_keywords else allocate
 
@@ -91,7 +110,10 @@ class Allowlist:
 
         `None` means that a state which is a dict goes into the instance's own.
         """
-        has_state = cls in self._listed or cls is OrderedDict or name_of(cls) == "uuid.UUID"
+        is_listed = cls in self._listed or origin_of(cls) in self._listed
+        has_state = (
+            is_listed or cls in (OrderedDict, SimpleNamespace) or name_of(cls) == "uuid.UUID"
+        )
         # Whatever the whole process shares must not be changed.
         if not has_state or issubclass(cls, (type, Enum)):
             raise NotListed(f"a change to a {name_of(cls)}")
@@ -142,6 +164,8 @@ def _are_as_pickled(cls: type, arguments: tuple[Any, ...]) -> bool:
     kinds = tuple(map(type, arguments))
     if cls is Counter:
         return kinds == (dict,)
+    if cls is SimpleNamespace:
+        return not arguments
     if cls is deque:
         return not arguments or (kinds[0] is tuple and not arguments[0])
     if cls is defaultdict:
