@@ -38,6 +38,10 @@ class Command:
             for name, values in self.fields.items()
             if name.startswith("opt.")
         }
+        if "final_errors" in self.options:
+            self.options["final_errors"] = (
+                OriginError if self.one("opt.final_errors") == "true" else ()
+            )
 
     def one(self, name, default=None):
         return self.fields.get(name, [default])[0]

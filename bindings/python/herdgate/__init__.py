@@ -4,6 +4,7 @@ from . import _imports
 from ._cache import Cache
 from ._errors import (
     Closed,
+    FetchFailed,
     FetchTimeout,
     HerdgateError,
     InvalidKey,
@@ -16,6 +17,7 @@ from ._errors import (
 )
 from ._native import VERSION, Fetch
 from ._reports import Health, Stats
+from ._run import executors as _executors
 from ._run.fetch import current_fetch
 from ._typing import CachedFunction, CacheOptions, Options
 
@@ -27,6 +29,7 @@ __all__ = [
     "CachedFunction",
     "Closed",
     "Fetch",
+    "FetchFailed",
     "FetchTimeout",
     "Health",
     "HerdgateError",
@@ -42,4 +45,6 @@ __all__ = [
     "current_fetch",
 ]
 
+_imports.when_imported("concurrent.futures.thread", _executors.follow_executors)
+_imports.when_imported("multiprocessing.pool", _executors.follow_pools)
 _imports.when_imported("sqlalchemy", _imports.follow_sqlalchemy)

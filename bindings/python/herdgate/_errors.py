@@ -25,8 +25,12 @@ class FetchTimeout(HerdgateError, TimeoutError):
     """A fetch outlasted `timeout`, or a caller waited for one for longer than `wait`."""
 
 
+class FetchFailed(HerdgateError):
+    """The fetches that this caller waited for failed in other processes. It names the last one's exception."""
+
+
 class Overloaded(HerdgateError):
-    """No `max_fetches` slot came free within `queue_timeout`. Shed the request or retry later."""
+    """No slot of `max_fetches` or `fleet_max_fetches` came free in time. Shed the request or retry later."""
 
 
 class RecursiveFetch(HerdgateError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
@@ -47,6 +47,8 @@ class Options(TypedDict, total=False):
     tags: Collection[str]
     inherit: bool
     direct: bool
+    origin: str
+    final_errors: type[Exception] | Collection[type[Exception]]
 
 
 class CacheOptions(Options, total=False):
@@ -59,6 +61,7 @@ class CacheOptions(Options, total=False):
     max_memory: int | str
     memory_ttl: Duration | None
     max_fetches: int | None
+    fleet_max_fetches: int | str | Mapping[str, int | str] | None
     queue_timeout: Duration
     redis_timeout: Duration
 

@@ -16,6 +16,7 @@ import_exception!(herdgate._errors, InvalidKey);
 import_exception!(herdgate._errors, InvalidValue);
 import_exception!(herdgate._errors, LimitExceeded);
 import_exception!(herdgate._errors, FetchTimeout);
+import_exception!(herdgate._errors, FetchFailed);
 import_exception!(herdgate._errors, Overloaded);
 import_exception!(herdgate._errors, RecursiveFetch);
 import_exception!(herdgate._errors, Unconfirmed);
@@ -59,6 +60,7 @@ pub fn exception(py: Python<'_>, error: &Error) -> PyErr {
         ErrorKind::InvalidValue => InvalidValue::new_err(message),
         ErrorKind::LimitExceeded => LimitExceeded::new_err(message),
         ErrorKind::FetchTimeout => FetchTimeout::new_err(message),
+        ErrorKind::FetchFailed => FetchFailed::new_err(message),
         ErrorKind::Overloaded => Overloaded::new_err(message),
         ErrorKind::RecursiveFetch => RecursiveFetch::new_err(message),
         ErrorKind::Unconfirmed => Unconfirmed::new_err(message),

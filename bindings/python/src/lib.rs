@@ -75,6 +75,7 @@ mod native {
         module.add("SQL_CAN_TELL", herdgate::sql::CAN_TELL)?;
         module.add("SQL_HAS_WRITTEN", herdgate::sql::HAS_WRITTEN)?;
         module.add("PAGE_CODEC", Codec::for_pages(module.py()))?;
+        module.add("FINAL_WHEN", fetch::final_when(module.py()))?;
         module.add("PRIVATE_WHEN", fetch::private_when(module.py()))?;
         module.add("CURRENT_FETCH", fetch::variable(module.py())?)
     }

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from .._native import CURRENT_FETCH, PRIVATE_WHEN, Engine, Fetch, Lead
+from .._native import CURRENT_FETCH, FINAL_WHEN, PRIVATE_WHEN, Engine, Fetch, Lead
 from .logs import forward_logs, logger
 
 #: Each hook returns a context manager to enter around every background fetcher, where that fetcher runs.
@@ -16,6 +16,10 @@ background_hooks: list[Callable[[], AbstractContextManager[object]]] = []
 #: Each check takes a call's fetcher and that function's positional and keyword arguments, and says
 #: whether the call must neither read nor share, as inside a transaction that has written.
 private_when = PRIVATE_WHEN
+
+#: Each check takes a fetcher's exception, and says whether it is the origin's answer, as "not found"
+#: is. A framework adds its own here, and they count beside every call's `final_errors`.
+final_when = FINAL_WHEN
 
 
 def is_private(fetcher: object, /, **kwargs: object) -> bool:

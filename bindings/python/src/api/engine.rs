@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use herdgate::{Cache, Config, Dialect, Environment, FOREVER, Options, Setting};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::call::fetch;
@@ -21,7 +21,7 @@ use crate::ffi::objects::{self, Object, exactly};
 use crate::hit::table::TicketTable;
 use crate::hit::view::{View, miss};
 use crate::keys::key::key_text;
-use crate::keys::options::{Fingerprint, setting};
+use crate::keys::options::{Fingerprint, exception_classes, setting};
 use crate::keys::tags::{TagsId, named_setting};
 use crate::values::codec::Codec;
 
@@ -49,6 +49,7 @@ struct ViewFactory {
     table: Py<TicketTable>,
     /// `Codecs.choose` in `_values/codecs.py`.
     choose_codec: Py<PyAny>,
+    final_errors: Py<PyTuple>,
     share: bool,
 }
 
@@ -58,9 +59,11 @@ impl Engine {
     fn new(options: &Bound<'_, PyDict>, choose_codec: Py<PyAny>) -> PyResult<Self> {
         let py = options.py();
         let (mut config, mut share) = (Config::new(), false);
+        let mut final_errors = PyTuple::empty(py).unbind();
         for (name, value) in options {
             match name.extract()? {
                 "share" => share = read_share(&value, false)?,
+                "final_errors" => final_errors = exception_classes(&value)?.unwrap_or(final_errors),
                 "codec" | "types" => {}
                 name => (config.set(name, named_setting(name, &value)?, Dialect::Python)).or_raise(py)?,
             }
@@ -71,6 +74,7 @@ impl Engine {
             cache: Cache::with_environment(config, environment).or_raise(py)?,
             table: Py::new(py, TicketTable::default())?,
             choose_codec,
+            final_errors,
             share,
         };
         Ok(Self { plain: factory.view(&PyDict::new(py))?, factory, views: GilLock::default() })
@@ -162,6 +166,7 @@ impl Engine {
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.factory.table)?;
         visit.call(&self.factory.choose_codec)?;
+        visit.call(&self.factory.final_errors)?;
         visit.call(&self.plain)?;
         for cached in self.views.try_lock(visit).iter().flat_map(|v| v.values()) {
             visit.call(&cached.view)?;
@@ -235,9 +240,11 @@ impl ViewFactory {
     fn view(&self, given: &Bound<'_, PyDict>) -> PyResult<Py<View>> {
         let py = given.py();
         let (mut options, mut share) = (Options::new(), self.share);
+        let mut final_errors = self.final_errors.clone_ref(py);
         for (name, value) in given {
             match name.extract()? {
                 "share" => share = read_share(&value, share)?,
+                "final_errors" => final_errors = exception_classes(&value)?.unwrap_or(final_errors),
                 "codec" | "types" | "tags" => {}
                 name => (options.set(name, setting(&value)?, Dialect::Python)).or_raise(py)?,
             }
@@ -248,7 +255,7 @@ impl ViewFactory {
         options.set("codec", name, Dialect::Python).or_raise(py)?;
         let cache = self.cache.with(&options).or_raise(py)?;
         let table = self.table.clone_ref(py);
-        Py::new(py, View::new(cache, table, codec.unbind(), share))
+        Py::new(py, View::new(cache, table, codec.unbind(), final_errors, share))
     }
 }
 

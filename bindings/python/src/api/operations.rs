@@ -127,6 +127,7 @@ impl View {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.table)?;
+        visit.call(&self.final_errors)?;
         visit.call(&self.codec)
     }
 }

@@ -129,6 +129,17 @@ impl Fetch {
         checks.bind(py).items().iter().any(|pair| fails(pair).unwrap_or(true))
     }
 
+    /// Tells the core if the exception is the origin's answer. A check that raises counts as "no".
+    pub fn note_exception(&self, exception: &Object<'_>) {
+        let py = exception.py();
+        let passes = |check: Object<'_>| check.call1((exception,))?.is_truthy();
+        if exception.is_instance(self.view.get().final_errors.bind(py)).unwrap_or(false)
+            || final_when(py).iter().any(|check| passes(check).unwrap_or(false))
+        {
+            self.core.make_failure_final();
+        }
+    }
+
     pub fn fails_alone(&self) -> bool {
         self.fails_alone.load(Relaxed)
     }
@@ -178,6 +189,12 @@ pub fn may_hit(fetcher: &Object<'_>) -> PyResult<bool> {
 /// Returns the list of checks that make a call private. `_run/fetch.py` describes them.
 #[inline(always)]
 pub fn private_when(py: Python<'_>) -> &Bound<'_, PyList> {
+    static CHECKS: PyOnceLock<Py<PyList>> = PyOnceLock::new();
+    CHECKS.get_or_init(py, || PyList::empty(py).unbind()).bind(py)
+}
+
+/// Returns the list of checks that make an exception final. `_run/fetch.py` describes them.
+pub fn final_when(py: Python<'_>) -> &Bound<'_, PyList> {
     static CHECKS: PyOnceLock<Py<PyList>> = PyOnceLock::new();
     CHECKS.get_or_init(py, || PyList::empty(py).unbind()).bind(py)
 }

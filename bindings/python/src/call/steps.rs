@@ -168,6 +168,7 @@ impl Lead {
         if !error.is_instance_of::<pyo3::exceptions::PyException>(py) {
             return Err(error);
         }
+        self.fetch.get().note_exception(error.value(py));
         let error = errors::failure(py, error);
         self.end(py, |permit, _| match self.fetch.get().fails_alone() {
             true => permit.fail_alone(error),

@@ -2,6 +2,7 @@
 
 use herdgate::{Cache, Entry, Ticket};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::ffi::fastcall::attached;
 use crate::ffi::objects::{Object, exactly};
@@ -17,6 +18,8 @@ pub struct View {
     pub cache: Cache,
     pub table: Py<TicketTable>,
     pub codec: Py<Codec>,
+    /// The exception classes that are an answer and not a failure.
+    pub final_errors: Py<PyTuple>,
     share: bool,
     variant: u64,
     /// A hash of the options. It includes the codec's address, since two of one name may build different classes.
@@ -31,9 +34,9 @@ pub struct Found {
 }
 
 impl View {
-    pub fn new(cache: Cache, table: Py<TicketTable>, codec: Py<Codec>, share: bool) -> Self {
+    pub fn new(cache: Cache, table: Py<TicketTable>, codec: Py<Codec>, final_errors: Py<PyTuple>, share: bool) -> Self {
         let options_id = cache.options_id() ^ codec.as_ptr() as u64 ^ u64::from(share);
-        Self { variant: cache.variant(), options_id, cache, table, codec, share }
+        Self { variant: cache.variant(), options_id, cache, table, codec, final_errors, share }
     }
 
     /// Returns the view of one variant of each key. See `Key::variant`.
@@ -42,7 +45,13 @@ impl View {
     }
 
     pub fn with_cache(&self, py: Python<'_>, cache: Cache) -> Self {
-        Self::new(cache, self.table.clone_ref(py), self.codec.clone_ref(py), self.share)
+        Self::new(
+            cache,
+            self.table.clone_ref(py),
+            self.codec.clone_ref(py),
+            self.final_errors.clone_ref(py),
+            self.share,
+        )
     }
 
     /// Returns the key's value if a ticket serves it, or else [`miss`]. A hit makes `packed` a shortcut to

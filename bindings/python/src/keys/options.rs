@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use herdgate::Setting;
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDelta, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple};
+use pyo3::types::{
+    PyBool, PyBytes, PyDelta, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PyMapping, PySet, PyString, PyTuple, PyType,
+};
 use smallvec::SmallVec;
 
 use crate::errors::{InvalidOption, class_name};
@@ -13,10 +16,31 @@ use crate::keys::key::Buffer;
 
 pub fn setting(value: &Object<'_>) -> PyResult<Setting> {
     if !is_collection(value) {
-        return scalar(value);
+        return match scalar(value)? {
+            Setting::Other(_) if value.cast::<PyMapping>().is_ok() => mapping(value.cast()?),
+            scalar => Ok(scalar),
+        };
     }
     let items = value.try_iter()?.map(|item| scalar(&item?));
     Ok(Setting::List(items.collect::<PyResult<_>>()?))
+}
+
+/// Reads the `final_errors` option: one exception class, a collection of them, or `None` for the default.
+pub fn exception_classes(value: &Object<'_>) -> PyResult<Option<Py<PyTuple>>> {
+    if value.is_none() {
+        return Ok(None);
+    }
+    let classes = if is_collection(value) { value.try_iter()?.collect::<PyResult<_>>()? } else { vec![value.clone()] };
+    for class in &classes {
+        let given = match class.cast::<PyType>() {
+            Ok(class) if class.is_subclass_of::<PyException>()? => continue,
+            Ok(class) => format!("{}, which is no subclass of Exception", class.qualname()?),
+            Err(_) => format!("a value of type {}", class_name(class)),
+        };
+        let message = format!("`final_errors` takes exception classes, as in (NotFound, Forbidden); got {given}");
+        return Err(InvalidOption::new_err(message));
+    }
+    Ok(Some(PyTuple::new(value.py(), classes)?.unbind()))
 }
 
 /// Tells one call's options from another's. Making it runs no Python code.
@@ -96,6 +120,18 @@ impl<'py> Fingerprint<'py> {
         self.bytes.extend_from_slice(&[kind]);
         self.bytes.extend_from_slice(&word.to_le_bytes());
     }
+}
+
+fn mapping(value: &Bound<'_, PyMapping>) -> PyResult<Setting> {
+    let mut pairs = Vec::new();
+    for pair in value.items()? {
+        let name = pair.get_item(0)?;
+        let Ok(text) = name.cast::<PyString>() else {
+            return Ok(Setting::Other(format!("a mapping with a key of type {}", class_name(&name))));
+        };
+        pairs.push((text_of(text)?.to_owned(), scalar(&pair.get_item(1)?)?));
+    }
+    Ok(Setting::Map(pairs))
 }
 
 fn scalar(value: &Object<'_>) -> PyResult<Setting> {

@@ -67,7 +67,7 @@ impl Writer<'_> {
     fn too_large(&self) -> PyErr {
         LimitExceeded::new_err(format!(
             "`{}` is too large to be part of a key: the limit is 64 MiB, at {ITEM_BYTES} bytes an item plus its text. \
-             IssuedTicket a hash of it, and leave it out with `ignore=`",
+             Pass a hash of it, and leave it out with `ignore=`",
             self.field
         ))
     }
