@@ -30,7 +30,8 @@ def register_metrics(
     They are read when `registry` is scraped. With `PROMETHEUS_MULTIPROC_DIR` set, this process and
     each one forked from it instead write theirs every second, for a `MultiProcessCollector`.
     """
-    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+    # The client still takes the name in lower case too.
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ or "prometheus_multiproc_dir" in os.environ:
         _writer().caches.add(cache, name)
     else:
         _collector(registry).caches.add(cache, name)
