@@ -115,6 +115,10 @@ function setting(name: string, value: unknown, inList: boolean): unknown {
     throw new InvalidOption(`\`${name}\` has a lone surrogate: cut text between whole characters`)
   if (value === null || PRIMITIVES.has(typeof value) || types.isUint8Array(value)) return value
   if (value instanceof URL) return value.href
+  if (name === 'fleetMaxFetches' && !inList && /^(Object|object|Map)$/.test(typeName(value))) {
+    const pairs = types.isMap(value) ? [...value] : Object.entries(value as object)
+    return { pairs: pairs.map(([origin, count]) => [checkName('origin', origin), setting(name, count, true)]) }
+  }
   if (!Array.isArray(value) || inList) return { type: typeName(value) }
   if (value.length > limits.batchKeys) throw new LimitExceeded(`\`${name}\` has ${value.length} items; use fewer`)
   return Array.from(value, (item) => setting(name, item, true))

@@ -1,11 +1,12 @@
 import { EventEmitter } from 'node:events'
 import { checkBatch, checkKeys, checkName, checkTagLists, isIterable } from './arguments.js'
 import type { ManyFetcher } from './call/batch.js'
+import { Repeats, type Repeat } from './call/repeats.js'
 import { valueOnly, Engine, type Write } from './engine.js'
 import { InvalidKey, InvalidValue, LimitExceeded, typeName } from './errors.js'
 import type { BatchFetcher, Fetcher } from './fetcher.js'
 import { BatchLoader, type Loader } from './loader.js'
-import { limits, type Bytes } from './native/addon.js'
+import { limits, type Bytes, type Tags } from './native/addon.js'
 import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
 import type { Health, LogEvent, Stats } from './status.js'
 import type { View } from './views.js'
@@ -26,6 +27,7 @@ export let engineOf: (cache: Cache) => Engine
  */
 export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   readonly #engine: Engine
+  readonly #isDirect: boolean
 
   static {
     engineOf = (cache) => cache.#engine
@@ -35,6 +37,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   constructor(options?: CacheOptions) {
     super()
     this.#engine = new Engine(this as EventEmitter, options)
+    this.#isDirect = String(options?.direct) === 'true'
   }
 
   /**
@@ -81,6 +84,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   set(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
     return this.#write(options, (view, call, tags) => {
       const entry = encodeEntry(view, key, value)
+      if (Repeats.current()) this.#repeatSet([entry], options, tags)
       return view.native.set(call, ...entry, tags)
     })
   }
@@ -92,6 +96,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   ): Promise<boolean> {
     return this.#write(options, (view, call, tags) => {
       const encoded = pairsOf(entries).map(([key, value]) => encodeEntry(view, key, value))
+      if (Repeats.current()) this.#repeatSet(encoded, options, tags)
       return view.native.setMany(call, encoded, tags)
     })
   }
@@ -100,6 +105,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   add(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
     return this.#write(options, (view, call, tags) => {
       const entry = encodeEntry(view, key, value)
+      Repeats.current()?.forget(this, key)
       return view.native.add(call, ...entry, tags)
     })
   }
@@ -112,6 +118,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     if (!Number.isSafeInteger(delta)) {
       throw new InvalidValue(`the delta must be a safe integer, as in incr(key, 1, options); got ${typeName(delta)}`)
     }
+    Repeats.current()?.forget(this, key)
     const count = await this.#engine.write(options, Number, (view, call, tags) =>
       view.native.incr(call, checkName('key', key), delta, tags),
     )
@@ -121,6 +128,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Gives the key's entry a new life of `ttl`, and says whether there was one. */
   touch(key: string, options?: CallOptions): Promise<boolean> {
+    Repeats.current()?.forget(this, key)
     return this.#write(options, (view, call) => view.native.touch(call, checkName('key', key)))
   }
 
@@ -129,24 +137,34 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * has not confirmed it yet: it has taken effect here, and is delivered when Redis answers.
    */
   delete(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#write(options, (view, call) => view.native.delete(call, checkName('key', key)))
+    return this.#write(options, (view, call) => {
+      checkName('key', key)
+      if (Repeats.current()) this.#repeatDelete([key], options)
+      return view.native.delete(call, key)
+    })
   }
 
   /** Removes several keys. Resolves as `delete` does. */
   deleteMany(keys: Iterable<string>, options?: CallOptions): Promise<boolean> {
     return this.#write(options, (view, call) => {
       const checked = checkKeys(keys)
+      if (Repeats.current()) this.#repeatDelete(checked, options)
       return view.native.deleteMany(call, checked)
     })
   }
 
   /** Ends every entry that has one of the tags, however many there are. Resolves as `delete` does. */
   invalidateTags(...tags: (string | readonly string[])[]): Promise<boolean> {
-    return this.#write(undefined, (view, call) => view.native.invalidateTags(call, checkTagLists(tags)))
+    return this.#write(undefined, (view, call) => {
+      const checked = checkTagLists(tags)
+      Repeats.current()?.add({ cache: this, commit: () => this.#logFailure(this.invalidateTags(checked)) })
+      return view.native.invalidateTags(call, checked)
+    })
   }
 
   /** Ends every entry of the namespace. Resolves as `delete` does. */
   clear(): Promise<boolean> {
+    Repeats.current()?.add({ cache: this, commit: () => this.#logFailure(this.clear()) })
     return this.#write(undefined, (view, call) => view.native.clear(call))
   }
 
@@ -179,6 +197,36 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   /** The state of Redis and the bus, as last seen. It asks nothing of Redis. */
   health(): Health {
     return this.#engine.views.base.native.health()
+  }
+
+  #repeatDelete(keys: string[], options: CallOptions | undefined): void {
+    this.#repeat(keys, options, { commit: (left) => this.#logFailure(this.deleteMany(left)) })
+  }
+
+  /** A value that was set inside a transaction may hold its rows, so a rollback deletes it. */
+  #repeatSet(entries: ReturnType<typeof encodeEntry>[], options: CallOptions | undefined, tags: Tags): void {
+    const again = { ...options, tags, signal: undefined }
+    const write = (left: Set<string>) => {
+      const kept = entries.filter(([key]) => left.has(key))
+      return this.#write(again, (view, call) => view.native.setMany(call, kept, tags))
+    }
+    const keys = entries.map(([key]) => key)
+    this.#repeat(keys, options, {
+      commit: (left) => this.#logFailure(write(left)),
+      rollBack: (left) => this.#logFailure(this.deleteMany(left)),
+    })
+  }
+
+  /** Sessions and locks do not stand for rows, so a `direct` write is not repeated. */
+  #repeat(keys: string[], options: CallOptions | undefined, writes: Pick<Repeat, 'commit' | 'rollBack'>): void {
+    if (!(options?.direct ?? this.#isDirect)) Repeats.current()?.add({ cache: this, keys: new Set(keys), ...writes })
+  }
+
+  /** A commit that has succeeded must not look as if it had failed. */
+  #logFailure(write: Promise<unknown>): Promise<unknown> {
+    return write.catch((error: Error) => {
+      this.#engine.logs.write({ level: 'error', message: `a write after a transaction failed: ${error.message}` })
+    })
   }
 
   #write(options: CallOptions | undefined, write: Write): Promise<boolean> {

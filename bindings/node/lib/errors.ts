@@ -23,7 +23,10 @@ export class LimitExceeded extends HerdgateError {}
 /** The fetch outlasted `timeout`, or the caller outlasted `wait`. The key stays usable. */
 export class FetchTimeout extends HerdgateError {}
 
-/** No `maxFetches` slot came free within `queueTimeout`. Shed the request, or retry later. */
+/** The fetches that this caller waited for failed in other processes. Retry later. */
+export class FetchFailed extends HerdgateError {}
+
+/** No slot of `maxFetches` or `fleetMaxFetches` came free within `queueTimeout`. Shed the request, or retry later. */
 export class Overloaded extends HerdgateError {}
 
 /** A fetcher asked for the key that it is fetching. Read the origin instead. */
@@ -41,6 +44,7 @@ const KINDS: Record<string, typeof HerdgateError | undefined> = {
   InvalidKey,
   InvalidValue,
   LimitExceeded,
+  FetchFailed,
   FetchTimeout,
   Overloaded,
   RecursiveFetch,

@@ -1,6 +1,7 @@
 export { Cache } from './cache.js'
 export {
   Closed,
+  FetchFailed,
   FetchTimeout,
   HerdgateError,
   InvalidKey,

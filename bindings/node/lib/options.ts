@@ -55,11 +55,15 @@ export interface EntryOptions {
   timeout?: Duration | undefined
   /** How long a caller waits for another's fetch. Default: `timeout`. */
   wait?: Duration | undefined
+  /** Errors that are an answer, such as "not found", so that no stale value hides them. Default: none. */
+  finalErrors?: readonly Class[] | undefined
+  /** Which limit of `fleetMaxFetches` the fetch counts against. Default: `'default'`. */
+  origin?: string | undefined
   /** Gives all callers one deeply frozen value instead of a copy each. Default: false. */
   share?: boolean | undefined
   /** How values are stored. `'json'` can be read from other languages. Default: `'msgpack'`. */
   codec?: 'msgpack' | 'json' | 'bytes' | CustomCodec | undefined
-  /** The classes that the default codec may store and build. */
+  /** The classes that the default codec may store and build. A call's add to the cache's. */
   types?: Types | undefined
   /** Change it when a value's structure changes: versions do not read each other's entries. */
   version?: string | number | undefined
@@ -118,7 +122,9 @@ export interface CacheOptions extends EntryOptions {
   memoryTtl?: Duration | undefined
   /** How many fetches may run at once in this cache. Default: no limit. */
   maxFetches?: number | undefined
-  /** How long a caller waits for one of `maxFetches` before `Overloaded`. Default: 1 s. */
+  /** How many fetches may run at once in the whole fleet: a number, or one for each `origin`. Default: no limit. */
+  fleetMaxFetches?: number | string | Readonly<Record<string, number | string>> | undefined
+  /** How long a caller waits for a slot of either limit before `Overloaded`. Default: 1 s. */
   queueTimeout?: Duration | undefined
   /** How long Redis may make no progress before the cache goes on without it. Default: 500 ms. */
   redisTimeout?: Duration | undefined

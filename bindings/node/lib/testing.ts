@@ -2,7 +2,7 @@
 
 import { engineOf, type Cache } from './cache.js'
 import { HerdgateError } from './errors.js'
-import { now, setTimeout } from './time.js'
+import { now, sleep } from './time.js'
 
 /** Makes the cache's entries older by `milliseconds`. A real Redis keeps its own time, so use `memory://`. */
 export function advanceClock(cache: Cache, milliseconds: number): void {
@@ -14,7 +14,7 @@ export async function settle(cache: Cache, timeout = 30_000): Promise<void> {
   const deadline = now() + timeout
   while (engineOf(cache).backgroundFetches > 0 || cache.stats().flights > 0) {
     if (now() > deadline) throw new HerdgateError(`a fetch is still under way after ${timeout} ms; let its fetcher end`)
-    await new Promise((resolve) => setTimeout(resolve, 1))
+    await sleep(1)
   }
   await cache.flush()
 }

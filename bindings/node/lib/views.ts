@@ -1,11 +1,12 @@
 // A view is a cache under one set of options. Views are kept, so that options are parsed once.
 
 import { callCore, checkOptions, prepareSettings, withSettings } from './arguments.js'
+import { checkFinalErrors } from './call/final-errors.js'
 import { chooseCodec } from './codec/choose.js'
 import type { Codec } from './codec/codec.js'
 import { InvalidOption, typeName } from './errors.js'
 import type { NativeView, Settings, Tags } from './native/addon.js'
-import { VARIANT, type CallOptions } from './options.js'
+import { VARIANT, type CallOptions, type Class } from './options.js'
 
 type Given = Readonly<Record<string, unknown>>
 
@@ -19,6 +20,7 @@ export class View {
     private readonly attach: (view: View) => NativeView,
     readonly codec: Codec,
     readonly share: boolean,
+    readonly finalErrors: readonly Class[],
     /** The call options that this view stands for, in their order, without `signal` and `tags`. */
     private readonly names: readonly string[] = [],
     private readonly values: readonly unknown[] = [],
@@ -60,7 +62,8 @@ export class Views {
   /** The view of a call without options. */
   readonly base: View
   readonly #codec: unknown
-  readonly #types: unknown
+  /** The cache's `types`. */
+  readonly types: unknown
   /** The views that have a native one, apart from `base`. */
   readonly #kept: View[] = []
   #attached = 0
@@ -69,13 +72,13 @@ export class Views {
   constructor(options: unknown, open: (settings: Settings) => NativeView) {
     checkOptions(options)
     const given = entriesOf(options, (name, value) => value !== undefined || NEVER_UNDEFINED.has(name))
-    const { codec, types, share, ...rest } = Object.fromEntries(given)
+    const { codec, types, share, finalErrors, ...rest } = Object.fromEntries(given)
     if ('signal' in rest) throw new InvalidOption('`signal` belongs to one call; give it to that call')
     this.#codec = codec ?? undefined
-    this.#types = snapshot(types ?? undefined)
-    const chosen = chooseCodec(this.#codec, this.#types)
+    this.types = snapshot(types ?? undefined)
+    const chosen = chooseCodec(this.#codec, this.types)
     const native = withRenew(withSettings(settingsOf(rest, chosen), open))
-    this.base = new View(() => native, chosen, checkShare(share) ?? false)
+    this.base = new View(() => native, chosen, checkShare(share) ?? false, checkFinalErrors(finalErrors) ?? [])
   }
 
   /** The view for a call's options. Throws if they are wrong. */
@@ -88,14 +91,15 @@ export class Views {
   }
 
   #make(given: Settings, variant: string | undefined): View {
-    const { codec, types, share, ...rest } = Object.fromEntries(given)
+    const { codec, types, share, finalErrors, ...rest } = Object.fromEntries(given)
     const hasOwnCodec = [codec, types].some((option) => option !== undefined && option !== null)
-    const chosen = hasOwnCodec ? chooseCodec(codec ?? this.#codec, types ?? this.#types) : this.base.codec
+    const chosen = hasOwnCodec ? chooseCodec(codec ?? this.#codec, types ?? undefined, this.types) : this.base.codec
     const settings = prepareSettings(settingsOf(rest, chosen))
     return new View(
       (view) => this.#attach(view, settings, variant),
       chosen,
       checkShare(share) ?? this.base.share,
+      checkFinalErrors(finalErrors) ?? this.base.finalErrors,
       given.map(([name]) => name),
       given.map(([, value]) => snapshot(value)),
       variant,

@@ -71,6 +71,14 @@ impl Bridge {
         calls.settle(call, permit, |permit| if alone { permit.fail_alone(error) } else { permit.fail(error) })
     }
 
+    /// Says that the error with which a fetch is about to fail is the origin's answer.
+    #[napi(catch_unwind)]
+    pub fn make_failure_final(&self, permit: u32) {
+        if let Some(fetch) = self.calls.borrow().fetch(permit) {
+            fetch.make_failure_final();
+        }
+    }
+
     /// Ends a fetch whose deadline has passed.
     #[napi(catch_unwind)]
     pub fn time_out(&self, call: u32, permit: u32) -> u32 {

@@ -21,6 +21,11 @@ pub const NOT_STORED: &str = http::NOT_STORED;
 #[napi]
 pub const SESSION_PART: &str = "herdgate-session";
 
+/// The prefix of the pseudo-headers for a request's properties. No header tells a proxy about those, so a response
+/// whose `Vary` begins with the bare prefix is sent as `private`.
+#[napi]
+pub const PROPERTY_PART: &str = "herdgate-property";
+
 /// The header in which a page keeps its note. It is never sent.
 const NOTE: &str = "herdgate-note";
 
@@ -121,7 +126,7 @@ pub fn begin_exchange(
 /// The head and the body of the response for the error class of this name, if it has one.
 #[napi(catch_unwind)]
 pub fn response_for_error(name: String) -> Option<(String, String)> {
-    let kinds = [ErrorKind::Overloaded, ErrorKind::FetchTimeout];
+    let kinds = [ErrorKind::Overloaded, ErrorKind::FetchFailed, ErrorKind::FetchTimeout];
     let response = Response::for_error(kinds.into_iter().find(|kind| format!("{kind:?}") == name)?)?;
     Some((head_of(&response), String::from_utf8_lossy(&response.body).into_owned()))
 }
@@ -205,8 +210,14 @@ impl Exchange {
 fn head_of(response: &Response) -> String {
     let mut head = format!("{}\n{}", response.status, response.body.len());
     for (name, value) in response.headers.iter().filter(|(name, _)| name != NOTE) {
-        let is_session = name == "vary" && value.starts_with(SESSION_PART.as_bytes());
-        for part in [&name[..], if is_session { b"cookie" } else { value }] {
+        let varies_on = |prefix: &str| value.strip_prefix(prefix.as_bytes()).filter(|_| name == "vary");
+        let header: [&[u8]; 2] = match (varies_on(SESSION_PART), varies_on(PROPERTY_PART)) {
+            (Some(_), _) => [name, b"cookie"],
+            (_, Some([b',', ..])) => [b"cache-control", b"private"],
+            (_, Some(_)) => continue,
+            (None, None) => [name, value],
+        };
+        for part in header {
             head.push('\n');
             head.push_str(&String::from_utf8_lossy(part));
         }

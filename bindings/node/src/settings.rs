@@ -7,7 +7,7 @@ use napi::{Result, ValueType};
 use crate::throw;
 
 /// Names and values. JavaScript has replaced each object that is neither a list nor bytes with
-/// `{ type }`.
+/// `{ pairs }` if it is a mapping, or else with `{ type }`.
 pub type Settings<'env> = Vec<(String, Unknown<'env>)>;
 
 /// Passes each option to `set`.
@@ -25,6 +25,13 @@ fn setting(value: Unknown) -> Result<Setting> {
             Setting::List(Vec::from_unknown(value)?.into_iter().map(setting).collect::<Result<_>>()?)
         }
         _ if value.is_typedarray()? => Setting::Bytes(<&[u8]>::from_unknown(value)?.to_vec()),
-        _ => Setting::Other(Object::from_unknown(value)?.get_named_property("type")?),
+        _ => object(Object::from_unknown(value)?)?,
     })
+}
+
+fn object(value: Object) -> Result<Setting> {
+    let Some(pairs) = value.get::<Settings>("pairs")? else {
+        return value.get_named_property("type").map(Setting::Other);
+    };
+    pairs.into_iter().map(|(name, item)| Ok((name, setting(item)?))).collect::<Result<_>>().map(Setting::Map)
 }

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { describe, test } from 'node:test'
 import { InvalidOption, InvalidValue } from 'herdgate'
 import { advanceClock, passThrough, reset, settle } from 'herdgate/testing'
-import { manualOrigin, neverFetched, openCache } from './support.mjs'
+import { manualOrigin, neverFetched, openCache, run } from './support.mjs'
 
 for (const options of [{}, { redis: 'memory://', namespace: 'test' }]) {
   describe(`herdgate/testing, with ${options.redis ?? 'no Redis'}`, () => {
@@ -57,3 +57,14 @@ for (const options of [{}, { redis: 'memory://', namespace: 'test' }]) {
     })
   })
 }
+
+test('calls settle and time out when the package is loaded under the mock timers of node:test', async () => {
+  const script = `
+    require('node:test').mock.timers.enable()
+    const cache = new (require('herdgate').Cache)({ timeout: 20 })
+    cache.getOrFetch('a', () => new Promise(() => {})).catch(async ({ name }) => {
+      await require('herdgate/testing').settle(cache)
+      console.log(name)
+    })`
+  assert.match((await run(process.execPath, ['-e', script])).stdout, /^FetchTimeout$/m)
+})

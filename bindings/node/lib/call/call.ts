@@ -5,7 +5,7 @@ import type { ReportLength } from '../native/addon.js'
 import { bridge, dispatch, NOBODY, register, resumeWoken, unregister, wake } from '../native/bridge.js'
 import type { Recipient, Resumable } from '../native/bridge.js'
 import { isLead, type EntryReader, type Step } from '../native/steps.js'
-import { LONGEST_DELAY, setInterval } from '../time.js'
+import { keepAliveHandle } from '../time.js'
 
 /** A call's queue of steps. Its owner must `end` it, which frees its id. */
 export class Call implements Recipient, Abortable {
@@ -119,8 +119,8 @@ export function callOnce(
   return call.lastStep()
 }
 
-/** This timer keeps the process alive while a caller waits, which the bridge's wake-ups do not. */
-const keepAlive = setInterval(() => {}, LONGEST_DELAY).unref()
+/** This keeps the process alive while a caller waits, which the bridge's wake-ups do not. */
+const keepAlive = keepAliveHandle()
 let waitingCalls = 0
 
 function countWaiting(change: 1 | -1): void {

@@ -3,6 +3,7 @@
 import { checkTagLists, withSettings } from '../arguments.js'
 import { callOnce } from './call.js'
 import type { FetchContext } from '../fetcher.js'
+import { isFinal } from './final-errors.js'
 import { DecodedEntry, UNDECODABLE } from '../hit/decoded-entry.js'
 import { bridge } from '../native/bridge.js'
 import { expect, type Lead, type Step } from '../native/steps.js'
@@ -44,6 +45,12 @@ export class Context implements FetchContext {
 
   static runReturnChecks(context: Context): void {
     context.#returnChecks?.forEach((check) => check())
+  }
+
+  /** Tells the core if the error with which a fetch is about to fail is a final one. */
+  static noteError(fetch: FetchContext, thrown: unknown): void {
+    const context = fetch as Context
+    if (isFinal(thrown, context.#view.finalErrors)) bridge.makeFailureFinal(context.#permit)
   }
 
   /** Returns the id under which the addon knows a fetch. */

@@ -8,7 +8,7 @@ import { closeScope, openScope, runInScope, type Scope } from './nesting.js'
 import { bridge, dispatch, failFetch } from '../native/bridge.js'
 import type { RunningKeys } from './running-keys.js'
 import type { Lead } from '../native/steps.js'
-import { clearTimeout, LONGEST_DELAY, setTimeout } from '../time.js'
+import { LONGEST_DELAY, startTimer, type Timer } from '../time.js'
 import type { View } from '../views.js'
 
 /** The parts of a fetch that differ between one key and a batch. */
@@ -31,7 +31,7 @@ export class Fetch {
   readonly #lead: Lead
   readonly #context: Context
   readonly #scope: Scope
-  #timer: NodeJS.Timeout | undefined
+  #timer: Timer | undefined
 
   /** Call `start` at once. The step that follows the fetch goes to `call`. If that is aborted, so is the fetcher. */
   constructor(job: FetchJob, call: Call, lead: Lead) {
@@ -61,7 +61,7 @@ export class Fetch {
       (thrown) => this.#threw(thrown),
     )
     const { remaining } = this.#context
-    if (remaining < LONGEST_DELAY) this.#timer = setTimeout(() => this.#timedOut(), remaining + 1).unref()
+    if (remaining < LONGEST_DELAY) this.#timer = startTimer(() => this.#timedOut(), remaining + 1)
   }
 
   abort(reason: unknown): void {
@@ -88,8 +88,9 @@ export class Fetch {
 
   #fail(thrown: unknown): void {
     // A cancelled fetcher's error is its caller's doing, and must not reach the others.
-    if (this.#call.hasEnded) bridge.release(this.#lead.permit)
-    else failFetch(this.#call.id, this.#lead.permit, thrown, this.#job.failsAlone)
+    if (this.#call.hasEnded) return bridge.release(this.#lead.permit)
+    Context.noteError(this.#context, thrown)
+    failFetch(this.#call.id, this.#lead.permit, thrown, this.#job.failsAlone)
   }
 
   #timedOut(): void {
@@ -106,7 +107,7 @@ export class Fetch {
     if (!this.#scope.isOpen) return false
     closeScope(this.#scope)
     this.#job.runningKeys.remove(this.#job.keysOf(this.#lead))
-    clearTimeout(this.#timer)
+    this.#timer?.close()
     return true
   }
 }

@@ -9,11 +9,11 @@ import { Codec } from './codec.js'
 import { JsonCodec } from './json.js'
 import { MessagePackCodec } from './msgpack.js'
 
-/** `types` concerns only the default codec; the others ignore it. */
-export function chooseCodec(codec: unknown, types: unknown): Codec {
+/** `types` concerns only the default codec; the others ignore it. They add to the `inherited` ones. */
+export function chooseCodec(codec: unknown, types: unknown, inherited?: unknown): Codec {
   if (codec === undefined || codec === 'msgpack') {
-    if (types === undefined) return plainMessagePack()
-    const classes = new Classes(types)
+    if (types === undefined && inherited === undefined) return plainMessagePack()
+    const classes = new Classes(types, inherited)
     if (classes.definitions.length === 0) return plainMessagePack()
     return new MessagePackCodec(`msgpack:${fingerprint(classes.definitions.join())}`, classes)
   }

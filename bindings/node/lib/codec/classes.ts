@@ -1,27 +1,41 @@
-// The `types` option: the only classes that a stored value can name.
+// The `types` option: the classes that a stored value can name, besides drivers' scalars and entities.
 
 import { InvalidOption, typeName } from '../errors.js'
-import type { Class, TypeHooks } from '../options.js'
-
-export interface Registered {
-  readonly name: string
-  readonly prototype: object
-  readonly hooks: TypeHooks | undefined
-}
+import type { TypeHooks } from '../options.js'
+import { hasPrivateMembers, sourceOf } from './class-source.js'
+import { entityNamed, entityOf } from './entities.js'
+import type { Registered } from './registered.js'
+import { isScalarClass, scalarNamed, scalarOf } from './scalars.js'
 
 export class Classes {
   readonly byName = new Map<string, Registered>()
   readonly byPrototype = new Map<unknown, Registered>()
   /** Text that changes when a class does, so that two deploys never read each other's entries. */
   readonly definitions: string[] = []
+  readonly #given = new Map<string, unknown>()
 
-  constructor(types: unknown = []) {
+  /** A call's `types` add to the cache's, which are `inherited`, and replace those of the same name or class. */
+  constructor(types: unknown = [], inherited?: unknown) {
     if (typeof types !== 'object' || types === null || !(Array.isArray(types) || typeName(types) === 'Object')) {
       throw new InvalidOption(`types must be a list or an object of classes, as in [User], not ${typeName(types)}`)
     }
     if (Array.isArray(types)) for (const entry of types) this.#register(undefined, entry)
     else for (const [name, entry] of Object.entries(types)) this.#register(name, entry)
+    for (const [name, entry] of inherited === undefined ? [] : new Classes(inherited).#given) {
+      if (!this.byName.has(name) && !this.byPrototype.has(typeOf(entry).prototype)) this.#register(name, entry)
+    }
     this.definitions.sort()
+  }
+
+  /** Returns the way to store an instance of a class that is not built in. */
+  of(instance: object): Registered | undefined {
+    const prototype = Object.getPrototypeOf(instance) as object
+    const listed = this.byPrototype.get(prototype)
+    return listed?.hooks ? listed : (scalarOf(instance) ?? listed ?? entityOf(prototype))
+  }
+
+  named(name: string): Registered | undefined {
+    return this.byName.get(name) ?? scalarNamed(name) ?? entityNamed(name)
   }
 
   #register(givenName: string | undefined, entry: unknown): void {
@@ -40,25 +54,20 @@ export class Classes {
     if (hooks && (typeof hooks.encode !== 'function' || typeof hooks.decode !== 'function')) {
       throw new InvalidOption(`${name} in types needs both an encode and a decode function`)
     }
-    const source = sourceOf(type as Class)
-    if (!hooks && PRIVATE_FIELD.test(source)) {
+    const source = sourceOf(type)
+    if (!hooks && hasPrivateMembers(type) && !isScalarClass(type)) {
       throw new InvalidOption(
         `${name} has #private members, which cannot be copied: register it as { type: ${name}, encode, decode }`,
       )
     }
     const registered = { name, prototype: type.prototype as object, hooks }
+    this.#given.set(name, entry)
     this.byName.set(name, registered)
     this.byPrototype.set(type.prototype, registered)
     this.definitions.push(JSON.stringify([name, source, String(hooks?.encode), String(hooks?.decode)]))
   }
 }
 
-/** Matches a private field as written, or as TypeScript, Babel and esbuild rewrite it for older targets. */
-const PRIVATE_FIELD = /\bthis\.#|_classPrivateField|__private(Add|Get)\(/
-
-/** The source of a class and its bases. Nothing else tells its fields before there is an instance. */
-function sourceOf(type: Class): string {
-  const base: unknown = Object.getPrototypeOf(type)
-  const inherited = typeof base === 'function' && base.prototype !== undefined ? sourceOf(base as Class) : ''
-  return Function.prototype.toString.call(type) + inherited
+function typeOf(entry: unknown): Function {
+  return typeof entry === 'function' ? entry : (entry as TypeHooks).type
 }

@@ -3,9 +3,11 @@
 import { types } from 'node:util'
 import { InvalidValue, LimitExceeded, typeName } from '../errors.js'
 import { limits } from '../native/addon.js'
-import type { Classes, Registered } from './classes.js'
+import { hasPrivateMembers } from './class-source.js'
+import type { Classes } from './classes.js'
 import { tooLarge } from './codec.js'
 import { isLargeInteger } from './json-text.js'
+import type { Registered } from './registered.js'
 import { fits, MAX_SHAPE_KEYS, type Owner, type Shape, type Shapes } from './shapes.js'
 import { Kind, TYPED_ARRAYS, type Node } from './tree.js'
 
@@ -27,6 +29,8 @@ export class Flattener {
   /** The containers above the current value, and the key or position taken in each. */
   readonly #ancestors: object[] = []
   readonly #path: (string | number)[] = []
+  /** The entry of `types` for each class that is missing there, and the first instance of one. */
+  #missing: { entries: Set<string>; first: string } | undefined
   #containers = 0
   #items = 0
   /** The least that the payload will take. A value that is referred to twice is written twice. */
@@ -37,6 +41,16 @@ export class Flattener {
     this.#shapes = shapes
     this.#jsonOnly = jsonOnly
     this.#maxBytes = maxBytes
+  }
+
+  /** Refuses the value if `flatten` has met classes that are not registered, and names all of them. */
+  checkClasses(): void {
+    if (this.#missing === undefined) return
+    const { entries, first } = this.#missing
+    const list = [...entries].join(', ')
+    const fix = list.includes('{') ? 'register it with hooks' : 'register its class'
+    const all = entries.size > 1 ? 'register the classes in the value' : fix
+    throw new InvalidValue(`cannot cache ${first}: ${all}, as in types: [${list}], or store plain data`)
   }
 
   /** The tree of `value`, which shares nothing mutable with it. `depth` counts its ancestors. */
@@ -91,11 +105,13 @@ export class Flattener {
       this.#refuse(prototype === null ? 'an object with no prototype' : instanceOf(value), depth, NOT_JSON)
     }
     if (prototype === null) return this.#fields(value, null, depth)
-    return this.#builtIn(value, builtIn, depth) ?? this.#instance(value, registered, depth)
+    return this.#builtIn(value, builtIn, depth) ?? this.#instance(value, depth)
   }
 
   #builtIn(value: object, name: string | undefined, depth: number): Node | undefined {
     if (name === 'Date' && types.isDate(value)) return this.#bare(value, depth, [Kind.Date, value.getTime()])
+    // Fake timers replace `Date` with a subclass, whose instances have a `constructor` of their own.
+    if (types.isDate(value) && Object.getPrototypeOf(value) === Date.prototype) return [Kind.Date, value.getTime()]
     if (name === 'Set' && types.isSet(value)) {
       return this.#bare(value, depth, this.#list(Kind.Set, value, [...value], depth))
     }
@@ -108,17 +124,35 @@ export class Flattener {
     return type === typeName(value) && TYPED_ARRAYS.has(type) ? [Kind.TypedArray, type, bytes] : undefined
   }
 
-  #instance(value: object, registered: Registered | undefined, depth: number): Node {
-    const type = typeName(value)
+  #instance(value: object, depth: number): Node {
     if (types.isPromise(value)) this.#refuse('a Promise', depth, 'await it first')
+    const registered = this.#classes.of(value)
+    if (registered?.hooks) return this.#hooked(value, registered, depth)
     // Built-in classes and their subclasses keep state that is not in their properties.
-    if (Object.prototype.toString.call(value) !== '[object Object]') {
-      this.#refuse(instanceOf(value), depth, `register it with hooks, as in types: [{ type: ${type}, encode, decode }]`)
+    const isOrdinary = Object.prototype.toString.call(value) === '[object Object]'
+    const live = liveObjectOf(value)
+    if (live && !registered) this.#refuse(live.what, depth, live.fix)
+    if (registered && isOrdinary) return this.#fields(value, registered.name, depth)
+
+    const type = typeName(value)
+    const { entries } = (this.#missing ??= {
+      entries: new Set(),
+      first: `${instanceOf(value)} at ${this.#where(depth)}`,
+    })
+    if (isOrdinary && !hasPrivateMembers(value.constructor)) {
+      const hadEntry = entries.has(type)
+      const before = [...entries]
+      entries.add(type)
+      try {
+        return this.#fields(value, true, depth)
+      } catch (error) {
+        if (!(error instanceof InvalidValue) || hadEntry) throw error
+        // Listing the class would not help, since its fields are refused.
+        this.#missing.entries = new Set(before)
+      }
     }
-    if (registered === undefined) {
-      this.#refuse(instanceOf(value), depth, `register its class, as in types: [${type}], or store plain data`)
-    }
-    return this.#fields(value, registered.name, depth)
+    this.#missing.entries.add(`{ type: ${type}, encode, decode }`)
+    return [Kind.Array]
   }
 
   #hooked(value: object, { name, hooks }: Registered, depth: number): Node {
@@ -258,6 +292,16 @@ function nodeOf(kind: number, children: number): Node {
   const node = new Array<unknown>(children + 1)
   node[0] = kind
   return node
+}
+
+/** Recognises an ORM's object that is tied to its connection, which no copy could be. */
+function liveObjectOf(value: object): { what: string; fix: string } | undefined {
+  if ('$__' in value) return { what: 'a Mongoose document', fix: 'query with .lean(), or call .toObject()' }
+  if (!('__helper' in value)) return undefined
+  return {
+    what: `the MikroORM entity ${typeName(value)}`,
+    fix: 'return wrap(entity).toObject(), or serialize(entities)',
+  }
 }
 
 function instanceOf(value: object): string {

@@ -29,7 +29,9 @@ export class MessagePackCodec extends Codec {
       return { bytes: String(value), found: true, decoded: new Decoded(value, 0) }
     }
     const flattener = new Flattener(this.#classes, this.#shapes, false, maxBytes)
-    const packed = new Packed(flattener.flatten(value), flattener.used, this.#payloads)
+    const tree = flattener.flatten(value)
+    flattener.checkClasses()
+    const packed = new Packed(tree, flattener.used, this.#payloads)
     if (flattener.hasHooks) packed.decoded.copy() // What cannot be built must not be stored.
     return packed
   }

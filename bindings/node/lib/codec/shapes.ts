@@ -1,8 +1,9 @@
 // A shape is a prototype and a list of keys. Every object of one shape is built by the same plan.
 
 import { InvalidOption } from '../errors.js'
-import type { Classes, Registered } from './classes.js'
+import type { Classes } from './classes.js'
 import { freeze } from './freeze.js'
+import type { Registered } from './registered.js'
 import { build, buildShared, Plan, type Builder } from './tree.js'
 
 /** An object's class: the name of a registered one, `true` for Object, or `null` if it has no prototype. */
@@ -66,9 +67,9 @@ export class Shapes {
   #plan(owner: Owner, keys: readonly string[]): Plan {
     if (owner === true) return fieldsPlan(Object.prototype, keys)
     if (owner === null) return fieldsPlan(null, keys)
-    const registered = this.#classes.byName.get(owner)
+    const registered = this.#classes.named(owner)
     if (registered === undefined) throw new Error('the class is not registered')
-    return registered.hooks ? hookPlan(registered) : fieldsPlan(registered.prototype, keys)
+    return registered.hooks ? hookPlan(registered) : fieldsPlan(registered.prototype!, keys)
   }
 }
 
@@ -94,7 +95,11 @@ let compiledPlans = 0
 function hookPlan({ name, prototype, hooks }: Registered): Plan {
   const decode = (data: unknown): object => {
     const instance = hooks!.decode(build(data))
-    if (instance === null || typeof instance !== 'object' || Object.getPrototypeOf(instance) !== prototype) {
+    if (
+      instance === null ||
+      typeof instance !== 'object' ||
+      (prototype && Object.getPrototypeOf(instance) !== prototype)
+    ) {
       throw new InvalidOption(`the decode hook of ${name} must return an instance of that class`)
     }
     return instance

@@ -7,9 +7,11 @@ import type { CallOptions } from '../options.js'
 import { bridge } from '../native/bridge.js'
 import type { View } from '../views.js'
 import type { Page } from './page.js'
+import { PROPERTY_PART } from './property-reads.js'
+import type { RequestParts } from './request-parts.js'
 import type { Reads, Request } from './request-reads.js'
 import { readResponse, responseForError, type Response } from './response.js'
-import { SESSION_PART, type SessionReads } from './session-reads.js'
+import { SESSION_PART } from './session-reads.js'
 
 /** A handler's whole response. */
 export interface Offer {
@@ -42,7 +44,7 @@ export interface PageCall {
 export class Exchange {
   readonly #engine: Engine
   readonly #call: PageCall
-  readonly #session: SessionReads
+  readonly #parts: RequestParts
   #headers: Request['headers']
   /** The key to look up, or `null` if the request bypasses the cache. */
   #key: string | null
@@ -50,11 +52,11 @@ export class Exchange {
   readonly #native: NativeExchange
   #hasHandled = false
 
-  constructor(engine: Engine, address: Address, call: PageCall, headers: Request['headers'], session: SessionReads) {
+  constructor(engine: Engine, address: Address, call: PageCall, headers: Request['headers'], parts: RequestParts) {
     this.#engine = engine
     this.#call = call
     this.#headers = headers
-    this.#session = session
+    this.#parts = parts
     this.#native = addon.beginExchange(call.route, ...address)!
     this.#key = this.#native?.key() ?? null
   }
@@ -135,7 +137,7 @@ export class Exchange {
   }
 
   #header(name: string): string | undefined {
-    if (name.startsWith(SESSION_PART)) return this.#session.valueOf(name)
+    if (name.startsWith(SESSION_PART) || name.startsWith(PROPERTY_PART)) return this.#parts.valueOf(name)
     if (name === '*') return Object.keys(this.#headers).join().toLowerCase()
     const value = this.#headers[name]
     if (value === undefined || typeof value === 'string') return value

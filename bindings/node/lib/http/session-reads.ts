@@ -45,6 +45,11 @@ export class SessionReads {
     return this.#data() !== this.#dataBefore
   }
 
+  /** Whether a property of the request holds a session. */
+  watches(name: string): boolean {
+    return this.#slots.some(({ property }) => property.name === name)
+  }
+
   /** Marks the start of the handler. */
   beginHandler(): void {
     for (const slot of this.#slots) {

@@ -96,6 +96,7 @@ export interface NativeBridge {
   release(permit: number): void
   adjust(permit: number, settings: Settings): void
   makePrivate(permit: number): void
+  makeFailureFinal(permit: number): void
   readAsOf(permit: number, moment: number): void
 }
 
@@ -151,6 +152,7 @@ interface Addon {
   moment(): number
   Route: new (ignoreHeaders: readonly string[], ignoreQuery: readonly string[]) => NativeRoute
   SESSION_PART: string
+  PROPERTY_PART: string
   HTTP_CODEC: string
   NOT_STORED: string
   openPage(bridge: NativeBridge, index: number): NativePage | null

@@ -5,6 +5,15 @@ import { readFileSync } from 'node:fs'
 
 /** The addon that was built from source, or else the one in this platform's package. */
 export function loadAddon(): unknown {
+  const addon = requireAddon()
+  if (typeof (addon as { Bridge?: unknown } | undefined)?.Bridge === 'function') return addon
+  throw new Error(
+    "the bundler has replaced herdgate's binary with its path or its contents. Give esbuild `--loader:.node=copy`, " +
+      'or leave herdgate external.',
+  )
+}
+
+function requireAddon(): unknown {
   try {
     return require('../herdgate.node')
   } catch (error) {

@@ -6,4 +6,4 @@ export { CACHE_MANAGER, CacheManager, type WrapOptions } from './cache-manager/c
 export { Cached, cachedKey, invalidateCached, type CachedOptions } from './methods/cached.js'
 export { CacheResponse, HerdgateInterceptor } from './responses/interceptor.js'
 export { HerdgateModule } from './module.js'
-export type { HerdgateAsyncOptions, HerdgateOptions, ResponseOptions } from './options.js'
+export type { HerdgateAsyncOptions, HerdgateOptions, HerdgateOptionsFactory, ResponseOptions } from './options.js'

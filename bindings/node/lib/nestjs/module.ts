@@ -1,16 +1,19 @@
 // The module: it makes one cache for an application, and connects the decorators to it.
 
 import { Cache } from '../cache.js'
-import { InvalidOption } from '../errors.js'
+import { addFinalErrors } from '../call/final-errors.js'
+import { HerdgateError, InvalidOption } from '../errors.js'
 import type { LogEvent } from '../status.js'
 import { isDataSource } from '../typeorm/handles.js'
 import { trackTransactions } from '../typeorm/subscriber.js'
+import { checkOneCopy, SPLIT_FROM_NEST } from './bundling.js'
 import { dropEarlyReads, watchEarlyReads } from './responses/early-reads.js'
 import { CACHE_MANAGER, CacheManager } from './cache-manager/cache-manager.js'
+import { installedMiss } from './cache-manager/miss.js'
 import { CachedMethods } from './methods/cached.js'
 import { HerdgateInterceptor } from './responses/interceptor.js'
 import { nest, type Common, type Core, type Nest } from './nest.js'
-import { cacheOptionsOf, checkAsyncOptions, type HerdgateAsyncOptions, type HerdgateOptions } from './options.js'
+import { cacheOptionsOf, optionProviders, type HerdgateAsyncOptions, type HerdgateOptions } from './options.js'
 import { checkIsNoController, Routes } from './responses/routes.js'
 
 /** Provides `Cache` and the cache-manager drop-in to every module. Import it once, in the root module. */
@@ -28,15 +31,16 @@ export class HerdgateModule {
   }
 
   static forRootAsync(registration: HerdgateAsyncOptions): Common.DynamicModule {
-    const { imports = [], inject = [], useFactory } = checkAsyncOptions(registration)
+    checkOneCopy()
+    const providers = optionProviders(OPTIONS, registration)
     const { ApplicationConfig, HttpAdapterHost, ModulesContainer } = nest.core
     return {
       module: HerdgateModule,
       global: true,
-      imports: [...imports, cacheManagerAlias()],
+      imports: [...(registration.imports ?? []), cacheManagerAlias()],
       providers: [
-        { provide: OPTIONS, useFactory, inject },
-        { provide: Cache, useFactory: openCache, inject: [OPTIONS, ModulesContainer] },
+        ...providers,
+        { provide: Cache, useFactory: openCache, inject: [OPTIONS, optional(ModulesContainer)] },
         {
           provide: Routes,
           useFactory: (cache: Cache, { responses }: HerdgateOptions) =>
@@ -45,15 +49,15 @@ export class HerdgateModule {
         },
         {
           provide: CACHE_MANAGER,
-          useFactory: (cache: Cache, options: HerdgateOptions, routes: Routes) =>
-            new CacheManager(cache, options, routes.namedKeys),
+          useFactory: async (cache: Cache, options: HerdgateOptions, routes: Routes) =>
+            new CacheManager(cache, options, routes.namedKeys, await installedMiss()),
           inject: [Cache, OPTIONS, Routes],
         },
         { provide: CacheManager, useExisting: CACHE_MANAGER },
         {
           provide: Lifecycle,
           useFactory: (...parts: ConstructorParameters<typeof Lifecycle>) => new Lifecycle(...parts),
-          inject: [Cache, Routes, ModulesContainer, ApplicationConfig, HttpAdapterHost],
+          inject: [Cache, Routes, ...[ModulesContainer, ApplicationConfig, HttpAdapterHost].map(optional)],
         },
       ],
       exports: [Cache, Routes, CACHE_MANAGER, CacheManager],
@@ -66,6 +70,7 @@ export function useNest(loaded: Nest): void {
   const isFirst = nest.common === undefined
   Object.assign(nest, loaded)
   if (!isFirst) return
+  addFinalErrors(isClientError)
   // The routes are injected as a property, so that a subclass may have any constructor. They are optional, so
   // that the interceptor can say what is missing.
   for (const decorator of [nest.common.Inject(Routes), nest.common.Optional()]) {
@@ -148,11 +153,23 @@ const OPTIONS = Symbol('herdgate options')
 const LOGGER_METHODS = { error: 'error', warn: 'warn', info: 'log', debug: 'debug', trace: 'verbose' } as const
 const applications = new WeakSet<Core.ModulesContainer>()
 
+/** A 408 or a 429 says that the origin is busy, which is when a stale value helps most. */
+function isClientError(thrown: unknown): boolean {
+  const status = thrown instanceof nest.common.HttpException ? thrown.getStatus() : 0
+  return status >= 400 && status < 500 && status !== 408 && status !== 429
+}
+
 function classesOf(wrappers: { metatype: Function | null }[]): Function[] {
   return wrappers.flatMap(({ metatype }) => metatype ?? [])
 }
 
-function openCache(options: HerdgateOptions, application: Core.ModulesContainer): Cache {
+/** Another copy of Nest lacks these tokens, and `openCache` explains that better than the injector does. */
+function optional(token: Common.InjectionToken): Common.OptionalFactoryDependency {
+  return { token, optional: true }
+}
+
+function openCache(options: HerdgateOptions, application: Core.ModulesContainer | undefined): Cache {
+  if (application === undefined) throw new HerdgateError(SPLIT_FROM_NEST)
   const cacheOptions = cacheOptionsOf(options)
   if (applications.has(application)) {
     throw new InvalidOption('HerdgateModule is registered twice; it is global, so keep only the one in the root module')

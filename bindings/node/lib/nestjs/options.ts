@@ -33,26 +33,62 @@ export interface ResponseOptions extends Omit<
   ignoreHeaders?: readonly string[] | undefined
   /** Query parameters that do not change the response, such as `['utm_*', 'gclid']`. */
   ignoreQuery?: readonly string[] | undefined
+  /** Properties of the request that the handler reads, but that do not change its response, such as `['db']`. */
+  ignoreProperties?: readonly string[] | undefined
 }
 
-/** Where `forRootAsync` gets its options. */
+/** A provider of the module's options, for `useClass` or `useExisting`. The method's name is that of `CacheModule`. */
+export interface HerdgateOptionsFactory {
+  createCacheOptions(): HerdgateOptions | Promise<HerdgateOptions>
+}
+
+/** Where `forRootAsync` gets its options. It takes one of `useFactory`, `useClass` and `useExisting`. */
 export interface HerdgateAsyncOptions {
   imports?: Common.ModuleMetadata['imports']
   inject?: Common.FactoryProvider['inject']
   // oxlint-disable-next-line typescript/no-explicit-any -- the arguments are whatever `inject` names
-  useFactory(...injected: any[]): HerdgateOptions | Promise<HerdgateOptions>
+  useFactory?(...injected: any[]): HerdgateOptions | Promise<HerdgateOptions>
+  /** A class that the module makes an instance of. */
+  useClass?: Common.Type<HerdgateOptionsFactory>
+  /** A provider that is global, or that one of `imports` exports. */
+  useExisting?: Common.InjectionToken<HerdgateOptionsFactory>
+  /** More providers for the factory or the class to inject. */
+  extraProviders?: Common.Provider[]
 }
 
-/** @internal */
-export function checkAsyncOptions(options: HerdgateAsyncOptions): HerdgateAsyncOptions {
-  if (typeof options?.useFactory !== 'function') {
-    throw new InvalidOption('forRootAsync needs `useFactory`, a function that returns the options')
+/** @internal Returns the providers that give the module's options under `token`. */
+export function optionProviders(token: symbol, options: HerdgateAsyncOptions): Common.Provider[] {
+  const {
+    imports: _imports,
+    inject = [],
+    useFactory,
+    useClass,
+    useExisting,
+    extraProviders = [],
+    ...rest
+  } = options ?? {}
+  if (
+    [useFactory, useClass, useExisting].filter(Boolean).length !== 1 ||
+    typeof (useFactory ?? Function) !== 'function'
+  ) {
+    throw new InvalidOption(
+      'forRootAsync needs `useFactory`, a function that returns the options, or else one of `useClass` and `useExisting`',
+    )
   }
-  const stray = Object.keys(options).find((name) => !['imports', 'inject', 'useFactory'].includes(name))
-  if (stray === undefined) return options
-  throw new InvalidOption(
-    `forRootAsync has no option \`${stray}\`: ${ADVICE.get(stray) ?? 'return it from `useFactory`'}`,
-  )
+  const [stray] = Object.keys(rest)
+  if (stray !== undefined) {
+    throw new InvalidOption(
+      `forRootAsync has no option \`${stray}\`: ${ADVICE.get(stray) ?? 'return it from `useFactory`'}`,
+    )
+  }
+  if (useFactory) return [...extraProviders, { provide: token, useFactory, inject }]
+  const fromFactory = { provide: token, useFactory: createOptions, inject: [useClass ?? useExisting!] }
+  return [...extraProviders, ...(useClass ? [useClass] : []), fromFactory]
+}
+
+function createOptions(factory: HerdgateOptionsFactory): HerdgateOptions | Promise<HerdgateOptions> {
+  if (typeof factory?.createCacheOptions === 'function') return factory.createCacheOptions()
+  throw new InvalidOption(`${typeName(factory)} needs a method createCacheOptions(), which returns the options`)
 }
 
 /** @internal The options that are the cache's own, which it checks. */
@@ -91,6 +127,8 @@ export const COMMON_OPTIONS = [
   'beta',
   'version',
   'inherit',
+  'origin',
+  'finalErrors',
 ] as const
 
 const UNKNOWN_OPTION = /^(unknown option .*); (?:did you mean `(\w+)`|the options are)/s

@@ -2,6 +2,7 @@
 
 /** TypeORM's `DataSource`. */
 export interface DataSource {
+  readonly entityMetadatas: readonly object[]
   readonly options: { readonly type: string }
   readonly subscribers: readonly object[]
   readonly manager: EntityManager
@@ -20,6 +21,7 @@ export interface QueryRunner {
 export interface EntityManager {
   readonly queryRunner?: QueryRunner | undefined
   getRepository(entity: never): unknown
+  transaction(...args: never[]): Promise<unknown>
 }
 
 /** Whatever leads to a transaction: a manager, a repository, a query runner or a data source. */

@@ -1,19 +1,23 @@
 // Follows a data source's transactions and statements, as one of its subscribers.
 
+import { addEntitySource, type EntitySource } from '../codec/entities.js'
 import { InvalidOption, typeName } from '../errors.js'
-import { dataSourceOf, isDataSource, managerOf, withinReach, type DataSource, type QueryRunner } from './handles.js'
+import { dataSourceOf, isDataSource, managerOf, runnerOf, withinReach } from './handles.js'
+import type { DataSource, EntityManager, QueryRunner } from './handles.js'
 import { SQL_CAN_TELL, SQL_HAS_WRITTEN, sqlEffect } from './sql.js'
 import { Transaction } from './transaction.js'
 
 /**
- * Keeps the uncommitted rows and old snapshots of a data source's transactions out of every cache. `HerdgateModule`
- * calls this for each data source that the application provides.
+ * Keeps the uncommitted rows and old snapshots of a data source's transactions out of every cache, and lets caches
+ * store its entities. `HerdgateModule` calls this for each data source that the application provides.
  */
 export function trackTransactions(dataSource: DataSource): void {
   if (!isDataSource(dataSource)) {
     throw new InvalidOption(`trackTransactions takes a TypeORM DataSource, not ${typeName(dataSource)}`)
   }
   if (dataSource.subscribers.some((subscriber) => subscriber instanceof Subscriber)) return
+  addEntitySource(dataSource as EntitySource)
+  followCallbacks(dataSource.manager)
   const ours = new Subscriber(dataSource.options.type === 'postgres')
   let subscribers = [ours, ...dataSource.subscribers]
   // `initialize` replaces the list.
@@ -131,6 +135,21 @@ function begin(runner: QueryRunner): Transaction {
 function end(runner: QueryRunner, isCommitted: boolean): Promise<void> | undefined {
   ended.add(runner)
   return Transaction.of(runner)?.end(isCommitted)
+}
+
+/** Lets a cache know that a call comes from the callback of `transaction`. No event of TypeORM's surrounds that. */
+function followCallbacks(manager: EntityManager): void {
+  const follow = (argument: unknown) => {
+    if (typeof argument !== 'function') return argument
+    return (inner: EntityManager) => {
+      const transaction = Transaction.of(runnerOf(inner))
+      return transaction ? transaction.repeats.run(() => argument(inner)) : argument(inner)
+    }
+  }
+  const { transaction } = manager
+  manager.transaction = function (this: EntityManager, ...args) {
+    return transaction.apply(this, args.map(follow) as never[])
+  }
 }
 
 /** TypeORM tells subscribers nothing of a streamed query. */

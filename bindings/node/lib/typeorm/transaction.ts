@@ -2,6 +2,7 @@
 
 import { Context } from '../call/fetch-context.js'
 import { currentFetch } from '../call/nesting.js'
+import { Repeats } from '../call/repeats.js'
 import { moment, readAsOf } from '../call/snapshot.js'
 import { runnerOf, withinReach, type QueryRunner } from './handles.js'
 
@@ -16,6 +17,7 @@ export class Transaction {
   runningCalls = 0
 
   #isCommitted = false
+  #repeats: Repeats | undefined
   readonly #runner: QueryRunner
   readonly #began = moment()
   /** The fetch that began the transaction, and so may also commit it before its result is stored. */
@@ -35,6 +37,11 @@ export class Transaction {
 
   static of(runner: QueryRunner | undefined): Transaction | undefined {
     return runner && open.get(runner)
+  }
+
+  /** The plain writes to caches that are made inside the transaction. */
+  get repeats(): Repeats {
+    return (this.#repeats ??= new Repeats())
   }
 
   get mayHaveWritten(): boolean {
@@ -63,6 +70,8 @@ export class Transaction {
     open.delete(this.#runner)
     openCount--
     this.#isCommitted = isCommitted
+    const outcome = this.mayHaveCommitted ? 'commit' : 'rollBack'
+    await this.#repeats?.end(this.mayHaveWritten ? outcome : undefined)
     if (this.mayHaveCommitted) await this.invalidate()
   }
 }

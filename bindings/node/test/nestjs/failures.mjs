@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { RequestTimeoutException, UseFilters, UseInterceptors } from '@nestjs/common'
+import { FetchFailed } from 'herdgate'
 import { Cache, CacheResponse } from 'herdgate/nestjs'
 import { advanceClock, settle } from 'herdgate/testing'
 import { first, from, map, race } from 'rxjs'
@@ -36,6 +37,23 @@ export function failureTests(Adapter) {
     ;(await origin.started(3)).resolve('up')
     assert.deepEqual((await burst).map(({ status }) => status).sort(), [200, 200, 200, 200, 500, 502])
     assert.equal(origin.runs, 3)
+  })
+
+  test('staleIfError does not hide one of finalErrors', async (t) => {
+    const { get, origin, fill, cache } = await serve(t, { staleIfError: '1h', finalErrors: [RangeError] })
+    await fill('old')
+    advanceClock(cache, 61_000)
+    const pending = get('/a')
+    ;(await origin.started(2)).reject(new RangeError('gone'))
+    assert.equal((await pending).status, 500)
+  })
+
+  test("a nested call's FetchFailed is a 503", async (t) => {
+    const { get, origin } = await serve(t)
+    const pending = get('/a')
+    ;(await origin.started(1)).reject(new FetchFailed('three in a row'))
+    const { status, headers } = await pending
+    assert.deepEqual([status, headers['retry-after']], [503, '1'])
   })
 
   test('staleIfError takes the place of an exception', async (t) => {

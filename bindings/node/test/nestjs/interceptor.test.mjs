@@ -6,12 +6,22 @@ import { audienceTests } from './audience.mjs'
 import { failureTests } from './failures.mjs'
 import { inheritanceTests } from './inheritance.mjs'
 import { outerTests } from './outer.mjs'
+import { propertyTests } from './properties.mjs'
 import { readTests } from './reads.mjs'
 import { responseTests } from './responses.mjs'
 import { sessionTests } from './sessions.mjs'
 import { ADAPTERS } from './support.mjs'
 
-const SUITES = [audienceTests, responseTests, outerTests, failureTests, readTests, sessionTests, inheritanceTests]
+const SUITES = [
+  audienceTests,
+  responseTests,
+  outerTests,
+  failureTests,
+  readTests,
+  propertyTests,
+  sessionTests,
+  inheritanceTests,
+]
 const redis = await startRedis()
 after(() => redis.stop())
 

@@ -31,8 +31,15 @@ test("CacheModule's options, and options in the wrong place, are refused", async
 
 test("an unknown option is answered with the decorator's own options, and with no other", async (t) => {
   const lives = { ttl: 9, stale: 9, staleIfError: 9, negativeTtl: 9, timeout: 9, wait: 9 }
-  const common = { tags: ['a'], ...lives, jitter: 0, beta: 0, version: 2, inherit: true }
-  const ofRoutes = { public: true, user: undefined, ignoreHeaders: [], ...common }
+  const common = { tags: ['a'], ...lives, jitter: 0, beta: 0, version: 2, inherit: true, origin: 'a', finalErrors: [] }
+  const ofRoutes = {
+    public: true,
+    user: undefined,
+    ignoreHeaders: [],
+    ignoreQuery: [],
+    ignoreProperties: [],
+    ...common,
+  }
   const ofMethods = { key: '{0}', ignore: [], ...common, background: true, share: true, codec: 'msgpack', types: [] }
   const onRoute = (options) => ({ controllers: [products([Get(), CacheResponse(options)], Controller())] })
   const places = [

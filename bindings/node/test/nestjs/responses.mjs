@@ -129,14 +129,42 @@ export function responseTests(Adapter, redis) {
     }
   })
 
-  test('HEAD reads what GET stored, and never fills it', async (t) => {
-    const Page = route('a', [PUBLIC], count)
-    const { get } = await start(t, Adapter, { controllers: [Page] })
+  test('HEAD requests share one run, which GET never gets, and prefer what GET stored', async (t) => {
+    const release = gate()
+    const Page = route('a', [PUBLIC], (...args) => release.promise.then(() => count(...args)))
+    const { get, joined } = await start(t, Adapter, { controllers: [Page] })
     const head = () => get('/a', {}, { method: 'HEAD' })
-    assert.equal((await head()).headers['cache-status'], 'herdgate; fwd=bypass')
+    const burst = Promise.all(times(5, head))
+    await joined(4).finally(release.resolve)
+    const lengths = [...(await burst), await head()].map(({ headers }) => headers['content-length'])
+    assert.deepEqual([lengths, Page.runs], [times(6, () => '9'), 1])
     assert.equal((await get('/a')).body, '{"run":2}')
     const { status, body, headers } = await head()
     assert.deepEqual([status, body, headers['content-length'], Page.runs], [200, '', '9', 2])
+  })
+
+  test('ignored query parameters share a response, which `del` of the plain URL ends', async (t) => {
+    const Page = route('a', [CacheResponse({ public: true, ignoreQuery: ['utm_*'] })], (_, __, run) => `${run}`)
+    const { app, get } = await start(t, Adapter, { controllers: [Page] })
+    let runs = ''
+    for (const query of ['?utm_id=1', '', '?utm_term=b', '?page=2&utm_id=1', '?page=2'])
+      runs += (await get(`/a${query}`)).body
+    await app.get('CACHE_MANAGER').del('/a')
+    assert.deepEqual([runs, (await get('/a')).body, (await get('/a?page=2')).body], ['11122', '3', '2'])
+  })
+
+  test('visitors of a page that keeps turning out private do not wait for each other', async (t) => {
+    const together = gate()
+    const Page = route('a', [PUBLIC], async (_, reply, run) => {
+      reply.header('set-cookie', `run=${run}`)
+      if (run === 7) together.resolve()
+      if (run > 3) await together.promise
+    })
+    const { app, get } = await start(t, Adapter, { controllers: [Page] })
+    for (let i = 0; i < 3; i++) await get('/a')
+    const burst = await Promise.all(times(4, () => get('/a')))
+    assert.equal(new Set(burst.map(({ headers }) => headers['set-cookie'][0])).size, 4)
+    assert.equal(app.get(Cache).stats().coalesced, 0)
   })
 
   test('404 and 410 are kept for negativeTtl, also when raised', async (t) => {

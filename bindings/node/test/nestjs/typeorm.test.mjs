@@ -3,8 +3,9 @@ import { AsyncLocalStorage } from 'node:async_hooks'
 import { after, test } from 'node:test'
 import { UseInterceptors } from '@nestjs/common'
 import { InvalidOption } from 'herdgate'
-import { Cache, Cached, cachedKey, CacheResponse } from 'herdgate/nestjs'
+import { Cache, Cached, cachedKey, CacheResponse, invalidateCached } from 'herdgate/nestjs'
 import { invalidateOnCommit, trackTransactions } from 'herdgate/typeorm'
+import { advanceClock } from 'herdgate/testing'
 import { lastValueFrom, of } from 'rxjs'
 import { gate, neverFetched, openCache, startRedis, until } from '../support.mjs'
 import { startPostgres } from './postgres.mjs'
@@ -268,4 +269,103 @@ test("a response is not stored if its handler read the request's uncommitted wri
   const providers = [{ provide: DataSource, useValue: database }]
   const { get } = await start(t, ADAPTERS.Express, { controllers: [Price], providers })
   assert.deepEqual([(await get('/price', { preview: '1' })).body, (await get('/price')).body], ['1', '30'])
+})
+
+test('a plain invalidation inside a transaction is repeated at its commit', async (t) => {
+  const { database, cache } = await open(t)
+  const read = () => cache.getOrFetch('price', () => priceIn(database), { tags: ['prices'] })
+  const writes = [
+    () => cache.delete('price'),
+    () => cache.deleteMany(['price']),
+    () => cache.invalidateTags('prices'),
+    () => cache.clear(),
+    (price) => cache.set('price', price),
+  ]
+  for (const [price, write] of writes.entries()) {
+    const [written, refilled] = [gate(), gate()]
+    const transaction = database.transaction(async (manager) => {
+      await setPrice(manager, price)
+      written.resolve(await write(price))
+      await refilled.promise
+    })
+    await written.promise
+    await cache.delete('price')
+    assert.notEqual(await read(), price)
+    refilled.resolve()
+    await transaction
+    assert.equal(await read(), price, `${write}`)
+  }
+})
+
+test('a repeat undoes no later write and no write of others, and a rollback deletes what was set', async (t) => {
+  const { database, cache } = await open(t)
+  const [inside, done] = [gate(), gate()]
+  const outsider = inside.promise.then(() => cache.set('other', 1)).then(done.resolve)
+  await database.transaction(async (manager) => {
+    await setPrice(manager, 1)
+    await cache.set('count', 1)
+    await cache.incr('count')
+    await cache.delete('lock')
+    await cache.add('lock', 'mine')
+  })
+  await rolledBack(database, async () => {
+    await cache.set('price', 1)
+    inside.resolve()
+    await done.promise
+  })
+  await outsider
+  const left = await cache.getMany(['count', 'lock', 'price', 'other'])
+  assert.deepEqual(Object.fromEntries(left), { count: 2, lock: 'mine', other: 1 })
+})
+
+test("a data source's entities are values and arguments with no listing", async (t) => {
+  class Author {
+    greet() {
+      return `I am ${this.name}`
+    }
+  }
+  class Book {}
+  const id = { type: 'int', primary: true }
+  const columns = { id, name: { type: 'text' }, pause: { type: 'interval' } }
+  const books = { type: 'one-to-many', target: 'Book', inverseSide: 'author' }
+  const author = { type: 'many-to-one', target: 'Author' }
+  const entities = [
+    new EntitySchema({ name: 'Author', target: Author, columns, relations: { books } }),
+    new EntitySchema({ name: 'Book', target: Book, columns: { id }, relations: { author } }),
+  ]
+  const database = await new DataSource({ ...postgres.options, ...SCHEMA, entities }).initialize()
+  t.after(() => database.destroy())
+  await database.manager.insert(Author, { id: 1, name: 'Ann', pause: '2 days' })
+  await database.manager.insert(Book, { id: 7, author: { id: 1 } })
+  const load = (more) => database.manager.findOneOrFail(Author, { where: { id: 1 }, ...more })
+  class Cards {
+    runs = 0
+    async of({ name }) {
+      return `${name} ${++this.runs}`
+    }
+  }
+  const providers = [decorate(Cards, { of: [Cached()] }), { provide: DataSource, useValue: database }]
+  const options = redis.options()
+  const { app } = await start(t, undefined, { options, providers })
+
+  const withBooks = await load({ relations: { books: true } })
+  await app.get(Cache).set('ann', withBooks)
+  const copy = await openCache(t, options).get('ann')
+  assert.deepEqual([copy, copy.greet(), copy.pause.toPostgres()], [withBooks, 'I am Ann', '2 days'])
+
+  const [cards, renamed] = [app.get(Cards), Object.assign(await load(), { name: 'Anna' })]
+  withBooks.books[0].author = withBooks
+  const all = async () => [await cards.of(await load()), await cards.of(renamed), await cards.of(withBooks)]
+  assert.deepEqual([await all(), await all()].map(String), ['Ann 1,Anna 2,Ann 3', 'Ann 1,Anna 2,Ann 3'])
+  await invalidateCached(cards, 'of', renamed)
+  assert.deepEqual(await all(), ['Ann 4', 'Anna 5', 'Ann 6'])
+})
+
+test('no stale value hides that an entity is gone', async (t) => {
+  const [database, cache] = [await openDatabase(t), openCache(t, { staleIfError: '1h' })]
+  const read = () => cache.getOrFetch('product', () => database.manager.findOneByOrFail(Product, { id: 1 }))
+  await read()
+  await database.manager.delete(Product, 1)
+  advanceClock(cache, 61_000)
+  await assert.rejects(read(), { name: 'EntityNotFoundError' })
 })

@@ -35,8 +35,8 @@ interface Defaults {
 }
 
 /**
- * What `CACHE_MANAGER` injects. A miss is `undefined`. A `ttl` of 0 is forever, and so is none unless the
- * module has one.
+ * What `CACHE_MANAGER` injects. A miss is `undefined`, or `null` if the application has cache-manager 6. A `ttl` of 0
+ * is forever, and so is none unless the module has one.
  */
 export class CacheManager {
   readonly #cache: Cache
@@ -44,10 +44,13 @@ export class CacheManager {
   readonly #defaults: Defaults
   readonly #classes: Classes
   readonly #namedKeys: ReadonlySet<string>
+  /** It has the type that cache-manager 7 declares. */
+  readonly #miss: undefined
   readonly #events = new EventEmitter()
 
   /** @internal `namedKeys` are also tags of cached responses. */
-  constructor(cache: Cache, defaults: Defaults, namedKeys: ReadonlySet<string>) {
+  constructor(cache: Cache, defaults: Defaults, namedKeys: ReadonlySet<string>, miss: null | undefined) {
+    this.#miss = miss as undefined
     this.#cache = cache
     this.#engine = engineOf(cache)
     this.#defaults = defaults
@@ -57,23 +60,24 @@ export class CacheManager {
 
   get<T>(key: string): Promise<T | undefined> {
     const read = this.#cache.get<T>(key, ANY_AGE)
-    if (this.#events.listenerCount('get') === 0) return read
+    if (this.#events.listenerCount('get') === 0 && this.#miss === undefined) return read
     return read.then((value) => {
-      if (value !== undefined) this.#events.emit('get', { key, value })
+      if (value === undefined) return this.#miss
+      this.#events.emit('get', { key, value })
       return value
     })
   }
 
   async mget<T>(keys: string[]): Promise<(T | undefined)[]> {
     const found = await this.#cache.getMany<T>(keys, ANY_AGE)
-    const values = keys.map((key) => found.get(key))
+    const values = keys.map((key) => (found.has(key) ? found.get(key) : this.#miss))
     this.#events.emit('mget', { keys, values })
     return values
   }
 
   /** When the key expires, comparable with `Date.now()`; `undefined` if it is missing or never does. */
   async ttl(key: string): Promise<number | undefined> {
-    return expiryOf(await this.#engine.get(key, ANY_AGE, withAge))
+    return expiryOf(await this.#engine.get(key, ANY_AGE, withAge)) ?? this.#miss
   }
 
   async set<T>(key: string, value: T, ttl?: number): Promise<T> {

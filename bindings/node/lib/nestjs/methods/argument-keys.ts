@@ -6,6 +6,7 @@ import type { Classes } from '../../codec/classes.js'
 import { InvalidKey, LimitExceeded, typeName } from '../../errors.js'
 import { limits } from '../../native/addon.js'
 import type { CallKey } from '../template.js'
+import { rowOf, type Row } from './rows.js'
 
 /** Derives the keys of one method. */
 export class ArgumentKeys {
@@ -39,6 +40,8 @@ class KeyWriter {
   variant = ''
   #values = 0
   #characters = 0
+  /** The rows whose fields have been written. Relations lead back to them. */
+  #rows: Map<object, number> | undefined
 
   constructor(
     private readonly method: string,
@@ -70,7 +73,10 @@ class KeyWriter {
     const position = this.#values
     const text = (item: unknown) => this.text(item, depth)
     const prototype: unknown = Object.getPrototypeOf(value)
-    const registered = this.classes.byPrototype.get(prototype)
+    const isInstance = prototype !== Object.prototype && prototype !== Array.prototype && prototype !== null
+    const row = isInstance && !this.classes.byPrototype.has(prototype) ? rowOf(value) : undefined
+    if (row) return this.#row(value, row, depth)
+    const registered = isInstance ? this.classes.of(value) : undefined
     if (registered?.hooks) return `${JSON.stringify(registered.name)}(${text(registered.hooks.encode(value))})`
 
     const standard = standardTypeOf(value)
@@ -98,6 +104,17 @@ class KeyWriter {
     if (Object.getOwnPropertySymbols(value).length > 0) throw new Unkeyable('an object with symbols as keys')
     const fields = Object.entries(value).map(([name, item]) => `${text(name)}:${text(item)}`)
     return `${registered ? JSON.stringify(registered.name) : ''}{${this.#sorted(fields, position)}}`
+  }
+
+  /** A saved row's key is its table and id, so that one invalidation reaches it whatever fields were loaded. */
+  #row(value: object, row: Row, depth: number): string {
+    const position = this.#values
+    const earlier = (this.#rows ??= new Map()).get(value)
+    if (earlier === undefined) this.#rows.set(value, position)
+    const fields = earlier === undefined ? this.text(row.fields(), depth) : `@${earlier}`
+    if (row.id === undefined) return `Row(${this.text(row.table, depth)},${fields})`
+    this.variant += `${position}=${fields};`
+    return `Row(${this.text([row.table, row.id], depth)})`
   }
 
   /** Sorts items. Their order goes into the variant, since in `{ price: 'ASC', name: 'ASC' }` it is part of the query. */

@@ -10,6 +10,7 @@ import { VARIANT, type CallOptions, type EntryOptions } from '../../options.js'
 import { trackWithinReach } from '../../typeorm/subscriber.js'
 import { isGivenWrites } from '../../typeorm/transaction.js'
 import { ArgumentKeys } from './argument-keys.js'
+import { variantOfCall, type Declared } from './key-variants.js'
 import { checkCalled, metadata, methodsOf } from '../nest.js'
 import { COMMON_OPTIONS, viewFor } from '../options.js'
 import { compileKeyTemplate, compileTemplate, type CallKey } from '../template.js'
@@ -141,13 +142,16 @@ export class CachedMethods {
 interface Binding {
   readonly application: CachedMethods
   readonly name: string
+  readonly argumentKeys: ArgumentKeys
 }
 
 class Method {
   readonly #options: CallOptions | undefined
   readonly #key: KeyFunction | undefined
   readonly #tags: OfCall<readonly string[]> | undefined
-  readonly #argumentKeys: ArgumentKeys
+  readonly #ignored: readonly number[]
+  /** By application, since each one's `types` count. */
+  readonly #argumentKeys = new WeakMap<CachedMethods, ArgumentKeys>()
   readonly #bindings = new WeakMap<object, Binding>()
 
   constructor(
@@ -161,10 +165,10 @@ class Method {
     }
     if ('signal' in options) throw new InvalidOption('`signal` belongs to one call, so @Cached() cannot take it')
     this.#options = Object.keys(options).length === 0 ? undefined : options
-    this.#key = keyFunctionOf(key)
+    this.#key = keyFunctionOf(key, metadata.getMetadata('design:paramtypes', declarer, name), original.length)
     if (typeof key === 'string' && !key.includes('{')) checkIgnoresAll(key, name, original.length, ignore)
     this.#tags = tagsFunctionOf(tags)
-    this.#argumentKeys = new ArgumentKeys(ignore, new Classes(options.types ?? undefined))
+    this.#ignored = ignore
   }
 
   get hasKey(): boolean {
@@ -207,7 +211,7 @@ class Method {
     const application = applicationOf.get(instance) ?? findApplication(instance, name)
     viewFor(application.engine, this.#options, OPTION_NAMES)
     if (this.#key === undefined) application.claim(name, instance)
-    const binding = { application, name }
+    const binding = { application, name, argumentKeys: this.#argumentKeysIn(application) }
     // Any other object may outlive its application, as a class does from test to test.
     if (applicationOf.has(instance)) this.#bindings.set(instance, binding)
     return binding
@@ -221,8 +225,16 @@ class Method {
     throw new InvalidOption(`${name} must return a promise to be @Cached(): ${fix}`)
   }
 
-  #keyOf({ name }: Binding, instance: object, args: unknown[]): CallKey {
-    return this.#key ? this.#key(instance, args) : this.#argumentKeys.of(name, args)
+  #argumentKeysIn(application: CachedMethods): ArgumentKeys {
+    if (!this.#argumentKeys.has(application)) {
+      const classes = new Classes(this.#options?.types ?? undefined, application.engine.views.types)
+      this.#argumentKeys.set(application, new ArgumentKeys(this.#ignored, classes))
+    }
+    return this.#argumentKeys.get(application)!
+  }
+
+  #keyOf({ name, argumentKeys }: Binding, instance: object, args: unknown[]): CallKey {
+    return this.#key ? this.#key(instance, args) : argumentKeys.of(name, args)
   }
 }
 
@@ -244,10 +256,15 @@ const applicationOf = new WeakMap<object, CachedMethods>()
 
 type KeyFunction = (instance: object, args: unknown[]) => CallKey
 
-function keyFunctionOf(key: CachedOptions['key']): KeyFunction | undefined {
+function keyFunctionOf(key: CachedOptions['key'], declared: Declared, parameters: number): KeyFunction | undefined {
   if (key === undefined) return undefined
-  if (typeof key === 'function') return (instance, args) => ({ key: key.apply(instance, args), variant: undefined })
-  const fill = compileKeyTemplate(checkPositional(key))
+  if (typeof key === 'function') {
+    return (instance, args) => {
+      const made = key.apply(instance, args)
+      return { key: made, variant: variantOfCall(made, args, declared, parameters) }
+    }
+  }
+  const fill = compileKeyTemplate(checkPositional(key), declared)
   return (_, args) => fill(args)
 }
 

@@ -5,6 +5,7 @@ import type { ServerResponse } from 'node:http'
 import { engineOf, type Cache } from '../../cache.js'
 import type { Request } from '../../http/request-reads.js'
 import { SessionReads } from '../../http/session-reads.js'
+import { UrlInputs, type Routed } from '../../http/url-inputs.js'
 import { recordReads, type Recording } from '../../call/recording.js'
 import type { Core } from '../nest.js'
 
@@ -13,6 +14,10 @@ export interface EarlyReads {
   /** The cached calls. A request that was not watched from its arrival has no recording. */
   readonly recording: Recording | undefined
   readonly session: SessionReads
+  /** The id that Fastify gave the request. */
+  readonly id?: unknown
+  /** The `params` and `query` that the router made. */
+  inputs?: UrlInputs | undefined
 }
 
 /** Stops watching a request, and returns what it has read. */
@@ -30,13 +35,16 @@ export function dropEarlyReads(request: Request): void {
 
 /** Watches every GET and HEAD request of an application whose routes have been registered. */
 export function watchEarlyReads(adapter: Core.AbstractHttpAdapter, cache: Cache): void {
+  const isFastify = adapter.getType() === 'fastify'
   const enter = (request: Marked, response: ServerResponse, next: () => unknown) => {
     if (request.method !== 'GET' && request.method !== 'HEAD') return next()
-    const { recording } = (request[EARLY_READS] ??= beginWatching(cache, request, response))
-    return recording ? recording.run(next) : next()
+    const early = (request[EARLY_READS] ??= beginWatching(cache, request, response))
+    // Express gives each layer `params` of its own.
+    if (!isFastify || early.inputs === undefined) early.inputs = new UrlInputs(request, isFastify)
+    return early.recording ? early.recording.run(next) : next()
   }
   // The route enters again, since a middleware that waits on a callback can lose the async context.
-  if (adapter.getType() === 'fastify') {
+  if (isFastify) {
     const hook: RequestHook = (request, reply, done) => void enter(request, reply.raw, done)
     const earlier = (adapter as { onRequestHook?: RequestHook }).onRequestHook
     adapter.setOnRequestHook?.(((request, reply, done) =>
@@ -54,7 +62,7 @@ export function watchEarlyReads(adapter: Core.AbstractHttpAdapter, cache: Cache)
 
 const EARLY_READS = Symbol('herdgate early reads')
 
-type Marked = Request & { readonly method?: string; [EARLY_READS]?: EarlyReads }
+type Marked = Request & Routed & { readonly id?: unknown; [EARLY_READS]?: EarlyReads }
 type RequestHook = (request: Marked, reply: { raw: ServerResponse }, done: () => void) => void
 
 /** An Express application, or a layer of its router. */
@@ -63,10 +71,10 @@ interface Layer {
   handle(request: Marked, response: ServerResponse, next: unknown): unknown
 }
 
-function beginWatching(cache: Cache, request: Request, response: ServerResponse): EarlyReads {
+function beginWatching(cache: Cache, request: Marked, response: ServerResponse): EarlyReads {
   const session = new SessionReads(request)
   const recording = recordReads(engineOf(cache).views.base)
   // A request that a middleware or a guard answers never reaches the interceptor.
   response.on('close', recording.end)
-  return { recording, session }
+  return { recording, session, id: request.id, inputs: undefined }
 }

@@ -4,9 +4,12 @@
 // So the response is taken at the response hook, and a stored one is put in there.
 
 import { Observable, of, throwError, type Subscriber, type Subscription } from 'rxjs'
+import { Context } from '../../call/fetch-context.js'
 import type { FetchContext } from '../../fetcher.js'
 import type { Exchange, Offer } from '../../http/exchange.js'
 import type { Headers, Replacement, Reply } from '../../http/response-hook.js'
+import type { PropertyReads } from '../../http/property-reads.js'
+import type { RequestParts } from '../../http/request-parts.js'
 import { RequestReads, type Request } from '../../http/request-reads.js'
 import { responseForError, type Response } from '../../http/response.js'
 import type { EarlyReads } from './early-reads.js'
@@ -22,6 +25,7 @@ export interface RequestDetails {
   readonly reply: Reply
   readonly route: Route
   readonly early: EarlyReads
+  readonly parts: RequestParts
   /** The user's key. A public route has none. */
   readonly user: string | undefined
   /** What `trackBy` gave. */
@@ -105,7 +109,7 @@ export class InterceptedRequest {
     subscriber: Subscriber<unknown>,
     answer: () => Promise<Replacement>,
   ): Promise<Offer | undefined> {
-    const { request, reply, route, early } = this.details
+    const { request, reply, route, early, parts } = this.details
     this.replies.markNotStored(reply)
     this.#before = reply.getHeaders()
     early.recording?.includeIn(fetch)
@@ -118,6 +122,11 @@ export class InterceptedRequest {
     }
     reply.send = pauseAndSend
     const reads = new RequestReads(request, early.session)
+    const properties = parts.watchProperties((name) => route.ignoredProperties.has(name))
+    const stop = () => {
+      properties.stop()
+      reads.stop()
+    }
     return new Promise((resolve, reject) => {
       // This notes the handler's headers before outer interceptors see the outcome, and set their own.
       const end = () => {
@@ -135,7 +144,7 @@ export class InterceptedRequest {
         // A filter may give an exception any status, and a nested call's overload has a response of its own.
         const ofError = this.#threw && responseForError(this.#threw.error)
         if (ofError || (this.#threw && reply.statusCode < 400)) reject()
-        else resolve(this.#offer(fetch, body, reads))
+        else resolve(this.#offer(fetch, body, reads, properties))
         return answer().then(
           (response) => response ?? ofError,
           () => undefined,
@@ -147,28 +156,29 @@ export class InterceptedRequest {
           if (isStream(value)) resolve(undefined)
           else if (route.hasOuterInterceptor) this.#writeNote = recordValue(value)
           // Outer interceptors run now, but an Observable may read more before its last value.
-          reads.isPaused = true
+          reads.isPaused = properties.isPaused = true
           subscriber.next(value)
-          reads.isPaused = false
+          reads.isPaused = properties.isPaused = false
         },
         error: (error) => {
           end()
-          reads.stop()
+          stop()
           this.#threw = { error }
+          if (!this.#isReplaced) Context.noteError(fetch, error)
           subscriber.error(error)
         },
         complete: () => {
           end()
-          reads.stop()
+          stop()
           subscriber.complete()
         },
       })
-      this.#handling.add(() => reads.stop())
+      this.#handling.add(stop)
     })
   }
 
   /** Returns the response without the headers that middleware and outer interceptors set for each caller. */
-  #offer(fetch: FetchContext, sent: string | Uint8Array, { reads }: RequestReads): Offer {
+  #offer(fetch: FetchContext, sent: string | Uint8Array, { reads }: RequestReads, properties: PropertyReads): Offer {
     const { request, reply, route, early, user, target } = this.details
     // Pages are compared by names in lower case, which miss a header that a middleware added under another.
     if (reads.headers.some((name) => name !== name.toLowerCase() && name in request.headers)) fetch.makePrivate()
@@ -185,6 +195,10 @@ export class InterceptedRequest {
       route.warnOfSession()
       headers.push(['cache-control', 'private'])
     } else if (sessionParts.length > 0) headers.push(['vary', sessionParts.join()])
+    if (properties.incomparable !== undefined) {
+      route.warnOfProperty(properties.incomparable)
+      headers.push(['cache-control', 'private'])
+    } else if (properties.values.size > 0) headers.push(['vary', properties.parts.join()])
     const body = typeof sent === 'string' ? Buffer.from(sent) : sent
     const note = this.#threw ? undefined : this.#writeNote?.(body)
     return { status: reply.statusCode, headers, body, note, tags: tagsOfTarget(keyedTarget(route, target)), reads }

@@ -5,7 +5,9 @@ import { from, mergeAll, type Observable } from 'rxjs'
 import { checkName, checkOptions } from '../../arguments.js'
 import { InvalidKey, InvalidOption, typeName } from '../../errors.js'
 import { Exchange } from '../../http/exchange.js'
+import { RequestParts } from '../../http/request-parts.js'
 import type { Reply } from '../../http/response-hook.js'
+import type { Routed } from '../../http/url-inputs.js'
 import type { Address } from '../../native/addon.js'
 import type { CallOptions } from '../../options.js'
 import type { ResponseOptions } from '../options.js'
@@ -86,27 +88,34 @@ export class HerdgateInterceptor implements Common.NestInterceptor, Common.OnMod
     const { engine, replies } = this.#routes()
     const [request, reply] = context.getArgs<[Request, Reply]>()
     const early = takeEarlyReads(request)
-    if (!tracked) return bypass(replies, reply, next)
+    const changes = early.inputs === undefined ? '' : early.inputs.changes(request)
+    if (!tracked || changes === undefined) return bypass(replies, reply, next)
     const { method, protocol = '', host = '' } = request
     const target = checkName('key', tracked)
     const user = userKey(givenUser)
     const isPublic = route.user === undefined
-    const address: Address = [method, protocol, host, target, isPublic, user, route.name, languageOf(request)]
+    const address: Address = [method, protocol, host, target, isPublic, user, route.name + changes, languageOf(request)]
     let { options, view } = route
     if (ttl !== undefined && ttl !== null) {
       options = { ...options, ttl: ttl || Infinity } as CallOptions
       view = engine.views.of(options)
     }
     const call = { view, options, tags: route.tags?.(request), route: route.native, label: route.label }
-    const exchange = new Exchange(engine, address, call, request.headers, early.session)
-    return new InterceptedRequest(exchange, replies, { request, reply, route, early, user, target }, next).begin()
+    const parts = new RequestParts(request, reply, early.session, { user, id: early.id })
+    const exchange = new Exchange(engine, address, call, request.headers, parts)
+    return new InterceptedRequest(
+      exchange,
+      replies,
+      { request, reply, route, early, parts, user, target },
+      next,
+    ).begin()
   }
 }
 
 type Tracked = string | null | undefined
 
 /** What Express's request and Fastify's have in common. */
-interface Request {
+interface Request extends Routed {
   readonly method: string
   readonly protocol: string | undefined
   readonly host: string | undefined

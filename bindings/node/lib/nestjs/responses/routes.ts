@@ -32,8 +32,11 @@ export interface Route {
   /** Whether an outer interceptor may look at the handler's outcome, and so needs one on a hit. */
   readonly hasOuterInterceptor: boolean
   readonly native: NativeRoute
+  readonly ignoredProperties: ReadonlySet<string>
   /** Says, the first time, that a public route's response was not stored since the session was read. */
   warnOfSession(): void
+  /** Likewise for a property of the request that cannot be compared. */
+  warnOfProperty(name: string): void
 }
 
 /** @internal */
@@ -125,6 +128,10 @@ export class Routes {
     const hasOuterInterceptor = position < 0 || bound.slice(0, position).some(looksAtOutcome)
     const label = `${controller.name}.${handler.name}`
     let hasWarned = false
+    const warn = (message: string) => {
+      if (!hasWarned) this.engine.logs.write({ level: 'warn', message: `${label} ${message}` })
+      hasWarned = true
+    }
     return {
       name: JSON.stringify([controller.name, handler.name, String(declared('__version__')), hasOuterInterceptor]),
       label,
@@ -138,10 +145,9 @@ export class Routes {
       interceptor,
       hasOuterInterceptor,
       native: nativeRoute(merged),
-      warnOfSession: () => {
-        if (!hasWarned) this.engine.logs.write({ level: 'warn', message: `${label} ${READS_SESSION}` })
-        hasWarned = true
-      },
+      ignoredProperties: new Set(checkNames('ignoreProperties', merged.ignoreProperties ?? [], 'db')),
+      warnOfSession: () => warn(READS_SESSION),
+      warnOfProperty: (name) => warn(`read the request's ${JSON.stringify(name)}, ${IS_NOT_DATA}`),
     }
   }
 
@@ -179,7 +185,11 @@ const IS_NOT_CACHED =
 const READS_SESSION =
   'is public, but its handler, or a middleware or guard before it, read the session, so the response was not stored. ' +
   'Give it `user` in place of `public`'
-const OPTION_NAMES: (keyof ResponseOptions)[] = ['public', 'user', 'tags', 'ignoreHeaders', 'ignoreQuery', ...COMMON_OPTIONS]
+const IS_NOT_DATA =
+  'which is more than data, so the response was not stored. If it does not change the response, or `user` tells ' +
+  'its values apart, list it in `ignoreProperties`'
+const ROUTE_OPTIONS = ['public', 'user', 'tags', 'ignoreHeaders', 'ignoreQuery', 'ignoreProperties'] as const
+const OPTION_NAMES: (keyof ResponseOptions)[] = [...ROUTE_OPTIONS, ...COMMON_OPTIONS]
 const NOT_FOR_RESPONSES = ['background', 'share', 'codec', 'types', 'direct', 'signal']
 /** The argument kinds of `@Res()` and `@Next()`, with which a handler sends its own response. */
 const SENDS_ITSELF = /^[12]:/
@@ -222,7 +232,8 @@ function checkNames(option: string, names: unknown, example: string): string[] {
 }
 
 function callOptionsOf(given: ResponseOptions): CallOptions {
-  const { public: _public, user: _user, tags: _tags, ignoreHeaders: _headers, ignoreQuery: _query, ...options } = given
+  const options = { ...given }
+  for (const name of ROUTE_OPTIONS) delete options[name]
   for (const name of NOT_FOR_RESPONSES) {
     if (name in options) throw new InvalidOption(`\`${name}\` does not apply to responses; leave it out`)
   }
