@@ -1,5 +1,5 @@
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS ?= entries messages headers
+FUZZ_TARGETS ?= entries messages headers sql
 
 .PHONY: fuzz fuzz-lint
 LINTS += fuzz-lint

@@ -41,6 +41,8 @@ impl Fetch {
     pub fn include(&self, recording: &Self) {
         let answers = lock(&recording.0.result_options).answers.clone();
         self.inherit_reads_of(recording);
+        let first_query = lock(&recording.0.result_options).snapshot;
+        first_query.inspect(|moment| self.read_as_of(*moment));
         let is_ended = self.0.inherits && recording.0.parts.get().is_some_and(|parts| parts.is_ended());
         if is_ended || answers.iter().any(|(ledger, tags, stamp)| !ledger.is_valid(tags, *stamp)) {
             self.make_outdated();

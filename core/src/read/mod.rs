@@ -10,6 +10,7 @@ mod key_state;
 mod lookup;
 mod memory_read;
 mod permit;
+mod queries;
 mod request;
 mod resolve;
 mod steps;

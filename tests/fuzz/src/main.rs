@@ -1,6 +1,8 @@
 //! `make fuzz` runs this for each parser, which FUZZ_TARGET names.
 #![no_main]
 
+mod sql;
+
 use std::sync::LazyLock;
 
 use herdgate::http::{Answer, Audience, Exchange, Outcome, Page, Request, Response, Route};
@@ -10,7 +12,8 @@ static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_
     Ok("entries") => fuzzing::stored_entry,
     Ok("messages") => fuzzing::bus_message,
     Ok("headers") => header_rules,
-    _ => panic!("FUZZ_TARGET must be entries, messages or headers"),
+    Ok("sql") => sql::statement,
+    _ => panic!("FUZZ_TARGET must be entries, messages, headers or sql"),
 });
 
 static CACHE: LazyLock<Cache> =
