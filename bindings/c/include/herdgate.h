@@ -556,6 +556,10 @@ herdgate_status herdgate_fetch_set_value_for(const herdgate_fetch *fetch, herdga
 // `message` may be NULL, and `cause` all zeroes. The first failure counts.
 void herdgate_fetch_fail(const herdgate_fetch *fetch, const char *message, herdgate_cause cause);
 
+// Says that the fetch's failure is the origin's answer, such as "forbidden". No stale value hides it, the
+// key's old entry is deleted, and no caller gets HERDGATE_FETCH_FAILED in its place.
+void herdgate_fetch_make_failure_final(const herdgate_fetch *fetch);
+
 // Sets the result's `ttl`, such as from a token's own expiry.
 herdgate_status herdgate_fetch_set_ttl(const herdgate_fetch *fetch, double ms);
 

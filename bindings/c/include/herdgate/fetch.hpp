@@ -47,6 +47,8 @@ public:
     void set_stale_if_error(Duration window) noexcept { herdgate_fetch_set_stale_if_error(fetch_, window.count()); }
     void add_tag(std::string_view tag) noexcept { herdgate_fetch_add_tag(fetch_, detail::slice(tag)); }
     void make_private() noexcept { herdgate_fetch_make_private(fetch_); }
+    /// Call it before throwing an exception that is the origin's answer, which no stale value may hide.
+    void make_failure_final() noexcept { herdgate_fetch_make_failure_final(fetch_); }
 
     /// The same as throwing the exception from the fetcher.
     void fail(std::exception_ptr exception) noexcept {

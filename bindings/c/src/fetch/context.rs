@@ -125,6 +125,16 @@ pub unsafe extern "C" fn herdgate_fetch_fail(
     change(fetch, |_| Err(Error::fetcher(Failure { message, cause }).into()));
 }
 
+/// Says that the fetch's failure is the origin's answer, such as "forbidden". No stale value hides it, the
+/// key's old entry is deleted, and no caller gets HERDGATE_FETCH_FAILED in its place.
+#[unsafe(no_mangle)]
+pub extern "C" fn herdgate_fetch_make_failure_final(fetch: Option<&herdgate_fetch>) {
+    change(fetch, |fetch| {
+        fetch.context.make_failure_final();
+        Ok(())
+    });
+}
+
 /// Sets the result's `ttl`, such as from a token's own expiry.
 #[unsafe(no_mangle)]
 pub extern "C" fn herdgate_fetch_set_ttl(fetch: Option<&herdgate_fetch>, ms: f64) -> herdgate_status {
