@@ -67,6 +67,7 @@ impl OriginSlots {
         let slot = FleetSlot { origin: self.clone(), token: fleet.services.random.id(), renewals: None };
         let (mut woken, mut since) = (fleet.echoes.expect(slot.token), 0);
         loop {
+            let generation = fleet.bus.generation();
             // A message only makes us ask. The slot that it tells of may have lapsed on its way.
             match self.ask(if may_queue { Action::Take } else { Action::Try }, slot.token, since).await {
                 Ok(None) => return Some(slot.hold()),
@@ -76,13 +77,15 @@ impl OriginSlots {
                     tokio::select! {
                         biased;
                         _ = woken.changed() => {}
+                        () = fleet.bus.end_of(generation) => {}
                         () = self.lapse() => {}
                     }
                 }
                 Err(_) if !may_queue => return (*self.held.borrow() < self.own_share()).then(|| slot.hold()),
                 Err(_) => {
+                    let was_away = !fleet.store.is_reachable(&self.name);
                     let _turn = self.local_queue.lock().await;
-                    if self.wait_for_own_share().await {
+                    if self.wait_for_own_share(was_away).await {
                         return Some(slot.hold());
                     }
                 }
@@ -97,8 +100,7 @@ impl OriginSlots {
             return Ok(None);
         }
         let (since, lapse) = (reply.number()?, Duration::from_micros(reply.number()?).min(LEASE));
-        let is_told = self.fleet.bus.is_alive(self.fleet.services.clock.now());
-        *lock(&self.next_lapse) = Instant::now() + if is_told { lapse } else { lapse.min(RETRY) };
+        *lock(&self.next_lapse) = Instant::now() + if self.is_told() { lapse } else { lapse.min(RETRY) };
         Ok(Some(since))
     }
 
@@ -106,22 +108,39 @@ impl OriginSlots {
         self.fleet.run(&scripts::SLOT, &[&self.name, &words([action as u64, self.count, token, since])])
     }
 
+    fn is_told(&self) -> bool {
+        self.fleet.bus.is_alive(self.fleet.services.clock.now())
+    }
+
     async fn lapse(&self) {
         let _watching = self.lapse_watch.lock().await;
-        let next_lapse = *lock(&self.next_lapse);
-        self.fleet.services.runtime.sleep_until(next_lapse + Duration::from_millis(2)).await;
+        let runtime = &self.fleet.services.runtime;
+        loop {
+            let next_lapse = *lock(&self.next_lapse);
+            runtime.sleep_until(next_lapse + Duration::from_millis(2)).await;
+            if !self.is_told() {
+                return;
+            }
+            let mut latest = lock(&self.next_lapse);
+            if *latest <= next_lapse {
+                // The next waiter takes over the watch before our answer has come.
+                *latest = Instant::now() + RETRY;
+                return;
+            }
+        }
     }
 
     /// Returns false if Redis is worth asking again first.
-    async fn wait_for_own_share(&self) -> bool {
-        let mut held = self.held.subscribe();
+    async fn wait_for_own_share(&self, was_away: bool) -> bool {
+        let (mut held, is_reachable) = (self.held.subscribe(), || self.fleet.store.is_reachable(&self.name));
         loop {
             tokio::select! {
                 biased;
-                _ = held.wait_for(|held| *held < self.own_share()) => return true,
+                // Once Redis is back, other processes may be using this one's share.
+                _ = held.wait_for(|held| *held < self.own_share()) => return !(was_away && is_reachable()),
                 () = self.fleet.services.runtime.sleep(RETRY) => {}
             }
-            if self.fleet.store.is_reachable(&self.name) {
+            if is_reachable() {
                 return false;
             }
         }

@@ -83,7 +83,7 @@ impl Driver {
         Err(Next::Queue(Queueing { share, deadline: may_queue.then_some(deadline), wakeup: flight.wakeup.clone() }))
     }
 
-    /// Waits for a slot, and renews the lease meanwhile.
+    /// Waits for a slot, for as long as the lease can be renewed.
     pub(super) async fn queue(&mut self, Queueing { share, deadline, wakeup }: Queueing) {
         let runtime = &self.engine.services.runtime;
         let interrupted = async {
@@ -100,7 +100,10 @@ impl Driver {
             };
             loop {
                 runtime.sleep(RENEWAL_INTERVAL).await;
-                let _ = fleet.renew(&self.id.key, token, LEASE).await;
+                // A caller that has a slot may have taken the lease over, and stored the entry.
+                if fleet.renew(&self.id.key, token, LEASE).await == Ok(false) && self.has_lease {
+                    return;
+                }
             }
         };
         let (slot, was_turned_away) = tokio::select! {

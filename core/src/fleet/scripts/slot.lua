@@ -48,6 +48,7 @@ local function run(key, request)
   now = now + 1
   since = since == '0' and digits(now) or since
   local function is_holder() return (scores_of(key, member)[1] or 0) + 0 < 0 end
+  remove_if_damaged(key)
   if action == RELEASE then
     redis.call('ZREM', key, member)
   elseif action == RENEW or is_holder() then

@@ -5,6 +5,12 @@ local function zadd(key, ...)
   redis.call('ZADD', key, ...)
 end
 
+-- Something other than a sorted set under our name is damage.
+local function remove_if_damaged(key)
+  local size = redis.pcall('ZCARD', key)
+  if type(size) == 'table' and size.err:find('WRONGTYPE') then redis.call('DEL', key) end
+end
+
 -- Returns nothing if the key is not a sorted set.
 local function scores_of(key, ...)
   local scores = redis.pcall('ZMSCORE', key, ...)
