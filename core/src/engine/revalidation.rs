@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Engine;
 use crate::entry::{Entry, Record, Windows};
 use crate::fleet::{Fleet, LARGE_FROM, RECOVERY};
+use crate::memory::Resident;
 use crate::time::Time;
 
 /// Refreshes are spread over this part of `RECOVERY`, which leaves the last ones time to end.
@@ -30,12 +31,13 @@ impl Engine {
         if !is_unverified && restart.is_none() {
             return None;
         }
-        let entry = self.tiers.memory.get(key, variant)?.entry;
+        let Resident { entry, generation, .. } = self.tiers.memory.get(key, variant)?;
         if Some(entry.id()) == skip {
             return None;
         }
         let is_lost = entry.0.refresh_at.is_some() || entry.0.stamp.epoch != self.tiers.ledger.stamp().epoch;
         let entry = match restart {
+            Some(_) if is_lost && !fleet.outages.was_trusted(generation) => return None,
             Some(restart) if is_lost => self.carry_over(fleet, key, &entry.0, restart).await?,
             _ if entry.bytes().len() >= LARGE_FROM && fleet.still_has(key, variant, &entry.0).await => entry,
             _ => return None,

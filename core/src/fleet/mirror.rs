@@ -97,7 +97,7 @@ impl Fleet {
 
     async fn load(&self, synced: &mut u64) -> RedisResult<()> {
         let (number, outages) = (self.syncs_begun.fetch_add(1, SeqCst) + 1, self.outages.count());
-        let (known, asked) = (self.ledger.stamp(), self.services.clock.now());
+        let (known, asked, generation) = (self.ledger.stamp(), self.services.clock.now(), self.bus.generation());
         let request = words([known.epoch, known.count, MOST_RECORDS_LOADED]);
         let mut reply = self.run(&scripts::SYNC, &[&self.names.ledger, &self.known(), &request]).await?;
         let mut update = read_update(&mut reply)?.ok_or_else(malformed)?;
@@ -110,8 +110,11 @@ impl Fleet {
         while !records.is_empty() {
             update.records.push((u64::from_str_radix(&records.text()?, 16).unwrap_or(0), records.number()?));
         }
+        if update.epoch != known.epoch {
+            self.outages.note_lost_ledger();
+        }
         self.ledger.load(&update, creation, self.outages.is_recent());
-        self.outages.note_sync(outages);
+        self.outages.note_sync(outages, generation);
         *synced = number;
         Ok(())
     }

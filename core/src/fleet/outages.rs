@@ -8,10 +8,14 @@ pub(crate) const RECOVERY: Duration = Duration::from_secs(30);
 
 /// Counts the lost connections.
 #[derive(Default)]
-pub(super) struct Outages {
+pub(crate) struct Outages {
     count: AtomicU64,
     /// The count before the ledger was last loaded.
     synced: AtomicU64,
+    /// The bus's generation when the ledger was last loaded.
+    generation: AtomicU64,
+    /// The same, for the ledger that was lost.
+    lost_generation: AtomicU64,
 }
 
 impl Outages {
@@ -23,8 +27,18 @@ impl Outages {
         self.count.load(SeqCst)
     }
 
-    pub fn note_sync(&self, count: u64) {
+    pub fn note_sync(&self, count: u64, generation: u64) {
         self.synced.fetch_max(count, SeqCst);
+        self.generation.store(generation, SeqCst);
+    }
+
+    pub fn note_lost_ledger(&self) {
+        self.lost_generation.store(self.generation.load(SeqCst), SeqCst);
+    }
+
+    /// Returns true if an entry of this generation had missed no invalidation when the outage began.
+    pub fn was_trusted(&self, generation: u64) -> bool {
+        generation >= self.lost_generation.load(SeqCst)
     }
 
     /// Returns true if Redis has been away since the ledger was last loaded.

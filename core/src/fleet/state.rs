@@ -41,7 +41,7 @@ pub(crate) struct Fleet {
     pub writes: WriteOrder,
     pub echoes: Echoes,
     pub(super) lists: LoadedLists,
-    pub(super) outages: Arc<Outages>,
+    pub outages: Arc<Outages>,
     pub(super) last_clear: Mutex<Option<LastClear>>,
     /// The count of the last `clear` whose entries are being removed, or 0.
     pub(super) sweep_until: AtomicU64,

@@ -18,13 +18,13 @@ end
 -- The first result tells whether some process may have one of them in memory or in flight, or an entry
 -- built from one. The second tells whether an entry was dropped that no process keeps in memory.
 local function invalidate(lines, ledger, before)
-  local known, had_direct, has_tombstone = false, false, false
+  local known, had_direct, tombstone = false, false, nil
   for i = 1, #lines do
     local line = lines[i]
     if line.kind == 'D' then
       line.kind, known = false, true
     elseif line.kind == 'F' then
-      has_tombstone = has_tombstone or line.process == '0'
+      if line.process == '0' then tombstone = line end
     elseif line.since and not (before and line.since - before >= 0) then
       if line.kind == 'L' and line.valid == '1' then
         known = true
@@ -37,10 +37,14 @@ local function invalidate(lines, ledger, before)
   end
   if ledger:sub(-2) == '1 ' then
     -- Processes that have yet to subscribe again may go on serving the key. They look for this first.
-    local TOMBSTONE_KEPT = 35e6
-    if not has_tombstone then
-      lines[#lines + 1] = {kind = 'F', process = '0', serial = '0', keep = digits(now + TOMBSTONE_KEPT)}
+    -- In a cluster the ledger's shard may stay away for long, so it lasts as long as their copies. A replay
+    -- no longer finds the entry, and cannot tell how long that is.
+    local RECOVERY, AFTER_REPLAY, LONGEST = 35e6, 600e6, 86400e6
+    if not tombstone then
+      tombstone = {kind = 'F', process = '0', serial = '0'}
+      lines[#lines + 1] = tombstone
     end
+    tombstone.keep = digits(now + math.max(before and AFTER_REPLAY or RECOVERY, math.min(lines.keep - now, LONGEST)))
     known = true
   end
   return known, had_direct
