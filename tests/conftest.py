@@ -24,7 +24,7 @@ def pytest_generate_tests(metafunc):
         return mark.args if mark else default
 
     words = set(marked("kinds", ["blocking", "async"]))
-    kinds = [kind for kind in _chosen_kinds(metafunc.config) if words & set(kind.split("-"))]
+    kinds = [kind for kind in _chosen_kinds(metafunc.config) if words & {kind, *kind.split("-")}]
     stores = marked("stores", ["memory", *SERVERS])
     if {"kind", "store"} <= set(metafunc.fixturenames):
         pairs = [(kind, store) for store in stores for kind in _kinds_on(store, kinds)]

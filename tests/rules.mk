@@ -1,11 +1,11 @@
-.PHONY: test-tools redis-server rust-agent fleet-test test-servers test-races
+.PHONY: test-tools redis-server rust-agent released-agent fleet-test test-servers test-races
 
 TESTS += fleet-test
 
 # Most of a test's time is waiting, so there are more workers than cores.
 FLEET_WORKERS ?= 8
 FLEET_PYTEST = CARGO_OUT=$(CARGO_OUT) $(PY) -m pytest -q -n $(FLEET_WORKERS) --maxschedchunk 1 tests $(PYTEST_FLAGS)
-FLEET_NEEDS := test-tools python-build node-build c-agent rust-agent
+FLEET_NEEDS := test-tools python-build node-build c-agent rust-agent released-agent
 
 test-tools: $(VENV)/.test-tools
 
@@ -22,6 +22,24 @@ rust-test python-test node-test c-test: redis-server
 
 rust-agent:
 	cargo build --locked -p rust_agent $(CARGO_PROFILE)
+
+# The last release's Rust agent, for the tests of a rolling deploy. It shares the builds of the dependencies.
+# Another version and program name keep its own crates apart from the working tree's.
+RELEASED := 98b7688516f60cd54d52d28ae1ec766d9c2e89fb
+RELEASED_DIR := $(BUILD)/released-$(RELEASED)
+
+released-agent: $(RELEASED_DIR)/.extracted
+	cargo build --manifest-path $(RELEASED_DIR)/Cargo.toml -p rust_agent $(CARGO_PROFILE)
+
+$(RELEASED_DIR)/.extracted:
+	@git cat-file -e $(RELEASED) || { \
+		echo "The tests of a rolling deploy need the commit $(RELEASED). In a shallow clone, run: git fetch --unshallow" >&2; \
+		exit 1; }
+	mkdir -p $(@D)
+	git archive $(RELEASED) Cargo.toml Cargo.lock core tests/agents/rust | tar -x -C $(@D)
+	sed -i -e 's/^version = .*/version = "0.0.0"/' -e 's|^members = .*|members = ["core", "tests/agents/rust"]|' $(@D)/Cargo.toml
+	printf '\n[[bin]]\nname = "released_agent"\npath = "src/main.rs"\n' >>$(@D)/tests/agents/rust/Cargo.toml
+	@touch $@
 
 fleet-test: redis-server $(FLEET_NEEDS) fastapi-tools
 	@tests/provide.sh faketime

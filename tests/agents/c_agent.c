@@ -93,6 +93,7 @@ static void finish(const herdgate_fetch *fetch, const Command *order) {
     for (size_t at = 0; at < key_count; at++) herdgate_fetch_set_value_for(fetch, keys[at], value_of(values[at]));
     if (count > key_count) herdgate_fetch_set_value(fetch, value_of(values[0]));
     if (is_true(order, "private")) herdgate_fetch_make_private(fetch);
+    if (is_true(order, "final")) herdgate_fetch_make_failure_final(fetch);
     free(keys);
     free(values);
 }

@@ -26,6 +26,10 @@ class OriginError(Exception):
     pass
 
 
+class FinalError(OriginError):
+    pass
+
+
 class Command:
     def __init__(self, line):
         self.verb, *fields = line.decode().rstrip("\n").split("\t")
@@ -38,10 +42,6 @@ class Command:
             for name, values in self.fields.items()
             if name.startswith("opt.")
         }
-        if "final_errors" in self.options:
-            self.options["final_errors"] = (
-                OriginError if self.one("opt.final_errors") == "true" else ()
-            )
 
     def one(self, name, default=None):
         return self.fields.get(name, [default])[0]
@@ -68,7 +68,7 @@ class Command:
         say("done", [("id", self.one("id")), *fields])
 
     def failed(self, error):
-        kinds = {OriginError: "Fetcher", asyncio.CancelledError: "Cancelled"}
+        kinds = {OriginError: "Fetcher", FinalError: "Fetcher", asyncio.CancelledError: "Cancelled"}
         fields = {
             "id": self.one("id"),
             "kind": kinds.get(type(error), type(error).__name__),
@@ -136,7 +136,7 @@ class Agent:
 
     def do_open(self, command):
         self.logs.lines.clear()
-        self.cache = herdgate.Cache(**command.options)
+        self.cache = herdgate.Cache(final_errors=FinalError, **command.options)
 
     def do_stats(self, _):
         return self.cache.stats().items()
@@ -205,7 +205,7 @@ class Agent:
             if order.one("private") == "true":
                 fetch.make_private()
         if "fail" in order.fields:
-            raise OriginError(order.one("fail"))
+            raise (FinalError if order.one("final") == "true" else OriginError)(order.one("fail"))
         return order.pairs() if command.verb == "fetch_many" else order.value()
 
 

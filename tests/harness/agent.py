@@ -89,6 +89,11 @@ class Agent(Process):
     def invalidate_tags(self, *tags):
         return self._ask("invalidate_tags", {"tag": list(tags)}).value()
 
+    def overflow_ledger(self):
+        """Invalidate more tags than the ledger keeps."""
+        for batch in range(130):
+            assert self.invalidate_tags(*(f"{batch}:{tag}" for tag in range(1024)))
+
     def clear(self):
         return self._ask("clear").value()
 
@@ -142,9 +147,9 @@ def answering(value):
     return lambda fetcher: fetcher.finish(value)
 
 
-def failing(message):
+def failing(message, *, final=False):
     """An origin that fails at once."""
-    return lambda fetcher: fetcher.fail(message)
+    return lambda fetcher: fetcher.fail(message, final=final)
 
 
 @contextmanager

@@ -86,8 +86,8 @@ class Fetcher:
     def finish_many(self, values, **options):
         self._end(pair_fields(values) | option_fields(options))
 
-    def fail(self, message):
-        self._end({"fail": message})
+    def fail(self, message, *, final=False):
+        self._end({"fail": message, "final": final})
 
     def wait_cancelled(self):
         self._process.wait_until(lambda: self.cancelled, lambda: f"{self} was cancelled")

@@ -67,6 +67,10 @@ class Fleet(AbstractContextManager):
         """Every fetcher so far, in any agent, that wanted `key`."""
         return [f for agent in self.agents for f in agent.fetchers if key in f.keys]
 
+    def running(self):
+        """The fetchers that run now, in any agent."""
+        return [f for agent in self.agents for f in agent.fetchers if f.is_running()]
+
     def next_fetcher(self, key):
         """Wait until exactly one fetcher of `key` is running in the fleet, and return it."""
         (fetcher,) = eventually(lambda: [f for f in self.fetchers(key) if f.is_running()])

@@ -54,7 +54,8 @@ def write(verb, fields):
 
 
 def option_fields(options):
-    return {f"opt.{name}": value for name, value in options.items()}
+    """`origin_` is the option `origin`, whose own name the harness uses for the test's origin."""
+    return {f"opt.{name.removesuffix('_')}": value for name, value in options.items()}
 
 
 def pair_fields(mapping):

@@ -20,6 +20,7 @@ _BUILT = Path(os.environ.get("CARGO_OUT", ROOT / "target" / "debug"))
 _PATIENCE_A_REPLY = 0.005
 _COMMANDS = {
     "rust": [_BUILT / "rust_agent"],
+    "released": [_BUILT / "released_agent"],
     "python": [sys.executable, ROOT / "tests" / "agents" / "python_agent.py"],
     "node": ["node", ROOT / "tests" / "agents" / "node_agent.mjs"],
     "c": [_BUILT / "c_agent"],

@@ -1,8 +1,12 @@
-"""`max_fetches` keeps the origin's pool from draining."""
+"""`max_fetches` and `fleet_max_fetches` keep the origin's pool from draining."""
 
 import time
 
-from harness import failing
+import pytest
+
+from harness import eventually, failing
+
+both_limits = pytest.mark.parametrize("limit", ["max_fetches", "fleet_max_fetches"])
 
 
 def test_a_caller_without_a_slot_is_refused_or_served_stale(open_cache):
@@ -32,16 +36,66 @@ def test_queued_callers_get_the_slots_that_come_free(open_cache):
     assert sorted(calls.values()) == list(range(8))
 
 
-def test_a_nested_fetch_uses_its_parents_slot(open_cache):
-    cache = open_cache(max_fetches=1)
+@both_limits
+def test_nested_fetches_use_their_parents_slot_at_any_depth(open_cache, limit):
+    cache = open_cache(**{limit: 1})
     page = cache.start_fetch("page")
-    assert cache.fetch("part", 1, inside=page.fetcher()) == 1
+    section = cache.start_fetch("section", inside=page.fetcher())
+    assert cache.fetch("part", 1, inside=section.fetcher()) == 1
+    for call in section, page:
+        call.fetcher().finish(2)
+        assert call.value() == 2
+
+
+@both_limits
+@pytest.mark.kinds("node", "c-async")
+@pytest.mark.stores("memory", "standalone", "cluster")
+def test_children_that_start_at_once_take_turns_on_their_parents_slot(open_cache, limit):
+    """The other agents' fetchers make one call at a time."""
+    cache = open_cache(**{limit: 2})
+    page = cache.start_fetch("page")
+    children = [cache.start_fetch(f"part {n}", inside=page.fetcher()) for n in range(12)]
+    for left in range(12, 0, -1):
+        # One has the parent's slot, and one the free slot.
+        eventually(lambda left=left: len(cache.fetchers) >= 1 + min(14 - left, 12))
+        running = [fetcher for fetcher in cache.fetchers[1:] if fetcher.is_running()]
+        assert len(running) == min(2, left)
+        running[-1].finish(1)
+    page.fetcher().finish(1)
+    assert {call.value() for call in [page, *children]} == {1}
+
+
+@both_limits
+@pytest.mark.stores("memory", "standalone", "cluster")
+def test_a_nested_call_lends_its_slot_to_a_key_that_is_queueing(open_cache, limit):
+    cache = open_cache(**{limit: 1}, queue_timeout="1m")
+    page = cache.start_fetch("page")
+    page.fetcher()
+    queued = cache.start_fetch("part")
+    cache.wait_for_count("flights", 2)
+    assert cache.fetch("part", 1, inside=page.fetcher()) == queued.value() == 1
     page.fetcher().finish(2)
     assert page.value() == 2
 
 
-def test_a_slot_comes_free_however_its_fetch_ends(open_cache):
-    cache = open_cache(max_fetches=1, queue_timeout="20s")
+@pytest.mark.stores("memory", "standalone", "cluster")
+def test_a_batch_and_a_background_fetch_each_hold_one_slot_of_both_limits(open_cache):
+    cache = open_cache(max_fetches=2, fleet_max_fetches=2, queue_timeout="200ms")
+    keys = [f"k{n}" for n in range(30)]
+    batch = cache.start_fetch_many(keys)
+    assert batch.fetcher().keys == keys
+    detached = cache.start_fetch("detached", background=True, wait="10ms")
+    assert detached.error().kind == "FetchTimeout"
+    detached.fetcher()
+    assert cache.start_fetch("cold").error().kind == "Overloaded"
+    detached.fetcher().finish(1)
+    batch.fetcher().finish_many(dict.fromkeys(keys, 1))
+    assert cache.fetch("cold", 1) == 1 and len(batch.reply().pairs()) == 30
+
+
+@both_limits
+def test_a_slot_comes_free_however_its_fetch_ends(open_cache, limit):
+    cache = open_cache(**{limit: 1}, queue_timeout="20s")
     cache.start_fetch("failed", origin=failing("down")).error()
     cache.start_fetch("private", origin=lambda f: f.finish(1, private=True)).value()
     if cache.mode == "async":

@@ -62,6 +62,9 @@ pub async fn run(
     if finish.optional("private") == Some(true) {
         fetch.make_private();
     }
+    if finish.optional("final") == Some(true) {
+        fetch.make_failure_final();
+    }
     finish.optional("fail").map_or(Ok(finish), |text| Err(OriginError(text).into()))
 }
 
