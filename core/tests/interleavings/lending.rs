@@ -22,6 +22,9 @@ use crate::SCHEDULES;
 
 type Connection = Arc<SharedConnection<Echo>>;
 
+/// The server holds the reply to this command until the next one arrives.
+const ANSWERED_WITH_NEXT: u8 = 0;
+
 /// Stands in for the runtime's watch of the socket.
 #[derive(Default)]
 struct Reactor {
@@ -101,8 +104,12 @@ fn blocking_caller(connection: &Connection) {
     }
 }
 
-/// Drains only when the descriptor is readable, as a host does.
 fn loop_caller(connection: &Connection) {
+    run_loop(connection, 3);
+}
+
+/// Makes three calls, and drains only when the descriptor is readable, as a host does.
+fn run_loop(connection: &Connection, first: u8) {
     use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
     let queue = WakeQueue::new().unwrap();
@@ -110,13 +117,16 @@ fn loop_caller(connection: &Connection) {
     // SAFETY: the descriptor is the queue's, which outlives this borrow.
     let descriptor = unsafe { std::os::fd::BorrowedFd::borrow_raw(queue.descriptor()) };
     let is_readable = || poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
-    let mut calls = vec![(3, call(connection, 3))];
+    let mut calls = vec![(first, call(connection, first))];
     let mut later = vec![5, 4];
     while !calls.is_empty() {
-        calls.extend(later.pop().map(|command| (command, call(connection, command))));
         calls.retain_mut(|(command, call)| {
             queue.poll(call, &queue.waker(1)).map(|reply| assert_eq!(reply.unwrap(), *command)).is_pending()
         });
+        if let Some(command) = later.pop() {
+            calls.push((command, call(connection, command)));
+            continue;
+        }
         while !calls.is_empty() && (!is_readable() || queue.drain().is_empty()) {
             thread::yield_now();
         }
@@ -159,8 +169,9 @@ fn explore(callers: &'static [fn(&Connection)]) {
             reactor: reactor.clone(),
         });
         let server = thread::spawn(move || {
-            for command in commands {
-                theirs.write_all(&[command]).unwrap();
+            while let Ok(command) = commands.recv() {
+                let next = (command == ANSWERED_WITH_NEXT).then(|| commands.recv().unwrap());
+                theirs.write_all(&[command].into_iter().chain(next).collect::<Vec<_>>()).unwrap();
                 let mut reactor = reactor.lock().unwrap();
                 reactor.is_readable = true;
                 reactor.task.take().into_iter().for_each(Waker::wake);
@@ -201,5 +212,15 @@ fn a_tick_may_come_at_any_point_of_a_loan() {
 
 #[test]
 fn ticks_take_the_connection_from_a_blocked_loop() {
+    explore(&[blocked_loop]);
     explore(&[blocked_loop, blocking_caller]);
+}
+
+#[test]
+fn a_command_does_not_wait_for_the_reply_to_the_one_before() {
+    explore(&[|connection| run_loop(connection, ANSWERED_WITH_NEXT)]);
+    explore(&[|connection| {
+        drop(call(connection, ANSWERED_WITH_NEXT));
+        awaiting_caller(connection);
+    }]);
 }
