@@ -6,8 +6,6 @@ from urllib.parse import quote, urlencode
 import pytest
 
 from harness import (
-    INVALIDATIONS,
-    MISS,
     ROOT,
     AgentError,
     Certificates,
@@ -16,6 +14,7 @@ from harness import (
     Server,
     eventually,
 )
+from harness.checks import assert_everything_works, assert_refused
 
 PASSWORD = "p@ss/w:rd#%hunter2"
 MANUAL = (ROOT / "docs" / "redis.md").read_text()
@@ -32,41 +31,6 @@ def logged_in(url, user="", password=PASSWORD):
 
 def documented_rights(pattern):
     return re.search(pattern, MANUAL)[1].split()
-
-
-def assert_everything_works(fleet, kinds, url):
-    """Use every script and the bus, in every kind of agent."""
-    agents = [fleet.connect(kind, url) for kind in kinds]
-    leader = agents[0].start_fetch("shared")
-    leader.fetcher()
-    waiters = [agent.start_waiting("shared") for agent in agents[1:]]
-    leader.fetcher().fail("hands the lease over")
-    waiters[0].fetcher().finish("value")
-    assert leader.error() and {waiter.value() for waiter in waiters} == {"value"}
-    for writer, reader in zip(agents, agents[1:] + agents[:1], strict=True):
-        key = writer.kind
-        assert writer.add(key, 1, ttl="infinity") and writer.incr(key) == 2 and writer.touch(key)
-        assert reader.fetch_many([key, f"{key} too"], {}) == {key: 2, f"{key} too": None}
-        for name, invalidate in INVALIDATIONS.items():
-            assert reader.fetch(name + key, "old", tags=["t"]) == "old"
-            assert invalidate(writer, name + key) is True
-            eventually(lambda reader=reader, key=name + key: reader.get(key) in (MISS, "new"))
-    assert [agent.stats()["redis_errors"] for agent in agents] == [0] * len(agents)
-
-
-def assert_refused(fleet, kinds, url, cause):
-    """Reads go on, and the cause is named without the password."""
-    agents = [fleet.start(kind, url) for kind in kinds]
-    for agent in agents:
-        assert [agent.fetch("k", value) for value in (1, 2)] == [1, 1]
-        eventually(lambda agent=agent: agent.health()["redis"] == "refused")
-        health, logs = agent.health(), eventually(agent.logs)
-        assert not health["ok"] and re.search(cause, health["error"], re.IGNORECASE), health
-        assert "error" in dict(logs), logs
-        with pytest.raises(AgentError, match=r"^Unconfirmed") as raised:
-            agent.incr("count")
-        assert "hunter2" not in f"{health} {logs} {raised.value}"
-    return agents
 
 
 @pytest.mark.parametrize("servers_class", [Cluster, SentinelGroup, Server])
@@ -141,6 +105,7 @@ def test_the_documented_rights_are_enough(fleet, kinds, servers_class):
         if servers_class is Cluster:
             rights += documented_rights(r"On a cluster, add `(.*?)`")
         elif sentinels:
+            rights += documented_rights(r"Behind Sentinel, add `(.*?)`")
             url += "?" + urlencode({"sentinel_username": "asker", "sentinel_password": PASSWORD})
         else:
             url += "/2"

@@ -17,6 +17,7 @@ from harness.process import ROOT
 from harness.proxy import Proxy
 from harness.sentinel import SentinelGroup
 from harness.server import Server
+from harness.stand_ins import ShardingProxy
 from harness.waiting import PATIENCE, eventually
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Proxy",
     "SentinelGroup",
     "Server",
+    "ShardingProxy",
     "answering",
     "build",
     "eventually",

@@ -70,6 +70,9 @@ typedef struct herdgate_error herdgate_error;
 // A `herdgate_fetch_` function that returns an error also fails the fetch, so you need not check each.
 typedef struct herdgate_fetch herdgate_fetch;
 
+// Takes the answer of a `herdgate_credentials` function. It is valid until that function returns.
+typedef struct herdgate_login herdgate_login;
+
 // Runs the fetchers and completions of `_async` calls, for any number of caches. Begin calls on the
 // thread that runs the loop. Every call gets exactly one completion, which also reports bad
 // arguments. It comes from `herdgate_loop_run` or `herdgate_loop_free`; only if the loop is NULL
@@ -95,6 +98,14 @@ typedef struct {
     const char *name;
     const char *value;
 } herdgate_setting;
+
+// Gives the login for Redis, such as an IAM or Entra token. `get` may block. It runs on a thread of
+// herdgate's: before the first connection, about once a minute, and after Redis has refused a login.
+typedef struct {
+    void (*get)(void *user_data, herdgate_login *login);
+    void *user_data;
+    herdgate_destroy destroy;
+} herdgate_credentials;
 
 // The options of a whole cache. Begin with `herdgate_config_init`, then assign the fields that you
 // want. A string that you set to NULL is refused, so that a missing environment variable is noticed.
@@ -127,6 +138,9 @@ typedef struct {
     // Options of either struct by name, applied after the fields.
     const herdgate_setting *settings;
     size_t setting_count;
+    // `herdgate_cache_new` takes it over, even if it fails. For a password in a file, give the setting
+    // `password_file`.
+    herdgate_credentials credentials;
 } herdgate_config;
 
 // Borrowed bytes, with no terminating NUL. Keys and tags are UTF-8; values are any bytes.
@@ -591,6 +605,12 @@ void herdgate_permit_complete(herdgate_permit *permit);
 
 // Gives the fetch up: its call gets HERDGATE_CANCELLED, and the newest waiter takes over.
 void herdgate_permit_free(herdgate_permit *permit);
+
+// Copies the login. With a NULL or empty `username`, the URL's is used, or else Redis's default user.
+void herdgate_login_set(herdgate_login *login, const char *username, const char *password);
+
+// Says why there is no login. The reason is logged, so it must hold no secret.
+void herdgate_login_fail(herdgate_login *login, const char *reason);
 
 // Makes a loop. It has no thread.
 herdgate_status herdgate_loop_new(herdgate_loop **loop_, herdgate_error **error);

@@ -122,6 +122,14 @@ CASE(a_struct_that_its_init_function_did_not_fill_is_refused) {
     CHECK(herdgate_options_init(&options, sizeof &options) == INVALID_OPTION);
 }
 
+CASE(a_config_from_the_first_header_works) {
+    size_t size = offsetof(herdgate_config, credentials);
+    void *older = malloc(size);
+    CHECK(herdgate_config_init(older, size) == HERDGATE_OK);
+    herdgate_cache_free(new_cache(older));
+    free(older);
+}
+
 CASE(a_struct_from_a_newer_header_works_until_a_new_field_is_set) {
     struct {
         herdgate_options known;

@@ -81,3 +81,28 @@ CASE(a_child_frees_a_cache_whose_fetcher_runs_in_the_parent) {
     CHECK(reads(cache, "key", "other", "parent"));
     herdgate_cache_free(cache);
 }
+
+// The default user takes any password.
+static void give_login(void *data, herdgate_login *login) {
+    __atomic_add_fetch(&((Origin *)data)->fetches, 1, __ATOMIC_SEQ_CST);
+    herdgate_login_set(login, "default", "token");
+}
+
+static void count_destruction(void *data) { ((Origin *)data)->destroyed++; }
+
+CASE(each_process_asks_for_its_own_login) {
+    Origin asked = {0};
+    herdgate_config config = shared_config();
+    config.credentials = (herdgate_credentials){give_login, &asked, count_destruction};
+    herdgate_cache *cache = new_cache(&config);
+    CHECK(reads(cache, "key", "parent", "parent") && count(&asked.fetches) == 1);
+    pid_t child = fork();
+    if (child == 0) {
+        CHECK(reads(cache, "key", "child", "parent") && count(&asked.fetches) == 2);
+        herdgate_cache_free(cache);
+        exit(0);
+    }
+    expect_success(child);
+    herdgate_cache_free(cache);
+    CHECK(asked.destroyed == 1);
+}

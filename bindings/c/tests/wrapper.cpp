@@ -176,6 +176,14 @@ CASE(a_permit_carries_a_value_or_an_exception_from_another_thread) {
     CHECK(ended == 2);
 }
 
+CASE(credentials_that_throw_are_logged_and_asked_again) {
+    std::atomic<int> asked{0}, logged{0};
+    auto get = [&] { return asked++ ? Login{"default", "token"} : throw std::runtime_error("no token yet"); };
+    auto log = [&](auto, std::string_view line) { logged += line.find("no token yet") != line.npos; };
+    Cache cache(on_redis().credentials(get).logger(log));
+    EVENTUALLY(cache.set("key", "value") && logged > 0);
+}
+
 CASE(destroying_a_loop_cancels_its_calls_and_frees_their_lambdas) {
     Cache cache;
     std::optional<Permit> permit;

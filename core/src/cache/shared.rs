@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
@@ -45,8 +46,9 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: CheckedConfig, environment: Environment) -> Result<Self> {
+    pub fn new(config: CheckedConfig, wait: Duration, environment: Environment) -> Result<Self> {
         let location = config.redis.as_deref().map(Location::parse).transpose()?.flatten();
+        let location = location.map(|location| location.with_login_source(config.login_source.clone())).transpose()?;
         if location.is_some() && config.namespace.is_empty() {
             return Err(Error::option(
                 "`redis` needs a `namespace`, such as the application's name, so that applications never read each other's keys",
@@ -54,9 +56,10 @@ impl Shared {
         }
         let store = location.map(|location| {
             let (database, timeout, runtime) =
-                (location.login.db(), config.redis_timeout, Runtime(environment.runtime.clone()));
-            let redis =
-                move |context| Arc::new(RedisStore::open(location.clone(), timeout, runtime.clone(), context)) as _;
+                (location.database.into(), config.redis_timeout, Runtime(environment.runtime.clone()));
+            let redis = move |context| {
+                Arc::new(RedisStore::open(location.clone(), timeout, wait, runtime.clone(), context)) as _
+            };
             (environment.store.clone().unwrap_or(Arc::new(redis)), database)
         });
         Ok(Self {

@@ -28,7 +28,7 @@ impl Cache {
     /// Makes a cache with a clock, seed, store, runtime or log of the caller's.
     pub fn with_environment(config: Config, environment: Environment) -> Result<Self> {
         let (config, rules) = config.check()?;
-        Ok(Self { shared: Arc::new(Shared::new(config, environment)?), rules: Arc::new(rules) })
+        Ok(Self { shared: Arc::new(Shared::new(config, rules.wait(), environment)?), rules: Arc::new(rules) })
     }
 
     /// Returns a view of the same cache, with `options` laid over this one's. Keep it for repeated calls.

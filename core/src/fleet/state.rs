@@ -24,7 +24,7 @@ use crate::host::lock;
 use crate::options::CheckedConfig;
 use crate::services::Services;
 use crate::store::Reply;
-use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory};
+use crate::store::{Command, RedisState, Script, Store, StoreContext, StoreError, StoreFactory, advice_for_refusal};
 use crate::time::Time;
 use crate::validity::Dependents;
 use crate::validity::Ledger;
@@ -98,7 +98,12 @@ impl Fleet {
             secrets => secrets.iter().map(|secret| Seal::new(Some(secret))).collect(),
         };
         Self {
-            store: open(StoreContext { sender: format!("{process} {}", names.channel), on_break, log }),
+            store: open(StoreContext {
+                sender: format!("{process} {}", names.channel),
+                spare_key_prefix: format!("{}:%probe:", names.channel),
+                on_break,
+                log,
+            }),
             bus,
             outbox,
             writes: WriteOrder::default(),
@@ -193,7 +198,12 @@ impl Fleet {
         let (state, why) = self.store.condition();
         let refusal =
             || lock(&self.last_refusal).clone().filter(|(at, _)| at.elapsed() < REFUSAL_MEMORY).map(|(_, words)| words);
-        (state, why.or_else(refusal))
+        match why.or_else(refusal) {
+            Some(why) if state == RedisState::Up && advice_for_refusal(&why).is_some() => {
+                (RedisState::Refused, Some(why))
+            }
+            why => (state, why),
+        }
     }
 
     pub fn close(&self) {
@@ -247,10 +257,10 @@ impl Fleet {
         let mut last = lock(&self.last_refusal);
         if last.as_ref().is_none_or(|(at, _)| at.elapsed() >= REFUSAL_MEMORY / 2) {
             let words: String = words.chars().take(200).collect();
-            let lacks_rights = ["NOPERM", "permission", "can't"].iter().any(|sign| words.contains(sign));
-            let (level, advice) =
-                if lacks_rights { (Level::Error, "; check the user's ACL rights") } else { (Level::Warn, "") };
-            let message = format!("Redis refused a command ({words}){advice}");
+            let (level, message) = match advice_for_refusal(&words) {
+                Some(advice) => (Level::Error, format!("Redis refused a command ({words}); {advice}")),
+                None => (Level::Warn, format!("Redis refused a command ({words})")),
+            };
             *last = Some((Instant::now(), message.clone()));
             drop(last);
             self.services.logs.write(level, message);

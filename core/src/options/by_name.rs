@@ -69,7 +69,9 @@ fn apply<T>(table: &mut T, read: Reader<T>, given: &Given) -> Result<()> {
     match (given.name, &given.value) {
         // Some caches read a null `ttl` as "forever", and others as "the default".
         ("ttl", Setting::Null) => Err(given.refuse("a duration (infinity for no expiry), or left out for the default")),
-        ("redis" | "namespace" | "secret", Setting::Null) => Err(missing(given.name)),
+        ("redis" | "namespace" | "secret" | "password_file", Setting::Null) => {
+            Err(missing(&given.dialect.spell(given.name)))
+        }
         (_, Setting::Null) => Ok(()),
         _ => read(table, given),
     }

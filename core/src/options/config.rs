@@ -1,8 +1,10 @@
 //! The options of a whole cache.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::call::Options;
+use super::credentials::{AskForLogin, Login, LoginRequest, LoginSource};
 use super::fleet_limits::FleetLimits;
 use super::rules::Rules;
 use super::setting::{Given, Setting, endless_if_vast};
@@ -20,6 +22,8 @@ option_table! {
     pub struct Config {
         /// The URL of the Redis that the fleet shares. It requires a `namespace`.
         redis: String as &str = read_url,
+        /// A file that holds the password for Redis. It is read at each login, and watched for changes.
+        password_file: String as &str = Given::label,
         /// Keeps this application's keys apart from others' on the same Redis.
         namespace: String as &str = Given::label,
         /// Accepts a namespace that begins or ends with white space, which is otherwise taken for a pasting error.
@@ -38,6 +42,7 @@ option_table! {
     custom {
         secret: Option<Vec<Vec<u8>>> = Self::read_secrets,
         fleet_max_fetches: FleetLimits = Self::read_fleet_limits,
+        credentials: Option<AskForLogin> = refuse_credentials,
         defaults: Options,
     }
 }
@@ -68,6 +73,26 @@ impl Config {
         self
     }
 
+    /// Gets the login for Redis from `function`, such as an IAM or Entra token. It runs on a thread of its own: before
+    /// the first connection, about once a minute, and after Redis has refused a login. Its error's text is logged.
+    #[must_use]
+    pub fn credentials<E: ToString>(self, function: impl Fn() -> Result<Login, E> + Send + Sync + 'static) -> Self {
+        let function = Arc::new(function);
+        self.credentials_on_request(move |request| {
+            let function = function.clone();
+            let answer = move || request.answer(function().map_err(|error| error.to_string()));
+            // If no thread can start, the request is dropped and the cache asks again.
+            drop(std::thread::Builder::new().name("herdgate-login".into()).spawn(answer));
+        })
+    }
+
+    /// Gives [`credentials`](Self::credentials) to a binding, which calls its host's function in the host's way.
+    /// `ask` runs on the cache's thread, in each process, so it must only pass the request on.
+    #[must_use]
+    pub fn credentials_on_request(self, ask: impl Fn(LoginRequest) + Send + Sync + 'static) -> Self {
+        Self { credentials: Some(Arc::new(ask)), ..self }
+    }
+
     /// The options of calls that do not give their own.
     #[must_use]
     pub fn defaults(self, defaults: Options) -> Self {
@@ -95,10 +120,12 @@ impl Config {
             fleet_max_fetches,
             queue_timeout,
             redis_timeout,
+            password_file,
             secret,
+            credentials,
             defaults,
         } = self;
-        for (name, text) in [("redis", &redis), ("namespace", &namespace)] {
+        for (name, text) in [("redis", &redis), ("namespace", &namespace), ("password_file", &password_file)] {
             if text.as_ref().is_some_and(|text| text.trim().is_empty()) {
                 return Err(missing(name));
             }
@@ -116,8 +143,14 @@ impl Config {
                 quoted(padded.trim()),
             )));
         }
+        let login_source = match (password_file, credentials) {
+            (Some(_), Some(_)) => return Err(Error::option("give either `credentials` or `password_file`, not both")),
+            (Some(path), None) => Some(LoginSource::PasswordFile(path.trim().to_owned())),
+            (None, function) => function.map(LoginSource::Function),
+        };
         let checked = CheckedConfig {
             redis,
+            login_source,
             namespace: namespace.unwrap_or_default(),
             secrets: secret.unwrap_or_default(),
             max_memory: max_memory.unwrap_or(64 << 20),
@@ -137,6 +170,7 @@ impl Config {
 /// A cache's own options: checked, with every default filled in.
 pub(crate) struct CheckedConfig {
     pub redis: Option<String>,
+    pub login_source: Option<LoginSource>,
     pub namespace: String,
     pub secrets: Vec<Vec<u8>>,
     pub max_memory: u64,
@@ -177,6 +211,12 @@ fn read_url(given: &Given) -> Result<String> {
         Setting::Text(url) => Ok(url.clone()),
         _ => Err(given.refuse("a URL such as \"redis://127.0.0.1:6379\"")),
     }
+}
+
+/// A binding takes a function out of the options itself, so only something else arrives here.
+fn refuse_credentials(_: &mut Config, given: &Given) -> Result<()> {
+    // The value is not repeated, since it may be a password.
+    Err(Error::option(format!("`{}` must be a function that returns a user name and a password", given.name)))
 }
 
 fn secret_bytes(secret: &Setting) -> Result<Vec<u8>> {

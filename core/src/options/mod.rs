@@ -5,6 +5,7 @@
 mod by_name;
 mod call;
 mod config;
+mod credentials;
 mod fleet_limits;
 mod rules;
 mod setting;
@@ -13,6 +14,8 @@ mod table;
 pub use call::Options;
 pub(crate) use config::CheckedConfig;
 pub use config::Config;
+pub(crate) use credentials::{AskForLogin, LoginSource};
+pub use credentials::{Login, LoginRequest};
 pub(crate) use fleet_limits::FleetLimits;
 pub(crate) use rules::Rules;
 pub use setting::{Dialect, Setting};

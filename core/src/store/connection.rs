@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Write};
 
-use redis::Parser;
-use tokio::time::Instant;
+use redis::{Cmd, Parser, Value};
+use tokio::sync::oneshot;
 
 use super::connect::Stream;
 use super::pipeline::{Job, Pipeline, Requests};
@@ -19,12 +19,13 @@ const WRITE_BYTES: usize = 16 << 10;
 pub(super) enum Ending {
     Closed,
     Stalled,
-    ReadOnly,
+    /// The server has become a replica or a cluster since it was probed.
+    Changed,
     Retired,
 }
 
 pub(super) struct Connection {
-    pipeline: Pipeline,
+    pub pipeline: Pipeline,
     input: BufReader<Stream>,
     parser: Parser,
     output: Vec<u8>,
@@ -36,12 +37,10 @@ pub(super) struct Connection {
     unblockings: u64,
     /// Nothing more is sent once this is set.
     pub ending: Option<Ending>,
-    /// Before this, being a replica is no reason to leave the server.
-    pub stay_until: Instant,
 }
 
 impl Connection {
-    pub fn new(stream: Stream, pipeline: Pipeline, stay_until: Instant) -> Self {
+    pub fn new(stream: Stream, pipeline: Pipeline) -> Self {
         Self {
             pipeline,
             input: BufReader::with_capacity(READ_BYTES, stream),
@@ -51,7 +50,6 @@ impl Connection {
             is_full: false,
             unblockings: 0,
             ending: None,
-            stay_until,
         }
     }
 
@@ -67,6 +65,11 @@ impl Connection {
     /// room made in a full one does.
     pub fn progress(&self) -> u64 {
         self.input.get_ref().received + self.unblockings
+    }
+
+    /// Adds a command of the connection's own, such as PING, ahead of the jobs that are queued.
+    pub fn push_control(&mut self, command: &Cmd, answer: oneshot::Sender<Value>) {
+        self.pipeline.write_control(command, answer, &mut self.output);
     }
 
     pub fn send(&mut self, queue: &mut VecDeque<Job>) {

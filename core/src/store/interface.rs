@@ -56,7 +56,9 @@ pub trait Store: Send + Sync {
 pub struct StoreContext {
     /// The first argument of every script.
     pub sender: String,
-    /// The store calls this when a connection is lost or a primary is replaced, before the next is used.
+    /// No key of the cache begins with this, but the cache's user has the rights to such keys.
+    pub spare_key_prefix: String,
+    /// The store calls this when commands are lost or a primary is replaced, before it sends any more.
     pub on_break: Arc<dyn Fn() + Send + Sync>,
     /// Writes to the cache's log.
     pub log: Arc<dyn Fn(log::Level, String) + Send + Sync>,
@@ -133,7 +135,7 @@ pub enum RedisState {
     Connecting,
     /// The breaker is open: Redis is absent or stalled.
     Down,
-    /// Redis refused the login or a certificate was not accepted. Waiting will not fix this.
+    /// The server cannot be used as it is set up: its login, certificate, rights or kind are wrong. Waiting will not fix this.
     Refused,
 }
 

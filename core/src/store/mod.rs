@@ -9,15 +9,18 @@ mod connect;
 mod connection;
 mod discovery;
 mod interface;
+mod logins;
 mod node;
 mod pipeline;
 mod queue;
 mod router;
 mod settings;
+mod silence;
 mod supervisor;
 mod url;
 
 pub(crate) use client::RedisStore;
+pub(crate) use connect::advice_for_refusal;
 pub use interface::{Command, RedisState, Reply, Script, Store, StoreContext, StoreError, StoreFactory};
 pub(crate) use interface::{SLOTS, slot_of};
 pub(crate) use url::Location;

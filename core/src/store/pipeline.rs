@@ -8,8 +8,7 @@ use tokio::sync::oneshot;
 use super::backlog::Room;
 use super::connect::without_arguments;
 use super::interface::{Command, Reply, Script, StoreError};
-use super::settings::Settings;
-use super::url::{Address, Topology};
+use super::url::Address;
 
 /// Keeps each script short, since Redis serves nobody else meanwhile.
 pub(super) const KEYS_PER_CALL: usize = 128;
@@ -17,10 +16,21 @@ pub(super) const KEYS_PER_CALL: usize = 128;
 const MOST_JOBS_UNDER_WAY: usize = 4096;
 const MOST_REDIRECTS: u8 = 5;
 
+pub(super) type Answer = oneshot::Sender<Result<Reply, StoreError>>;
+
+/// How many keys one call of a script may have.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum KeysPerCall {
+    /// The server enforces a cluster's rule that a script's keys share a slot.
+    One,
+    Many,
+}
+
 /// A command on its way.
 pub(super) struct Job {
     pub command: Command,
-    pub answer: oneshot::Sender<Result<Reply, StoreError>>,
+    /// This is taken when the breaker opens. The job is then never sent again.
+    pub answer: Option<Answer>,
     pub redirects: u8,
     /// It follows an ASK, to a slot that is being imported.
     pub asking: bool,
@@ -29,7 +39,13 @@ pub(super) struct Job {
 
 impl Job {
     pub fn fail(self, error: StoreError) {
-        let _ = self.answer.send(Err(error));
+        self.end(Err(error));
+    }
+
+    fn end(self, result: Result<Reply, StoreError>) {
+        if let Some(answer) = self.answer {
+            let _ = answer.send(result);
+        }
     }
 }
 
@@ -39,21 +55,19 @@ pub(super) struct Requests {
     /// Jobs that did not run, since the server had lost their script.
     pub again: Vec<Job>,
     pub elsewhere: Vec<(Address, Job)>,
-    /// The server is a replica.
-    pub read_only: bool,
+    /// The server has become a replica or a cluster since it was probed.
+    pub has_server_changed: bool,
 }
 
 /// Holds the jobs that await replies. Dropping it tells their callers that they may have run.
 pub(super) struct Pipeline {
     address: Address,
     sender: String,
-    /// In a cluster, a script's keys must share a slot, so each has a call of its own.
-    is_cluster: bool,
+    keys_per_call: KeysPerCall,
     /// The scripts whose source this connection has sent.
     loaded_scripts: Vec<&'static Script>,
     under_way: VecDeque<Job>,
-    /// How many jobs each call under way is for.
-    calls: VecDeque<usize>,
+    calls: VecDeque<Call>,
     /// The replies so far to the oldest call.
     replies: Vec<Value>,
     /// Jobs whose script the server had lost. They wait to learn whether those behind them ran.
@@ -62,12 +76,19 @@ pub(super) struct Pipeline {
     words: Cmd,
 }
 
+/// One request that awaits its replies.
+enum Call {
+    /// It is for this many of the jobs under way.
+    Jobs(usize),
+    Control(oneshot::Sender<Value>),
+}
+
 impl Pipeline {
-    pub fn new(address: &Address, settings: &Settings) -> Self {
+    pub fn new(address: &Address, sender: &str, keys_per_call: KeysPerCall) -> Self {
         Self {
             address: address.clone(),
-            sender: settings.context.sender.clone(),
-            is_cluster: settings.location.topology == Topology::Cluster,
+            sender: sender.to_owned(),
+            keys_per_call,
             loaded_scripts: Vec::new(),
             under_way: VecDeque::new(),
             calls: VecDeque::new(),
@@ -79,7 +100,7 @@ impl Pipeline {
 
     /// Whether every command that was sent has been answered.
     pub fn is_idle(&self) -> bool {
-        self.under_way.is_empty()
+        self.calls.is_empty()
     }
 
     pub fn has_room(&self) -> bool {
@@ -92,7 +113,7 @@ impl Pipeline {
         let Some(&Job { command: Command { script, .. }, asking, .. }) = queue.front() else { return };
         let kind = |script: Option<&Script>| script.map(std::ptr::from_ref);
         let is_like = |job: &&Job| !job.asking && kind(job.command.script) == kind(script);
-        let travels_alone = asking || (self.is_cluster && script.is_some());
+        let travels_alone = asking || (self.keys_per_call == KeysPerCall::One && script.is_some());
         let count = if travels_alone { 1 } else { queue.iter().take(KEYS_PER_CALL).take_while(is_like).count() };
         let commands = || queue.range(..count).map(|job| &job.command);
         let words = &mut self.words;
@@ -124,19 +145,41 @@ impl Pipeline {
             }
         }
         self.under_way.extend(queue.drain(..count));
-        self.calls.push_back(count);
+        self.calls.push_back(Call::Jobs(count));
+    }
+
+    pub fn write_control(&mut self, command: &Cmd, answer: oneshot::Sender<Value>, output: &mut Vec<u8>) {
+        command.write_packed_command(output);
+        self.calls.push_back(Call::Control(answer));
+    }
+
+    /// Takes the means to answer the jobs under way. Their replies are still read, and thrown away.
+    pub fn abandon(&mut self) -> Vec<Answer> {
+        let unsent = self.to_resend.drain(..).filter_map(|job| job.answer);
+        self.under_way.iter_mut().filter_map(|job| job.answer.take()).chain(unsent).collect()
     }
 
     /// Takes the next reply, and answers the jobs that it completes. Returns false if none was expected.
     pub fn read(&mut self, reply: Value, requests: &mut Requests) -> bool {
-        let (Some(&count), Some(first)) = (self.calls.front(), self.under_way.front()) else { return false };
+        match self.calls.pop_front() {
+            None => return false,
+            Some(Call::Control(answer)) => drop(answer.send(reply)),
+            Some(Call::Jobs(count)) => self.read_for_jobs(count, reply, requests),
+        }
+        if self.is_idle() {
+            requests.again.append(&mut self.to_resend);
+        }
+        true
+    }
+
+    fn read_for_jobs(&mut self, count: usize, reply: Value, requests: &mut Requests) {
+        let first = &self.under_way[0];
         let (is_script, skipped) = (first.command.script.is_some(), usize::from(first.asking));
         let replies_before_last = if is_script { skipped } else { skipped + count };
         if self.replies.len() < replies_before_last {
             self.replies.push(reply);
-            return true;
+            return self.calls.push_front(Call::Jobs(count));
         }
-        self.calls.pop_front();
         let mut earlier = std::mem::take(&mut self.replies);
         match reply {
             Value::Array(each) if is_script && each.len() == count => {
@@ -150,10 +193,6 @@ impl Pipeline {
         }
         earlier.clear();
         self.replies = earlier;
-        if self.is_idle() {
-            requests.again.append(&mut self.to_resend);
-        }
-        true
     }
 
     /// Frees what large commands and long queues have left behind.
@@ -168,28 +207,31 @@ impl Pipeline {
         let words = match reply {
             Value::Array(_) => {
                 self.refuse_overtaken(&job.command);
-                return drop(job.answer.send(Ok(reply)));
+                return job.end(Ok(reply));
             }
             // A script reports one key's failure as text, so that the other keys go on.
             Value::BulkString(words) => String::from_utf8_lossy(&words).into_owned(),
             Value::ServerError(error) => match (error.code(), error.details().unwrap_or_default()) {
                 ("NOSCRIPT", _) => {
                     self.loaded_scripts.clear();
-                    return self.to_resend.push(job);
+                    return self.to_resend.extend(job.answer.is_some().then_some(job));
                 }
-                (code @ ("MOVED" | "ASK"), target) if self.is_cluster => match self.target(target) {
-                    Some(address) if job.redirects < MOST_REDIRECTS => {
-                        let job = Job { asking: code == "ASK", redirects: job.redirects + 1, ..job };
-                        return requests.elsewhere.push((address, job));
+                ("MOVED" | "ASK", _) if job.answer.is_none() => return,
+                (code @ ("MOVED" | "ASK"), target) if self.keys_per_call == KeysPerCall::One => {
+                    match self.target(target) {
+                        Some(address) if job.redirects < MOST_REDIRECTS => {
+                            let job = Job { asking: code == "ASK", redirects: job.redirects + 1, ..job };
+                            return requests.elsewhere.push((address, job));
+                        }
+                        _ => "the cluster's nodes disagree about who holds the key".to_owned(),
                     }
-                    _ => "the cluster's nodes disagree about who holds the key".to_owned(),
-                },
-                ("MOVED" | "CROSSSLOT", _) => "this server is part of a cluster; use a redis+cluster:// URL".to_owned(),
+                }
                 (code, details) => format!("{code} {details}"),
             },
             _ => "the reply is malformed".to_owned(),
         };
-        requests.read_only |= words.contains("READONLY");
+        requests.has_server_changed |=
+            words.contains("READONLY") || words.starts_with("CROSSSLOT") || words.starts_with("MOVED");
         job.fail(StoreError::Refused(without_arguments(&words)));
     }
 
@@ -203,7 +245,7 @@ impl Pipeline {
     /// A redirect says "<slot> <host>:<port>".
     fn target(&self, redirect: &str) -> Option<Address> {
         let (host, port) = redirect.rsplit(' ').next()?.rsplit_once(':')?;
-        Some(self.address.neighbour(host, port.parse().ok()?))
+        self.address.neighbour(host, port.parse().ok()?)
     }
 }
 

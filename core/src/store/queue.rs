@@ -5,16 +5,14 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tokio::time::Instant;
-
 use super::connection::{Connection, Ending};
 use super::interface::StoreError;
-use super::pipeline::{Job, KEYS_PER_CALL, Requests};
+use super::pipeline::{Answer, Job, KEYS_PER_CALL, Requests};
 use super::url::Address;
 use crate::host::{FollowUp, Transport};
 
-/// Takes whether the server has said that it is a replica, and the jobs that it has sent to other servers.
-pub(super) type OnRedirect = Arc<dyn Fn(bool, Vec<(Address, Job)>) + Send + Sync>;
+/// Takes the jobs that a server has redirected to others.
+pub(super) type OnRedirect = Arc<dyn Fn(Vec<(Address, Job)>) + Send + Sync>;
 
 pub(super) struct Queue {
     pub connection: Option<Connection>,
@@ -38,6 +36,15 @@ impl Queue {
 
     pub fn fail_unsent(&mut self) {
         std::mem::take(&mut self.jobs).into_iter().for_each(|job| job.fail(StoreError::Unreachable));
+    }
+
+    /// Stops waiting for the jobs that were sent. Dropping the result tells their callers.
+    pub fn abandon_sent(&mut self) -> Vec<Answer> {
+        self.connection.as_mut().map(|connection| connection.pipeline.abandon()).unwrap_or_default()
+    }
+
+    pub fn is_losing_packets(&mut self) -> bool {
+        self.connection.as_mut().is_some_and(|connection| connection.socket().is_losing_packets())
     }
 
     /// Returns the connection's [progress](Connection::progress), if it awaits replies.
@@ -77,16 +84,16 @@ impl Transport for Queue {
 
     fn receive(&mut self) -> Option<FollowUp> {
         let connection = self.connection.as_mut()?;
-        let Requests { again, elsewhere, read_only } = connection.receive();
+        let Requests { again, elsewhere, has_server_changed } = connection.receive();
         again.into_iter().rev().for_each(|job| self.jobs.push_front(job));
-        if read_only && Instant::now() >= connection.stay_until {
-            connection.ending.get_or_insert(Ending::ReadOnly);
+        if has_server_changed {
+            connection.ending.get_or_insert(Ending::Changed);
         }
-        if !read_only && elsewhere.is_empty() {
+        if elsewhere.is_empty() {
             return None;
         }
         let on_redirect = self.on_redirect.clone();
-        Some(Box::new(move || on_redirect(read_only, elsewhere)))
+        Some(Box::new(move || on_redirect(elsewhere)))
     }
 
     fn lend_socket(&mut self) -> Option<Arc<TcpStream>> {

@@ -5,11 +5,13 @@
 
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use foldhash::HashMap;
 use tokio::sync::watch;
 
+use super::connect::Trouble;
 use super::interface::{RedisState, SLOTS, StoreError, slot_of};
 use super::node::Node;
 use super::pipeline::Job;
@@ -25,6 +27,8 @@ pub(super) type Shard = (u16, u16, Address);
 
 pub(super) struct Router {
     pub settings: Arc<Settings>,
+    /// True once a server has said that a slot is elsewhere, which only a cluster does.
+    pub has_seen_move: AtomicBool,
     routes: RwLock<Routes>,
     /// True once the first search for the primaries has ended, well or badly.
     searched: watch::Sender<bool>,
@@ -36,6 +40,7 @@ impl Router {
     pub fn new(settings: Arc<Settings>) -> Arc<Self> {
         Arc::new(Self {
             settings,
+            has_seen_move: AtomicBool::new(false),
             routes: RwLock::default(),
             searched: watch::Sender::new(false),
             search_condition: Mutex::new((RedisState::Connecting, None)),
@@ -94,9 +99,10 @@ impl Router {
         self.searched.send_replace(true);
     }
 
-    /// Acts on a server's reply that it is `read_only`, or that jobs belong `elsewhere`.
-    fn redirect(self: &Arc<Self>, read_only: bool, elsewhere: Vec<(Address, Job)>) {
-        if read_only || elsewhere.iter().any(|(_, job)| !job.asking) {
+    /// Sends jobs to the servers that a cluster has named for them.
+    fn redirect(self: &Arc<Self>, elsewhere: Vec<(Address, Job)>) {
+        if elsewhere.iter().any(|(_, job)| !job.asking) {
+            self.has_seen_move.store(true, Relaxed);
             self.settings.rediscover.notify_one();
         }
         let mut routes = self.routes.write().unwrap_or_else(PoisonError::into_inner);
@@ -108,7 +114,7 @@ impl Router {
         }
     }
 
-    pub fn report_failed_search(&self, state: RedisState, why: String) {
+    pub fn report_failed_search(&self, Trouble { state, why }: Trouble) {
         let (before, _) = std::mem::replace(&mut *lock(&self.search_condition), (state, Some(why.clone())));
         self.settings.log_trouble(before, state, &why);
         self.searched.send_replace(true);
@@ -126,8 +132,8 @@ impl Router {
     /// Opens a connection to a server, with a task that supervises it.
     fn open_node(self: &Arc<Self>, address: &Address) -> Arc<Node> {
         let router = Arc::downgrade(self);
-        let on_redirect = move |read_only, elsewhere: Vec<(Address, Job)>| match router.upgrade() {
-            Some(router) => router.redirect(read_only, elsewhere),
+        let on_redirect = move |elsewhere: Vec<(Address, Job)>| match router.upgrade() {
+            Some(router) => router.redirect(elsewhere),
             None => elsewhere.into_iter().for_each(|(_, job)| job.fail(StoreError::Unreachable)),
         };
         let node = Node::new(address.clone(), Arc::new(on_redirect));

@@ -1,5 +1,6 @@
 //! The scripts on a real Redis, with races laid out step by step.
 
+mod credentials;
 mod inheritance;
 mod ledger;
 mod lending;

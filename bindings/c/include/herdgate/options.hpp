@@ -96,6 +96,12 @@ private:
     std::vector<std::string> tags_;
 };
 
+/// A login for Redis. With an empty `username`, the URL's is used, or else Redis's default user.
+struct Login {
+    std::string username;
+    std::string password;
+};
+
 /// The options of a whole cache.
 class Config : public detail::Builder<Config, herdgate_config, herdgate_config_init> {
     using Fields = herdgate_config;
@@ -105,6 +111,12 @@ public:
 
     Config &redis(Text url) { return set("redis", std::move(url)); }
     Config &namespace_(Text name) { return set("namespace", std::move(name)); }
+    Config &password_file(Text path) { return set("password_file", std::move(path)); }
+    /// `get` may block, since it runs on a thread of herdgate's. The `what()` of its exception is logged.
+    Config &credentials(std::function<Login()> get) {
+        credentials_ = std::move(get);
+        return *this;
+    }
     /// The first secret signs; those given after it are still accepted on reads.
     Config &secret(Text added) {
         secrets_.push_back(std::move(added));
@@ -133,6 +145,7 @@ public:
             all.fallback_secret_count = secrets.size() - 1;
         }
         if (logger_) all.logger = detail::own<herdgate_logger>(write_line, logger_);
+        if (credentials_) all.credentials = detail::own<herdgate_credentials>(get_login, credentials_);
         return use(&all);
     }
 
@@ -145,6 +158,18 @@ private:
         }
     }
 
+    static void get_login(void *data, herdgate_login *login) noexcept {
+        try {
+            auto given = (*static_cast<std::function<Login()> *>(data))();
+            herdgate_login_set(login, Text(given.username).c_str(), Text(given.password).c_str());
+        } catch (const std::exception &error) {
+            herdgate_login_fail(login, error.what());
+        } catch (...) {
+            herdgate_login_fail(login, "it threw");
+        }
+    }
+
+    std::function<Login()> credentials_;
     std::vector<Text> secrets_;
     Logger logger_;
 };

@@ -6,6 +6,7 @@ use std::ptr;
 use herdgate::{Config, Setting};
 
 use crate::cache::options::{Settings, UNSET_INTEGER, UNSET_NUMBER, herdgate_options, herdgate_setting, unset_text};
+use crate::host::credentials::herdgate_credentials;
 use crate::host::logs::herdgate_logger;
 use crate::types::error::{Result, herdgate_status};
 use crate::types::setting::text_setting;
@@ -44,6 +45,13 @@ pub struct herdgate_config {
     /// Options of either struct by name, applied after the fields.
     settings: *const herdgate_setting,
     setting_count: usize,
+    /// `herdgate_cache_new` takes it over, even if it fails. For a password in a file, give the setting
+    /// `password_file`.
+    credentials: herdgate_credentials,
+}
+
+impl versioned::Versioned for herdgate_config {
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, credentials);
 }
 
 /// Marks every field as unset: `herdgate_config_init(&config, sizeof config)`.
@@ -59,7 +67,7 @@ pub unsafe extern "C" fn herdgate_config_init(config: *mut herdgate_config, size
 pub(crate) unsafe fn read(
     config: *const herdgate_config,
     defaults: *const herdgate_options,
-) -> Result<(Config, herdgate_logger)> {
+) -> Result<(Config, herdgate_logger, herdgate_credentials)> {
     let given = match config.is_null() {
         true => herdgate_config::unset(),
         // SAFETY: the caller's promise.
@@ -90,7 +98,7 @@ pub(crate) unsafe fn read(
     }
     let mut config = Config::new();
     all.apply(|name, setting, dialect| config.set(name, setting, dialect))?;
-    Ok((config, given.logger))
+    Ok((config, given.logger, given.credentials))
 }
 
 impl herdgate_config {
@@ -111,6 +119,7 @@ impl herdgate_config {
             logger: herdgate_logger::none(),
             settings: ptr::null(),
             setting_count: 0,
+            credentials: herdgate_credentials::none(),
         }
     }
 }

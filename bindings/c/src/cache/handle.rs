@@ -8,6 +8,7 @@ use herdgate::{Cache, Environment, Fetch, PerProcess};
 
 use crate::cache::config::{self, herdgate_config};
 use crate::cache::options::{Settings, herdgate_options};
+use crate::host::credentials::herdgate_credentials;
 use crate::host::event_loop::{begin, herdgate_call, herdgate_loop};
 use crate::host::jobs::Jobs;
 use crate::host::logs::Logs;
@@ -30,9 +31,14 @@ pub unsafe extern "C" fn herdgate_cache_new(
 ) -> herdgate_status {
     report(error, || {
         // SAFETY: the header's contract.
-        let (config, logger) = unsafe { config::read(config, defaults) }?;
+        let (mut config, logger, credentials) = unsafe { config::read(config, defaults) }?;
         let place = required(cache, "&cache")?;
         let jobs = Arc::new(PerProcess::new());
+        let credentials = Arc::new(credentials);
+        if credentials.get.is_some() {
+            config =
+                config.credentials_on_request(herdgate_credentials::asker(Arc::downgrade(&credentials), jobs.clone()));
+        }
         let logs = Logs::new(logger);
         let notify = logs.notifier(jobs.clone());
         let environment = Environment { on_log: Some(notify.clone()), ..Environment::default() };
@@ -41,7 +47,7 @@ pub unsafe extern "C" fn herdgate_cache_new(
         if core.has_logs() {
             notify();
         }
-        let owner = Arc::new(Owner { core: core.clone(), jobs, logs });
+        let owner = Arc::new(Owner { core: core.clone(), jobs, logs, _credentials: credentials });
         let view = View { core, parent: None };
         place.write(Box::new(herdgate_cache { view, owner }));
         Ok(())
@@ -168,6 +174,7 @@ struct Owner {
     core: Cache,
     jobs: Arc<PerProcess<Arc<Jobs>>>,
     logs: Arc<Logs>,
+    _credentials: Arc<herdgate_credentials>,
 }
 
 impl Drop for Owner {

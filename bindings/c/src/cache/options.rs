@@ -58,6 +58,8 @@ pub struct herdgate_options {
     setting_count: usize,
 }
 
+impl versioned::Versioned for herdgate_options {}
+
 /// Marks every field as unset: `herdgate_options_init(&options, sizeof options)`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn herdgate_options_init(options: *mut herdgate_options, size: usize) -> herdgate_status {

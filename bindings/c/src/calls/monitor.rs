@@ -98,3 +98,5 @@ fn terminated<const N: usize>(text: &str) -> [c_char; N] {
     }
     chars
 }
+
+impl versioned::Versioned for herdgate_health {}

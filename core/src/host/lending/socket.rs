@@ -41,6 +41,15 @@ impl LendableSocket {
         ready
     }
 
+    /// Whether TCP is sending data again that the other machine has not acknowledged. Only Linux tells.
+    pub fn is_losing_packets(&self) -> bool {
+        match self {
+            Self::Registered(socket) => retransmissions(socket) > 0,
+            Self::Lent { socket, .. } => retransmissions(&**socket) > 0,
+            Self::Broken => false,
+        }
+    }
+
     /// Says that more may have arrived since the last read.
     pub fn expect_data(&mut self) {
         if let Self::Lent { is_drained, .. } = self {
@@ -77,6 +86,23 @@ impl Write for LendableSocket {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn retransmissions(socket: &impl std::os::fd::AsRawFd) -> u8 {
+    // These are the first fields of `tcp_info`: two states, and the count. A unix socket leaves them at zero.
+    let (mut info, mut length) = ([0_u8; 3], 3);
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `info`.
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, info.as_mut_ptr().cast(), &mut length)
+    };
+    info[2]
+}
+
+#[cfg(not(target_os = "linux"))]
+fn retransmissions<S>(_: &S) -> u8 {
+    0
 }
 
 fn broken() -> io::Error {

@@ -11,7 +11,7 @@ use tokio_util::either::Either;
 
 use super::stream::Stream;
 use crate::host::ClosedInChildren;
-use crate::store::url::{Address, Location};
+use crate::store::url::{Address, Location, Tls};
 
 pub(super) struct Socket {
     closed_in_children: ClosedInChildren,
@@ -19,14 +19,14 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub async fn open(location: &Location, address: &Address) -> io::Result<Self> {
+    pub async fn open(location: &Location, address: &Address, tls: Option<&Tls>) -> redis::RedisResult<Self> {
         let stream = match address {
             Address::Tcp(host, port) => {
                 let found = tokio::net::lookup_host((host.as_str(), *port)).await?;
                 let usable: Vec<_> = found.filter(|ip| location.allows(ip)).collect();
                 let stream = TcpStream::connect(usable.as_slice()).await?;
                 stream.set_nodelay(true)?;
-                match &location.tls {
+                match tls {
                     Some(tls) => Either::Right(Box::new(tls.connect(host, stream).await?)),
                     None => Either::Left(stream),
                 }
@@ -38,7 +38,7 @@ impl Socket {
                 Either::Left(TcpStream::from_std(socket.into())?)
             }
             #[cfg(not(unix))]
-            Address::Unix(_) => return Err(io::ErrorKind::Unsupported.into()),
+            Address::Unix(_) => return Err(io::Error::from(io::ErrorKind::Unsupported).into()),
         };
         let closed_in_children = ClosedInChildren::new(match &stream {
             Either::Left(socket) => socket,

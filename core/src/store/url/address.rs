@@ -10,11 +10,20 @@ pub(crate) enum Address {
 }
 
 impl Address {
-    /// Returns the address of a server that this one has named. An empty host means the same host.
-    pub fn neighbour(&self, host: &str, port: u16) -> Self {
+    /// Returns the address of a server that this one has named. An empty host means the same host, and `?` an
+    /// unknown one.
+    pub fn neighbour(&self, host: &str, port: u16) -> Option<Self> {
         match self {
-            Self::Tcp(own, _) if host.is_empty() || host == "?" => Self::Tcp(own.clone(), port),
-            _ => Self::Tcp(host.trim_matches(['[', ']']).to_owned(), port),
+            _ if host == "?" => None,
+            Self::Tcp(own, _) if host.is_empty() => Some(Self::Tcp(own.clone(), port)),
+            _ => Some(Self::Tcp(host.trim_matches(['[', ']']).to_owned(), port)),
+        }
+    }
+
+    pub fn host(&self) -> Option<&str> {
+        match self {
+            Self::Tcp(host, _) => Some(host),
+            Self::Unix(_) => None,
         }
     }
 }

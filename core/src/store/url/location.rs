@@ -1,18 +1,16 @@
 //! Takes a Redis URL apart.
 
 use percent_encoding::percent_decode_str;
-use redis::RedisConnectionInfo;
 use url::{Host, Url};
 
 use super::address::Address;
-use super::tls::{Tls, TlsOptions};
-use crate::error::{Error, Result, quoted};
-use crate::options::parse_switch;
+use super::parameters::{KNOWN, Parameters};
+use super::tls::Tls;
+use crate::error::{Error, Result};
+use crate::options::{Login, LoginSource};
 
 const FORMS: &str = "redis://host:6379/0, rediss://host (TLS), unix:///path/redis.sock, redis+cluster://host1,host2, \
                      redis+sentinel://host1,host2/service/0 or memory://";
-const PARAMETERS: &str = "db, username, password, sentinel_username, sentinel_password, family, ssl, ssl_ca_certs, \
-                          ssl_ca_data, ssl_certfile, ssl_keyfile, ssl_cert_reqs and ssl_check_hostname";
 
 /// The parameters whose values may hold an `@`.
 const FREE_TEXT: [&str; 3] = ["username=", "password=", "ssl_"];
@@ -30,9 +28,11 @@ pub(crate) struct Location {
     pub topology: Topology,
     /// The server, the sentinels, or some of the cluster's nodes.
     pub seeds: Vec<Address>,
-    pub login: RedisConnectionInfo,
-    pub sentinel_login: RedisConnectionInfo,
-    /// 4 or 6 to use only that IP version, else 0.
+    pub database: u32,
+    pub login: Login,
+    pub login_source: Option<LoginSource>,
+    pub sentinel_login: Login,
+    /// This is 4 or 6 to use only that IP version, and else 0.
     family: u8,
     pub tls: Option<Tls>,
 }
@@ -72,88 +72,56 @@ impl Location {
             }
             _ => (Topology::Standalone, addresses(hosts, 6379)?),
         };
-        let anonymous = RedisConnectionInfo::default().set_skip_set_lib_name();
-        let mut location =
-            Self { topology, seeds, login: anonymous.clone(), sentinel_login: anonymous, family: 0, tls: None };
-        let mut tls = TlsOptions { wanted: secure, ..TlsOptions::default() };
-        let in_place = [
-            ("username", decoded(url.username())?),
-            ("password", decoded(url.password().unwrap_or_default())?),
-            ("db", segments.join("/")),
-        ];
-        for (name, value) in in_place.iter().filter(|(_, value)| !value.is_empty()) {
-            location.set(name, value, &mut tls)?;
-        }
-        let mut follows_password = false;
-        for (name, value) in url.query_pairs() {
-            // What is not understood after a password may be its tail, so it is not repeated.
-            location.set(&name, &value, &mut tls).map_err(|error| match follows_password {
-                true => Error::url(format!("a parameter after the password is wrong; in a password, write & as %26. herdgate knows {PARAMETERS}")),
-                false => error,
-            })?;
-            follows_password |= name.to_lowercase().ends_with("password");
-        }
-        if location.topology == Topology::Cluster && location.login.db() != 0 {
+        let Parameters { database, login, sentinel_login, family, tls } = parameters(&url, &segments, secure)?;
+        if topology == Topology::Cluster && database != 0 {
             return Err(Error::url("a cluster has only database 0; keep applications apart with `namespace`"));
         }
         if tls.wanted && kind == "unix" {
             return Err(Error::url("a unix socket has no TLS"));
         }
-        location.tls = tls.build()?;
-        Ok(Some(location))
+        let tls = tls.build(seeds.iter().filter_map(Address::host))?;
+        Ok(Some(Self { topology, seeds, database, login, login_source: None, sentinel_login, family, tls }))
+    }
+
+    pub fn with_login_source(self, login_source: Option<LoginSource>) -> Result<Self> {
+        if login_source.is_some() && !self.login.password.is_empty() {
+            return Err(Error::url("it has a password, and `credentials` or `password_file` gives another; keep one"));
+        }
+        Ok(Self { login_source, ..self })
     }
 
     pub fn allows(&self, ip: &std::net::SocketAddr) -> bool {
         self.family == 0 || ip.is_ipv4() == (self.family == 4)
     }
+}
 
-    fn set(&mut self, name: &str, value: &str, tls: &mut TlsOptions) -> Result<()> {
-        let senseless = |wanted: &str| Error::url(format!("`{name}` must be {wanted}"));
-        let switch = || parse_switch(value).ok_or_else(|| senseless("true or false"));
-        let (login, sentinel_login) = (self.login.clone(), self.sentinel_login.clone());
-        match name {
-            "db" => {
-                self.login =
-                    login.set_db(value.parse::<u32>().map_err(|_| Error::url("its database must be a number"))?.into())
-            }
-            "username" => self.login = login.set_username(value),
-            "password" => self.login = login.set_password(value),
-            "sentinel_username" | "sentinelUsername" => self.sentinel_login = sentinel_login.set_username(value),
-            "sentinel_password" | "sentinelPassword" => self.sentinel_login = sentinel_login.set_password(value),
-            "family" => {
-                self.family = value
-                    .parse()
-                    .ok()
-                    .filter(|family| [0, 4, 6].contains(family))
-                    .ok_or_else(|| senseless("0, 4 or 6"))?
-            }
-            "ssl" | "tls" if tls.wanted && !switch()? => return Err(senseless("true with rediss://")),
-            "ssl" | "tls" => tls.wanted = switch()?,
-            "ssl_ca_certs" => tls.ca_file = Some(value.to_owned()),
-            "ssl_ca_data" => tls.ca_text = Some(value.to_owned()),
-            "ssl_certfile" => tls.certificate_file = Some(value.to_owned()),
-            "ssl_keyfile" => tls.key_file = Some(value.to_owned()),
-            "ssl_check_hostname" => tls.any_name = !switch()?,
-            "ssl_cert_reqs" => match value.to_lowercase().trim_start_matches("cert_") {
-                "none" => tls.any_certificate = true,
-                "optional" | "required" => tls.any_certificate = false,
-                _ => return Err(senseless("required or none")),
-            },
-            _ if name.to_lowercase().contains("timeout") => {
-                return Err(Error::url(format!(
-                    "herdgate cannot honour {}; use the option `redis_timeout`",
-                    quoted(name)
-                )));
-            }
-            _ => {
-                return Err(Error::url(format!(
-                    "herdgate cannot honour the parameter {}; it knows {PARAMETERS}",
-                    quoted(name)
-                )));
-            }
-        }
-        Ok(())
+/// Reads the login and the database from their places in the URL, and then the query.
+fn parameters(url: &Url, path: &[String], is_secure: bool) -> Result<Parameters> {
+    let mut all = Parameters::default();
+    all.tls.wanted = is_secure;
+    // This is how redis-rs turns the checks off.
+    all.tls.any_certificate = url.fragment() == Some("insecure");
+    all.login = Login { username: decoded(url.username())?, password: decoded(url.password().unwrap_or_default())? };
+    if !path.is_empty() {
+        all.set("db", &path.join("/"))?;
     }
+    let mut follows_password = false;
+    for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let name = decoded(name)?;
+        let is_password = name.to_lowercase().ends_with("password");
+        // Form encoding writes a space as `+`, but providers' keys are base64 and are pasted as they are.
+        let value = if is_password { decoded(value)? } else { decoded(&value.replace('+', " "))? };
+        // What is not understood after a password may be its tail, so it is not repeated.
+        all.set(&name, &value).map_err(|error| match follows_password {
+            true => Error::url(format!(
+                "a parameter after the password is wrong; in a password, write & as %26. herdgate knows {KNOWN}"
+            )),
+            false => error,
+        })?;
+        follows_password |= is_password;
+    }
+    Ok(all)
 }
 
 /// Takes out the list of hosts, which is no part of URL syntax, and parses the rest.
@@ -170,7 +138,7 @@ fn split_hosts(rest: &str) -> Result<(&str, Url)> {
     let stray_at =
         start == 0 && end > 0 && rest[end..].split_once('@').is_some_and(|(before, _)| !is_free_text(before));
     match Url::parse(&format!("redis://{}host{}", &rest[..start], &rest[end..])) {
-        Ok(url) if !stray_at && url.fragment().is_none() => Ok((&rest[start..end], url)),
+        Ok(url) if !stray_at && matches!(url.fragment(), None | Some("insecure")) => Ok((&rest[start..end], url)),
         _ => Err(Error::url("it is malformed; in a password, write / as %2F, ? as %3F and # as %23")),
     }
 }

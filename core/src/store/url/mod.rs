@@ -2,10 +2,12 @@
 
 mod address;
 mod location;
+mod parameters;
 mod tls;
 
 pub(crate) use address::Address;
 pub(crate) use location::{Location, Topology};
+pub(crate) use tls::Tls;
 
 #[cfg(test)]
 mod tests;
