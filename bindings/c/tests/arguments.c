@@ -223,5 +223,6 @@ CASE(statuses_have_fixed_numbers_and_names) {
     NAMED(HERDGATE_FETCH_TIMEOUT, 5, "FetchTimeout");
     NAMED(HERDGATE_FETCHER, 11, "Fetcher");
     NAMED(HERDGATE_PANIC, 14, "Panic");
-    CHECK(strcmp(herdgate_status_name(-1), "Unknown") == 0 && strcmp(herdgate_status_name(15), "Unknown") == 0);
+    NAMED(HERDGATE_FETCH_FAILED, 15, "FetchFailed");
+    CHECK(strcmp(herdgate_status_name(-1), "Unknown") == 0 && strcmp(herdgate_status_name(16), "Unknown") == 0);
 }

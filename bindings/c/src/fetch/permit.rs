@@ -121,7 +121,7 @@ impl herdgate_fetch {
         let Some(Lead { permit, next }) = self.take_lead() else {
             return;
         };
-        let step = match failure.or_else(|| (values.is_empty() && !self.is_batch).then(no_value)) {
+        let step = match failure.or_else(|| (values.is_empty() && !self.is_batch).then(|| no_value(&self.core))) {
             None => {
                 let positions: HashMap<_, _> = self.keys.iter().zip(0..).collect();
                 let answers = values.into_iter().map(|(key, value)| (positions.get(&key).copied().ok_or(key), value));
@@ -136,7 +136,11 @@ impl herdgate_fetch {
     }
 }
 
-fn no_value() -> Error {
+fn no_value(cache: &Cache) -> Error {
+    // A fetcher may give up when it sees that the cache is closing, which is no mistake to log.
+    if cache.health().closed {
+        return Error::new(ErrorKind::Closed, "the cache was closed before the fetcher gave a value");
+    }
     let message =
         "the fetcher gave no value: call herdgate_fetch_set_value, herdgate_fetch_fail or herdgate_fetch_defer";
     Error::new(ErrorKind::InvalidValue, message)
