@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A silence may last this many times as long as the longest recent one that ended in a reply.
-const HEADROOM: f64 = 3.0;
+/// A silence may last this many times as long as the longest recent one that ended in a reply. A command waits
+/// for anything up to two of the server's rounds, so a process that sends few may have seen only short waits.
+const HEADROOM: f64 = 6.0;
 /// The memory of a slow reply halves in this time.
 const HALF_LIFE: Duration = Duration::from_secs(5);
 
@@ -57,7 +58,7 @@ mod tests {
     fn the_limit_rises_with_slow_replies_up_to_a_bound_and_falls_back() {
         let (ms, start) = (Duration::from_millis, Instant::now());
         let mut limit = SilenceLimit::new(ms(500), ms(25_000), start);
-        for (silence, expected) in [(100, 500), (250, 750), (1, 750), (1000, 3000), (2000, 4000)] {
+        for (silence, expected) in [(50, 500), (125, 750), (1, 750), (500, 3000), (1000, 4000)] {
             limit.note_reply(ms(silence), start);
             assert_eq!(limit.at(start), ms(expected));
         }
