@@ -6,10 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::headers;
-use super::message::{Audience, Request, Response, header};
+use super::message::{Audience, Header, Request, Response, header};
 use super::page::{self, Page};
 use super::route::Route;
-use super::vary::{self, Read, RequestHeaders, digest, fingerprint};
+use super::tokens::{self, TOKEN};
+use super::vary::{self, ATTRIBUTE, Read, RequestHeaders, digest, fingerprint};
 use crate::cache::Cache;
 use crate::entry::Value;
 use crate::read::Fetch;
@@ -70,6 +71,8 @@ pub struct Exchange {
     rekeys: u8,
     /// The parts of the request that this caller's handler read.
     read: Vec<String>,
+    /// The CSRF tokens that this caller's handler made.
+    tokens: Vec<Vec<u8>>,
     /// The handler's name and its cache, if its response is one more variant of its URL.
     variant_of: Option<(String, Cache)>,
     /// The life that the handler's response allows itself.
@@ -100,6 +103,7 @@ impl Exchange {
             vary: Vec::new(),
             rekeys: 0,
             read: Vec::new(),
+            tokens: Vec::new(),
             variant_of: None,
             max_age: None,
             stored: None,
@@ -134,10 +138,22 @@ impl Exchange {
         self.variant_of = (self.rekeys > 0 && !self.read.is_empty()).then(|| (name.to_owned(), cache.clone()));
     }
 
+    /// Has each visitor's own token take the place of these in the response that is offered next. Each must be random
+    /// and made during this run of the handler, or a user's content could hold it and so learn other visitors' tokens.
+    pub fn note_tokens(&mut self, tokens: Vec<Vec<u8>>) {
+        self.tokens = tokens;
+    }
+
     /// Keeps the offered response no longer than its own `s-maxage` or `max-age`, and notes whether the fetch
     /// turned out private.
     pub fn finish(&self, fetch: &Fetch) {
         self.max_age.inspect(|max_age| fetch.limit_ttl(*max_age));
+        self.note_outcome(fetch);
+    }
+
+    /// Takes the place of [`finish`](Self::finish) where [`apply_cache_control`] has bounded the life, as it must if
+    /// the integration adds a `max-age` that is only for browsers.
+    pub fn note_outcome(&self, fetch: &Fetch) {
         match fetch.is_private() {
             true => self.route.0.private.count_private(&self.key),
             false => self.route.0.private.count_shared(&self.key),
@@ -166,31 +182,37 @@ impl Exchange {
             self.route.0.vary.count_variant(&name, &cache, &vary);
         }
         self.max_age = headers::max_age(&response.headers);
+        let Some(gaps) = tokens::cut(&mut response, &self.tokens) else { return Outcome::Private };
         let found = response.status == 200;
-        let bytes = page::write(response, self.is_head, &vary, &fingerprint(&vary, request));
+        let bytes = page::write(response, self.is_head, &gaps, &vary, &fingerprint(&vary, request));
         self.stored = Some(bytes.clone());
         Outcome::Store(Value { bytes, found })
     }
 
     /// Returns this caller's response, if the page is meant for it. Only its `Age` and `Cache-Status` change with time.
     pub fn answer(&mut self, cache: &Cache, page: &Page, request: RequestHeaders<'_>) -> Answer {
-        if fingerprint(&page.vary, request) != page.fingerprint {
+        let mut has_attribute = false;
+        let noting_attributes =
+            &mut |name: &str| request(name).inspect(|_| has_attribute |= name.starts_with(ATTRIBUTE));
+        if fingerprint(&page.vary, noting_attributes) != page.fingerprint {
             return self.rekey(page, request);
         }
         if page.lacks_body && !self.is_head {
             return Answer::Bypass;
         }
-        let mut response = match page.is_held_by(request) {
-            true => {
-                Response { status: 304, headers: headers::for_not_modified(&page.response.headers), body: Bytes::new() }
-            }
-            false => page.response.clone(),
+        let mut response = if !page.gaps.is_empty() {
+            let Some(token) = request(TOKEN) else { return Answer::Bypass };
+            tokens::fill(&page.response, &page.gaps, &token)
+        } else if page.is_held_by(request) {
+            Response { status: 304, headers: headers::for_not_modified(&page.response.headers), body: Bytes::new() }
+        } else {
+            page.response.clone()
         };
         if self.is_head {
             response.body.clear();
         }
-        if !self.is_public && !headers::says_public(&response.headers) {
-            // A proxy or CDN does not know the user's key.
+        if (!self.is_public || has_attribute || !page.gaps.is_empty()) && !headers::says_public(&response.headers) {
+            // A proxy or CDN knows neither the user's key nor the attributes, and must not share a token.
             response.headers.push(header("cache-control", "private"));
         }
         let is_own = self.stored.as_deref() == Some(page.entry.bytes());
@@ -222,6 +244,13 @@ impl Exchange {
         self.key = key_for(&digest([Some(&self.url[..]), Some(&fingerprint(&self.vary, request))]));
         Answer::LookAgain
     }
+}
+
+/// Applies headers that are not offered, such as a middleware's, to a fetch's life. Returns whether they allow storing.
+pub fn apply_cache_control(headers: &[Header], fetch: &Fetch) -> bool {
+    let is_allowed = headers::allow_sharing(headers);
+    headers::max_age(headers).filter(|_| is_allowed).inspect(|max_age| fetch.limit_ttl(*max_age));
+    is_allowed
 }
 
 fn key_for(digest: &[u8; 32]) -> String {

@@ -3,14 +3,16 @@
 use std::time::{Duration, SystemTime};
 
 use super::message::Header;
+use super::tokens::GAPS;
 
 /// These belong to one connection or one moment, or are ours to write.
-const NOT_STORED: [&str; 13] = [
+const NOT_STORED: [&str; 14] = [
     "age",
     "cache-status",
     "connection",
     "content-length",
     "date",
+    GAPS,
     "keep-alive",
     "proxy-authenticate",
     "proxy-authentication-info",
@@ -106,7 +108,7 @@ fn seconds(argument: &[u8]) -> Duration {
 }
 
 /// Returns the members of a comma-separated list, over all headers of that name.
-fn items<'a>(headers: &'a [Header], wanted: &'a str) -> impl Iterator<Item = &'a [u8]> {
+pub(super) fn items<'a>(headers: &'a [Header], wanted: &'a str) -> impl Iterator<Item = &'a [u8]> {
     let values = headers.iter().filter(move |(name, _)| is_one_of(name, &[wanted]));
     values
         .flat_map(|(_, value)| value.split(|byte| *byte == b','))
@@ -114,7 +116,7 @@ fn items<'a>(headers: &'a [Header], wanted: &'a str) -> impl Iterator<Item = &'a
         .filter(|item| !item.is_empty())
 }
 
-fn is_one_of(name: &[u8], names: &[&str]) -> bool {
+pub(super) fn is_one_of(name: &[u8], names: &[&str]) -> bool {
     names.iter().any(|other| name.eq_ignore_ascii_case(other.as_bytes()))
 }
 

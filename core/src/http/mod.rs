@@ -17,6 +17,8 @@
 //!
 //! A HEAD request is served GET's page if there is one. Otherwise it fills a key that only HEAD requests read, since a
 //! handler may skip the body for them. If its body is empty, offer its `Content-Length` too.
+//!
+//! To share a page that has a form, pass its CSRF tokens to [`Exchange::note_tokens`] before the offer.
 
 mod exchange;
 mod headers;
@@ -25,13 +27,15 @@ mod page;
 mod private;
 mod query;
 mod route;
+mod tokens;
 mod vary;
 
-pub use exchange::{Answer, CODEC, Exchange, Lookup, NOT_STORED, Outcome};
+pub use exchange::{Answer, CODEC, Exchange, Lookup, NOT_STORED, Outcome, apply_cache_control};
 pub use message::{Audience, Header, Request, Response};
 pub use page::Page;
 pub use route::{Route, RouteOptions};
-pub use vary::{Read, RequestHeaders};
+pub use tokens::TOKEN;
+pub use vary::{ATTRIBUTE, Read, RequestHeaders};
 
 #[cfg(test)]
 mod tests;

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::headers;
 use super::message::{Response, header};
+use super::tokens;
 use super::vary::RequestHeaders;
 use crate::entry::Entry;
 
@@ -21,6 +22,8 @@ pub struct Page {
     pub(super) fingerprint: [u8; 32],
     /// Whether the page was made for HEAD, by a handler that left out the body.
     pub(super) lacks_body: bool,
+    /// The offsets in the body at which each visitor's CSRF token goes.
+    pub(super) gaps: Vec<usize>,
     last_modified: Option<SystemTime>,
 }
 
@@ -36,15 +39,16 @@ impl Page {
         if !matches!(status, 200 | 404 | 410) || !headers::allow_sharing(&headers) {
             return None;
         }
+        let gaps = tokens::take_gaps(&mut headers, bytes.len())?;
         let lacks_body = headers::find(&headers, LENGTH).is_some();
         if lacks_body {
             headers.retain(|(name, value)| name != LENGTH || !value.is_empty());
-        } else {
+        } else if gaps.is_empty() {
             headers.push(header(LENGTH, bytes.len().to_string()));
         }
         let last_modified = headers::find(&headers, "last-modified").and_then(headers::date);
         let response = Response { status, headers, body: bytes };
-        Some(Self { entry: entry.clone(), response, vary, fingerprint, lacks_body, last_modified })
+        Some(Self { entry: entry.clone(), response, vary, fingerprint, lacks_body, gaps, last_modified })
     }
 
     /// Returns the response as it was stored.
@@ -65,10 +69,18 @@ impl Page {
     }
 }
 
-pub(super) fn write(response: Response, is_head: bool, vary: &[String], fingerprint: &[u8; 32]) -> Bytes {
+pub(super) fn write(
+    response: Response,
+    is_head: bool,
+    gaps: &[usize],
+    vary: &[String],
+    fingerprint: &[u8; 32],
+) -> Bytes {
     let Response { status, headers: offered, body } = response;
     let mut headers = headers::stored(&offered);
-    if is_head && body.is_empty() {
+    if !gaps.is_empty() {
+        headers.push(tokens::write_gaps(gaps));
+    } else if is_head && body.is_empty() {
         // The body that GET would have is unknown. Its length is left empty unless the handler gave it.
         headers.push(header(LENGTH, headers::find(&offered, LENGTH).unwrap_or_default().to_vec()));
     } else if status == 200 && headers::find(&headers, "etag").is_none() {

@@ -29,6 +29,8 @@ struct Site {
     route: Route,
     /// What the handler reads of each request.
     reads: Vec<Read>,
+    /// The CSRF tokens that the handler makes.
+    tokens: Vec<Vec<u8>>,
 }
 
 impl Site {
@@ -36,7 +38,7 @@ impl Site {
         let options = Options::new().codec(CODEC).jitter(0.0).beta(0.0);
         let environment = Environment { on_log: Some(Arc::new(|| ())), ..Environment::default() };
         let cache = Cache::with_environment(Config::new().defaults(options), environment).unwrap();
-        Self { cache, handled: Arc::default(), route: Route::default(), reads: Vec::new() }
+        Self { cache, handled: Arc::default(), route: Route::default(), reads: Vec::new(), tokens: Vec::new() }
     }
 
     fn reading(reads: &[Read], ignored: &[&str]) -> Self {
@@ -78,6 +80,7 @@ impl Site {
                 Step::Lead(permit) => {
                     let response = handle();
                     exchange.note_reads("products", &self.cache, &self.reads);
+                    exchange.note_tokens(self.tokens.clone());
                     let outcome = exchange.offer(response.clone(), sent);
                     if outcome == Outcome::Private {
                         permit.fetch().make_private();
@@ -394,4 +397,49 @@ fn headers_that_connection_names_are_not_stored() {
     let headers = [("Connection", "close, x-HOP"), ("X-Hop", "1"), ("X-Kind", "list")];
     let response = Site::new().serve(&PUBLIC, &[], 200, &headers);
     assert_eq!(["connection", "x-hop", "x-kind"].map(|name| value(&response, name)), [None, None, Some("list")]);
+}
+
+#[test]
+fn an_attribute_keys_the_response_and_keeps_it_from_proxies() {
+    let site = Site::reading(&[Read::Attribute("tenant".into())], &[]);
+    let (a, b): (Pairs<'_>, Pairs<'_>) = (&[("attribute:tenant", "a")], &[("attribute:tenant", "b")]);
+    assert_eq!(site.runs(&[a, b, &[], a, b, &[]]), "123123");
+    let (with, without) = (site.serve(&PUBLIC, a, 200, &[]), site.serve(&PUBLIC, &[], 200, &[]));
+    assert_eq!((value(&with, "cache-control"), value(&with, "vary")), (Some("private"), None));
+    assert_eq!(value(&without, "cache-control"), None);
+}
+
+#[test]
+fn each_visitor_gets_their_own_token_in_a_response_that_nobody_else_may_keep() {
+    // The handler's first body is "1", which here is its token.
+    let site = Site { tokens: vec![b"1".into()], ..Site::new() };
+    let headers = [("cache-control", "public, s-maxage=90, max-age=60"), ("etag", "\"a\""), ("cdn-cache-control", "x")];
+    for token in ["ann", "robert"] {
+        let response = site.serve(&PUBLIC, &[(TOKEN, token), ("if-none-match", "*")], 200, &headers);
+        assert_eq!((response.status, &response.body[..]), (200, token.as_bytes()));
+        assert_eq!(value(&response, "content-length"), Some(&*token.len().to_string()));
+        assert_eq!(
+            headers::items(&response.headers, "cache-control").collect::<Vec<_>>(),
+            [&b"max-age=60"[..], b"private"]
+        );
+        assert_eq!(["etag", "cdn-cache-control", tokens::GAPS].map(|name| value(&response, name)), [None; 3]);
+    }
+    assert_eq!(site.handled.load(Relaxed), 1);
+}
+
+#[test]
+fn a_token_that_cannot_be_cut_out_makes_the_response_private() {
+    for (token, headers) in [("not in the body", &[][..]), ("1", &[("x-token", "1")])] {
+        let site = Site { tokens: vec![token.into()], ..Site::new() };
+        let serve = || site.serve(&PUBLIC, &[(TOKEN, "own")], 200, headers).body;
+        assert_eq!([serve(), serve()], ["1", "2"]);
+    }
+}
+
+#[test]
+fn gaps_come_only_from_tokens_and_must_fit_the_body() {
+    assert_eq!(Site::new().serve(&PUBLIC, &[(TOKEN, "own")], 200, &[(tokens::GAPS, "0")]).body, "1");
+    for (text, fits) in [("0,3,3", true), ("4", false), ("2,1", false), ("", false), ("x", false)] {
+        assert_eq!(tokens::take_gaps(&mut vec![header(tokens::GAPS, text)], 3).is_some(), fits, "{text}");
+    }
 }

@@ -1,6 +1,7 @@
 //! Finds the parts of a request that a response depends on: those in its `Vary`, and those that its handler read.
 //!
-//! A part is named by a header's name in lower case, by `cookie:` and a cookie's name, or by `*` for all headers.
+//! A part is named by a header's name in lower case, by `cookie:` and a cookie's name, by `attribute:` and an
+//! attribute's name, or by `*` for all headers.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
@@ -12,6 +13,8 @@ use super::headers::is_token;
 use crate::cache::Cache;
 use crate::error::{Error, Result, quoted};
 
+/// This goes before the name of a [`Read::Attribute`] when [`RequestHeaders`] is asked for its value.
+pub const ATTRIBUTE: &str = "attribute:";
 const COOKIE: &str = "cookie:";
 /// This goes before each pattern that `*` leaves out. The page holds them, so that every reader compares the same
 /// headers.
@@ -46,7 +49,8 @@ const VARIANTS_BEFORE_WARNING: u32 = 200;
 static VARIANTS_SINCE_HIT: [AtomicU32; 256] = [const { AtomicU32::new(0) }; 256];
 
 /// Gives the value of a request header by its name in lower case; repeated ones joined by `, `.
-/// For `*` it gives the names of all the request's headers, in lower case and joined by commas.
+/// For `*` it gives the names of all the request's headers, in lower case and joined by commas. An
+/// integration that notes attributes or tokens is also asked for [`ATTRIBUTE`] and [`TOKEN`](super::TOKEN).
 pub type RequestHeaders<'a> = &'a mut dyn FnMut(&str) -> Option<Vec<u8>>;
 
 /// A part of the request that a handler read, whether or not the request had it.
@@ -58,6 +62,8 @@ pub enum Read {
     Cookie(String),
     /// The handler went through all headers.
     AllHeaders,
+    /// Something that is no header, such as the client's address, or a tenant that a middleware has put on the request.
+    Attribute(String),
 }
 
 /// The parts that never key one route's responses.
@@ -88,6 +94,7 @@ impl VaryRules {
                 Read::Cookie(name) if is_token(name.as_bytes()) => names.push(format!("{COOKIE}{name}")),
                 // Frameworks disagree on how to decode an unusual name.
                 Read::Cookie(_) => names.push("cookie".to_owned()),
+                Read::Attribute(name) => names.push(format!("{ATTRIBUTE}{name}")),
                 Read::AllHeaders => names.extend(ignored().map(|name| format!("{EXCEPT}{name}")).chain([ALL.into()])),
             }
         }
@@ -106,9 +113,10 @@ impl VaryRules {
                 shown.map(|name| if name == ALL { "every header".into() } else { quoted(name) }).collect();
             let message = format!(
                 "{} stored {variants} variants in a row without a hit; its handler reads {}. If one of those differs \
-                 for every request and does not change the response, list it in the route's option to ignore headers",
+                 for every request and does not change the response, list it in the route's option to ignore headers{}",
                 quoted(handler),
                 shown.join(", "),
+                if names.iter().any(|name| name.starts_with(ATTRIBUTE)) { " or attributes" } else { "" },
             );
             cache.log(Level::Warn, message);
         }
@@ -148,7 +156,8 @@ pub(super) fn digest<'a>(parts: impl IntoIterator<Item = Option<&'a [u8]>>) -> [
 
 /// Returns the header that tells browsers and proxies about a part.
 pub(super) fn header_of(name: &str) -> Option<&str> {
-    if name.starts_with(COOKIE) { Some("cookie") } else { Some(name).filter(|name| !name.starts_with(EXCEPT)) }
+    let is_header = !name.starts_with(EXCEPT) && !name.starts_with(ATTRIBUTE);
+    if name.starts_with(COOKIE) { Some("cookie") } else { is_header.then_some(name) }
 }
 
 /// Returns every pair that mentions the name. Frameworks split, decode and choose among repeated
