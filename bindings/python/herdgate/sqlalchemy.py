@@ -6,32 +6,50 @@ caller only. herdgate imports this module by itself in a program that imports SQ
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Collection, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache, wraps
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from sqlalchemy import Connection, Engine, RootTransaction, event
+from sqlalchemy.exc import NoResultFound
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import await_only
 
-from ._cache import Cache
+from ._cache import Cache, invalidation_hooks
 from ._database.captures import within_reach
-from ._database.sql import Snapshot, function_has_written, is_write
+from ._database.sql import Functions, Snapshot, is_write
+from ._database.sqlalchemy.statements import PendingChanges, watch_engine
 from ._errors import InvalidKey, InvalidOption
 from ._native import View, moment
 from ._run.awaiting import arun
 from ._run.blocking import run
-from ._run.fetch import current_fetch, private_if, private_when
+from ._run.fetch import current_fetch, final_when, private_if, private_when
 
 if TYPE_CHECKING:
-    from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+    from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_scoped_session
 
     from ._native import Step
 
-__all__ = ["invalidate_on_commit"]
+__all__ = ["invalidate_on_commit", "watch"]
+
+
+def watch(engine: Engine | AsyncEngine, cache: Cache, tables: object) -> None:
+    """Have each committed write to `tables` end the entries whose fetchers read what it changed.
+
+    `tables` is a `MetaData`, a table, a mapped class, or a list of those. Call this at start-up, for
+    each engine, in every process that reads or writes them.
+    """
+    watch_engine(engine, cache, tables, _hold_until_commit)
+
+
+def _hold_until_commit(connection: Connection, pending: PendingChanges) -> None:
+    if transaction := _transaction_of(connection):
+        transaction.sessions.add(_State(invalidations=[pending]))
 
 
 def invalidate_on_commit(
@@ -86,6 +104,9 @@ class _Transaction:
     is_open: bool = True
     has_written: bool = False
     snapshot: Snapshot = field(default_factory=Snapshot)
+    functions: Functions = field(default_factory=Functions)
+    #: The cache's own invalidations that were made meanwhile, to repeat after the commit.
+    repeats: list[Callable[[], object]] = field(default_factory=list)
     #: The sessions that have run in it, whose invalidations wait for its commit.
     sessions: set[_State] = field(default_factory=set)
 
@@ -94,9 +115,11 @@ class _Transaction:
 class _State:
     """What is known of a session's outermost transaction."""
 
-    invalidations: list[_Invalidation] = field(default_factory=list)
+    invalidations: list[_Invalidation | PendingChanges] = field(default_factory=list)
     transactions: set[_Transaction] = field(default_factory=set)
     is_committing: bool = False
+    #: Like a transaction's, since the session may have yet to begin one.
+    repeats: list[Callable[[], object]] = field(default_factory=list)
 
 
 def _session_in_scope(scoped: Any) -> object:
@@ -125,6 +148,8 @@ _transactions: WeakKeyDictionary[RootTransaction, _Transaction] = WeakKeyDiction
 #: The sessions that are in a transaction, and the transactions that have written. While there are
 #: none, a hit need not look for any.
 _active: WeakSet[Session | _Transaction] = WeakSet()
+#: The sessions and the transactions that this thread or task has used.
+_used: ContextVar[tuple[ref[Session | _Transaction], ...]] = ContextVar("herdgate.used", default=())
 
 
 def _texts(given: str | Collection[str], name: str) -> list[str]:
@@ -202,8 +227,13 @@ def _has_written(value: Any) -> bool:
 def _before_statement(connection: Connection, _cursor: object, statement: str, *_: object) -> None:
     if fetch := current_fetch():
         private_if(fetch, _has_written, connection)
-    if (transaction := _transaction_of(connection)) and is_write(statement):
-        _note_write(transaction)
+    if transaction := _transaction_of(connection):
+        _remember(transaction)
+        if is_write(statement):
+            _note_write(transaction)
+        else:
+            driver = connection.connection.driver_connection
+            transaction.functions.prepare(connection.dialect.name, driver)
 
 
 @event.listens_for(Engine, "after_cursor_execute")
@@ -212,7 +242,7 @@ def _after_statement(connection: Connection, _cursor: object, statement: str, *_
     if transaction is None or transaction.has_written:
         return
     postgresql = connection.connection if connection.dialect.name == "postgresql" else None
-    if postgresql and function_has_written(statement, postgresql, connection.info):
+    if transaction.functions.have_written(statement, postgresql, connection.info):
         _note_write(transaction)
     # By default Python's SQLite driver begins no transaction for a query.
     if connection.dialect.name != "sqlite" or _is_in_sqlite_transaction(connection):
@@ -221,6 +251,37 @@ def _after_statement(connection: Connection, _cursor: object, statement: str, *_
 
 def _is_in_sqlite_transaction(connection: Connection) -> bool:
     return getattr(connection.connection.driver_connection, "in_transaction", True)
+
+
+def _remember(used: Session | _Transaction) -> None:
+    if ref(used) not in _used.get():
+        _used.set(tuple(map(ref, [*_in_use(), used])))
+
+
+def _in_use() -> list[Session | _Transaction]:
+    alive = filter(None, (each() for each in _used.get()))
+    return [it for it in alive if (it.in_transaction() if isinstance(it, Session) else it.is_open)]
+
+
+def _repeat_on_commit(invalidate: Callable[[], object]) -> None:
+    """Have an invalidation made again when a transaction of this thread or task commits its writes."""
+    for used in _in_use():
+        (_state_of(used) if isinstance(used, Session) else used).repeats.append(invalidate)
+
+
+def _repeat(transaction: _Transaction) -> None:
+    lists = [transaction.repeats, *(state.repeats for state in transaction.sessions)]
+    repeats = dict.fromkeys(each for repeats in lists for each in repeats)
+
+    def repeat_all() -> None:
+        for repeat in repeats:
+            repeat()
+
+    if repeats and transaction.is_async:
+        # A thread keeps the loop free, and finishes also if the task is cancelled.
+        await_only(asyncio.shield(asyncio.to_thread(repeat_all)))
+    else:
+        repeat_all()
 
 
 def _note_write(transaction: _Transaction) -> None:
@@ -257,6 +318,7 @@ def _note_use(session: Session) -> None:
 @event.listens_for(Session, "after_transaction_create")
 def _begin(session: Session, transaction: SessionTransaction) -> None:
     _active.add(session)
+    _remember(session)
     if transaction.parent is None and (session.expire_on_commit or not session.identity_map):
         session.info[_LOADED_SINCE] = moment()
 
@@ -319,6 +381,8 @@ def _wrap_methods() -> None:
             # A session that is committing invalidates once all of its connections have.
             joined = [state for state in transaction.sessions if not state.is_committing]
             _invalidate(joined, transaction.is_async)
+            if transaction.has_written:
+                _repeat(transaction)
 
     @wraps(look_up)
     def note_and_look_up(session: Session, *args: Any, **kwargs: Any) -> Any:
@@ -331,3 +395,5 @@ def _wrap_methods() -> None:
 
 _wrap_methods()
 private_when.append(_reaches_writes)
+invalidation_hooks.append(_repeat_on_commit)
+final_when.append(lambda error: isinstance(error, NoResultFound))

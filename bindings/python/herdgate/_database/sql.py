@@ -39,17 +39,32 @@ def is_write(sql: object) -> bool:
     return not isinstance(sql, str) or sql_effect(sql) in ("Write", "Commit")
 
 
-def function_has_written(sql: str, postgresql: Any, notes: dict[str, Any]) -> bool:
-    """Return whether the query that has just run called a function, and its transaction has written.
+class Functions:
+    """Finds out whether the SQL functions that one transaction's queries call have written."""
 
-    PostgreSQL gives a transaction an id at its first write. `postgresql` is the DB-API connection,
-    and `notes` lasts as long as that.
-    """
-    if sql_effect(sql) != "Call":
-        return False
-    if "herdgate_can_tell" not in notes:
-        notes["herdgate_can_tell"] = _finds_row(postgresql, SQL_CAN_TELL)
-    return notes["herdgate_can_tell"] and _finds_row(postgresql, SQL_HAS_WRITTEN)
+    def __init__(self) -> None:
+        #: SQLite's connection, and how many rows it had changed before the transaction's first query.
+        self._sqlite: Any = None
+        self._changes = 0
+
+    def prepare(self, vendor: str, driver: Any) -> None:
+        """Call this before each query, with the driver's own connection."""
+        if vendor == "sqlite" and self._sqlite is None and hasattr(driver, "total_changes"):
+            self._sqlite, self._changes = driver, driver.total_changes
+
+    def have_written(self, sql: str, postgresql: Any, notes: dict[str, Any]) -> bool:
+        """Judge the query that has just run. On a database that cannot be asked, any call counts.
+
+        PostgreSQL gives a transaction an id at its first write. `postgresql` is the DB-API
+        connection, and `notes` lasts as long as that.
+        """
+        if self._sqlite is not None:
+            return bool(self._sqlite.total_changes != self._changes)
+        if sql_effect(sql) != "Call":
+            return False
+        if postgresql and "herdgate_can_tell" not in notes:
+            notes["herdgate_can_tell"] = _finds_row(postgresql, SQL_CAN_TELL)
+        return not notes.get("herdgate_can_tell") or _finds_row(postgresql, SQL_HAS_WRITTEN)
 
 
 def _isolation(postgresql: Any) -> object:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any
+
+from .attributes import OPAQUE, Holders, as_key, describe
 
 #: The stand-in for the key of a read that takes everything, such as `items()`.
 EVERYTHING = ...
@@ -20,12 +22,39 @@ Note = Callable[[Any], object]
 
 
 class Reads:
-    """The names of the headers and cookies that a handler asked for, present or not."""
+    """The headers, cookies and attributes that a handler asked for, present or not."""
 
     def __init__(self) -> None:
         self.headers: set[str] = set()
         self.cookies: set[str] = set()
         self.all_headers = False
+        #: Each attribute's description, as of its first read. The handler may go on to change it.
+        self.attributes: dict[str, str | None] = {}
+        self._holders: Holders = {}
+        self._ignored: Collection[str] = ()
+        self._describe_value: Callable[[Any], str] = as_key
+
+    def start_from(
+        self, holders: Holders, ignored: Collection[str], describe_value: Callable[[Any], str]
+    ) -> None:
+        """Take copies of the request's mappings, as they are before the handler runs."""
+        self._holders, self._ignored, self._describe_value = holders, ignored, describe_value
+
+    def attribute(self, name: str) -> str | None:
+        """Describe an attribute as the handler found it."""
+        if name in self.attributes:
+            return self.attributes[name]
+        return describe(self._holders, name, self._describe_value)
+
+    def opaque_attributes(self) -> list[str]:
+        """Return the names of the attributes that were read, but cannot be part of a key."""
+        return [name for name, text in self.attributes.items() if text and text.startswith(OPAQUE)]
+
+    def note_attribute(self, name: str) -> None:
+        if name not in self.attributes and name not in self._ignored:
+            # Describing a value may read the request, and so come back here.
+            self.attributes[name] = None
+            self.attributes[name] = describe(self._holders, name, self._describe_value)
 
     def note_header(self, name: object) -> None:
         if name is EVERYTHING:

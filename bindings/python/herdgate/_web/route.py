@@ -2,7 +2,7 @@
 
 A framework's decorator makes one `Route` at start-up, and for each request calls
 
-    exchange = route.begin((method, scheme, host, path, query), user, context, headers, handler)
+    exchange = route.begin((method, scheme, host, path, query), user, context, headers, source, handler)
     result = exchange.hit(tags) or route.serve(exchange, handler, miss)  # or `await aserve`
 
 `result` is an `Answer` to turn into a response (a hit, a 304, the leader's stored response, a
@@ -16,9 +16,10 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from .._errors import FetchTimeout, InvalidKey, InvalidOption, Overloaded
+from .._errors import FetchFailed, FetchTimeout, InvalidKey, InvalidOption, Overloaded
 from .._native import (
     CURRENT_FETCH,
     NOT_STORED,
@@ -34,6 +35,7 @@ from .._native import (
 from .._run.awaiting import arun
 from .._run.blocking import blocks_thread, run
 from .._run.fetch import current_fetch, is_private, private_when
+from .._run.logs import logger
 
 if TYPE_CHECKING:
     from .._cache import Cache
@@ -48,6 +50,7 @@ __all__ = [
     "Route",
     "answer_error",
     "apply_cache_control",
+    "warn_once",
 ]
 
 R = TypeVar("R")
@@ -55,6 +58,11 @@ Text = str | bytes
 #: A response's status, headers and body. `None` keeps it private, as a stream must be. A `str` is
 #: taken as UTF-8.
 Captured = tuple[int, Sequence[tuple[Text, Text]], bytes] | None
+#: Describes the request's attribute of this name. Given `None`, it makes a CSRF token for the visitor.
+Source = Callable[[str | None], str | None]
+
+#: The `user` of a request that shares the guests' responses.
+GUEST = object()
 
 _USER = Template(["", ""], ["user"], True, "Return an id from `user`, or None to bypass the cache")
 
@@ -69,18 +77,37 @@ class Miss(Generic[R]):
     tags: Collection[str] | None
     #: The framework fills this while the handler runs.
     reads: Reads
+    source: Source
     #: The cached calls that came before the handler, from which its response inherits.
     recording: Recording | None
 
 
-def apply_cache_control(exchange: Exchange, cache_control: Sequence[Text]) -> bool:
+def apply_cache_control(cache_control: Sequence[Text]) -> bool:
     """Apply a response's own `max-age` or `s-maxage` to its fetch, and say whether it may be stored."""
-    headers = [("cache-control", value) for value in cache_control]
-    if exchange.offer(200, headers, b"") == "private":
-        return False
-    if fetch := current_fetch():
-        exchange.limit_life(fetch)
-    return True
+    fetch = current_fetch()
+    return fetch is not None and Exchange.apply_cache_control(fetch, cache_control)
+
+
+@lru_cache(maxsize=1024)
+def warn_once(handler: str, reason: str) -> None:
+    """Log why a handler's response is private."""
+    logger().warning("a response of %s was not cached: %s", handler, reason)
+
+
+class Ignored:
+    """The parts of a request that do not key a route's responses."""
+
+    def __init__(self, headers: object, query: object, attributes: object) -> None:
+        self.headers = _names(headers, "ignore_headers", "User-Agent")
+        self.query = _names(query, "ignore_query", "utm_*")
+        self.attributes = frozenset(_names(attributes, "ignore_attributes", "request_id"))
+
+
+def _names(given: object, option: str, example: str) -> list[str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, Collection) or not all(type(name) is str for name in names):
+        raise InvalidOption(f'`{option}` must be a list of names, such as ["{example}"]')
+    return [*names]
 
 
 class Route:
@@ -91,19 +118,21 @@ class Route:
         cache: Cache,
         public: object,
         user: object,
-        ignore_headers: Collection[str],
+        ignored: Ignored,
         options: Mapping[str, Any],
+        guests: object = False,
     ) -> None:
         """`options` are those of a read-through call, and the rest are the decorator's own."""
-        ignored = [ignore_headers] if isinstance(ignore_headers, str) else ignore_headers
-        if not isinstance(ignored, Collection) or not all(type(name) is str for name in ignored):
-            raise InvalidOption('`ignore_headers` must be a list of names, such as ["User-Agent"]')
-        self._vary_rules = VaryRules([*ignored])
+        self._vary_rules = VaryRules(ignored.headers, ignored.query)
         if type(public) is not bool or not (user is None or callable(user)):
             raise InvalidOption(
                 "`public` must be True or False, and `user` a function that returns a user's id"
             )
-        check_audience(public, user is not None)
+        if type(guests) is not bool or (guests and public):
+            raise InvalidOption(
+                "`guests` must be True or False, and goes without `public`, which includes guests"
+            )
+        check_audience(public or (guests and user is None), user is not None)
         for name in ("background", "codec", "share", "types"):
             if options.get(name):
                 raise InvalidOption(
@@ -121,13 +150,14 @@ class Route:
         user: object,
         context: tuple[Text, ...],
         headers: dict[str, Any] | Sequence[tuple[bytes, bytes]],
+        source: Source,
         handler: object,
         arguments: dict[str, object] | None = None,
     ) -> Exchange:
         """Start a request whose `target` is its method, scheme, host, path and query.
 
         `user` is what the decorator's function gave; anything false bypasses the cache, unless the
-        route is public. `context` is whatever else the response depends on. `headers` are WSGI's
+        route is public. It may be `GUEST`. `context` is whatever else the response depends on. `headers` are WSGI's
         variables or ASGI's pairs, and give the host if that is `None`. `arguments` are the
         handler's, among which may be a session that has written.
         """
@@ -140,8 +170,12 @@ class Route:
                 "`user` returned True, so all such requests would share one response: return the "
                 'user\'s id, or a name such as "members" if that is meant'
             )
-        key = _USER.render(user) if user else None
-        exchange = Exchange(view, self._vary_rules, target, self._public, key, context, headers)
+        audience: tuple[bool, str | None]
+        if user is GUEST:
+            audience, context = (True, None), (*context, "guests")
+        else:
+            audience = self._public, _USER.render(user) if user else None
+        exchange = Exchange(view, self._vary_rules, target, audience, context, headers, source)
         if private_when and is_private(handler, **arguments or {}):
             exchange.bypass()
         return exchange
@@ -157,10 +191,10 @@ class Route:
         try:
             while call.needs_lookup():
                 page = run(self._bound[0], call.look_up(blocks_thread()), fetcher)
-                if answer := exchange.answer(page) or exchange.hit(miss.tags):
+                if answer := call.answer(page):
                     return answer
             return call.own_outcome() if call.has_handled else handler()
-        except (_Failed, Overloaded, FetchTimeout) as error:
+        except (_Failed, FetchFailed, FetchTimeout, Overloaded) as error:
             return answer_error(error) or call.own_outcome()
 
     async def aserve(
@@ -176,10 +210,10 @@ class Route:
         try:
             while call.needs_lookup():
                 page = await arun(self._bound[0], call.look_up(False), fetcher)
-                if answer := exchange.answer(page) or exchange.hit(miss.tags):
+                if answer := call.answer(page):
                     return answer
             return call.own_outcome() if call.has_handled else await handler()
-        except (_Failed, Overloaded, FetchTimeout) as error:
+        except (_Failed, FetchFailed, FetchTimeout, Overloaded) as error:
             return answer_error(error) or call.own_outcome()
 
 
@@ -203,21 +237,32 @@ class _Call(Generic[R]):
     def look_up(self, blocking: bool) -> Step[Any]:
         view, key = self._exchange.view, self._exchange.key
         assert key is not None
-        if self._exchange.may_fetch:
-            return view.lookup(key, self._miss.tags, blocking, False)
-        return view.tagged(self._miss.tags).get(key, None)
+        how = self._exchange.lookup()
+        if how == "get":
+            return view.tagged(self._miss.tags).get(key, None)
+        return view.lookup(key, self._miss.tags, blocking, how == "fetch privately")
+
+    def answer(self, page: object) -> Answer | None:
+        """Return this caller's response, or else move on to the next key."""
+        exchange = self._exchange
+        if page is None and exchange.lookup() == "get":
+            exchange.miss()
+        elif answer := exchange.answer(page):
+            return answer
+        return exchange.hit(self._miss.tags)
 
     def offer(self, response: R) -> object:
         """Offer the handler's response to the core, and return the fetcher's result."""
         self._responses.append(response)
         captured, reads = self._miss.capture(response), self._miss.reads
-        self._exchange.note_reads(self._miss.name, reads.headers, reads.cookies, reads.all_headers)
+        self._exchange.note_reads(self._miss.name, reads)
         outcome = "private" if captured is None else self._exchange.offer(*captured)
         if outcome == "failed":
             raise _Failed
         if outcome == "private" or self._fetch.private:
             self._fetch.make_private()
-            return None
+            outcome = None
+        self._exchange.note_outcome(self._fetch)
         return outcome
 
     def own_outcome(self) -> Answer | R:
@@ -238,6 +283,9 @@ class _Call(Generic[R]):
         if self.has_handled:
             raise _Failed
         self.has_handled = True
+        # The handler may change the request, and its response is keyed by what it found there.
+        reads, live = self._miss.reads, self._miss.source
+        self._exchange.source = lambda name: live(None) if name is None else reads.attribute(name)
         if self._miss.recording:
             self._miss.recording.add_to(fetch)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from hashlib import sha256
 from inspect import isawaitable
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -22,6 +24,8 @@ from .._run.fetch import is_private
 from .._web.recording import unrecorded
 from ._shared import refuse_empty_location, shared_cache_for
 from ._timeouts import seconds_of
+from ._transactions import delete_on_commit, keep_on_commit
+from ._watch.commits import has_pending_changes
 
 if TYPE_CHECKING:
     from .._native import Step
@@ -29,6 +33,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Timeout = float | None
 Version = int | None
+Tags = str | Collection[str] | None
 
 # At four bytes a character, a longer key might pass the core's limit.
 _LONGEST_KEY = 1024
@@ -66,6 +71,7 @@ class HerdgateCache(BaseCache):
         self.default_timeout = None if ttl == math.inf else ttl
         self._shared = shared_cache_for(location, self.key_prefix, ttl, params.get("OPTIONS", {}))
         self._engine, self._hit = self._shared.engine, self._shared.read_through.hit
+        self._errors = self._shared.errors
 
     def make_key(self, key: Any, version: Version = None) -> str:
         """Return Django's own key, in half the time."""
@@ -74,140 +80,198 @@ class HerdgateCache(BaseCache):
         return super().make_key(key, version)
 
     def get(self, key: Any, default: Any = None, version: Version = None) -> Any:
-        return run(self._engine, self._get(key, default, version))
+        try:
+            return run(self._engine, self._get(key, default, version))
+        except self._errors.ignored:
+            return default
 
     async def aget(self, key: Any, default: Any = None, version: Version = None) -> Any:
-        return await arun(self._engine, self._get(key, default, version))
+        try:
+            return await arun(self._engine, self._get(key, default, version))
+        except self._errors.ignored:
+            return default
 
     def get_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
         given = {self._key(key, version): key for key in distinct_ids(iter(keys))}
-        found = run(self._engine, unrecorded(self._shared.reader.get_many, list(given)))
-        return {given[key]: value for key, value in found.items()}
+        with self._errors:
+            found = run(self._engine, unrecorded(self._shared.reader.get_many, list(given)))
+            return {given[key]: value for key, value in found.items()}
+        return {}
 
     async def aget_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
         given = {self._key(key, version): key for key in distinct_ids(iter(keys))}
-        found = await arun(self._engine, unrecorded(self._shared.reader.get_many, list(given)))
-        return {given[key]: value for key, value in found.items()}
+        with self._errors:
+            found = await arun(self._engine, unrecorded(self._shared.reader.get_many, list(given)))
+            return {given[key]: value for key, value in found.items()}
+        return {}
 
     def get_or_set(
-        self, key: Any, default: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
+        self,
+        key: Any,
+        default: Any,
+        timeout: Timeout = DEFAULT_TIMEOUT,
+        version: Version = None,
+        tags: Tags = None,
     ) -> Any:
-        """Return the key's value. If there is none, one caller runs a callable `default` for all."""
+        """Return the key's value. If there is none, one caller runs a callable `default` for all.
+
+        `read_through().invalidate_tags` ends the value by any of its `tags`.
+        """
         if not callable(default):
-            return super().get_or_set(key, default, timeout, version)
+            if not tags:
+                return super().get_or_set(key, default, timeout, version)
+            default = partial(_itself, default)
         # A key that has a ticket was checked on its way to it.
-        value = self._hit(made := self.make_key(key, version), default)
+        made = self.make_key(key, version)
+        value = self._tagged_hit(made, default, tags) if tags else self._hit(made, default)
         if value is not ...:
             return value
-        if is_private(default):
-            value = run(self._engine, self._shared.read_through.get(self._checked(made), _MISSING))
-            return default() if value is _MISSING else value
         key, view = self._checked(made), self._shared.read_through
+        if is_private(default):
+            value = run(self._engine, self._get_in_transaction(key, tags))
+            return default() if value is _MISSING else value
         fetcher = _Fetcher(default, self._ttl(timeout))
-        value = run(self._engine, view.lookup(key, None, blocks_thread(), False), fetcher.run)
+        value = run(self._engine, view.lookup(key, tags, blocks_thread(), False), fetcher.run)
         # A `set` that raced with the callable has won, and this caller gets its value too.
-        return run(self._engine, view.get(key, value)) if fetcher.has_run else value
+        return run(self._engine, view.tagged(tags).get(key, value)) if fetcher.has_run else value
 
     async def aget_or_set(
-        self, key: Any, default: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
+        self,
+        key: Any,
+        default: Any,
+        timeout: Timeout = DEFAULT_TIMEOUT,
+        version: Version = None,
+        tags: Tags = None,
     ) -> Any:
         """Like `get_or_set`. `default` may be an `async def` too."""
         if not callable(default):
-            value = await self.aget(key, _MISSING, version)
-            if value is not _MISSING:
-                return value
-            await self.aadd(key, default, timeout, version)
-            return await self.aget(key, default, version)
-        value = self._hit(made := self.make_key(key, version), default)
+            if not tags:
+                value = await self.aget(key, _MISSING, version)
+                if value is not _MISSING:
+                    return value
+                await self.aadd(key, default, timeout, version)
+                return await self.aget(key, default, version)
+            default = partial(_itself, default)
+        made = self.make_key(key, version)
+        value = self._tagged_hit(made, default, tags) if tags else self._hit(made, default)
         if value is not ...:
             return value
+        key, view = self._checked(made), self._shared.read_through
         if is_private(default):
-            step = self._shared.read_through.get(self._checked(made), _MISSING)
-            value = await arun(self._engine, step)
+            value = await arun(self._engine, self._get_in_transaction(key, tags))
             if value is _MISSING and isawaitable(value := default()):
                 return await value
             return value
-        key, view = self._checked(made), self._shared.read_through
         fetcher = _Fetcher(default, self._ttl(timeout))
-        value = await arun(self._engine, view.lookup(key, None, False, False), fetcher.arun)
-        return await arun(self._engine, view.get(key, value)) if fetcher.has_run else value
+        value = await arun(self._engine, view.lookup(key, tags, False, False), fetcher.arun)
+        if not fetcher.has_run:
+            return value
+        return await arun(self._engine, view.tagged(tags).get(key, value))
 
     def set(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> None:
         view = self._shared.writer(self._ttl(timeout))
-        run(self._engine, view.set(self._key(key, version), value, None))
+        with self._errors:
+            run(self._engine, view.set(self._key_to_set(key, version), value, None))
 
     async def aset(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> None:
-        view = self._shared.writer(self._ttl(timeout))
-        await arun(self._engine, view.set(self._key(key, version), await _evaluated(value), None))
+        view, value = self._shared.writer(self._ttl(timeout)), await _evaluated(value)
+        with self._errors:
+            await arun(self._engine, view.set(self._key_to_set(key, version), value, None))
 
     def set_many(
         self, data: Mapping[Any, Any], timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> list[Any]:
-        run(self._engine, self._set_many(data, timeout, version))
-        return []
+        with self._errors:
+            run(self._engine, self._set_many(data, timeout, version))
+            return []
+        return list(data)
 
     async def aset_many(
         self, data: Mapping[Any, Any], timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> list[Any]:
         await _evaluated(list(data.values()))
-        await arun(self._engine, self._set_many(data, timeout, version))
-        return []
+        with self._errors:
+            await arun(self._engine, self._set_many(data, timeout, version))
+            return []
+        return list(data)
 
     def add(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> bool:
-        view = self._shared.writer(self._ttl(timeout))
-        return run(self._engine, view.add(self._key(key, version), value, None))
+        with self._errors:
+            return run(self._engine, self._add(key, value, timeout, version))
+        return False
 
     async def aadd(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> bool:
-        view = self._shared.writer(self._ttl(timeout))
-        return await arun(
-            self._engine, view.add(self._key(key, version), await _evaluated(value), None)
-        )
+        value = await _evaluated(value)
+        with self._errors:
+            return await arun(self._engine, self._add(key, value, timeout, version))
+        return False
 
     def touch(self, key: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None) -> bool:
         view = self._shared.writer(self._ttl(timeout))
-        return run(self._engine, view.touch(self._key(key, version)))
+        with self._errors:
+            return run(self._engine, view.touch(self._key(key, version)))
+        return False
 
     async def atouch(
         self, key: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> bool:
         view = self._shared.writer(self._ttl(timeout))
-        return await arun(self._engine, view.touch(self._key(key, version)))
+        with self._errors:
+            return await arun(self._engine, view.touch(self._key(key, version)))
+        return False
 
-    def incr(self, key: Any, delta: int = 1, version: Version = None) -> int:
-        step = self._shared.writer().incr_existing(self._key(key, version), delta)
-        return _counted(key, run(self._engine, step))
+    def incr(self, key: Any, delta: int = 1, version: Version = None) -> Any:
+        """Return the new count, or `None` if Redis has failed under `ignore_exceptions`."""
+        try:
+            step = self._shared.writer().incr_existing(self._key(key, version), delta)
+            return _counted(key, run(self._engine, step))
+        except self._errors.ignored:
+            return None
 
-    async def aincr(self, key: Any, delta: int = 1, version: Version = None) -> int:
-        step = self._shared.writer().incr_existing(self._key(key, version), delta)
-        return _counted(key, await arun(self._engine, step))
+    async def aincr(self, key: Any, delta: int = 1, version: Version = None) -> Any:
+        try:
+            step = self._shared.writer().incr_existing(self._key(key, version), delta)
+            return _counted(key, await arun(self._engine, step))
+        except self._errors.ignored:
+            return None
 
     def delete(self, key: Any, version: Version = None) -> bool:
-        return run(self._engine, self._delete([key], version))[1] > 0
+        with self._errors:
+            return run(self._engine, self._delete([key], version))[1] > 0
+        return False
 
     async def adelete(self, key: Any, version: Version = None) -> bool:
-        return (await arun(self._engine, self._delete([key], version)))[1] > 0
+        with self._errors:
+            return (await arun(self._engine, self._delete([key], version)))[1] > 0
+        return False
 
     def delete_many(self, keys: Iterable[Any], version: Version = None) -> None:
-        run(self._engine, self._delete(keys, version))
+        with self._errors:
+            run(self._engine, self._delete(keys, version))
 
     async def adelete_many(self, keys: Iterable[Any], version: Version = None) -> None:
-        await arun(self._engine, self._delete(keys, version))
+        with self._errors:
+            await arun(self._engine, self._delete(keys, version))
 
     def clear(self) -> bool:  # type: ignore[override]
         """End every entry of this cache's namespace, and nothing else on its Redis."""
-        return run(self._engine, self._shared.writer().clear())
+        with self._errors:
+            return run(self._engine, self._shared.writer().clear())
+        return False
 
     async def aclear(self) -> bool:  # type: ignore[override]
         """Like `clear`."""
-        return await arun(self._engine, self._shared.writer().clear())
+        with self._errors:
+            return await arun(self._engine, self._shared.writer().clear())
+        return False
 
     async def aclose(self, **kwargs: Any) -> None:
         """Do nothing, like `close`: the core outlives every request."""
@@ -236,18 +300,43 @@ class HerdgateCache(BaseCache):
             f'a timeout must be seconds, a timedelta, text such as "5m" or None; got {timeout!r}'
         )
 
+    def _get_in_transaction(self, key: str, tags: Tags) -> Any:
+        """Begin a read, unless the entry may predate this transaction's writes to watched tables."""
+        if self._shared.watches and has_pending_changes():
+            return _MISSING
+        return self._shared.read_through.tagged(tags).get(key, _MISSING)
+
     def _get(self, key: Any, default: Any, version: Version) -> Step[Any]:
         """Begin a read that is not recorded, so that a session's or throttle's write ends no page."""
         return unrecorded(self._shared.reader.get, self._key(key, version), default)
 
+    def _tagged_hit(self, key: str, default: object, tags: Tags) -> Any:
+        return self._engine.hit(key, {**self._shared.read_through_options, "tags": tags}, default)
+
+    def _key_to_set(self, key: Any, version: Version) -> str:
+        """Return the key, whose new value no earlier `delete` may end when it is repeated."""
+        made = self._key(key, version)
+        keep_on_commit(self._shared.cache, made)
+        return made
+
     def _set_many(self, data: Mapping[Any, Any], timeout: Timeout, version: Version) -> Step[bool]:
-        items = [(self._key(key, version), value) for key, value in pairs(data)]
+        items = [(self._key_to_set(key, version), value) for key, value in pairs(data)]
         return self._shared.writer(self._ttl(timeout)).set_many(items, None)
 
+    def _add(self, key: Any, value: Any, timeout: Timeout, version: Version) -> Step[bool]:
+        made = self._key_to_set(key, version)
+        self._shared.note_added(made)
+        return self._shared.writer(self._ttl(timeout)).add(made, value, None)
+
     def _delete(self, keys: Iterable[Any], version: Version) -> Step[tuple[bool, int]]:
-        return self._shared.writer().delete_many(
-            distinct_keys(self._key(key, version) for key in keys)
-        )
+        made = distinct_keys(self._key(key, version) for key in keys)
+        # By the commit, a lock that is released here may be somebody else's.
+        delete_on_commit(self._shared.cache, filterfalse(self._shared.may_be_lock, made))
+        return self._shared.writer().delete_many(made)
+
+
+def _itself(value: T) -> T:
+    return value
 
 
 class _Fetcher:

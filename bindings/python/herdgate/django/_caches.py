@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 from weakref import WeakSet
@@ -16,6 +17,7 @@ from .._cache import Cache
 from .._errors import InvalidOption
 from .._native import Engine
 from ._backend import HerdgateCache
+from ._transactions import delete_on_rollback
 
 _by_alias: dict[str, _BackendCache] = {}
 
@@ -38,6 +40,26 @@ class _BackendCache(Cache):
     def configure(self, **options: Any) -> None:
         """Refuse, since the options are in Django's settings."""
         raise InvalidOption(f"this cache takes its options from CACHES[{self._alias!r}]")
+
+    def set(self, key: str, value: object, **options: Any) -> bool:
+        """Store a value, and delete it again if the open transaction is rolled back."""
+        delete_on_rollback(self, [key])
+        return super().set(key, value, **options)
+
+    async def aset(self, key: str, value: object, **options: Any) -> bool:
+        """Like `set`."""
+        delete_on_rollback(self, [key])
+        return await super().aset(key, value, **options)
+
+    def set_many(self, values: Mapping[str, object], **options: Any) -> bool:
+        """Like `set`, for each key of `values`."""
+        delete_on_rollback(self, values)
+        return super().set_many(values, **options)
+
+    async def aset_many(self, values: Mapping[str, object], **options: Any) -> bool:
+        """Like `set_many`."""
+        delete_on_rollback(self, values)
+        return await super().aset_many(values, **options)
 
     def close(self) -> None:
         """Only flush, since the backend goes on using the core."""

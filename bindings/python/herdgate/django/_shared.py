@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import OrderedDict
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,7 @@ from .._errors import InvalidOption
 from .._native import View
 from .._run.process import deliver_at_exit
 from .._values.codecs import LENIENT_PICKLE
+from ._errors import PlainErrors
 
 # A comma separates URLs only before a scheme, since one URL can list several hosts.
 _BETWEEN_URLS = re.compile(r"[;,]\s*(?=[\w+]+://)")
@@ -36,12 +38,13 @@ _FOREIGN = {
     **dict.fromkeys(["max_connections", "parser_class", "pickle_version"], _UNNEEDED),
     **dict.fromkeys(["socket_connect_timeout", "socket_timeout"], 'use "redis_timeout"'),
     "connection_pool_kwargs": "remove it, and put its TLS settings in the LOCATION URL",
-    "ignore_exceptions": 'remove it; with "direct": False, `get` and `set` outlast an outage too',
     "max_entries": 'use "max_memory", as in "256MB"',
     "redis": "give the URL as LOCATION",
     "sentinels": "use a redis+sentinel:// URL as LOCATION",
     "serializer": 'remove it, or use "codec": "json"',
 }
+
+_MOST_ADDED = 10_000
 
 _by_options: dict[str, SharedCache] = {}
 
@@ -92,6 +95,18 @@ class SharedCache:
         direct = options.pop("direct", True)
         if type(direct) is not bool:
             raise InvalidOption("`direct` must be True or False")
+        # django-redis spells it in upper case.
+        ignore = options.pop("ignore_exceptions", options.pop("IGNORE_EXCEPTIONS", False))
+        if type(ignore) is not bool:
+            raise InvalidOption("`ignore_exceptions` must be True or False")
+        self.errors = PlainErrors(ignore)
+        self.watches = bool(options.pop("watch", None))
+        if self.watches and "herdgate.django" not in _installed_apps():
+            raise InvalidOption(
+                '`watch` needs "herdgate.django" in INSTALLED_APPS, so that a process which only '
+                "writes, such as a management command, invalidates too"
+            )
+        self._added: OrderedDict[str, None] = OrderedDict()
         self.cache = Cache(**options)
         self.engine = self.cache._engine
         codec = options.get("codec", "pickle")
@@ -100,13 +115,27 @@ class SharedCache:
         self._plain = {"codec": codec, "direct": direct, "jitter": 0}
         self.reader = self.engine.view(self._plain)
         # A `ttl` here would be the greatest age accepted, and `get_or_set` accepts any.
-        self.read_through = self.engine.view({"codec": codec, "ttl": math.inf, "background": False})
+        self.read_through_options = {"codec": codec, "ttl": math.inf, "background": False}
+        self.read_through = self.engine.view(self.read_through_options)
         self._writer = lru_cache(256)(lambda ttl: self.engine.view({**self._plain, "ttl": ttl}))
 
     def writer(self, ttl: float = math.inf) -> View:
         """Return the view for plain writes whose entries live for `ttl`."""
         deliver_at_exit()
         return self._writer(ttl)
+
+    def note_added(self, key: str) -> None:
+        """Remember a key that was given to `add`, and so may be a lock."""
+        self._added[key] = None
+        if len(self._added) > _MOST_ADDED:
+            self._added.popitem(last=False)
+
+    def may_be_lock(self, key: str) -> bool:
+        return key in self._added
+
+
+def _installed_apps() -> list[str]:
+    return [app.partition(".apps.")[0] for app in settings.INSTALLED_APPS]
 
 
 def _primary(location: object) -> object:

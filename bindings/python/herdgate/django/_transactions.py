@@ -7,7 +7,7 @@ wrapped. Open transactions are in a context variable, which asgiref carries betw
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
@@ -18,8 +18,8 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 
-from .._cache import invalidation_hooks
-from .._database.sql import Snapshot, function_has_written, is_write
+from .._cache import Cache, invalidation_hooks
+from .._database.sql import Functions, Snapshot, is_write
 from .._errors import HerdgateError
 from .._run.fetch import background_hooks, current_fetch, private_when
 from .._run.logs import logger
@@ -51,6 +51,25 @@ def has_written(_fetcher: object, _args: object, _kwargs: object) -> bool:
     return False
 
 
+def delete_on_commit(cache: Cache, keys: Iterable[str]) -> None:
+    """Have the keys deleted again when each open transaction commits, if it has written by then."""
+    for transaction in _open_transactions():
+        transaction.deleted.setdefault(cache, set()).update(keys := list(keys))
+
+
+def keep_on_commit(cache: Cache, key: str) -> None:
+    """Take a key back from `delete_on_commit`."""
+    for transaction in _open.get() or ():
+        if cache in transaction.deleted:
+            transaction.deleted[cache].discard(key)
+
+
+def delete_on_rollback(cache: Cache, keys: Iterable[str]) -> None:
+    """Have the keys deleted if an open transaction, or its current savepoint, is rolled back."""
+    for transaction in _open_transactions():
+        transaction.undos.append(partial(cache.delete_many, keys := list(keys)))
+
+
 class _Transaction:
     """An outermost `atomic` block other than `TestCase`'s, or a stretch with autocommit off."""
 
@@ -58,6 +77,12 @@ class _Transaction:
         self.has_written = False
         self.snapshot = Snapshot()
         self.repeats: list[Callable[[], object]] = []
+        #: The keys that Django's cache API has deleted.
+        self.deleted: dict[Cache, set[str]] = {}
+        #: What to call at a rollback, and how many of those came before each savepoint.
+        self.undos: list[Callable[[], object]] = []
+        self.savepoints: dict[str, int] = {}
+        self.functions = Functions()
         #: The fetch that the transaction began in, and will end in.
         self._fetch = current_fetch()
         self._watcher = watcher
@@ -67,6 +92,12 @@ class _Transaction:
         fetch = current_fetch()
         if fetch and fetch is not self._fetch:
             fetch.make_private()
+
+    def undo(self, savepoint: str = "") -> None:
+        """End the values that were set since the savepoint, which may hold rows that are gone."""
+        start = self.savepoints.get(savepoint, 0)
+        undos, self.undos[start:] = self.undos[start:], []
+        _call_each(undos if self.has_written else [])
 
     def is_open(self) -> bool:
         return self._watcher.transaction is self and self._watcher.is_in_transaction()
@@ -83,11 +114,13 @@ class _ConnectionWatcher:
         connection.execute_wrappers.insert(0, self)
         for name, then in (
             ("set_autocommit", self.current),
-            ("commit", self._committed),
             ("rollback", self._abandoned),
             ("close", self._abandoned),
         ):
             setattr(connection, name, _followed_by(getattr(connection, name), then))
+        connection.commit = partial(self._commit, connection.commit)
+        connection.savepoint = partial(self._savepoint, connection.savepoint)
+        connection.savepoint_rollback = partial(self._roll_back_to, connection.savepoint_rollback)
         connection._prepare_cursor = partial(self._watch_cursor, connection._prepare_cursor)
 
     def __call__(self, execute: Callable[..., object], sql: Any, *rest: object) -> object:
@@ -97,10 +130,12 @@ class _ConnectionWatcher:
         if is_write(sql):
             transaction.note_write()
             return execute(sql, *rest)
-        result, connection = execute(sql, *rest), self._connection
+        connection = self._connection
+        transaction.functions.prepare(connection.vendor, connection.connection)
+        result = execute(sql, *rest)
         postgresql = connection.connection if connection.vendor == "postgresql" else None
         with connection.wrap_database_errors:
-            if postgresql and function_has_written(sql, postgresql, self._notes):
+            if transaction.functions.have_written(sql, postgresql, self._notes):
                 transaction.note_write()
             transaction.snapshot.note_read(sql, postgresql)
         return result
@@ -131,29 +166,61 @@ class _ConnectionWatcher:
             wrapper.__class__ = _noting_writes(type(wrapper))  # type: ignore[arg-type]
         return wrapper
 
-    def _committed(self) -> None:
-        # Inside an atomic block, Django has refused the call.
-        if not self._connection.in_atomic_block:
-            self._end()
+    def _commit(self, commit: Callable[[], object]) -> None:
+        # Inside an atomic block, Django refuses the call.
+        transaction = None if self._connection.in_atomic_block else self.transaction
+        try:
+            commit()
+        except BaseException:
+            # It may or may not have taken effect.
+            if transaction:
+                transaction.undo()
+            raise
+        finally:
+            if transaction:
+                self._end()
+
+    def _savepoint(self, create: Callable[[], str | None]) -> str | None:
+        name = create()
+        if name and (transaction := self.transaction) and transaction.undos:
+            transaction.savepoints[name] = len(transaction.undos)
+        return name
+
+    def _roll_back_to(self, roll_back: Callable[[str], object], sid: str) -> None:
+        if self.transaction:
+            self.transaction.undo(sid)
+        roll_back(sid)
 
     def _abandoned(self) -> None:
         if not self._connection.in_atomic_block:
-            self.transaction = None
+            transaction, self.transaction = self.transaction, None
+            if transaction:
+                transaction.undo()
 
     def _end(self) -> None:
         transaction, self.transaction = self.transaction, None
-        for repeat in transaction.repeats if transaction else ():
-            try:
-                repeat()
-            except HerdgateError:
-                logger().exception("an invalidation could not be repeated after a commit")
+        if transaction:
+            deleted = transaction.deleted.items() if transaction.has_written else ()
+            deletions = [partial(cache.delete_many, keys) for cache, keys in deleted if keys]
+            _call_each([*transaction.repeats, *deletions])
+
+
+def _call_each(invalidations: list[Callable[[], object]]) -> None:
+    for invalidate in invalidations:
+        try:
+            invalidate()
+        except HerdgateError:
+            logger().exception("an invalidation failed at the end of a transaction")
 
 
 def _repeat_on_commit(invalidate: Callable[[], object]) -> None:
     """Have an invalidation made again when each open transaction commits."""
-    for transaction in _find_transactions():
-        if transaction.is_open():
-            transaction.repeats.append(invalidate)
+    for transaction in _open_transactions():
+        transaction.repeats.append(invalidate)
+
+
+def _open_transactions() -> list[_Transaction]:
+    return [transaction for transaction in _find_transactions() if transaction.is_open()]
 
 
 @cache

@@ -28,6 +28,11 @@ def _name_of(cls: type) -> str:
 _classes = {_name_of(cls): cls for cls in (HTTPException, fastapi.HTTPException)}
 
 
+def is_final(error: BaseException) -> bool:
+    """Return whether the exception stands for a 4xx, which no stale value may hide."""
+    return isinstance(error, HTTPException) and 400 <= error.status_code < 500
+
+
 def flatten(error: HTTPException) -> bytes | None:
     """Encode an exception, or return `None` if `rebuild` would not give it back."""
     cls, name = type(error), _name_of(type(error))

@@ -1,7 +1,7 @@
 """Records the cached calls that come before a cached endpoint: in middleware and in dependencies.
 
-FastAPI has no hook that runs before all of those, so two of its functions are wrapped. Each GET is
-recorded until it reaches an endpoint.
+FastAPI has no hook that runs before all of those, so two of its functions are wrapped. Each GET or HEAD
+is recorded until it reaches an endpoint.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from .._native import Recording
 from .._web.recording import recording_view
-from ._reads import session_part
+from ._reads import lifespan_states, session_part
 
 #: The key of a GET's `Recording` in its scope.
 RECORDING = "herdgate.recording"
@@ -38,7 +38,9 @@ def install() -> None:
     async def record_and_call(app: FastAPI, scope: Scope, receive: Receive, send: Send) -> None:
         outer = scope.get(RECORDING)
         # A mounted application goes on with the recording of the one around it.
-        if scope.get("method") != "GET" or (outer and outer.running):
+        if scope.get("method") not in ("GET", "HEAD") or (outer and outer.running):
+            if scope["type"] == "lifespan":
+                lifespan_states[app] = scope.get("state", {})
             return await call(app, scope, receive, send)
         recording = scope[RECORDING] = Recording(recording_view())
 

@@ -11,9 +11,8 @@ from fastapi.utils import is_body_allowed_for_status_code
 from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 
-from .._errors import FetchTimeout, Overloaded
-from .._native import Exchange
-from .._web.route import NOT_STORED, Answer, Captured, answer_error, apply_cache_control
+from .._errors import FetchFailed, FetchTimeout, Overloaded
+from .._web.route import NOT_STORED, Answer, Captured, answer_error, apply_cache_control, warn_once
 from ._exceptions import RAISED, flatten, rebuild
 from ._reads import RequestReads
 
@@ -27,15 +26,15 @@ _NOT_STORED = (b"cache-status", NOT_STORED.encode())
 
 
 def handle_errors(app: FastAPI) -> None:
-    """Answer `Overloaded` with a 503 and `FetchTimeout` with a 504, as cached routes do, on all."""
+    """Answer `Overloaded` and `FetchFailed` with a 503, and `FetchTimeout` with a 504, on all routes."""
 
     async def respond(_request: Request, error: Exception) -> Response:
         answer = answer_error(error)
         assert answer is not None
         return from_answer(answer, [])
 
-    app.add_exception_handler(Overloaded, respond)
-    app.add_exception_handler(FetchTimeout, respond)
+    for cls in (FetchFailed, FetchTimeout, Overloaded):
+        app.add_exception_handler(cls, respond)
 
 
 def from_answer(answer: Answer, own_headers: Headers) -> Response:
@@ -87,9 +86,9 @@ class ResponseBuilder:
     """Builds the response to a miss. It tells the dependencies' headers from the endpoint's."""
 
     def __init__(
-        self, exchange: Exchange, dependencies: Response, reads: RequestReads, public: bool
+        self, name: str, dependencies: Response, reads: RequestReads, public: bool
     ) -> None:
-        self._exchange = exchange
+        self._name = name
         self._reads = reads
         self._public = public
         self._dependencies = dependencies
@@ -116,16 +115,33 @@ class ResponseBuilder:
             return captured
         status, headers, body = captured
         reads = self._reads
-        if reads.changed_session or (self._public and (reads.used_session or reads.used_identity)):
+        if reason := self._reason_not_to_store():
+            warn_once(self._name, reason)
             return None
         sent = [*headers, *self._before]
         limits = [value for name, value in sent if name.lower() in _CACHE_CONTROL]
-        if limits and not apply_cache_control(self._exchange, limits):
+        if limits and not apply_cache_control(limits):
             return None
         vary = [own for own in self._before if own[0] == b"vary"]
-        if reads.used_session:
+        if reads.used_session and not reads.note_session():
             vary.append((b"vary", b"cookie"))
         return status, [*headers, *vary], body
+
+    def _reason_not_to_store(self) -> str | None:
+        reads = self._reads
+        if reads.changed_session:
+            return "it changes the session"
+        if self._public and (reads.used_session or reads.used_identity):
+            return (
+                "it reads the session, the user or the client's address; give `user=` instead of "
+                "`public=True`"
+            )
+        if opaque := reads.opaque_attributes():
+            return (
+                f"it reads {opaque[0]} of the request, which cannot be a key. If that does not "
+                f"change the response, or `user=` stands for it, give ignore_attributes={opaque}"
+            )
+        return None
 
     def answer(self, answer: Answer) -> Response:
         """Return the cache's answer. Only the endpoint's own caller runs its background task."""

@@ -20,10 +20,10 @@ from starlette.exceptions import HTTPException
 from .._cache import Cache
 from .._errors import InvalidOption
 from .._native import Exchange
-from .._web.route import Answer, Miss, Route
+from .._web.route import Answer, Ignored, Miss, Route
 from ._arguments import Arguments
 from ._exceptions import UnknownException
-from ._reads import RequestReads, session_part
+from ._reads import RequestReads, look_up, session_part
 from ._requests import MIDDLEWARE_SESSION, RECORDING, mark_cached
 from ._responses import Outcome, ResponseBuilder, from_answer, render
 
@@ -43,7 +43,9 @@ def cached_route(
     public: bool = False,
     user: Callable[..., object] | None = None,
     ignore: Collection[str] = (),
+    ignore_query: Collection[str] = (),
     ignore_headers: Collection[str] = (),
+    ignore_attributes: Collection[str] = (),
     **options: Unpack[Options],
 ) -> Callable[[Callable[..., Any]], Callable[..., Coroutine[Any, Any, Any]]]:
     """Cache an endpoint's response, `def` or `async def`. Put it below `@app.get(...)`.
@@ -51,12 +53,13 @@ def cached_route(
     Say who may share a response: everybody (`public=True`), or the requests for which `user` gives
     the same key. Its parameters are any of the endpoint's, or `request`. Arguments that come from
     dependencies, headers and cookies are part of the key, unless `ignore` names them. So are the
-    headers and cookies that it reads from the request, apart from `ignore_headers`. `tags` are
-    templates over the arguments, such as "product:{id}".
+    query, and the headers, cookies and attributes that it reads from the request, apart from those
+    that the `ignore_` options name. `tags` are templates over the arguments, such as "product:{id}".
     """
     if not isinstance(cache, Cache):
         raise InvalidOption("pass the cache first, as in @cached_route(cache, public=True)")
-    route = Route(cache, public, user, ignore_headers, options)
+    ignored = Ignored(ignore_headers, ignore_query, ignore_attributes)
+    route = Route(cache, public, user, ignored, options)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
         _check_order(function, sys._getframe(1))
@@ -86,9 +89,10 @@ def cached_route(
             if session:
                 context += (session,)
             page_tags = arguments.tags(*args, **kwargs) if options.get("tags") else None
+            source = partial(look_up, request)
             while True:
                 exchange = route.begin(
-                    target, user_key, context, scope["headers"], function, kwargs
+                    target, user_key, context, scope["headers"], source, function, kwargs
                 )
                 if dependencies.status_code or session is None:
                     exchange.bypass()
@@ -108,8 +112,8 @@ def cached_route(
             args: Any,
             kwargs: Any,
         ) -> Response:
-            reads = RequestReads(request)
-            builder = ResponseBuilder(exchange, dependencies, reads, public)
+            reads = RequestReads(request, ignored.attributes)
+            builder = ResponseBuilder(arguments.name, dependencies, reads, public)
 
             async def handler() -> Outcome:
                 try:
@@ -122,7 +126,9 @@ def cached_route(
                 return builder.add_headers(await render(request, dependencies, result, awaited))
 
             recording = request.scope.get(RECORDING)
-            miss = Miss(arguments.name, builder.capture, tags, reads, recording)
+            miss = Miss(
+                arguments.name, builder.capture, tags, reads, partial(look_up, request), recording
+            )
             result = await route.aserve(exchange, handler, miss)
             return builder.answer(result) if isinstance(result, Answer) else builder.own(result)
 

@@ -1,10 +1,10 @@
 //! Applies the core's HTTP rules to a request and its response. See `_web/route.py`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 use std::sync::OnceLock;
 
-use herdgate::http::{self, Audience, Header, Outcome, Read, Request, RequestHeaders, Response};
+use herdgate::http::{self, Audience, Header, Lookup, Outcome, Read, Request, RequestHeaders, Response};
 use herdgate::{Bytes, ErrorKind};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
@@ -13,7 +13,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
 use crate::call::fetch::{self, Fetch};
-use crate::errors::{FetchTimeout, OrRaise, Overloaded};
+use crate::errors::{FetchFailed, FetchTimeout, OrRaise, Overloaded};
 use crate::ffi::objects::Object;
 use crate::hit::view::View;
 use crate::keys::tags::TagsId;
@@ -28,11 +28,23 @@ pub struct Exchange {
     rules: Option<http::Exchange>,
     /// The request's headers, as `request_header` takes them.
     headers: Py<PyAny>,
+    /// Gives the request's attributes and CSRF tokens, as `Source` in `_web/route.py` describes.
+    #[pyo3(set)]
+    source: Py<PyAny>,
 }
 
-/// The request headers that never key a route's responses.
+/// The headers and query parameters that never key a route's responses, and what its requests have shown so far.
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct VaryRules(http::Route);
+
+/// What a handler read of its request, as `_web/reads.py` notes it.
+#[derive(FromPyObject)]
+struct Reads {
+    headers: HashSet<String>,
+    cookies: HashSet<String>,
+    attributes: HashMap<String, Py<PyAny>>,
+    all_headers: bool,
+}
 
 /// A response from the cache, for one caller.
 #[pyclass(frozen, module = "herdgate._native")]
@@ -55,34 +67,36 @@ pub fn check_audience(py: Python<'_>, is_public: bool, has_user_key: bool) -> Py
 pub fn answer_error(error: &Object<'_>) -> Option<Answer> {
     let kind = match error {
         _ if error.is_instance_of::<Overloaded>() => ErrorKind::Overloaded,
+        _ if error.is_instance_of::<FetchFailed>() => ErrorKind::FetchFailed,
         _ if error.is_instance_of::<FetchTimeout>() => ErrorKind::FetchTimeout,
         _ => return None,
     };
-    Response::for_error(kind).map(|response| Answer::new(error.py(), response, &OnceLock::new()))
+    Response::for_error(kind).map(|response| Answer::new(error.py(), response, None))
 }
 
 #[pymethods]
 impl VaryRules {
     #[new]
-    fn new(py: Python<'_>, ignore_headers: Vec<String>) -> PyResult<Self> {
-        http::Route::new(&http::RouteOptions { ignore_headers, ..Default::default() }).map(Self).or_raise(py)
+    fn new(py: Python<'_>, ignore_headers: Vec<String>, ignore_query: Vec<String>) -> PyResult<Self> {
+        http::Route::new(&http::RouteOptions { ignore_headers, ignore_query }).map(Self).or_raise(py)
     }
 }
 
 #[pymethods]
 impl Exchange {
     /// `target` is the method, scheme, host, path and query. Without a host, it is the header's.
+    /// `audience` says whether the response is public, and gives the user's key.
     #[new]
     fn new(
         view: Py<View>,
         route: &VaryRules,
         target: (PyBackedStr, Text, Option<Text>, Text, Text),
-        is_public: bool,
-        user: Option<&str>,
+        audience: (bool, Option<PyBackedStr>),
         context: &Bound<'_, PyTuple>,
         headers: Object<'_>,
+        source: Py<PyAny>,
     ) -> PyResult<Self> {
-        let (method, scheme, host, path, query) = target;
+        let ((method, scheme, host, path, query), (is_public, user)) = (target, audience);
         let host = match host {
             Some(host) => Some(host.to_vec()),
             None => request_header(&headers, "host")?,
@@ -96,11 +110,11 @@ impl Exchange {
                 host: &host.unwrap_or_default(),
                 path: &path,
                 query: &query,
-                audience: if is_public { Audience::Public } else { Audience::User(user.map(str::as_bytes)) },
+                audience: if is_public { Audience::Public } else { Audience::User(user.as_deref().map(str::as_bytes)) },
                 context: &context.iter().map(|part| &**part).collect::<SmallVec<[_; 8]>>(),
             },
         );
-        Ok(Self { view, rules, headers: headers.unbind() })
+        Ok(Self { view, rules, headers: headers.unbind(), source })
     }
 
     /// The key to look up, or `None` if the request bypasses the cache.
@@ -109,10 +123,18 @@ impl Exchange {
         self.rules.as_ref().map(http::Exchange::key)
     }
 
-    /// Whether a miss may fill the key.
-    #[getter]
-    fn may_fetch(&mut self) -> bool {
-        self.rules.as_mut().is_some_and(|rules| rules.lookup() != http::Lookup::Get)
+    /// Says how to look up the key: `"get"`, `"fetch"` or `"fetch privately"`.
+    fn lookup(&mut self) -> &'static str {
+        match self.rules.as_mut().map(http::Exchange::lookup) {
+            Some(Lookup::Fetch) => "fetch",
+            Some(Lookup::FetchPrivately) => "fetch privately",
+            Some(Lookup::Get) | None => "get",
+        }
+    }
+
+    /// Moves on to another key, after a `get` has found nothing.
+    fn miss(&mut self) {
+        self.rules.iter_mut().for_each(http::Exchange::miss);
     }
 
     fn bypass(&mut self) {
@@ -139,8 +161,12 @@ impl Exchange {
     fn answer(&mut self, py: Python<'_>, page: Option<&Page>) -> PyResult<Option<Answer>> {
         if let (Some(rules), Some(page)) = (&mut self.rules, page) {
             let cache = &self.view.get().cache;
-            match with_request(self.headers.bind(py), |request| rules.answer(cache, &page.page, request))? {
-                http::Answer::Respond(response) => return Ok(Some(Answer::new(py, response, &page.body))),
+            match with_request(py, &self.headers, &self.source, |request| rules.answer(cache, &page.page, request))? {
+                http::Answer::Respond(response) => {
+                    // A body with a visitor's token in it is not the page's own, and must not be kept.
+                    let is_pages = std::ptr::eq(&*response.body, &*page.page.response().body);
+                    return Ok(Some(Answer::new(py, response, is_pages.then_some(&page.body))));
+                }
                 http::Answer::LookAgain => return Ok(None),
                 http::Answer::Bypass => {}
             }
@@ -150,19 +176,36 @@ impl Exchange {
     }
 
     /// Keys the response that is offered next by what its handler read.
-    fn note_reads(&mut self, name: &str, headers: HashSet<String>, cookies: HashSet<String>, all_headers: bool) {
-        let named = headers.into_iter().map(Read::Header).chain(cookies.into_iter().map(Read::Cookie));
-        let reads: Vec<_> = named.chain(all_headers.then_some(Read::AllHeaders)).collect();
+    fn note_reads(&mut self, name: &str, reads: Reads) {
+        let reads: Vec<_> = (reads.headers.into_iter().map(Read::Header))
+            .chain(reads.cookies.into_iter().map(Read::Cookie))
+            .chain(reads.attributes.into_keys().map(Read::Attribute))
+            .chain(reads.all_headers.then_some(Read::AllHeaders))
+            .collect();
         if let Some(rules) = &mut self.rules {
             rules.note_reads(name, &self.view.get().cache, &reads);
         }
     }
 
-    /// Applies the `max-age` or `s-maxage` of the response that was offered last.
-    fn limit_life(&self, fetch: &Fetch) {
-        if let Some(rules) = &self.rules {
-            rules.finish(&fetch.core);
+    /// Has each visitor's own CSRF token take the place of these, in the response that is offered next.
+    fn note_tokens(&mut self, tokens: Vec<String>) {
+        if let Some(rules) = &mut self.rules {
+            rules.note_tokens(tokens.into_iter().map(String::into_bytes).collect());
         }
+    }
+
+    /// Notes whether the fetch has turned out private.
+    fn note_outcome(&self, fetch: &Fetch) {
+        if let Some(rules) = &self.rules {
+            rules.note_outcome(&fetch.core);
+        }
+    }
+
+    /// Applies these values of `Cache-Control` to the fetch's life, and says whether they allow storing.
+    #[staticmethod]
+    fn apply_cache_control(fetch: &Fetch, values: Vec<Text>) -> bool {
+        let headers: Vec<Header> = values.iter().map(|value| ("cache-control".into(), value.to_vec().into())).collect();
+        http::apply_cache_control(&headers, &fetch.core)
     }
 
     /// Judges a response, and returns what to store, or else `"private"` or `"failed"`.
@@ -170,7 +213,7 @@ impl Exchange {
         let headers = headers.into_iter().map(|(name, value)| (name.to_vec().into(), value.to_vec().into())).collect();
         let response = Response { status, headers, body: Bytes::copy_from_slice(body) };
         let offer = |request: RequestHeaders<'_>| self.rules.as_mut().map(|rules| rules.offer(response, request));
-        match with_request(self.headers.bind(py), offer)? {
+        match with_request(py, &self.headers, &self.source, offer)? {
             Some(Outcome::Store(value)) => EncodedPage(value).into_py_any(py),
             Some(Outcome::Private) | None => "private".into_py_any(py),
             Some(Outcome::Failed) => "failed".into_py_any(py),
@@ -179,6 +222,7 @@ impl Exchange {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.view)?;
+        visit.call(&self.source)?;
         visit.call(&self.headers)
     }
 }
@@ -213,10 +257,10 @@ impl Answer {
 }
 
 impl Answer {
-    fn new(py: Python<'_>, response: Response, kept_body: &OnceLock<Py<PyBytes>>) -> Self {
+    fn new(py: Python<'_>, response: Response, kept_body: Option<&OnceLock<Py<PyBytes>>>) -> Self {
         let Response { status, headers, body } = response;
         let copy = || PyBytes::new(py, &body).unbind();
-        Self { status, headers, body: if body.is_empty() { copy() } else { kept_body.get_or_init(copy).clone_ref(py) } }
+        Self { status, headers, body: kept_body.map_or_else(copy, |kept| kept.get_or_init(copy).clone_ref(py)) }
     }
 }
 
@@ -293,10 +337,23 @@ fn header_names(headers: &Object<'_>) -> PyResult<Vec<u8>> {
     Ok(names.join(&b',').to_ascii_lowercase())
 }
 
-/// Runs `decide` with access to the headers. It fails if one could not be read, since taking that for
+/// Runs `decide` with access to the request. It fails if a part could not be read, since taking that for
 /// absent could pick another caller's page.
-fn with_request<T>(headers: &Object<'_>, decide: impl FnOnce(RequestHeaders<'_>) -> T) -> PyResult<T> {
+fn with_request<T>(
+    py: Python<'_>,
+    headers: &Py<PyAny>,
+    source: &Py<PyAny>,
+    decide: impl FnOnce(RequestHeaders<'_>) -> T,
+) -> PyResult<T> {
+    let read = |name: &str| {
+        let value = match name.strip_prefix(http::ATTRIBUTE) {
+            Some(attribute) => source.bind(py).call1((attribute,))?,
+            None if name == http::TOKEN => source.bind(py).call1((py.None(),))?,
+            None => return request_header(headers.bind(py), name),
+        };
+        Ok(value.extract::<Option<Text>>()?.map(|text| text.to_vec()))
+    };
     let mut failure = None;
-    let decision = decide(&mut |name| request_header(headers, name).map_err(|error| failure = Some(error)).ok()?);
+    let decision = decide(&mut |name| read(name).map_err(|error| failure = Some(error)).ok()?);
     failure.map_or(Ok(decision), Err)
 }

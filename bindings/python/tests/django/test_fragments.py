@@ -3,11 +3,14 @@
 from functools import partial
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.core.cache import caches
 from django.core.cache.utils import make_template_fragment_key
 from django.template import Context, Template, TemplateSyntaxError
 from site_support import burst
 from support import Gate, never
+
+from herdgate.django import read_through
 
 
 def render(arguments, library="herdgate", **values):
@@ -55,3 +58,28 @@ def test_it_can_stand_in_for_djangos_library(backend, override):
     gate = Gate()
     assert burst([partial(render, "60 menu", "cache", body=gate)] * 3, gate) == ["value"] * 3
     assert gate.runs == 1
+
+
+@pytest.mark.parametrize("tags", ['tags="product:{product.id}"', 'tags="other" tags=listed'])
+def test_a_fragment_ends_with_its_tags(backend, tags):
+    source = f'{{% load herdgate %}}{{% cache 60 card {tags} using="default" %}}{{{{ price }}}}'
+    template = Template(source + "{% endcache %}")
+
+    def render(price):
+        return template.render(
+            Context({"product": {"id": 7}, "listed": ["product:7"], "price": price})
+        )
+
+    assert [render(30), render(35)] == ["30", "30"]
+    read_through().invalidate_tags("product:7")
+    assert render(35) == "35"
+
+
+@pytest.mark.parametrize("default", [lambda price: price, lambda price: lambda: price])
+@pytest.mark.parametrize("is_awaited", [False, True])
+def test_get_or_set_ends_with_its_tags(backend, default, is_awaited):
+    get_or_set = async_to_sync(backend.aget_or_set) if is_awaited else backend.get_or_set
+    assert [get_or_set("price", default(it), tags=["product:7"]) for it in (30, 35, 35)] == [30] * 3
+    read_through().invalidate_tags("product:7")
+    assert backend.get("price") is None
+    assert get_or_set("price", default(35), tags="product:7") == 35

@@ -7,10 +7,13 @@ from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.contrib.auth.decorators import login_required
 from django.contrib.auth.models import User
+from django.core.handlers.wsgi import WSGIRequest
 from django.http import HttpResponse
 from django.template import engines
 from django.test import AsyncClient, Client, RequestFactory
-from rest_framework.decorators import api_view
+from django.utils.functional import SimpleLazyObject
+from rest_framework.decorators import api_view, permission_classes
+from rest_framework.permissions import AllowAny
 from rest_framework.response import Response
 from site_support import route
 
@@ -230,3 +233,126 @@ def test_a_session_from_a_header_is_not_shared():
         request = RequestFactory().get("/")
         request.session = visitor(basket=basket).session
         assert view(request).text == f"{basket}{run}"
+
+
+class Opaque:
+    def __init__(self, name):
+        self.name = name
+
+    def __str__(self):
+        return self.name
+
+
+FORMS = {
+    "text": str,
+    "object": Opaque,
+    "lazy": lambda name: SimpleLazyObject(lambda: name),
+    "model": lambda name: User(pk=1, username=name),
+}
+
+
+def finds_tenant(get_response):
+    def middleware(request):
+        if name := request.headers.get("X-Tenant"):
+            request.tenant = FORMS[request.GET.get("form", "text")](name)
+            request.META["TENANT"] = name
+        return get_response(request)
+
+    return middleware
+
+
+@pytest.mark.parametrize("decorate", [public, everybody, cache_page(60, guests=True)])
+@pytest.mark.parametrize("form", FORMS)
+def test_an_attribute_that_middleware_set_keys_the_page(override, monkeypatch, decorate, form):
+    monkeypatch.setattr("herdgate.django._pages.requests._watches_middleware", True)
+    override(MIDDLEWARE=[*settings.MIDDLEWARE, f"{__name__}.finds_tenant"])
+    url = route(decorate(showing(lambda it: str(getattr(it, "tenant", ""))))) + f"?form={form}"
+    senders = [{}, {"X-Tenant": "a"}, {"X-Tenant": "b"}]
+    others = [{**sent, "User-Agent": "other", "Cookie": "_ga=1"} for sent in senders]
+    assert texts(url, senders + others) == ["1", "a2", "b3"] * 2
+    assert "private" in Client().get(url, headers=senders[1])["Cache-Control"]
+
+
+def test_middleware_is_watched_once_a_page_needs_that(override, monkeypatch):
+    override(MIDDLEWARE=[*settings.MIDDLEWARE, f"{__name__}.finds_tenant"])
+    Client().get(route(lambda request: HttpResponse()))
+    monkeypatch.setattr("herdgate.django._pages.requests._watches_middleware", False)
+    url = route(public(showing(lambda request: request.tenant.name))) + "?form=object"
+    assert texts(url, [{"X-Tenant": name} for name in "abaab"]) == ["a1", "b2", "a3", "a3", "b2"]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda: public(showing(lambda request: request.META["TENANT"])),
+        lambda: around(public(showing(lambda request: request.tenant))),
+        lambda: with_tenant(showing(lambda request: "")),
+    ],
+    ids=["variable", "inner view", "argument"],
+)
+def test_other_ways_to_hand_on_a_tenant_keep_tenants_apart(override, view):
+    override(MIDDLEWARE=[*settings.MIDDLEWARE, f"{__name__}.finds_tenant"])
+    senders = [{"X-Tenant": name} for name in "abab"]
+    assert texts(route(view()), senders) == ["a1", "b2"] * 2
+
+
+def around(inner):
+    return public(lambda request: HttpResponse(inner(request).text))
+
+
+def with_tenant(show):
+    view = public(lambda request, name: HttpResponse(name + show(request).text))
+    return lambda request: view(request, request.tenant)
+
+
+def test_an_attribute_that_a_permission_set_keys_the_page():
+    class FindsTenant(AllowAny):
+        def has_permission(self, request, view):
+            request.tenant = request.headers["X-Tenant"]
+            return True
+
+    view = api_view()(permission_classes([FindsTenant])(public(showing(lambda it: it.tenant))))
+    assert texts(route(view), [{"X-Tenant": name} for name in "abab"]) == ["a1", "b2"] * 2
+
+
+def test_a_page_is_keyed_by_an_attribute_as_the_view_found_it():
+    def read(request):
+        request.seen = getattr(request, "seen", "")
+        request.steps.append("view")
+
+    view = public(showing(read))
+    for _ in range(2):
+        request = RequestFactory().get("/")
+        request.steps = []
+        assert view(request).text == "1"
+        assert type(request) is WSGIRequest
+
+
+@pytest.mark.parametrize(("ignored", "expected"), [((), "12"), (["log"], "11")])
+def test_an_attribute_that_nothing_explains_is_private_unless_ignored(ignored, expected):
+    view = cache_page(60, public=True, ignore_attributes=ignored)(showing(lambda it: not it.log))
+    for text in expected:
+        request = RequestFactory().get("/")
+        request.log = Opaque("log")
+        assert view(request).text == text
+
+
+@pytest.mark.parametrize("is_debug", [False, True])
+@pytest.mark.parametrize("variables", [lambda it: it.META, lambda it: dict(it.META.items())])
+def test_a_users_page_is_keyed_by_the_address_that_it_read(override, variables, is_debug):
+    override(DEBUG=is_debug)
+    url = route(everybody(showing(lambda request: variables(request)["REMOTE_ADDR"])))
+    assert [Client().get(url, REMOTE_ADDR=each).text for each in "abab"] == ["a1", "b2"] * 2
+
+
+def test_a_page_that_reads_the_session_is_not_keyed_by_other_cookies():
+    url, client = route(everybody(showing(lambda it: it.session["basket"]))), visitor(basket="rug")
+    for analytics in "ab":
+        client.cookies["_ga"] = analytics
+        assert client.get(url).text == "rug1"
+
+
+def test_ignored_query_parameters_do_not_count():
+    url = route(cache_page(60, public=True, ignore_query=["utm_*"])(showing(lambda _: "")))
+    queries = ["?utm_source=a", "", "?page=2&utm_term=b", "?page=2"]
+    assert [Client().get(url + query).text for query in queries] == ["1", "1", "2", "2"]

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
 from django.contrib.auth.models import Group
+from django.core.cache import caches
 from django.db import connection, transaction
 from django.http import Http404, HttpResponse
 from django.test import Client, TestCase
@@ -201,7 +202,7 @@ def test_a_closed_cache_does_not_fail_the_commit(caplog):
     with transaction.atomic(), Cache() as cache:
         add()
         cache.delete("key")
-    assert (load(), "could not be repeated" in caplog.text) == (["new"], True)
+    assert (load(), "invalidation failed" in caplog.text) == (["new"], True)
 
 
 def test_the_transactions_of_a_test_case_do_not_count(names):
@@ -288,3 +289,39 @@ def test_a_write_that_passes_no_execute_wrapper_counts(cache, override, debug, m
         else:
             cursor.callproc("lo_create", [0])
         assert cache.get_or_fetch("key", lambda: "own") == "own"
+
+
+@pytest.mark.parametrize(
+    "delete", [lambda it: it.delete("names"), lambda it: it.delete_many(["names"])]
+)
+def test_a_plain_delete_is_repeated_after_the_commit(backend, delete):
+    with transaction.atomic():
+        delete(backend)
+        add()
+        assert elsewhere(lambda: caches["other"].get_or_set("names", load)) == []
+    assert backend.get_or_set("names", load) == ["new"]
+
+
+def test_the_repeat_spares_a_later_value_and_another_holders_lock(backend):
+    assert backend.add("lock", "mine")
+    with transaction.atomic():
+        add()
+        backend.delete_many(["lock", "session"])
+        backend.set("session", "new")
+        assert elsewhere(lambda: caches["other"].add("lock", "theirs"))
+    assert backend.get_many(["lock", "session"]) == {"lock": "theirs", "session": "new"}
+
+
+@pytest.mark.parametrize("is_rolled_back", [False, True])
+def test_a_rollback_ends_the_values_that_were_set_since_its_savepoint(backend, is_rolled_back):
+    cache = read_through()
+    with transaction.atomic():
+        add()
+        cache.set("outer", load())
+        backend.set("throttle", 1)
+        with transaction.atomic():
+            cache.set_many({"inner": 1})
+            transaction.set_rollback(True)
+        assert cache.get_many(["inner", "outer"]) == {"outer": ["new"]}
+        transaction.set_rollback(is_rolled_back)
+    assert (cache.get("outer"), backend.get("throttle")) == (None if is_rolled_back else ["new"], 1)

@@ -1,7 +1,9 @@
 """One visitor's response never reaches another."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
+from threading import Barrier
 
 import django
 import pytest
@@ -12,6 +14,7 @@ from django.contrib.auth.decorators import login_required
 from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpResponse
+from django.middleware.csrf import get_token
 from django.template import engines
 from django.template.response import TemplateResponse
 from django.test import Client
@@ -30,6 +33,7 @@ from rest_framework.viewsets import GenericViewSet
 from site_support import burst, route
 from support import Gate, never
 
+from harness import PATIENCE
 from herdgate import InvalidKey
 from herdgate.django import cache_page
 
@@ -304,3 +308,27 @@ def test_around_a_rest_framework_view_it_is_refused():
         public(APIView.as_view())
     with pytest.raises(ImproperlyConfigured, match="method_decorator"):
         public(APIView)
+
+
+def test_head_requests_share_one_run(gate):
+    url = route(public(lambda request: HttpResponse(gate())))
+    responses = burst([partial(Client().head, url)] * 4, gate)
+    assert ([response.status_code for response in responses], gate.runs) == ([200] * 4, 1)
+
+
+def test_visitors_stop_waiting_for_a_page_that_keeps_turning_out_private(caplog):
+    together = []
+
+    class Form(View):
+        def get(self, request):
+            for barrier in together:
+                barrier.wait(PATIENCE)
+            return HttpResponse(get_token(request))
+
+    url = route(public(Form.as_view()))
+    for _ in range(3):
+        Client().get(url)
+    together.append(Barrier(3))
+    with ThreadPoolExecutor(3) as threads:
+        assert len(set(threads.map(lambda _: Client().get(url).text, range(3)))) == 3
+    assert caplog.text.count("Form was not cached") == 1

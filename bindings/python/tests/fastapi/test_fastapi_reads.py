@@ -1,14 +1,18 @@
 """A response is keyed by the headers, cookies and session data that went into it."""
 
+from contextlib import asynccontextmanager
 from itertools import count
 from typing import Annotated
+from uuid import uuid4
 
 import pytest
 from asgi import Client, is_hit
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.testclient import TestClient
 from starlette.middleware.sessions import SessionMiddleware
 
-from herdgate.fastapi import cached_route
+from herdgate import Cache, FetchFailed
+from herdgate.fastapi import cached_route, handle_errors
 from herdgate.testing import advance_clock
 
 SENDERS = [{}, {"x-name": "ann"}, {"x-name": "bob"}]
@@ -186,3 +190,101 @@ def test_a_dependency_may_sign_in_by_the_session_for_a_public_response(cache):
 
     site = showing(cache, lambda _: "", [Depends(sign_in)])
     assert texts(site, with_sessions(site)) == ["1"] * 3
+
+
+class Tenant:
+    def __init__(self, name):
+        self.name = name
+
+
+def finds_tenant(request: Request):
+    if name := request.headers.get("x-name"):
+        request.state.tenant = request.scope["tenant"] = request.tenant = name
+        request.state.account = Tenant(name)
+
+
+@pytest.mark.parametrize("options", [{}, {"user": lambda: "ann"}])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda request: getattr(request.state, "tenant", None),
+        lambda request: request.scope["state"].get("tenant"),
+        lambda request: request.scope.get("tenant"),
+        lambda request: getattr(request, "tenant", None),
+    ],
+)
+def test_what_was_put_on_the_request_keys_the_response(cache, read, options):
+    site = showing(cache, read, [Depends(finds_tenant)], **options)
+    assert texts(site, SENDERS * 2) == ["1", "ann2", "bob3"] * 2
+    assert site.get("/", SENDERS[1]).headers["cache-control"] == "private"
+
+
+@pytest.mark.parametrize(
+    ("ignored", "expected"),
+    [((), ["ann1", "bob2", "ann3"]), (["state.account"], ["ann1", "bob2", "ann1"])],
+)
+def test_state_that_cannot_be_a_key_is_private_unless_ignored(cache, caplog, ignored, expected):
+    options = {"user": lambda request: request.state.account.name, "ignore_attributes": ignored}
+    site = showing(cache, lambda it: it.state.account.name, [Depends(finds_tenant)], **options)
+    assert texts(site, [SENDERS[1], SENDERS[2], SENDERS[1]]) == expected
+    assert ("ignore_attributes=['state.account']" in caplog.text) == (not ignored)
+
+
+def test_a_middlewares_state_and_the_address_count_but_the_lifespans_state_does_not(cache):
+    @asynccontextmanager
+    async def lifespan(app):
+        yield {"pool": Tenant("pool")}
+
+    app, runs = FastAPI(lifespan=lifespan), count(1)
+
+    @app.middleware("http")
+    async def find_tenant(request, respond):
+        request.state.tenant = request.headers["x-name"]
+        return await respond(request)
+
+    @app.get("/")
+    @cached_route(cache, user=lambda: "ann")
+    def page(request: Request):
+        return (
+            f"{request.state.pool.name} {request.state.tenant} {request.client.host} {next(runs)}"
+        )
+
+    for port in 1, 2:
+        for run, (name, host) in enumerate([("a", "::1"), ("b", "::1"), ("a", "::2")], 1):
+            with TestClient(app, client=(host, port)) as client:
+                assert (
+                    client.get("/", headers={"x-name": name}).json() == f"pool {name} {host} {run}"
+                )
+
+
+def test_ignored_query_parameters_do_not_count(cache):
+    site = showing(cache, lambda request: "", ignore_query=["utm_*"])
+    urls = ["/?utm_source=a", "/", "/?page=2&utm_term=b", "/?page=2"]
+    assert [site.get(url).json() for url in urls] == ["1", "1", "2", "2"]
+
+
+@pytest.mark.parametrize(("raised", "status"), [(403, 403), (404, 404), (502, 200)])
+def test_no_stale_value_hides_a_dependencys_refusal(raised, status):
+    cache, outcomes = Cache(redis="memory://", namespace=uuid4().hex), [HTTPException(raised), None]
+
+    @cache.cached(key="check", ttl=60, stale_if_error="1h")
+    def check():
+        if error := outcomes.pop():
+            raise error
+        return True
+
+    site = showing(cache, lambda request: "", [Depends(lambda: check() and None)])
+    site.get()
+    advance_clock(120, cache)
+    assert site.get().status_code == status
+
+
+def test_fetch_failed_is_a_503_in_an_endpoint_and_in_a_dependency(cache):
+    def fail():
+        raise FetchFailed("in another process")
+
+    app = FastAPI()
+    handle_errors(app)
+    app.get("/endpoint")(cached_route(cache, public=True)(fail))
+    app.get("/dependency", dependencies=[Depends(fail)])(lambda: None)
+    assert [Client(app).get(url).status_code for url in ("/endpoint", "/dependency")] == [503] * 2

@@ -7,14 +7,16 @@ import pytest
 from asgi import Client
 from fastapi import Depends, FastAPI
 from sqlalchemy import NullPool, create_engine, select, text, update
+from sqlalchemy.exc import NoResultFound
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, scoped_session
-from support import never, until
+from support import in_thread, never, until
 
 from harness import Postgres
-from herdgate import InvalidKey, InvalidOption
+from herdgate import Cache, InvalidKey, InvalidOption
 from herdgate.fastapi import cached_route
 from herdgate.sqlalchemy import invalidate_on_commit
+from herdgate.testing import advance_clock
 
 
 class Base(DeclarativeBase):
@@ -480,3 +482,57 @@ def test_a_scoped_session_is_made_by_an_invalidation_but_not_by_a_lookup(engine,
     cache.set("made", True)
     scoped.commit()
     assert cache.get("made") is None
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("how", ["delete", "invalidate_tags"])
+def test_the_caches_own_invalidation_is_repeated_after_the_commit(
+    engine, db, cache, prices, write, how
+):
+    WRITES[write](db)
+    getattr(cache, how)("prices" if how == "delete" else "products")
+    with Session(engine) as other:
+        in_thread(prices, other).result()
+    assert cache.get("prices") is not None
+    db.commit()
+    assert cache.get("prices") is None
+
+
+def test_it_is_repeated_for_an_async_session_and_not_for_one_that_only_read(engine, cache):
+    async def commit(statement):
+        own = create_async_engine(engine.url.set(drivername="sqlite+aiosqlite"), poolclass=NullPool)
+        async with AsyncSession(own) as db:
+            await db.execute(statement)
+            await cache.adelete("prices")
+            await cache.aset("prices", "old")
+            await db.commit()
+        return await cache.aget("prices")
+
+    assert [asyncio.run(commit(statement)) for statement in (PRICES, RAISE)] == ["old", None]
+
+
+@pytest.mark.parametrize(("call", "is_write"), [("raise_prices()", True), ("hex(1)", False)])
+def test_sqlite_tells_whether_a_function_has_written(db, cache, prices, call, is_write):
+    driver = db.connection().connection.driver_connection
+    write = "UPDATE products SET price = 99"
+    driver.create_function("raise_prices", 0, lambda: driver.execute(write).rowcount)
+    db.execute(text(f"SELECT {call}"))
+    assert prices(db) == [99 if is_write else 30]
+    db.rollback()
+    assert cache.get("prices") == (None if is_write else [30])
+
+
+def test_on_a_database_that_cannot_tell_an_uncommon_function_is_a_write(db, cache, prices):
+    db.get_bind().dialect.name = "unknown"
+    db.execute(text("SELECT hex(1)"))
+    assert (prices(db), cache.get("prices")) == ([30], None)
+
+
+def test_no_stale_value_hides_a_missing_row(db):
+    cache = Cache(redis="memory://", namespace="missing-row", ttl=60, stale_if_error="1h")
+    assert cache.get_or_fetch("price", lambda: db.scalars(PRICES).one()) == 30
+    db.execute(text("DELETE FROM products"))
+    db.commit()
+    advance_clock(120, cache)
+    with pytest.raises(NoResultFound):
+        cache.get_or_fetch("price", lambda: db.scalars(PRICES).one())

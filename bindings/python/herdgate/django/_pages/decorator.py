@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection
 from datetime import timedelta
-from functools import wraps
+from functools import partial, wraps
 from inspect import isawaitable
 from typing import Any, TypeVar
 
@@ -16,14 +16,17 @@ from django.http import HttpRequest
 
 from ..._errors import InvalidOption
 from ..._native import Exchange
-from ..._web.route import Route
+from ..._web.route import GUEST, Ignored, Route, Source
 from .._caches import read_through
 from .._responses import from_answer, not_stored
 from .._timeouts import seconds_of
+from .attributes import look_up
+from .guests import is_guest
 from .locale import active_locale
-from .requests import end_recording
+from .requests import end_recording, end_watch, watch_middleware
 from .sessions import session_part
 from .view_call import ViewCall, tags_of
+from .visitor import Sharing
 
 ViewFunction = TypeVar("ViewFunction", bound=Callable[..., Any])
 
@@ -34,17 +37,22 @@ def cache_page(
     cache: str | None = None,
     key_prefix: str | None = None,
     public: bool = False,
+    guests: bool = False,
     user: Callable[[Any], object] | None = None,
     tags: Collection[str] = (),
+    ignore_query: Collection[str] = (),
     ignore_headers: Collection[str] = (),
+    ignore_attributes: Collection[str] = (),
     **options: Any,
 ) -> Callable[[ViewFunction], ViewFunction]:
     """Cache a view's responses, and run it once for all the requests that want a missing one.
 
     The first three arguments are those of Django's decorator. Say who may share a response:
-    `public=True`, or `user`, a function from the request to its user's or tenant's key. `tags` are
-    templates of the view's keyword arguments. A response is keyed by the headers and cookies that
-    the view read, apart from `ignore_headers`. `options` are those of a read-through call.
+    everybody (`public=True`), visitors with no session and no credentials (`guests=True`), or the
+    requests for which `user` gives the same user's or tenant's key. `tags` are templates of the
+    view's keyword arguments. A response is keyed by its URL, and by the headers, cookies and
+    attributes of the request that the view read, apart from those that the `ignore_` options name.
+    `options` are those of a read-through call.
     """
     if "ttl" in options:
         raise InvalidOption("the ttl of cache_page is its first argument")
@@ -57,7 +65,12 @@ def cache_page(
     if not isinstance(cache, str | None):
         raise InvalidOption('`cache` is an alias in CACHES, such as "default"')
     options["ttl"] = math.inf if seconds is None else seconds
-    route = Route(read_through(cache or DEFAULT_CACHE_ALIAS), public, user, ignore_headers, options)
+    ignored = Ignored(ignore_headers, ignore_query, ignore_attributes)
+    shared = read_through(cache or DEFAULT_CACHE_ALIAS)
+    route = Route(shared, public, user, ignored, options, guests)
+    sharing = Sharing(public, guests, ignored.attributes)
+    if guests:
+        watch_middleware()
     templates = [tags] if isinstance(tags, str) else tags
 
     # `method_decorator` calls this anew for each request, so it does little.
@@ -66,29 +79,29 @@ def cache_page(
         names = key_prefix or "", _name_of(view)
 
         def cached(request: Any, *args: Any, **kwargs: Any) -> Any:
-            session = session_part(request)
-            exchange = _begin(route, names, request, session, user and user(request))
+            session, source = _arrive(request), partial(look_up, request, args, kwargs)
+            who = GUEST if guests and is_guest(request) else user and user(request)
+            exchange = _begin(route, names, request, session, who, source)
             page_tags = tags_of(templates, kwargs) if templates else None
             if answer := exchange.hit(page_tags):
                 return from_answer(answer)
             if exchange.key is None:
                 return not_stored(view(request, *args, **kwargs))
-            call = ViewCall(exchange, view, seconds, public, request, args, kwargs)
-            result = route.serve(exchange, call.run, call.miss(names[1], page_tags))
+            call = ViewCall(exchange, view, seconds, sharing, request, args, kwargs)
+            result = route.serve(exchange, call.run, call.miss(names[1], page_tags, source))
             return call.respond(result)
 
         async def acached(request: Any, *args: Any, **kwargs: Any) -> Any:
-            session = session_part(request)
-            exchange = _begin(
-                route, names, request, session, user and await _user_key(user, request)
-            )
+            session, source = _arrive(request), partial(look_up, request, args, kwargs)
+            who = GUEST if guests and is_guest(request) else user and await _user_key(user, request)
+            exchange = _begin(route, names, request, session, who, source)
             page_tags = tags_of(templates, kwargs) if templates else None
             if answer := exchange.hit(page_tags):
                 return from_answer(answer)
             if exchange.key is None:
                 return not_stored(await view(request, *args, **kwargs))
-            call = ViewCall(exchange, view, seconds, public, request, args, kwargs)
-            result = await route.aserve(exchange, call.arun, call.miss(names[1], page_tags))
+            call = ViewCall(exchange, view, seconds, sharing, request, args, kwargs)
+            result = await route.aserve(exchange, call.arun, call.miss(names[1], page_tags, source))
             return call.respond(result)
 
         return wraps(view)(acached if iscoroutinefunction(view) else cached)
@@ -116,13 +129,28 @@ def _name_of(view: Any) -> str:
     return f"{named.__module__}.{getattr(named, '__qualname__', type(named).__qualname__)}"
 
 
-def _begin(
-    route: Route, names: tuple[str, ...], request: Any, session: str | None, user: object
-) -> Exchange:
-    """Begin the request's exchange. `session` is read first, since `user` covers its own reads."""
+def _arrive(request: Any) -> str | None:
+    """Return what the session adds to the key, or `None` to bypass the cache.
+
+    This comes before `user` is called, since that covers its own reads.
+    """
     plain = getattr(request, "_request", request)
     if not isinstance(plain, HttpRequest):
         raise TypeError("cache_page was given no request: on a method, use @method_decorator")
+    end_watch(plain)
+    return session_part(plain)
+
+
+def _begin(
+    route: Route,
+    names: tuple[str, ...],
+    request: Any,
+    session: str | None,
+    user: object,
+    source: Source,
+) -> Exchange:
+    """Begin the request's exchange."""
+    plain = getattr(request, "_request", request)
     if user and isawaitable(user):
         raise InvalidOption("`user` may be an `async def` only if the view is one too")
     # This avoids `request.headers`, which is built whole and may predate a middleware's changes.
@@ -134,7 +162,7 @@ def _begin(
         context += request.accepted_media_type, str(request.version)
     if session:
         context += (session,)
-    exchange = route.begin(target, user, context, variables, None)
+    exchange = route.begin(target, user, context, variables, source, None)
     if not end_recording(plain) or session is None:
         exchange.bypass()
     return exchange

@@ -1,11 +1,13 @@
 """Records the cached calls that come before a cached view: in middleware, decorators and permissions.
 
 No setting is needed, because Django's request handler is wrapped. Middleware runs before the view
-is known, so each GET is recorded until its URL leads to a view that is known to have no `cache_page`.
+is known, so each GET or HEAD is recorded until its URL leads to a view that is known to have no `cache_page`.
+Once a page needs them, the headers and cookies that are read meanwhile are noted too.
 """
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from functools import wraps
 from typing import Any
 
@@ -13,12 +15,25 @@ from django.core.handlers.base import BaseHandler
 
 from ..._native import Recording
 from ..._web.recording import recording_view
+from .reads import MiddlewareReads
 
 #: The request's attribute that holds its recording, or `False` once that was given up.
 _RECORDING = "_herdgate_recording"
 #: Whether a request for a view has reached `cache_page`, by the view's `id`. One that has yet to
 #: answer with a 200 is absent.
 _is_cached: dict[int, bool] = {}
+#: The request's attributes that hold what was read before the view, and the stack that ends the watch.
+_READS, _WATCH = "_herdgate_reads", "_herdgate_watch"
+#: The request's attribute that holds its middleware's `process_template_response` methods.
+_HOOKS = "_herdgate_hooks"
+_METHODS = ("GET", "HEAD")
+_watches_middleware = False
+
+
+def watch_middleware() -> None:
+    """Note what is read before the view, from the next request on. It slows requests a little."""
+    global _watches_middleware
+    _watches_middleware = True
 
 
 def install() -> None:
@@ -29,29 +44,29 @@ def install() -> None:
 
     @wraps(respond)
     def get_response(self: object, request: Any) -> Any:
-        if request.method != "GET":
+        if request.method not in _METHODS:
             return respond(self, request)
-        recording = vars(request)[_RECORDING] = Recording(recording_view())
+        recording = _begin(self, request)
         try:
             return _note_view(request, respond(self, request))
         finally:
-            recording.end()
+            _end(request, recording)
 
     @wraps(arespond)
     async def get_response_async(self: object, request: Any) -> Any:
-        if request.method != "GET":
+        if request.method not in _METHODS:
             return await arespond(self, request)
-        recording = vars(request)[_RECORDING] = Recording(recording_view())
+        recording = _begin(self, request)
         try:
             return _note_view(request, await arespond(self, request))
         finally:
-            recording.end()
+            _end(request, recording)
 
     @wraps(resolve)
     def resolve_request(self: object, request: Any) -> Any:
         match = resolve(self, request)
         if _is_cached.get(id(match.func)) is False and (recording := recording_of(request)):
-            recording.end()
+            _end(request, recording)
             setattr(request, _RECORDING, False)
         return match
 
@@ -62,6 +77,22 @@ def install() -> None:
 def recording_of(request: Any) -> Recording | None:
     """Return the request's recording, if the handler began one."""
     return vars(request).get(_RECORDING) or None
+
+
+def middleware_reads(request: Any) -> MiddlewareReads | None:
+    """Return what was read of the request before the view, if that was watched."""
+    reads: MiddlewareReads | None = vars(request).get(_READS)
+    return reads
+
+
+def template_hooks(request: Any) -> list[Any]:
+    """Return the methods that Django would call before it renders the request's response."""
+    return vars(request).get(_HOOKS) or []
+
+
+def has_passed_middleware(request: Any) -> bool:
+    """Return whether the request came through Django's handler, and not from a `RequestFactory`."""
+    return _RECORDING in vars(request)
 
 
 def end_recording(request: Any) -> bool:
@@ -75,6 +106,28 @@ def end_recording(request: Any) -> bool:
         return False
     recording.end()
     return True
+
+
+def end_watch(request: Any) -> None:
+    """Stop noting what is read before the view."""
+    if watch := request.__dict__.pop(_WATCH, None):
+        watch.close()
+
+
+def _begin(handler: Any, request: Any) -> Recording:
+    attributes = vars(request)
+    attributes[_HOOKS] = handler._template_response_middleware
+    # The first request imports the views, after its middleware has run.
+    if _watches_middleware or not _is_cached:
+        reads = attributes[_READS] = MiddlewareReads(request)
+        reads.watch(attributes.setdefault(_WATCH, ExitStack()))
+    recording = attributes[_RECORDING] = Recording(recording_view())
+    return recording
+
+
+def _end(request: Any, recording: Recording) -> None:
+    recording.end()
+    end_watch(request)
 
 
 def _note_view(request: Any, response: Any) -> Any:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.contrib.sessions.backends.base import SessionBase
+from django.utils.functional import SimpleLazyObject
 
 from ..._web.reads import BY_KEY
 from ..._web.sessions import describe, keys_read, watch_sessions
-from .visitor import untraced
 
 #: Django reads these for every page. `user` stands for the login, and a page that shows a CSRF
-#: token is never stored.
+#: token never stores it.
 _DJANGOS_OWN = frozenset(
     ["_auth_user_backend", "_auth_user_hash", "_auth_user_id", "_csrftoken", "_session_expiry"]
 )
@@ -34,3 +36,16 @@ def session_part(request: Any) -> str | None:
         return None
     found = describe(getattr(session, "_session_cache", {}), {*keys} - _DJANGOS_OWN)
     return found and f"{session.session_key} {found}"
+
+
+class Traced(SimpleLazyObject):
+    """Stands in for an object, and calls `use` when that is first used."""
+
+    def __init__(self, real: object, use: Callable[[Any], object]) -> None:
+        super().__init__(partial(use, real))
+        vars(self)["_herdgate_real"] = real
+
+
+def untraced(value: Any) -> Any:
+    """Return the real object, so that an inner cached view's look at it does not count as a use."""
+    return untraced(vars(value)["_herdgate_real"]) if type(value) is Traced else value

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.conf import settings
-from django.core.exceptions import BadRequest, PermissionDenied, SuspiciousOperation
 from django.core.handlers.exception import response_for_exception
 from django.http import Http404, HttpResponse
-from django.utils.cache import get_max_age, patch_response_headers, patch_vary_headers
+from django.utils.cache import cc_delim_re, get_max_age, patch_response_headers
 
 from ..._errors import InvalidOption
 from ..._native import Exchange
 from ..._run.fetch import current_fetch
-from ..._run.logs import logger
-from ..._web.route import Answer, Captured, Miss, apply_cache_control
+from ..._web.route import Answer, Captured, Miss, Source, apply_cache_control, warn_once
+from .._errors import is_final
 from .._responses import from_answer, not_stored
-from .requests import recording_of
-from .visitor import Visitor
+from .requests import recording_of, template_hooks
+from .visitor import Sharing, Visitor
 
 _LONGEST_MAX_AGE = 365 * 24 * 3600
-_REFUSALS = (BadRequest, Http404, PermissionDenied, SuspiciousOperation)
 
 
 def tags_of(templates: Collection[str], kwargs: dict[str, Any]) -> list[str]:
@@ -45,7 +43,7 @@ class ViewCall:
         exchange: Exchange,
         view: Any,
         seconds: float | None,
-        is_public: bool,
+        sharing: Sharing,
         request: Any,
         args: Any,
         kwargs: Any,
@@ -57,10 +55,11 @@ class ViewCall:
         self._plain.get_host()
         #: The instance of REST framework's view, which has authenticated the request by now.
         self._api = None if request is self._plain else request.parser_context["view"]
-        self._visitor = Visitor(request, self._plain, is_public)
+        self._visitor = Visitor(request, args, kwargs, sharing)
 
-    def miss(self, name: str, tags: list[str] | None) -> Miss[Any]:
-        return Miss(name, self._capture, tags, self._visitor.reads, recording_of(self._plain))
+    def miss(self, name: str, tags: list[str] | None, source: Source) -> Miss[Any]:
+        capture = partial(self._capture, name)
+        return Miss(name, capture, tags, self._visitor.reads, source, recording_of(self._plain))
 
     def run(self) -> Any:
         with self._visitor:
@@ -84,21 +83,24 @@ class ViewCall:
                 return response
             return await sync_to_async(self._render)(response)
 
-    def _capture(self, response: Any) -> Captured:
+    def _capture(self, name: str, response: Any) -> Captured:
         if not isinstance(response, HttpResponse):
             return None
         if response.status_code < 500 and (reason := self._visitor.reason_not_to_store(response)):
-            _warn_once(getattr(self._view, "__qualname__", type(self._view).__name__), reason)
+            warn_once(name, reason)
             return None
         # This comes before `max-age` is added, which is for browsers and must not bound the life.
         if "Cache-Control" in response:
-            apply_cache_control(self._exchange, [response["Cache-Control"]])
+            apply_cache_control([response["Cache-Control"]])
         # The headers are copied, since the core may yet find the response private.
         stored = HttpResponse(headers=response.headers)
         if "Content-Type" not in response:
             del stored["Content-Type"]
-        if self._visitor.used_session:
-            patch_vary_headers(stored, ["Cookie"])
+        self._exchange.note_tokens(self._visitor.tokens)
+        if response.cookies and "Vary" in stored:
+            # `csrf_protect` has added this for its own cookie. The cookies that were read still count.
+            names = cc_delim_re.split(stored["Vary"])
+            stored["Vary"] = ", ".join(name for name in names if name.lower() != "cookie")
         if response.status_code == 200:
             patch_response_headers(stored, int(min(self._life(response), _LONGEST_MAX_AGE)))
         return response.status_code, list(stored.items()), response.content
@@ -129,7 +131,17 @@ class ViewCall:
             response = self._api.finalize_response(
                 self._request, response, *self._args, **self._kwargs
             )
-        return response.render() if callable(getattr(response, "render", None)) else response
+        if not callable(getattr(response, "render", None)):
+            return response
+        hooks = template_hooks(self._plain)
+        for hook in hooks:
+            call = async_to_sync(hook) if iscoroutinefunction(hook) else hook
+            response = call(self._plain, response)
+        response = response.render()
+        if hooks:
+            # Django would otherwise call them again, if the response turns out private.
+            response.render = None
+        return response
 
     def _life(self, response: HttpResponse) -> float:
         own = get_max_age(response)
@@ -142,7 +154,7 @@ class ViewCall:
 
 
 class _Refusal:
-    """An exception that stands for a 4xx: a private outcome, which `stale_if_error` leaves alone."""
+    """An exception that is an answer, as a 4xx is: a private outcome, which `stale_if_error` leaves alone."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
@@ -150,11 +162,6 @@ class _Refusal:
     @classmethod
     def of(cls, error: Exception) -> _Refusal:
         """Raise any other exception, as a failure of the origin."""
-        if isinstance(error, _REFUSALS) or getattr(error, "status_code", None) in range(400, 500):
+        if is_final(error):
             return cls(error)
         raise error
-
-
-@lru_cache(maxsize=1024)
-def _warn_once(view: str, reason: str) -> None:
-    logger().warning("a response of %s was not cached: %s", view, reason)
