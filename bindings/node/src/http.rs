@@ -1,5 +1,7 @@
 //! The core's HTTP rules. Headers cross as text, which is cheaper than an array of strings.
 
+use std::io::Write;
+
 use herdgate::http::{self, Answer, Audience, Lookup, Outcome, Read, Request, Response};
 use herdgate::{Bytes, ErrorKind};
 use napi::bindgen_prelude::{BufferSlice, Either, Function};
@@ -85,42 +87,16 @@ impl Route {
     }
 }
 
-/// The core's `Exchange`: the key of one request, and the decisions about its response.
+/// The core's `Exchange`: the key of one request, and the decisions about its response. One object serves
+/// many requests in turn, since V8 is slow to make and collect it.
 #[napi]
-pub struct Exchange(http::Exchange);
+#[derive(Default)]
+pub struct Exchange(Option<http::Exchange>);
 
 /// Refuses a route that does not say who may share its responses.
 #[napi]
 pub fn check_audience(is_public: bool, has_user_key: bool) -> Result<()> {
     Audience::check(is_public, has_user_key).map_err(throw)
-}
-
-/// Begins an exchange, unless the request bypasses the cache. `target` is the path and the query.
-#[allow(clippy::too_many_arguments)]
-#[napi(catch_unwind)]
-pub fn begin_exchange(
-    route: &Route,
-    method: String,
-    scheme: String,
-    host: String,
-    target: String,
-    is_public: bool,
-    user: Option<String>,
-    handler: String,
-    language: Option<String>,
-) -> Option<Exchange> {
-    let (path, query) = target.split_once('?').unwrap_or((&target, ""));
-    let context: Vec<_> = [Some(&handler), language.as_ref()].into_iter().flatten().map(String::as_bytes).collect();
-    let request = Request {
-        method: &method,
-        scheme: scheme.as_bytes(),
-        host: host.as_bytes(),
-        path: path.as_bytes(),
-        query: query.as_bytes(),
-        audience: if is_public { Audience::Public } else { Audience::User(user.as_ref().map(String::as_bytes)) },
-        context: &context,
-    };
-    http::Exchange::begin(&route.0, &request).map(Exchange)
 }
 
 /// The head and the body of the response for the error class of this name, if it has one.
@@ -133,16 +109,56 @@ pub fn response_for_error(name: String) -> Option<(String, String)> {
 
 #[napi]
 impl Exchange {
+    /// Makes an exchange that is of no use until `begin`.
+    #[napi(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes on a request, and returns its key unless it bypasses the cache. `target` is the path and the query.
+    #[allow(clippy::too_many_arguments)]
+    #[napi(catch_unwind)]
+    pub fn begin(
+        &mut self,
+        route: &Route,
+        method: String,
+        scheme: String,
+        host: String,
+        target: String,
+        is_public: bool,
+        user: Option<String>,
+        handler: String,
+        language: Option<String>,
+    ) -> Option<&str> {
+        let (path, query) = target.split_once('?').unwrap_or((&target, ""));
+        let context = [handler.as_bytes(), language.as_deref().unwrap_or_default().as_bytes()];
+        let request = Request {
+            method: &method,
+            scheme: scheme.as_bytes(),
+            host: host.as_bytes(),
+            path: path.as_bytes(),
+            query: query.as_bytes(),
+            audience: if is_public { Audience::Public } else { Audience::User(user.as_ref().map(String::as_bytes)) },
+            context: if language.is_some() { &context } else { &context[..1] },
+        };
+        self.0 = http::Exchange::begin(&route.0, &request);
+        self.0.as_ref().map(http::Exchange::key)
+    }
+
+    fn begun(&mut self) -> &mut http::Exchange {
+        self.0.as_mut().expect("JavaScript uses only an exchange that has a key")
+    }
+
     /// The key to look up.
-    #[napi]
-    pub fn key(&self) -> &str {
-        self.0.key()
+    #[napi(catch_unwind)]
+    pub fn key(&mut self) -> &str {
+        self.begun().key()
     }
 
     /// How to look up the key: `get`, `fetch` or `private`.
-    #[napi]
+    #[napi(catch_unwind)]
     pub fn lookup(&mut self) -> &'static str {
-        match self.0.lookup() {
+        match self.begun().lookup() {
             Lookup::Get => "get",
             Lookup::Fetch => "fetch",
             Lookup::FetchPrivately => "private",
@@ -150,9 +166,9 @@ impl Exchange {
     }
 
     /// Moves on to another key, after a `get` has found nothing.
-    #[napi]
+    #[napi(catch_unwind)]
     pub fn miss(&mut self) {
-        self.0.miss();
+        self.begun().miss();
     }
 
     /// Keys the response that is offered next by the headers and cookies that its handler read.
@@ -160,14 +176,14 @@ impl Exchange {
     pub fn note_reads(&mut self, name: String, view: &View, headers: Vec<String>, cookies: Vec<String>, all: bool) {
         let named = headers.into_iter().map(Read::Header).chain(cookies.into_iter().map(Read::Cookie));
         let reads: Vec<_> = named.chain(all.then_some(Read::AllHeaders)).collect();
-        self.0.note_reads(&name, &view.cache, &reads);
+        self.begun().note_reads(&name, &view.cache, &reads);
     }
 
     /// Applies the response's own life to its fetch, and notes whether that turned out private.
     #[napi(catch_unwind)]
-    pub fn finish(&self, bridge: &Bridge, permit: u32) {
+    pub fn finish(&mut self, bridge: &Bridge, permit: u32) {
         if let Some(fetch) = bridge.calls.borrow().fetch(permit) {
-            self.0.finish(fetch);
+            self.begun().finish(fetch);
         }
     }
 
@@ -185,7 +201,7 @@ impl Exchange {
         let headers = headers.into_iter().chain(note.map(|note| (NOTE.to_owned(), note)));
         let headers = headers.map(|(name, value)| (name.into(), value.into())).collect();
         let response = Response { status, headers, body: Bytes::copy_from_slice(body) };
-        Ok(match with_request(&header_of, |request| self.0.offer(response, request))? {
+        Ok(match with_request(&header_of, |request| self.begun().offer(response, request))? {
             Outcome::Store(value) => {
                 Either::A(Stored { bytes: BufferSlice::copy_from(env, &value.bytes)?, found: value.found })
             }
@@ -194,10 +210,17 @@ impl Exchange {
         })
     }
 
-    /// The head of this caller's response, or else `again` or `bypass`.
+    /// The head of this caller's response, or else `again` or `bypass`. Every answer needs the request's
+    /// `If-None-Match`, so that comes as `etags`, and saves a call of `header_of`.
     #[napi(catch_unwind)]
-    pub fn answer(&mut self, view: &View, page: &Page, header_of: HeaderOf) -> Result<String> {
-        Ok(match with_request(&header_of, |request| self.0.answer(&view.cache, &page.0, request))? {
+    pub fn answer(&mut self, view: &View, page: &Page, etags: Option<String>, header_of: HeaderOf) -> Result<String> {
+        let answer = with_request(&header_of, |request| {
+            let request = &mut |name: &str| {
+                if name == "if-none-match" { etags.clone().map(String::into_bytes) } else { request(name) }
+            };
+            self.begun().answer(&view.cache, &page.0, request)
+        });
+        Ok(match answer? {
             Answer::Respond(response) => head_of(&response),
             Answer::LookAgain => "again".to_owned(),
             Answer::Bypass => "bypass".to_owned(),
@@ -208,7 +231,8 @@ impl Exchange {
 /// Writes the status, the body's length, and each header's name and value, one to a line. The core
 /// refuses line breaks in headers.
 fn head_of(response: &Response) -> String {
-    let mut head = format!("{}\n{}", response.status, response.body.len());
+    let mut head = Vec::with_capacity(512);
+    let _ = write!(head, "{}\n{}", response.status, response.body.len());
     for (name, value) in response.headers.iter().filter(|(name, _)| name != NOTE) {
         let varies_on = |prefix: &str| value.strip_prefix(prefix.as_bytes()).filter(|_| name == "vary");
         let header: [&[u8]; 2] = match (varies_on(SESSION_PART), varies_on(PROPERTY_PART)) {
@@ -218,11 +242,11 @@ fn head_of(response: &Response) -> String {
             (None, None) => [name, value],
         };
         for part in header {
-            head.push('\n');
-            head.push_str(&String::from_utf8_lossy(part));
+            head.push(b'\n');
+            head.extend_from_slice(part);
         }
     }
-    head
+    String::from_utf8(head).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 /// Fails if a header could not be read, since taking it for absent could pick another caller's page.

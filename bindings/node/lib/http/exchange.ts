@@ -10,7 +10,7 @@ import type { Page } from './page.js'
 import { PROPERTY_PART } from './property-reads.js'
 import type { RequestParts } from './request-parts.js'
 import type { Reads, Request } from './request-reads.js'
-import { readResponse, responseForError, type Response } from './response.js'
+import { responseForError, type Response } from './response.js'
 import { SESSION_PART } from './session-reads.js'
 
 /** A handler's whole response. */
@@ -48,7 +48,7 @@ export class Exchange {
   #headers: Request['headers']
   /** The key to look up, or `null` if the request bypasses the cache. */
   #key: string | null
-  /** The core's exchange. It is `null`, and not used, if the request bypasses the cache from the start. */
+  /** The core's exchange. A hit passes it on to the next request. */
   readonly #native: NativeExchange
   #hasHandled = false
 
@@ -57,21 +57,24 @@ export class Exchange {
     this.#call = call
     this.#headers = headers
     this.#parts = parts
-    this.#native = addon.beginExchange(call.route, ...address)!
-    this.#key = this.#native?.key() ?? null
+    this.#native = spare ?? new addon.Exchange()
+    spare = undefined
+    this.#key = this.#native.begin(call.route, ...address)
   }
 
   get bypasses(): boolean {
     return this.#key === null
   }
 
-  /** This caller's response, if tickets lead to one. */
+  /** This caller's response, if tickets lead to one. That ends the exchange. */
   hit(): Response | undefined {
     while (this.#key !== null) {
       const entry = this.#engine.hitEntryWithTags(this.#key, this.#call.options, this.#call.tags)
       if (entry === undefined) break
       const response = this.#answer(entry.take() as Page | null)
-      if (response) return response
+      if (response === undefined) continue
+      spare = this.#native
+      return response
     }
     return undefined
   }
@@ -130,8 +133,9 @@ export class Exchange {
   /** Asks the core for this caller's response. Without one, the key to look up next is in `#key`. */
   #answer(page: Page | null | undefined): Response | undefined {
     const headerOf = (name: string) => this.#header(name)
-    const head = page ? this.#native.answer(this.#call.view.native, page.native, headerOf) : 'bypass'
-    if (head !== 'bypass' && head !== 'again') return readResponse(head, () => page!.body, page!)
+    const etags = headerOf('if-none-match')
+    const head = page ? this.#native.answer(this.#call.view.native, page.native, etags, headerOf) : 'bypass'
+    if (head !== 'bypass' && head !== 'again') return page!.responseWith(head)
     this.#key = head === 'again' ? this.#native.key() : null
     return undefined
   }
@@ -145,6 +149,8 @@ export class Exchange {
     return Array.isArray(value) ? value.join(', ') : JSON.stringify(value)
   }
 }
+
+let spare: NativeExchange | undefined
 
 const MODES = { fetch: { failAlone: true }, private: { failAlone: true, private: true } }
 /** Ends a fetch whose handler failed. The handler's own response says how. */

@@ -4,12 +4,13 @@ import { isAscii } from 'node:buffer'
 import { Codec, Decoded, type Encoded } from '../codec/codec.js'
 import { Plan } from '../codec/tree.js'
 import { addon, type NativePage, type NativeBridge } from '../native/addon.js'
-import type { Body, Stored } from './response.js'
+import { readResponse, type Body, type Response, type Stored } from './response.js'
 
 /** A stored response. All callers of an entry share one. */
 export class Page implements Stored {
   #body: Body | undefined
   #note: string | null | undefined
+  #last: { head: string; response: Response } | undefined
 
   constructor(readonly native: NativePage) {}
 
@@ -18,6 +19,12 @@ export class Page implements Stored {
     if (this.#body !== undefined) return this.#body
     const bytes = this.native.body()
     return (this.#body = bytes.length <= LONGEST_TEXT && isAscii(bytes) ? bytes.toString('latin1') : bytes)
+  }
+
+  /** Parses a head that the core has made of this page. Most are the same as the one before. */
+  responseWith(head: string): Response {
+    if (this.#last?.head !== head) this.#last = { head, response: readResponse(head, () => this.body, this) }
+    return this.#last.response
   }
 
   /** What the framework's layer stored beside the response. No client gets it. */

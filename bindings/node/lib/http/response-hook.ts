@@ -121,7 +121,9 @@ function replace(hook: ResponseHook, reply: Reply, { status, headers, body }: Re
     if (!headers.has(name) && reply.getHeader(name) !== undefined) reply.removeHeader(name)
   }
   for (const [name, value] of headers) {
-    hook.setHeader(reply, name, MERGED.has(name) ? union(reply.getHeader(name), value) : value)
+    if (MERGED.has(name)) hook.setHeader(reply, name, union(reply.getHeader(name), value))
+    // A reply may add to the list that it is given.
+    else hook.setHeader(reply, name, typeof value === 'string' ? value : [...value])
   }
   return body
 }

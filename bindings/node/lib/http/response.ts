@@ -16,7 +16,7 @@ export interface Stored {
 export interface Response {
   readonly status: number
   /** By name, in lower case. */
-  readonly headers: ReadonlyMap<string, string | string[]>
+  readonly headers: ReadonlyMap<string, string | readonly string[]>
   readonly body: Body
   /** What it was made from, unless it reports a failure. */
   readonly stored: Stored | undefined

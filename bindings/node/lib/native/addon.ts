@@ -66,6 +66,7 @@ export interface NativeRoute {
 }
 
 export interface NativeExchange {
+  begin(route: NativeRoute, ...address: Address): string | null
   key(): string
   lookup(): 'get' | 'fetch' | 'private'
   miss(): void
@@ -79,7 +80,7 @@ export interface NativeExchange {
     headerOf: HeaderOf,
   ): { bytes: Buffer; found: boolean } | 'private' | 'failed'
   /** A head, `'again'` or `'bypass'`. */
-  answer(view: NativeView, page: NativePage, headerOf: HeaderOf): string
+  answer(view: NativeView, page: NativePage, etags: string | undefined, headerOf: HeaderOf): string
 }
 
 export interface NativeBridge {
@@ -158,7 +159,7 @@ interface Addon {
   openPage(bridge: NativeBridge, index: number): NativePage | null
   checkAudience(isPublic: boolean, hasUserKey: boolean): void
   responseForError(name: string): [head: string, body: string] | null
-  beginExchange(route: NativeRoute, ...address: Address): NativeExchange | null
+  Exchange: new () => NativeExchange
 }
 
 export const addon = loadAddon() as Addon
