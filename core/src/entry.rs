@@ -127,6 +127,11 @@ impl Record {
         }
     }
 
+    /// Returns the entry as a soft invalidation at this time leaves it.
+    pub fn expired_at(&self, time: Time) -> Self {
+        Self { expires: self.expires.min(time.max(self.born)), ..self.clone() }
+    }
+
     /// Returns the time after which no reader may be given the entry.
     pub fn useless_at(&self) -> Time {
         self.expires + self.windows.longest()

@@ -47,12 +47,16 @@ impl Tiers {
 
     /// How far what memory has for the key can be believed.
     pub fn judge(&self, key: &str, resident: Option<Resident>, now: Time) -> InMemory {
-        let Some(resident) = resident else { return InMemory::Nothing };
-        let until = match (self.check(&resident.entry.0), &self.fleet) {
+        let Some(mut resident) = resident else { return InMemory::Nothing };
+        let validity = self.check(&resident.entry.0);
+        if let Validity::Expired(time) = validity {
+            resident.entry = resident.entry.0.expired_at(time).into();
+        }
+        let until = match (validity, &self.fleet) {
             (Validity::Ended, _) => return InMemory::Nothing,
             (Validity::Unknown, _) => now,
-            (Validity::Valid, Some(fleet)) => fleet.bus.trusted_until(resident.generation),
-            (Validity::Valid, None) => Time::NEVER,
+            (_, Some(fleet)) => fleet.bus.trusted_until(resident.generation),
+            (_, None) => Time::NEVER,
         };
         let until = until.min(resident.since + self.memory_ttl);
         match &self.fleet {
@@ -90,9 +94,11 @@ impl Tiers {
     }
 
     fn check(&self, entry: &Record) -> Validity {
-        match entry.parts.as_ref().is_some_and(|parts| parts.is_ended()) {
-            true => Validity::Ended,
-            false => self.ledger.check(&entry.tags, entry.stamp),
+        match self.ledger.check(&entry.tags, entry.stamp) {
+            _ if entry.parts.as_ref().is_some_and(|parts| parts.is_ended()) => Validity::Ended,
+            // The entry's own life says as much.
+            Validity::Expired(time) if entry.expires <= time.max(entry.born) => Validity::Valid,
+            validity => validity,
         }
     }
 
@@ -109,6 +115,7 @@ impl Tiers {
     /// Ends what was built from an invalidated key. Call this after the key has left memory.
     pub fn note_invalidation(&self, key: &str) {
         self.key_history.note_invalidation(key);
+        self.ledger.note_lag(Some(key));
         self.dependents.end(key);
     }
 

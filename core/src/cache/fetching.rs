@@ -107,6 +107,15 @@ impl Cache {
         Ok(keys.into_iter().zip(entries).collect())
     }
 
+    /// Fetches the key now and returns the value, as through a [`refreshing`](Self::refreshing) view.
+    pub fn refresh<V: Into<Value>>(
+        &self,
+        key: &str,
+        fetcher: impl FnOnce(&Fetch) -> Result<V, Failure> + Send + 'static,
+    ) -> Result<Entry> {
+        self.refreshing().get_or_fetch(key, fetcher)
+    }
+
     fn begin_batch(&self, keys: &[impl AsRef<str>], blocking: bool) -> Result<(Vec<String>, Step)> {
         let requests: Vec<_> = keys.iter().map(|key| Request::new(key.as_ref())).collect();
         let step = self.lookup_many(&requests, caller(blocking))?;

@@ -84,8 +84,26 @@ impl Cache {
             |here, ()| {
                 Ok(Deleted { confirmed: true, existed: keys.iter().filter(|key| here.delete(key.as_ref())).count() })
             },
-            |fleet, ()| fleet.delete(keys.iter().map(|key| key.as_ref().into()).collect()),
+            |fleet, ()| fleet.delete(keys.iter().map(|key| key.as_ref().into()).collect(), false),
         )
+    }
+
+    /// Makes the key's entries stale, and fences off fetches under way. Readers with a stale window get the old
+    /// value while one of them refreshes it. Returns false if Redis has yet to confirm: the key is deleted then.
+    pub fn expire(&self, key: &str) -> Pending<bool> {
+        self.write(
+            checked(key),
+            |here, key| {
+                here.expire(&key);
+                Ok(true)
+            },
+            async |fleet, key| Ok(fleet.delete(vec![key], true).await?.confirmed),
+        )
+    }
+
+    /// As [`expire`](Self::expire), for every entry that has one of the tags.
+    pub fn expire_tags(&self, tags: &[impl AsRef<str>]) -> Pending<bool> {
+        self.invalidate(scopes_of(tags), true)
     }
 
     /// Sets the key, for exactly `ttl`, unless it has a fresh value. Returns false if it has. Fails if Redis
@@ -116,12 +134,12 @@ impl Cache {
     /// Ends every entry that has one of the tags, at a cost that does not depend on how many there
     /// are. Returns false if Redis has yet to confirm: it holds in this process, and is queued.
     pub fn invalidate_tags(&self, tags: &[impl AsRef<str>]) -> Pending<bool> {
-        self.invalidate(Tags::parse(tags).map(|tags| tags.hashes().iter().copied().map(Scope::Tag).collect()))
+        self.invalidate(scopes_of(tags), false)
     }
 
     /// Ends every entry in the namespace, as [`invalidate_tags`](Self::invalidate_tags) ends some.
     pub fn clear(&self) -> Pending<bool> {
-        self.invalidate(Ok(vec![Scope::Everything]))
+        self.invalidate(Ok(vec![Scope::Everything]), false)
     }
 
     fn set_all(&self, items: impl AsRef<[Item]> + IntoIterator<Item = Item>) -> Pending<bool> {
@@ -146,14 +164,14 @@ impl Cache {
         )
     }
 
-    fn invalidate(&self, scopes: Result<Vec<Scope>>) -> Pending<bool> {
+    fn invalidate(&self, scopes: Result<Vec<Scope>>, is_soft: bool) -> Pending<bool> {
         self.write(
             scopes,
             |here, scopes| {
-                here.invalidate(&scopes);
+                here.invalidate(&scopes, is_soft);
                 Ok(true)
             },
-            async |fleet, scopes| Ok(scopes.is_empty() || fleet.invalidate(scopes).await?),
+            async move |fleet, scopes| Ok(scopes.is_empty() || fleet.invalidate(scopes, is_soft).await?),
         )
     }
 
@@ -193,4 +211,8 @@ fn count_of(key: &str, counted: Counted) -> Result<Option<i64>> {
 
 fn checked(key: &str) -> Result<Arc<str>> {
     limits::check_name("key", key).map(|()| key.into())
+}
+
+fn scopes_of(tags: &[impl AsRef<str>]) -> Result<Vec<Scope>> {
+    Tags::parse(tags).map(|tags| tags.hashes().iter().copied().map(Scope::Tag).collect())
 }

@@ -116,7 +116,8 @@ impl Shared {
             logs: Logs::new(environment.on_log.clone()),
             counters: Arc::default(),
         });
-        let (ledger, dependents) = (Arc::new(Ledger::new(revisions.clone())), Arc::<Dependents>::default());
+        let (ledger, dependents) =
+            (Arc::new(Ledger::new(revisions.clone(), clock.clone(), config.replica_lag)), Arc::<Dependents>::default());
         let fleet = |(store, database): &(StoreFactory, i64)| {
             Arc::new(Fleet::new(
                 config,

@@ -138,7 +138,7 @@ impl Cache {
     fn ticketing_engine(&self) -> Option<&Arc<Engine>> {
         let engine = self.shared.engine().ok()?;
         let bypasses_memory = engine.tiers.memory.is_off() || (self.rules.direct && engine.fleet().is_some());
-        (!bypasses_memory && !self.rules.ttl.is_zero()).then_some(engine)
+        (!bypasses_memory && !self.rules.ttl.is_zero() && !self.rules.is_refresh).then_some(engine)
     }
 
     /// Fills in a blank ticket for what memory has. Also returns what to note of it, and the time.

@@ -44,6 +44,12 @@ impl Cache {
         Self { shared: self.shared.clone(), rules: Arc::new(self.rules.with_variant(distinction)) }
     }
 
+    /// Returns a view whose read-through calls fetch now, under the lease, while all other callers keep the old
+    /// value. They never take the result of a fetch that began earlier. A failure keeps the old value.
+    pub fn refreshing(&self) -> Self {
+        Self { shared: self.shared.clone(), rules: Arc::new(self.rules.for_refresh()) }
+    }
+
     /// Begins a read-through call, which ends in [`Step::Hit`]. This is what bindings build on;
     /// Rust programs want [`get_or_fetch`](Self::get_or_fetch).
     pub fn lookup(&self, request: Request<'_>, caller: Caller) -> Result<Step> {

@@ -69,6 +69,7 @@ async fn listen(engine: &Engine, fleet: &Arc<Fleet>) {
             Ok(messages) => {
                 // Whatever was published before the subscription began is a gap.
                 let (generation, began) = (fleet.bus.note_gap(), engine.services.clock.now());
+                engine.tiers.ledger.note_lag(None);
                 if std::mem::replace(&mut has_listened, true) {
                     // Other caches know nothing of this bus's gaps.
                     engine.tiers.dependents.end_foreign(&engine.tiers.ledger);
@@ -108,6 +109,7 @@ async fn receive(engine: &Engine, fleet: &Arc<Fleet>, mut messages: BoxStream<'s
         };
         match message {
             Some(Message::Invalidated(key)) => engine.invalidate(&key),
+            Some(Message::Refreshed(key)) => engine.drop_refreshed(&key),
             Some(Message::Lease { key, field, news }) => engine.handle_lease_news(fleet, &key, field, news),
             Some(Message::Ledger(update)) if engine.tiers.ledger.apply(&update) => {}
             Some(Message::Ledger(_)) => drop(fleet.start_catching_up()),

@@ -19,24 +19,14 @@ const REFRESH_SPREAD: f64 = 0.8;
 
 impl Engine {
     /// Returns the key's entry in memory, if it is still current and is not the one to `skip`.
-    pub(super) async fn revalidate(
-        &self,
-        key: &str,
-        variant: u64,
-        is_unverified: bool,
-        skip: Option<u64>,
-    ) -> Option<Entry> {
+    pub(super) async fn revalidate(&self, key: &str, variant: u64, skip: Option<u64>) -> Option<Entry> {
         let fleet = self.fleet()?;
-        let restart = fleet.restart();
-        if !is_unverified && restart.is_none() {
-            return None;
-        }
         let Resident { entry, generation, .. } = self.tiers.memory.get(key, variant)?;
         if Some(entry.id()) == skip {
             return None;
         }
         let is_lost = entry.0.refresh_at.is_some() || entry.0.stamp.epoch != self.tiers.ledger.stamp().epoch;
-        let entry = match restart {
+        let entry = match fleet.restart() {
             Some(_) if is_lost && !fleet.outages.was_trusted(generation) => return None,
             Some(restart) if is_lost => self.carry_over(fleet, key, &entry.0, restart).await?,
             _ if entry.bytes().len() >= LARGE_FROM && fleet.still_has(key, variant, &entry.0).await => entry,

@@ -1,6 +1,6 @@
 //! Reads the control field of a key's hash, which `control.lua` writes.
 
-use atoi::FromRadix10Checked;
+use atoi::FromRadix10;
 
 /// The flags of an entry's line.
 pub(super) const PINNED: u64 = 1;
@@ -57,11 +57,13 @@ pub(super) struct Line {
 impl Line {
     pub fn find(control: &[u8], field: u64) -> Option<Self> {
         let parse = |mut line: &[u8]| {
-            line = line.strip_prefix(b"E")?;
+            line = line.strip_prefix(b"E").or_else(|| line.strip_prefix(b"S"))?;
             let mut next = || {
-                let (number, length) = u64::from_radix_10_checked(line.strip_prefix(b" ")?);
-                line = &line[1 + length..];
-                number.filter(|_| length > 0)
+                // No sound number has more digits, and these cannot overflow.
+                let digits = line.strip_prefix(b" ")?;
+                let (number, length) = u64::from_radix_10(&digits[..digits.len().min(16)]);
+                line = &digits[length..];
+                (length > 0).then_some(number)
             };
             next().filter(|variant| *variant == field)?;
             let (id, _since, born, expires, _stamp) =

@@ -8,6 +8,7 @@ use log::Level;
 use tokio::time::Instant;
 
 use super::outbox::CAPACITY;
+use super::writes::Removal;
 use super::{Fleet, RedisResult, Target};
 
 const SENT_AT_ONCE: usize = 512;
@@ -45,9 +46,9 @@ impl Fleet {
             let send = |target| {
                 let sent = self.outbox.dispatch(target, |queued| match target {
                     Target::Key(key) => Either::Left(
-                        self.send_delete(key, queued.original, queued.fence, false).map_ok(|(time, _)| time),
+                        self.send_delete(key, queued.original, queued.fence, Removal::Hard).map_ok(|(time, _)| time),
                     ),
-                    Target::Scope(scope) => Either::Right(self.send_invalidation(&[*scope], queued.original)),
+                    Target::Scope(scope) => Either::Right(self.send_invalidation(&[*scope], false, queued.original)),
                 });
                 Some((target, sent?))
             };
@@ -109,7 +110,7 @@ impl Fleet {
         }
         // After the push, so that no read from Redis can begin in between and bring an old value back.
         if let Some(scope) = scope {
-            self.ledger.invalidate_locally(&[scope]);
+            self.ledger.invalidate_locally(&[scope], false);
         }
     }
 }

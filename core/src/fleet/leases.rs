@@ -19,6 +19,8 @@ pub(crate) const RENEWAL_INTERVAL: Duration = LEASE.checked_div(3).unwrap();
 const BYTES_PER_SECOND: usize = 4 << 20;
 /// A waiter believes no longer lapse, since Redis is not trusted.
 pub(crate) const LONGEST_LEASE: Duration = Duration::from_secs(20);
+/// Only a lease whose fetch has not begun has a later stamp than this.
+const LATEST_STAMP: u64 = 8_999_999_999_999_999;
 /// After so many hits in a row, a plain read comes first. The next miss pays a round trip for it.
 const PLAIN_READS_AFTER: u64 = 4;
 
@@ -33,6 +35,8 @@ pub(crate) struct LeaseRequest {
     pub asked_at: Option<u64>,
     /// No fetch starts while this many of the key's are past their `timeout`.
     pub most_late: u64,
+    /// A caller refreshes the key, so a fetch that is under way is not to be stored.
+    pub voids_lease: bool,
     pub expected: Expected,
 }
 
@@ -133,7 +137,7 @@ impl Fleet {
                 request.token,
                 request.readiness as u64,
                 read.known.count,
-                self.ledger.last_for(&request.tags),
+                if request.voids_lease { LATEST_STAMP } else { self.ledger.last_for(&request.tags) },
                 request.asked_at.unwrap_or(0),
                 request.most_late,
             ];
@@ -197,14 +201,14 @@ impl Fleet {
         async { drop(sent.await) }
     }
 
-    /// Stores an entry whose id is its lease's token.
-    pub async fn commit(&self, key: &str, variant: u64, entry: &Record) -> RedisResult<Commit> {
+    /// Stores an entry whose id is its lease's token. After a refresh, all processes drop their copies.
+    pub async fn commit(&self, key: &str, variant: u64, entry: &Record, is_refresh: bool) -> RedisResult<Commit> {
         self.extend_for_value(key, entry.id, entry);
         move_to_pool_if_large(entry.value.bytes.len()).await;
         let sent = {
             let name = self.names.of(key);
             let (header, value) = self.seals[0].write(&name, variant, entry);
-            let request = entry_words(self.field(variant), entry, &value, None);
+            let request = entry_words(self.field(variant), entry, &value, is_refresh.then_some(1));
             self.run(&scripts::COMMIT, &[&name, &request, &header, &value])
         };
         let reply = sent.await;

@@ -6,6 +6,8 @@ use super::names::Names;
 use crate::time::Time;
 use crate::validity::Update;
 
+/// This stands among the tags of a soft invalidation. A release that does not know it reads a hard one.
+const SOFT: &str = "0";
 /// A failure's description is cut to this many characters.
 const LONGEST_CAUSE: usize = 200;
 
@@ -13,6 +15,8 @@ const LONGEST_CAUSE: usize = 200;
 pub(crate) enum Message {
     /// Another process changed or deleted the key.
     Invalidated(String),
+    /// Another process refreshed the key.
+    Refreshed(String),
     /// Something has happened to a fetch that somebody waits for. `field` names its variant.
     Lease {
         key: String,
@@ -103,6 +107,7 @@ impl Message {
         let (detail, key) = (words.next()?, names.key_in(words.next()?)?);
         match kind {
             "x" => (process != own_process).then_some(Self::Invalidated(key)),
+            "v" => (process != own_process).then_some(Self::Refreshed(key)),
             _ => Some(Self::Lease { key, field, news: LeaseNews::parse(kind, detail)? }),
         }
     }
@@ -159,7 +164,8 @@ fn parse_update(text: &str) -> Option<Update> {
     let mut number = || words.next()?.parse::<u64>().ok();
     // A mirror that has followed the bus has no use for the floor.
     let (epoch, since, count, _floor, cleared) = (number()?, number()?, number()?, number()?, number()?);
+    let (soft, tags): (Vec<_>, Vec<_>) = words.next()?.split_whitespace().partition(|tag| *tag == SOFT);
     let record = |tag| Some((u64::from_str_radix(tag, 16).ok()?, count));
-    let records = words.next()?.split_whitespace().map(record).collect::<Option<_>>()?;
-    Some(Update { epoch, since, count, cleared, records })
+    let records = tags.into_iter().map(record).collect::<Option<_>>()?;
+    Some(Update { epoch, since, count, cleared, records, is_soft: !soft.is_empty() })
 }

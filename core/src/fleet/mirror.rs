@@ -7,19 +7,22 @@ use std::time::Duration;
 use super::scripts::{self, Fields, Text, malformed, words};
 use super::{Fleet, RedisResult, Target};
 use crate::limits;
-use crate::validity::{Creation, EXACT_RECORDS, Scope, Stamp, Tags, Update};
+use crate::time::Time;
+use crate::validity::{Creation, EXACT_RECORDS, Expiries, LookedUp, Scope, Stamp, Tags, Update};
 
 /// A mirror that lacks this many records loads none, and looks up the tags that it meets instead.
 const MOST_RECORDS_LOADED: u64 = 1024;
 
 impl Fleet {
-    /// `scopes` are some tags, or else `Everything` alone. Unless `direct`, they are queued if not confirmed.
+    /// `scopes` are some tags, or else `Everything` alone. Unless `direct`, they are queued if not confirmed,
+    /// as hard invalidations.
     pub fn invalidate(
         self: &Arc<Self>,
         scopes: Vec<Scope>,
+        is_soft: bool,
         direct: bool,
     ) -> impl Future<Output = RedisResult<()>> + use<'_> {
-        let sent = self.send_invalidation(&scopes, 0);
+        let sent = self.send_invalidation(&scopes, is_soft, 0);
         async move {
             let count = sent.await;
             if !direct {
@@ -36,9 +39,11 @@ impl Fleet {
         }
         let (tags, complete_since) = self.ledger.tags_to_look_up(tags, stamp);
         for tags in tags.chunks(limits::TAGS) {
+            let asked = self.services.clock.now();
             let mut reply = self.run(&scripts::LOOK_UP, &[&self.names.ledger, &self.known(), &in_hex(tags)]).await?;
-            let (epoch, mut counts) = (reply.number()?, reply.list()?);
-            let records: Vec<_> = tags.iter().map(|tag| Ok((*tag, counts.number()?))).collect::<RedisResult<_>>()?;
+            let (epoch, mut answers) = (reply.number()?, reply.list()?);
+            let read = |tag: &u64| Ok((*tag, read_looked_up(answers.list()?, asked)?));
+            let records: Vec<_> = tags.iter().map(read).collect::<RedisResult<_>>()?;
             self.ledger.note_looked_up(epoch, complete_since, records.into_iter());
         }
         Ok(())
@@ -76,14 +81,16 @@ impl Fleet {
     pub(super) fn send_invalidation(
         self: &Arc<Self>,
         scopes: &[Scope],
+        is_soft: bool,
         original: u64,
     ) -> impl Future<Output = RedisResult<u64>> + use<'_> {
         let tags: Vec<u64> = scopes.iter().filter_map(Scope::tag).collect();
-        let request = words([original, EXACT_RECORDS as u64]);
+        let request = words([original, EXACT_RECORDS as u64, is_soft.into()]);
         let sent = self.run(&scripts::INVALIDATE, &[&self.names.ledger, &self.known(), &request, &in_hex(&tags)]);
         async move {
             let Some(mut update) = read_update(&mut sent.await?)? else { return Ok(original) };
             update.records = tags.iter().map(|tag| (*tag, update.count)).collect();
+            update.is_soft = is_soft;
             if !self.ledger.apply(&update) {
                 self.catch_up().await;
             }
@@ -108,7 +115,9 @@ impl Fleet {
         };
         let mut records = reply.list()?;
         while !records.is_empty() {
-            update.records.push((u64::from_str_radix(&records.text()?, 16).unwrap_or(0), records.number()?));
+            // Other members tell soft records from hard ones. What the bus did not bring counts as hard.
+            let (tag, count) = (u64::from_str_radix(&records.text()?, 16), records.number()?);
+            update.records.extend(tag.map(|tag| (tag, count)));
         }
         if update.epoch != known.epoch {
             self.outages.note_lost_ledger();
@@ -126,6 +135,17 @@ impl Fleet {
     }
 }
 
+fn read_looked_up(mut answer: Fields, asked: Time) -> RedisResult<LookedUp> {
+    let last = answer.number()?;
+    if answer.is_empty() {
+        return Ok(LookedUp { last, expiries: None });
+    }
+    let (hard, prior, age) = (answer.number()?, answer.number()?, Duration::from_micros(answer.number()?));
+    // Redis knows the time of the last one only, so an entry from before the prior one was stale from its start.
+    let soft = [(prior, Time(i64::MIN)), (last, asked - age)].into();
+    Ok(LookedUp { last, expiries: Some(Box::new(Expiries { hard, soft })) })
+}
+
 fn in_hex(tags: &[u64]) -> Vec<u8> {
     tags.iter().map(|tag| format!("{tag:x}")).collect::<Vec<_>>().join(" ").into_bytes()
 }
@@ -137,5 +157,5 @@ fn read_update(reply: &mut Fields) -> RedisResult<Option<Update>> {
         return Ok(None);
     }
     let (since, count, cleared) = (reply.number()?, reply.number()?, reply.number()?);
-    Ok(Some(Update { epoch, since, count, cleared, records: Vec::new() }))
+    Ok(Some(Update { epoch, since, count, cleared, ..Update::default() }))
 }

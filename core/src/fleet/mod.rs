@@ -38,4 +38,4 @@ pub(crate) use reading::Stored;
 pub(crate) use slots::OriginSlots;
 use state::is_damage;
 pub(crate) use state::{Fleet, RedisResult};
-pub(crate) use writes::Counted;
+pub(crate) use writes::{Counted, Removal};

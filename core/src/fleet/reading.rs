@@ -18,7 +18,7 @@ use crate::host::move_to_pool_if_large;
 use crate::options::endless_if_vast;
 use crate::store::Command;
 use crate::time::Time;
-use crate::validity::Stamp;
+use crate::validity::{Stamp, Validity};
 
 pub(crate) enum Stored {
     Absent,
@@ -66,14 +66,18 @@ impl Fleet {
 
     /// Asks for the control field, and for each seal's header and value.
     fn plain_read(&self, request: &ReadRequest<'_>) -> Command {
-        let mut text = Text::new();
+        let mut names: SmallVec<[Text; 2]> = SmallVec::new();
         for seal in &self.seals {
             let mut digits = itoa::Buffer::new();
             let field = digits.format(seal.field(request.variant)).as_bytes();
-            [b"h", field, b" v", field, b" "].into_iter().for_each(|part| text.extend_from_slice(part));
+            for letter in [b"h", b"v"] {
+                let mut name = Text::from_slice(letter);
+                name.extend_from_slice(field);
+                names.push(name);
+            }
         }
         let mut words: SmallVec<[&[u8]; 4]> = smallvec![&request.name[..], &b"~"[..]];
-        words.extend(text.split(|byte| *byte == b' ').take(2 * self.seals.len()));
+        names.iter().for_each(|name| words.push(name));
         Command::new(None, &words)
     }
 
@@ -115,12 +119,14 @@ impl Fleet {
             }
             let mut stamp = Stamp { version: request.known.version, ..header.stamp };
             if line.outlives_ledger() {
-                stamp = self.outlive_ledger(stamp).await?;
+                stamp = Box::pin(self.outlive_ledger(stamp)).await?;
             }
             self.look_up(header.tags.hashes(), stamp).await?;
-            if !self.ledger.is_valid(&header.tags, stamp) {
-                return Ok(Stored::Useless(line.id));
-            }
+            let expired_at = match self.ledger.check(&header.tags, stamp) {
+                Validity::Valid => None,
+                Validity::Expired(time) => Some(time),
+                Validity::Ended | Validity::Unknown => return Ok(Stored::Useless(line.id)),
+            };
             let parts = match header.parts {
                 Some(list) => self.load_parts(list).await,
                 None => None,
@@ -146,6 +152,7 @@ impl Fleet {
                 direct: line.stays_out_of_memory(now),
                 refresh_at: None,
             };
+            let entry = expired_at.map(|time| entry.expired_at(time)).unwrap_or(entry);
             return Ok(Stored::Sound(entry.into()));
         }
         Ok(Stored::Absent)

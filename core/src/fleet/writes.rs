@@ -25,6 +25,16 @@ pub(crate) enum Counted {
     Uncountable,
 }
 
+/// How a key's entries are taken away. `delete.lua` has the same numbers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Removal {
+    Hard = 0,
+    /// The caller has the option `direct`, so nothing is queued.
+    Direct = 1,
+    /// The entries stay as stale ones. If Redis does not confirm that, a hard delete is queued.
+    Soft = 2,
+}
+
 impl Fleet {
     /// Unless the entry is `direct`, a write that is not confirmed is queued as an invalidation.
     pub fn set(&self, key: &Arc<str>, variant: u64, entry: &Record) -> impl Future<Output = RedisResult<()>> + use<'_> {
@@ -48,11 +58,11 @@ impl Fleet {
     }
 
     /// Whether the key had a fresh entry. Unless `direct`, a delete that is not confirmed is queued.
-    pub fn delete(&self, key: &Arc<str>, direct: bool) -> impl Future<Output = RedisResult<bool>> + use<'_> {
-        let (sent, target) = (self.send_delete(key, 0, 0, direct), Target::Key(key.clone()));
+    pub fn delete(&self, key: &Arc<str>, removal: Removal) -> impl Future<Output = RedisResult<bool>> + use<'_> {
+        let (sent, target) = (self.send_delete(key, 0, 0, removal), Target::Key(key.clone()));
         async move {
             let deleted = sent.await;
-            if !direct {
+            if removal != Removal::Direct {
                 self.track(target, &deleted.clone().map(|(time, _)| time), 0);
             }
             deleted.map(|(_, existed)| existed)
@@ -61,7 +71,7 @@ impl Fleet {
 
     /// Deletes the key if Redis can be reached. Nothing is queued, and nobody waits for it.
     pub fn discard(&self, key: &str) {
-        drop(self.send_delete(key, 0, 0, false));
+        drop(self.send_delete(key, 0, 0, Removal::Hard));
     }
 
     /// False if the key is live.
@@ -105,9 +115,9 @@ impl Fleet {
         key: &str,
         original: u64,
         fence: u64,
-        direct: bool,
+        removal: Removal,
     ) -> impl Future<Output = RedisResult<(u64, bool)>> + use<'_> {
-        let request = words([original, fence, direct.into()]);
+        let request = words([original, fence, removal as u64]);
         let sent = self.run(&scripts::DELETE, &[&self.names.of(key), &self.ledger_words(), &request]);
         async {
             let mut reply = sent.await?;

@@ -38,6 +38,9 @@ option_table! {
         queue_timeout: Duration = Given::duration,
         /// How long Redis may make no progress before calls go on without it (500 ms).
         redis_timeout: Duration = Given::duration,
+        /// How far the replicas that fetchers read may lag (0). An entry that is fetched this soon after its
+        /// invalidation lives only until that time is up.
+        replica_lag: Duration = Given::duration,
     }
     custom {
         secret: Option<Vec<Vec<u8>>> = Self::read_secrets,
@@ -121,6 +124,7 @@ impl Config {
             queue_timeout,
             redis_timeout,
             password_file,
+            replica_lag,
             secret,
             credentials,
             defaults,
@@ -159,6 +163,7 @@ impl Config {
             fleet_max_fetches,
             queue_timeout: queue_timeout.map_or(Duration::from_secs(1), endless_if_vast),
             redis_timeout: redis_timeout.map_or(Duration::from_millis(500), endless_if_vast),
+            replica_lag: replica_lag.map_or(Duration::ZERO, endless_if_vast),
         };
         checked.check()?;
         let rules = Rules::for_cache(&defaults)?;
@@ -179,6 +184,7 @@ pub(crate) struct CheckedConfig {
     pub fleet_max_fetches: FleetLimits,
     pub queue_timeout: Duration,
     pub redis_timeout: Duration,
+    pub replica_lag: Duration,
 }
 
 impl CheckedConfig {
@@ -191,6 +197,8 @@ impl CheckedConfig {
             "`max_fetches` must be at least 1; leave it out for no limit"
         } else if self.queue_timeout == FOREVER {
             "`queue_timeout` must be finite: every wait has a deadline"
+        } else if self.replica_lag == FOREVER {
+            "`replica_lag` must be finite"
         } else if self.redis_timeout < Duration::from_millis(1) || self.redis_timeout == FOREVER {
             "`redis_timeout` must be at least 1 ms, and finite"
         } else {

@@ -30,6 +30,8 @@ pub(crate) struct Rules {
     pub timeout: Duration,
     pub direct: bool,
     pub inherit: bool,
+    /// The call fetches even if there is a fresh entry.
+    pub is_refresh: bool,
     pub origin: Arc<str>,
     pub tags: Tags,
     /// The variant says which of a key's entries these calls read and write.
@@ -56,6 +58,7 @@ impl Rules {
             timeout: Duration::from_secs(25),
             direct: false,
             inherit: true,
+            is_refresh: false,
             origin: DEFAULT_ORIGIN.into(),
             tags: Tags::None,
             variant: 0,
@@ -75,6 +78,10 @@ impl Rules {
 
     pub fn with_variant(&self, distinction: &[u8]) -> Self {
         Self { distinction: xxh3_64_with_seed(distinction, self.distinction), ..self.clone() }.identified()
+    }
+
+    pub fn for_refresh(&self) -> Self {
+        Self { is_refresh: true, ..self.clone() }.identified()
     }
 
     pub fn negative_ttl(&self) -> Duration {
@@ -119,6 +126,7 @@ impl Rules {
             timeout: duration(timeout, self.timeout),
             direct: direct.unwrap_or(self.direct),
             inherit: inherit.unwrap_or(self.inherit),
+            is_refresh: self.is_refresh,
             origin: origin.as_deref().map_or_else(|| self.origin.clone(), Arc::from),
             tags: self.tags.union(&Tags::parse(tags)?),
             variant: 0,
@@ -146,6 +154,7 @@ impl Rules {
             max_age,
             beta,
             direct,
+            is_refresh,
             ref tags,
             // These bear on fetching, storing and stale values, but not on whether an entry is a fresh hit.
             jitter: _,
@@ -162,7 +171,7 @@ impl Rules {
         } = self;
         let variant = xxh3_64_with_seed(&version.to_le_bytes(), codec) ^ distinction;
         let mut id = std::hash::DefaultHasher::new();
-        (variant, max_age, beta.to_bits(), direct, ttl.is_zero(), tags.hashes()).hash(&mut id);
+        (variant, max_age, beta.to_bits(), direct, is_refresh, ttl.is_zero(), tags.hashes()).hash(&mut id);
         Self { variant, id: id.finish(), ..self }
     }
 

@@ -52,7 +52,10 @@ pub(crate) fn lookup(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<
     let tags = begin_read(engine, rules, &request, &caller)?;
     let mut memory = MemoryRead::new(engine, request.key, rules, Some(request.hits));
     let is_hit = |(entry, verdict): &mut (Entry, Verdict)| {
-        *verdict == Verdict::Serve && !caller.private && engine.tiers.is_valid_for_reader(entry, &tags)
+        *verdict == Verdict::Serve
+            && !caller.private
+            && !rules.is_refresh
+            && engine.tiers.is_valid_for_reader(entry, &tags)
     };
     if let Some((entry, _)) = memory.entry.take_if(is_hit) {
         engine.services.counters.memory_hits.add(1);

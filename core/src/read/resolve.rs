@@ -73,7 +73,7 @@ impl Call {
                 Validity::Valid => {}
                 // The flight looks the tags up when it reads the entry.
                 Validity::Unknown if state.unchecked_entries < MOST_UNCHECKED_ENTRIES => state.unchecked_entries += 1,
-                Validity::Unknown | Validity::Ended => state.rejected = Some(entry.id()),
+                _ => state.rejected = Some(entry.id()),
             }
         }
         let suits = |entry: &Entry| check(entry) == Validity::Valid;
@@ -84,6 +84,7 @@ impl Call {
             is_current = *key_version == Some(memory.key_version);
         }
         (state.old_entry, state.refreshing) = match known {
+            Some((entry, _)) if rules.is_refresh => (Some(entry), false),
             Some((entry, Verdict::Serve)) => return Joined::Serve(entry),
             Some((entry, Verdict::Refresh)) if !is_current => return Joined::Serve(entry),
             Some((entry, verdict)) => (Some(entry), verdict == Verdict::Refresh),
@@ -99,10 +100,12 @@ impl Call {
             },
             key_version: memory.key_version,
             old_entry: state.old_entry.as_ref().filter(|_| is_current),
-            is_fallback: state.old_entry.as_ref().is_some_and(|old| policy::is_fallback(&old.0, rules, now)),
+            is_refresh: rules.is_refresh,
+            is_fallback: !rules.is_refresh
+                && state.old_entry.as_ref().is_some_and(|old| policy::is_fallback(&old.0, rules, now)),
             skip: state.old_entry.as_ref().map(Entry::id).or(state.rejected),
             verifying: memory.unverified,
-            accepts: &|entry| is_wanted(entry) && policy::is_servable(&entry.0, rules, now),
+            accepts: &|entry| !rules.is_refresh && is_wanted(entry) && policy::is_servable(&entry.0, rules, now),
         };
         let waiter = Waiter {
             recipient: Recipient { mailbox: self.mailbox.clone(), index },
@@ -117,7 +120,7 @@ impl Call {
                 true => engine.limits.shares(&rules.origin, std::iter::empty),
                 false => self.shares.clone(),
             },
-            baseline: self.baseline,
+            baseline: self.baseline.filter(|_| !rules.is_refresh),
             invalidations: 0,
             slow_failures: 0,
         };
@@ -246,7 +249,7 @@ impl Call {
     }
 
     fn fall_back(&mut self, index: usize) -> bool {
-        self.serve_if(index, policy::is_fallback)
+        !self.rules.is_refresh && self.serve_if(index, policy::is_fallback)
     }
 
     fn serve_if(&mut self, index: usize, allows: fn(&Record, &Rules, Time) -> bool) -> bool {

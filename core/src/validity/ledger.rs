@@ -4,12 +4,16 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, PoisonError, Weak};
+use std::time::Duration;
 
-use super::mirror::{Mirror, Update, Validity};
+use super::mirror::{LookedUp, Mirror, Update};
 use super::records::{Records, Scope};
+use super::replica_lag::ReplicaLag;
 use super::revisions::Revisions;
 use super::snapshots::History;
 use super::tags::Tags;
+use super::verdict::Validity;
+use crate::host::CacheClock;
 use crate::host::interleaved::{AtomicU64, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use crate::time::Time;
 
@@ -40,6 +44,8 @@ pub(crate) struct Ledger {
     /// Counts the changes to `state`, and the entries that a part has ended.
     version: AtomicU64,
     revisions: Arc<Revisions>,
+    clock: Arc<CacheClock>,
+    pub replica_lag: Option<ReplicaLag>,
 }
 
 #[derive(Default)]
@@ -56,8 +62,14 @@ struct State {
 }
 
 impl Ledger {
-    pub fn new(revisions: Arc<Revisions>) -> Self {
-        Self { state: RwLock::default(), version: AtomicU64::new(0), revisions }
+    pub fn new(revisions: Arc<Revisions>, clock: Arc<CacheClock>, replica_lag: Duration) -> Self {
+        Self {
+            state: RwLock::default(),
+            version: AtomicU64::new(0),
+            revisions,
+            clock,
+            replica_lag: ReplicaLag::new(replica_lag),
+        }
     }
 
     pub fn version(&self) -> u64 {
@@ -77,10 +89,10 @@ impl Ledger {
     /// Checks an entry with these tags against the invalidations after its `stamp`.
     pub fn check(&self, tags: &Tags, stamp: Stamp) -> Validity {
         let state = self.read();
-        if stamp.epoch != state.mirror.epoch || state.local.last_for(tags) > stamp.version {
+        if stamp.epoch != state.mirror.epoch {
             return Validity::Ended;
         }
-        state.mirror.check(tags, stamp.count)
+        state.mirror.check(tags, stamp.count).min(state.local.check(tags, stamp.version))
     }
 
     pub fn is_valid(&self, tags: &Tags, stamp: Stamp) -> bool {
@@ -131,7 +143,7 @@ impl Ledger {
     }
 
     /// Takes in Redis's answer, unless more records have gone missing since `tags_to_look_up`.
-    pub fn note_looked_up(&self, epoch: u64, complete_since: u64, records: impl Iterator<Item = (u64, u64)>) {
+    pub fn note_looked_up(&self, epoch: u64, complete_since: u64, records: impl Iterator<Item = (u64, LookedUp)>) {
         let mirror = &mut self.write().mirror;
         if (mirror.epoch, mirror.complete_since) == (epoch, complete_since) {
             mirror.note_looked_up(records);
@@ -154,14 +166,21 @@ impl Ledger {
         }
     }
 
-    pub fn invalidate_locally(&self, scopes: &[Scope]) {
+    pub fn invalidate_locally(&self, scopes: &[Scope], is_soft: bool) {
         self.change(|state, version| {
-            scopes.iter().for_each(|scope| state.local.record(*scope, version));
-            if scopes.contains(&Scope::Everything) {
-                self.revisions.bump_global();
-            }
-            self.revisions.revoke_tagged(scopes.iter().filter_map(Scope::tag));
+            let now = self.clock.now();
+            scopes.iter().for_each(|scope| state.local.record(*scope, version, is_soft.then_some(now)));
+            self.announce(scopes.contains(&Scope::Everything), scopes.iter().filter_map(Scope::tag), now);
         });
+    }
+
+    /// Notes for `replica_lag` that the key was invalidated just now, or without one that anything may have been.
+    pub fn note_lag(&self, key: Option<&str>) {
+        match (&self.replica_lag, key) {
+            (Some(lag), Some(key)) => lag.note_key(key, self.clock.now()),
+            (Some(lag), None) => lag.note_all(self.clock.now()),
+            (None, _) => {}
+        }
     }
 
     /// Takes in news from the fleet. Returns false if records before it are missing, and must be loaded.
@@ -184,19 +203,27 @@ impl Ledger {
             }
             if state.mirror.count < update.since {
                 state.mirror.skip_to(update.since);
+                self.note_lag(None);
                 self.revisions.bump_global();
             }
             self.merge(state, update, version)
         });
     }
 
-    /// Tickets may end before the mirror changes, since a renewal has to wait for the ledger's lock.
     fn merge(&self, state: &mut State, update: &Update, version: u64) -> bool {
-        if update.cleared > state.mirror.records.cleared {
+        let now = self.clock.now();
+        self.announce(update.cleared > state.mirror.records.cleared, update.records.iter().map(|(tag, _)| *tag), now);
+        state.mirror.merge(update, version, now)
+    }
+
+    /// Ends the tickets that an invalidation reaches. A renewal has to wait for the ledger's lock, and so sees it.
+    fn announce(&self, is_clear: bool, tags: impl Iterator<Item = u64> + Clone, now: Time) {
+        if is_clear {
             self.revisions.bump_global();
+            self.note_lag(None);
         }
-        self.revisions.revoke_tagged(update.records.iter().map(|(tag, _)| *tag));
-        state.mirror.merge(update, version)
+        self.replica_lag.iter().for_each(|lag| tags.clone().for_each(|tag| lag.note_tag(tag, now)));
+        self.revisions.revoke_tagged(tags);
     }
 
     fn has(&self, update: &Update) -> bool {

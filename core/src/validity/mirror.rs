@@ -9,6 +9,8 @@ use foldhash::HashMap;
 
 use super::records::{EXACT_RECORDS, Records, Scope};
 use super::tags::Tags;
+use super::verdict::{Expiries, Validity, judge};
+use crate::time::Time;
 
 const MOST_LOOKED_UP: usize = 2 * EXACT_RECORDS;
 /// A result that more invalidations than this have overtaken answers no caller in another process.
@@ -23,15 +25,14 @@ pub(crate) struct Update {
     pub cleared: u64,
     /// Tags, each with the count of its invalidation.
     pub records: Vec<(u64, u64)>,
+    pub is_soft: bool,
 }
 
-/// What the ledger says about an entry.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Validity {
-    Valid,
-    Ended,
-    /// The entry is older than the mirror, and its tags have yet to be looked up.
-    Unknown,
+/// What Redis says about one tag.
+pub(crate) struct LookedUp {
+    /// The count of its last invalidation.
+    pub last: u64,
+    pub expiries: Option<Box<Expiries>>,
 }
 
 #[derive(Default)]
@@ -41,8 +42,8 @@ pub(super) struct Mirror {
     pub complete_since: u64,
     pub count: u64,
     pub records: Records,
-    /// For some tags, the count of their last invalidation up to `complete_since`, or of a later one.
-    looked_up: HashMap<u64, u64>,
+    /// For some tags, what Redis knew at `complete_since` or later.
+    looked_up: HashMap<u64, LookedUp>,
     /// The latest records, in the order in which this process learnt of them.
     recent: VecDeque<Learnt>,
     /// `recent` has every record after this count.
@@ -65,19 +66,15 @@ impl Mirror {
 
     /// Checks an entry whose fetch began at the count `stamp`.
     pub fn check(&self, tags: &Tags, stamp: u64) -> Validity {
-        if self.records.last_for(tags) > stamp {
-            return Validity::Ended;
-        }
-        if stamp >= self.complete_since {
-            return Validity::Valid;
-        }
-        let last = || tags.hashes().iter().map(|tag| self.looked_up.get(tag));
-        if *tags == Tags::Any || last().flatten().any(|count| *count > stamp) {
-            Validity::Ended
-        } else if last().all(|count| count.is_some()) {
-            Validity::Valid
-        } else {
-            Validity::Unknown
+        let by_tag = |tag| match self.looked_up.get(tag) {
+            Some(LookedUp { last, expiries }) => judge(*last, expiries.as_deref(), stamp),
+            None => Validity::Unknown,
+        };
+        let validity = self.records.check(tags, stamp);
+        match tags {
+            _ if stamp >= self.complete_since => validity,
+            Tags::Any => Validity::Ended,
+            _ => tags.hashes().iter().map(by_tag).fold(validity, Ord::min),
         }
     }
 
@@ -95,7 +92,7 @@ impl Mirror {
         self.looked_up.contains_key(&tag)
     }
 
-    pub fn note_looked_up(&mut self, records: impl Iterator<Item = (u64, u64)>) {
+    pub fn note_looked_up(&mut self, records: impl Iterator<Item = (u64, LookedUp)>) {
         if self.looked_up.len() > MOST_LOOKED_UP {
             // An arbitrary half goes, so that only some entries have to be checked again.
             let mut keeps = false;
@@ -115,12 +112,12 @@ impl Mirror {
     }
 
     /// Returns false if records before the update are missing. Its own take effect anyway, which can only end more.
-    pub fn merge(&mut self, update: &Update, version: u64) -> bool {
+    pub fn merge(&mut self, update: &Update, version: u64, now: Time) -> bool {
         for &(tag, count) in &update.records {
-            self.record(Scope::Tag(tag), count, version);
+            self.record(Scope::Tag(tag), count, version, update.is_soft.then_some(now));
         }
         if update.cleared > self.records.cleared {
-            self.record(Scope::Everything, update.cleared, version);
+            self.record(Scope::Everything, update.cleared, version, None);
         }
         let follows = self.epoch == update.epoch && self.count >= update.since;
         if follows {
@@ -129,8 +126,8 @@ impl Mirror {
         follows
     }
 
-    fn record(&mut self, scope: Scope, count: u64, version: u64) {
-        self.records.record(scope, count);
+    fn record(&mut self, scope: Scope, count: u64, version: u64, expired_at: Option<Time>) {
+        self.records.record(scope, count, expired_at);
         let highest = self.recent.back().map_or(count, |last| last.highest.max(count));
         self.recent.push_back(Learnt { scope, count, highest, version });
         if self.recent.len() > MOST_RECENT

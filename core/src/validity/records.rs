@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use super::tags::Tags;
+use super::verdict::{Expiries, Validity, judge};
+use crate::time::Time;
 
 /// The most tags whose last invalidation is known exactly, here and in Redis.
 pub(crate) const EXACT_RECORDS: usize = 131_072;
@@ -29,6 +31,8 @@ impl Scope {
 #[derive(Default)]
 pub(super) struct Records {
     by_tag: HashMap<u64, u64>,
+    /// The tags whose last invalidation was soft.
+    expiries: HashMap<u64, Expiries>,
     /// Each record's place and tag.
     oldest_first: BTreeSet<(u64, u64)>,
     /// The latest place that was folded into each bucket. It is empty until the first is.
@@ -41,22 +45,40 @@ impl Records {
     pub fn last_for(&self, tags: &Tags) -> u64 {
         let last = match tags {
             Tags::None => None,
-            Tags::Listed(tags) => tags.iter().filter_map(|tag| self.exact(*tag).or_else(|| self.folded(*tag))).max(),
+            Tags::Listed(tags) => tags.iter().map(|tag| self.last_of(*tag)).max(),
             Tags::Any => self.oldest_first.last().map(|(place, _)| *place),
         };
         last.unwrap_or(0).max(self.cleared)
     }
 
-    pub fn exact(&self, tag: u64) -> Option<u64> {
-        self.by_tag.get(&tag).copied()
+    pub fn check(&self, tags: &Tags, stamp: u64) -> Validity {
+        let by_tag = |tag: &u64| judge(self.last_of(*tag), self.expiries.get(tag), stamp);
+        match tags {
+            _ if self.last_for(tags) <= stamp => Validity::Valid,
+            Tags::Listed(tags) if self.cleared <= stamp => tags.iter().map(by_tag).min().unwrap_or(Validity::Valid),
+            _ => Validity::Ended,
+        }
     }
 
-    pub fn record(&mut self, scope: Scope, place: u64) {
+    /// `expired_at` is the time of a soft invalidation.
+    pub fn record(&mut self, scope: Scope, place: u64, expired_at: Option<Time>) {
         let Scope::Tag(tag) = scope else {
             self.cleared = self.cleared.max(place);
             return;
         };
-        let last = self.exact(tag).or_else(|| self.folded(tag)).unwrap_or(0).max(place);
+        let known = self.last_of(tag);
+        match (expired_at, self.expiries.get_mut(&tag)) {
+            (Some(time), _) if place > known => {
+                self.expiries
+                    .entry(tag)
+                    .or_insert_with(|| Expiries { hard: known, soft: Default::default() })
+                    .add(place, time);
+            }
+            (None, Some(expiries)) if place < known => expiries.hard = expiries.hard.max(place),
+            (None, _) => drop(self.expiries.remove(&tag)),
+            (Some(_), _) => {}
+        }
+        let last = known.max(place);
         if let Some(earlier) = self.by_tag.insert(tag, last) {
             self.oldest_first.remove(&(earlier, tag));
         }
@@ -66,13 +88,14 @@ impl Records {
         }
     }
 
-    fn folded(&self, tag: u64) -> Option<u64> {
-        self.buckets.get(tag as usize % BUCKETS).copied()
+    fn last_of(&self, tag: u64) -> u64 {
+        self.by_tag.get(&tag).or_else(|| self.buckets.get(tag as usize % BUCKETS)).copied().unwrap_or(0)
     }
 
     fn fold_oldest(&mut self) {
         let Some((place, tag)) = self.oldest_first.pop_first() else { return };
         self.by_tag.remove(&tag);
+        self.expiries.remove(&tag);
         self.buckets.resize(BUCKETS, 0);
         let bucket = &mut self.buckets[tag as usize % BUCKETS];
         *bucket = place.max(*bucket);

@@ -5,6 +5,7 @@ mod inheritance;
 mod ledger;
 mod lending;
 mod ordering;
+mod refreshing;
 mod server;
 mod waiting;
 

@@ -20,6 +20,9 @@ impl Driver {
     /// Takes no new slot, since a hit needs none.
     pub(super) fn readiness(&mut self, leader: Option<&Waiter>) -> Readiness {
         let Some(leader) = leader else { return Readiness::CannotFetch };
+        if leader.shares.is_empty() {
+            return Readiness::Ready;
+        }
         self.slots = leader.slots_at_hand();
         match leader.shares.iter().find(|share| share.at_hand().is_none()) {
             Some(missing) if missing.limit.is_in_redis() => Readiness::NeedsSlot,

@@ -52,9 +52,10 @@ impl Driver {
             match next {
                 Next::End => break,
                 Next::Ask => {}
-                Next::WaitForLease(wakeup) => self.wait_for_lease(&wakeup).await,
+                // The waits are boxed, so that the task of a plain Redis hit stays small.
+                Next::WaitForLease(wakeup) => Box::pin(self.wait_for_lease(&wakeup)).await,
                 Next::WaitForTurn(wakeup) => wakeup.notified().await,
-                Next::Queue(queueing) => self.queue(queueing).await,
+                Next::Queue(queueing) => Box::pin(self.queue(queueing)).await,
             }
             let asked = self.ask().await;
             next = self.decide(&mut engine.table.lock(self.id.shard), asked);
@@ -123,7 +124,10 @@ impl Driver {
         if !fleet.is_synced(&self.id.key) {
             return Some(asked);
         }
-        let confirmed = engine.revalidate(&self.id.key, variant, verifying, lease_request.skip).await;
+        let confirmed = match verifying || fleet.restart().is_some() {
+            true => Box::pin(engine.revalidate(&self.id.key, variant, lease_request.skip)).await,
+            false => None,
+        };
         asked.reply = match confirmed {
             Some(entry) => Some(LeaseReply::Found(entry)),
             None => fleet.acquire(&self.id.key, variant, &lease_request).await.ok(),
@@ -136,12 +140,18 @@ impl Driver {
             }
             Some(LeaseReply::Leased { now, has_waiters, .. }) => {
                 (self.listed, self.has_lease) = (Some(lease_request.token), true);
+                if engine.tiers.ledger.replica_lag.is_some()
+                    && !Box::pin(fleet.wait_for_bus(&[&self.id.key], generation)).await
+                {
+                    // The key may have been invalidated just now, unheard.
+                    engine.tiers.ledger.note_lag(Some(&self.id.key));
+                }
                 // Should a part be invalidated during the fetch, the result can then still answer those who wait now.
                 let may_have_parts =
                     *has_waiters && engine.tiers.dependents.is_used() && asked.readiness != Readiness::NeedsSlot;
                 if may_have_parts
                     && fleet.bus.is_alive(engine.services.clock.now())
-                    && fleet.wait_for_whole_bus(generation).await
+                    && Box::pin(fleet.wait_for_whole_bus(generation)).await
                 {
                     asked.heard_until = Some(*now);
                 }
@@ -159,6 +169,7 @@ impl Driver {
             flight.token = self.engine.services.random.id();
         }
         self.has_lease |= std::mem::take(&mut flight.is_heir);
+        let voids_lease = std::mem::take(&mut flight.voids_lease);
         let (expected, leader) = (std::mem::take(&mut flight.expected), flight.next_leader());
         let leader = leader.map(|(_, leader)| leader);
         let newest = flight.waiters.last_key_value().zip(flight.remote.as_ref());
@@ -169,6 +180,7 @@ impl Driver {
             readiness: self.readiness(leader),
             tags: leader.map(|leader| leader.tags.clone()).unwrap_or_default(),
             asked_at: newest.and_then(|((_, waiter), remote)| remote.asked_at(waiter)),
+            voids_lease,
             most_late: fleet_limit.map_or(u32::MAX.into(), |share| share.limit.most_late()),
             expected,
         }
@@ -186,7 +198,8 @@ impl Driver {
     }
 
     fn decide(&mut self, shard: &mut Shard, asked: Option<Asked>) -> Next {
-        let is_failing = asked.is_some() && shard.backoffs.is_failing(&self.id.key, self.engine.services.clock.now());
+        let must_wait = matches!(asked, Some(Asked { reply: Some(LeaseReply::Wait { .. }), .. }));
+        let is_failing = must_wait && shard.backoffs.is_failing(&self.id.key, self.engine.services.clock.now());
         let Some(flight) = shard.flights.get_mut(&self.id.number) else { return Next::End };
         let (mut leased, mut must_ask_again, mut heard_until) = (false, false, None);
         if let (Some(asked), Some(variant)) = (asked, self.variant) {

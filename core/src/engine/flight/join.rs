@@ -26,6 +26,8 @@ pub(crate) struct JoinRequest<'a> {
     /// The id of an entry that the caller does not want from Redis.
     pub skip: Option<u64>,
     pub verifying: bool,
+    /// The caller takes no result of a fetch that has begun.
+    pub is_refresh: bool,
     /// Whether the caller can serve an entry that the flight is replacing.
     pub accepts: &'a dyn Fn(&Entry) -> bool,
 }
@@ -54,7 +56,7 @@ impl Engine {
         let JoinRequest { key, sharing, .. } = request;
         let index = Table::shard_of(key);
         let mut shard = self.table.lock(index);
-        let current = self.joinable(&mut shard, key, sharing);
+        let current = self.joinable(&mut shard, key, sharing, request.is_refresh);
         if matches!(sharing, Sharing::Stored(_)) && !self.tiers.memory.revisions.is_unchanged(request.key_version) {
             return Joined::LookAgain;
         }
@@ -86,11 +88,17 @@ impl Engine {
         let waiter_number = shard.next_number();
         let waiter_id = |flight| WaiterId { key: key.clone(), shard: index, flight, waiter: waiter_number };
         if let Some((number, flight)) = current.and_then(|number| Some((number, shard.flights.get_mut(&number)?))) {
+            if request.is_refresh {
+                flight.make_refresh();
+            }
             return Joined::Waiting { waiter_id: waiter_id(number), blocked: flight.add_waiter(waiter_number, waiter) };
         }
         let mut flight = Flight::new(key.clone(), sharing);
         (flight.old_entry, flight.skip, flight.verifying) =
             (request.old_entry.cloned(), request.skip, request.verifying);
+        if request.is_refresh {
+            flight.make_refresh();
+        }
         flight.add_waiter(waiter_number, waiter);
         let number = shard.insert(flight);
         self.drive(shard, id(number), sharing);
@@ -124,9 +132,13 @@ impl Engine {
 
     /// The key's current flight, unless it may have been invalidated since its fetch began, or its
     /// deadline passed while nobody else was there to notice.
-    fn joinable(&self, shard: &mut Shard, key: &str, sharing: Sharing) -> Option<u64> {
+    fn joinable(&self, shard: &mut Shard, key: &str, sharing: Sharing, is_refresh: bool) -> Option<u64> {
         let number = shard.current(key, sharing)?;
         let flight = shard.flights.get_mut(&number)?;
+        if is_refresh && matches!(flight.phase, Phase::Fetching(_) | Phase::Committing) {
+            flight.invalidate();
+            return None;
+        }
         let Some(fetching) = flight.fetching() else { return Some(number) };
         if !fetching.supervised && Instant::now() >= fetching.deadline {
             flight.late = true;

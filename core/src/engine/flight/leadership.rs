@@ -22,6 +22,8 @@ use crate::tiers::Provenance;
 use crate::time::Time;
 use crate::validity::{Parts, Stamp, Tags};
 
+const SHORTEST_LIFE: Duration = Duration::from_millis(50);
+
 /// Dropping it hands the flight to its newest waiter. Never drop it under a lock of the table.
 pub(crate) struct Leadership {
     engine: Arc<Engine>,
@@ -106,7 +108,7 @@ impl Leadership {
 
     pub fn complete(mut self: Box<Self>, fetched: Fetched) {
         let engine = self.engine.clone();
-        let entry = Record {
+        let mut entry = Record {
             id: engine.services.random.id(),
             born: fetched.ended,
             expires: fetched.ended + fetched.life,
@@ -117,6 +119,12 @@ impl Leadership {
             parts: fetched.parts,
             ..Record::bare(fetched.value)
         };
+        let lag_ends = engine.tiers.ledger.replica_lag.as_ref().map(|lag| lag.ends(&self.id.key, &entry.tags));
+        if let Some(lag_ends) = lag_ends.filter(|lag_ends| entry.born - entry.fetch_time < *lag_ends) {
+            // The fetcher may have read the old rows. Even a brief life lets the waiters share its result.
+            entry.expires = entry.expires.min(lag_ends.max(entry.born + SHORTEST_LIFE));
+            entry.windows = Windows::default();
+        }
         if fetched.private || fetched.outdated {
             self.end(if fetched.private { NoResult::Private } else { NoResult::Cancelled }, Notice::Own(entry.into()));
             return;
@@ -185,8 +193,9 @@ impl Leadership {
         };
         if is_current && storable && verified == PartsStored::Yes {
             (flight.phase, entry.id) = (Phase::Committing, token);
+            let is_refresh = flight.is_refresh;
             drop(shard);
-            return drop(engine.services.runtime.start(self.store(fleet, variant, entry.into())));
+            return drop(engine.services.runtime.start(self.store(fleet, variant, entry.into(), is_refresh)));
         }
         let entry = Entry::from(entry);
         if is_current || !storable {
@@ -205,9 +214,9 @@ impl Leadership {
         engine.services.runtime.start(async move { self.share_overtaken(variant, token, &entry, offered.await).await });
     }
 
-    async fn store(mut self: Box<Self>, fleet: Arc<Fleet>, variant: u64, entry: Entry) {
+    async fn store(mut self: Box<Self>, fleet: Arc<Fleet>, variant: u64, entry: Entry, is_refresh: bool) {
         let generation = self.engine.tiers.generation();
-        let (kept, until) = match fleet.commit(&self.id.key, variant, &entry.0).await {
+        let (kept, until) = match fleet.commit(&self.id.key, variant, &entry.0, is_refresh).await {
             Ok(Commit::Stored) => {
                 self.generation = generation;
                 (Kept::InBoth, None)

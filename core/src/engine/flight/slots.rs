@@ -82,6 +82,9 @@ impl Limits {
 
     /// Returns a call's shares, the process's first. `parents` gives the slots of the fetches that wait for it.
     pub fn shares<P: Iterator<Item = Slot>>(&self, origin: &str, parents: impl Fn() -> P) -> SlotShares {
+        if self.process.is_none() && self.origins.is_empty() {
+            return SlotShares::new();
+        }
         let share = |limit: &Arc<Limit>| {
             let parent = parents().find(|slot| Arc::ptr_eq(&slot.limit, limit));
             let parent = parent.as_ref().map_or_else(Weak::new, Arc::downgrade);

@@ -47,6 +47,10 @@ pub(crate) struct Flight {
     pub expected: Expected,
     /// The bus has said that the lease is this flight's.
     pub is_heir: bool,
+    /// A caller has asked for a refresh, so the commit tells every process.
+    pub is_refresh: bool,
+    /// A fetch in another process may have begun before that caller came.
+    pub voids_lease: bool,
     pub remote: Option<Box<RemoteFetch>>,
     /// Makes the task that drives or supervises the flight look at it again.
     pub wakeup: Arc<Notify>,
@@ -96,6 +100,8 @@ impl Flight {
             leaseless: false,
             expected: Expected::Unknown,
             is_heir: false,
+            is_refresh: false,
+            voids_lease: false,
             remote: None,
             wakeup: Arc::default(),
         }
@@ -108,6 +114,7 @@ impl Flight {
             waiters: std::mem::take(&mut self.waiters),
             old_entry: self.old_entry.take(),
             skip: self.skip,
+            is_refresh: self.is_refresh,
             invalidations: self.invalidations,
             slow_failures: self.slow_failures,
             ..Self::new(self.key.clone(), self.sharing)
@@ -136,6 +143,14 @@ impl Flight {
         let waiter = Waiter { invalidations: self.invalidations, slow_failures: self.slow_failures, ..waiter };
         self.waiters.insert(number, Box::new(waiter));
         !matches!(self.phase, Phase::Asking)
+    }
+
+    /// Makes sure that the flight's result comes from a fetch that has yet to begin.
+    pub fn make_refresh(&mut self) {
+        (self.is_refresh, self.voids_lease) = (true, true);
+        if !self.waiters.is_empty() && matches!(self.phase, Phase::Asking | Phase::Waiting) {
+            self.wakeup.notify_one();
+        }
     }
 
     pub fn last_waiter(&self) -> u64 {

@@ -8,7 +8,7 @@ use tokio::sync::{MutexGuard, RwLockReadGuard};
 use crate::engine::Engine;
 use crate::entry::{Entry, Value};
 use crate::error::{Error, ErrorKind, Result, quoted};
-use crate::fleet::{Counted, Fleet, RedisResult};
+use crate::fleet::{Counted, Fleet, RedisResult, Removal};
 use crate::host::move_to_pool_if_large;
 use crate::options::Rules;
 use crate::store::StoreError;
@@ -34,7 +34,7 @@ pub(crate) struct FleetWriter {
 impl FleetWriter {
     pub async fn set(self, (keys, values): (Vec<Arc<str>>, Vec<Value>)) -> Result<bool> {
         if self.rules.ttl.is_zero() {
-            return Ok(self.delete(keys).await?.confirmed);
+            return Ok(self.delete(keys, false).await?.confirmed);
         }
         let Self { engine, fleet, rules } = &self;
         let (_writing, turn) = self.begin(&keys).await;
@@ -64,9 +64,14 @@ impl FleetWriter {
         self.confirmation("set", outcome)
     }
 
-    pub async fn delete(self, keys: Vec<Arc<str>>) -> Result<Deleted> {
+    pub async fn delete(self, keys: Vec<Arc<str>>, is_soft: bool) -> Result<Deleted> {
+        let removal = match (self.rules.direct, is_soft) {
+            (true, _) => Removal::Direct,
+            (false, true) => Removal::Soft,
+            (false, false) => Removal::Hard,
+        };
         let (_writing, turn) = self.begin(&[]).await;
-        let sent: Vec<_> = keys.iter().map(|key| self.fleet.delete(key, self.rules.direct)).collect();
+        let sent: Vec<_> = keys.iter().map(|key| self.fleet.delete(key, removal)).collect();
         drop(turn);
         let (mut outcome, mut existed) = (Ok(()), 0);
         for (key, deleted) in keys.iter().zip(sent) {
@@ -78,10 +83,10 @@ impl FleetWriter {
         Ok(Deleted { confirmed: self.confirmation("delete", outcome)?, existed })
     }
 
-    pub async fn invalidate(self, scopes: Vec<Scope>) -> Result<bool> {
+    pub async fn invalidate(self, scopes: Vec<Scope>, is_soft: bool) -> Result<bool> {
         let (_writing, turn) = self.begin(&[]).await;
         let operation = if scopes == [Scope::Everything] { "clear" } else { "invalidate_tags" };
-        let sent = self.fleet.invalidate(scopes, self.rules.direct);
+        let sent = self.fleet.invalidate(scopes, is_soft, self.rules.direct);
         drop(turn);
         self.confirmation(operation, sent.await)
     }

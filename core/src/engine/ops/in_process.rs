@@ -59,6 +59,13 @@ impl Engine {
         self.tiers.note_invalidation(key);
     }
 
+    /// Drops a key that another process has refreshed. What was built from it stays.
+    pub(crate) fn drop_refreshed(&self, key: &str) {
+        let mut shard = self.table.lock_key(key);
+        shard.invalidate(key);
+        self.tiers.memory.remove(key);
+    }
+
     /// As `invalidate`, and tells whether memory had a fresh entry.
     pub(crate) fn delete_here(&self, key: &str) -> bool {
         let mut shard = self.table.lock_key(key);

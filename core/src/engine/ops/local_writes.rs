@@ -31,8 +31,26 @@ impl LocalWriter<'_> {
         self.engine.delete_here(key)
     }
 
-    pub fn invalidate(&self, scopes: &[Scope]) {
-        self.engine.tiers.ledger.invalidate_locally(scopes);
+    /// Leaves the key's entries stale.
+    pub fn expire(&self, key: &Arc<str>) {
+        let (engine, now) = (self.engine, self.engine.services.clock.now());
+        let mut shard = engine.table.lock_key(key);
+        let residents = engine.tiers.memory.residents(key);
+        engine.invalidate_in(&mut shard, key);
+        for resident in residents {
+            let stale = resident.entry.0.expired_at(now).into();
+            engine.tiers.keep(
+                key,
+                resident.variant,
+                &stale,
+                Provenance { generation: 0, shared: false },
+                resident.since,
+            );
+        }
+    }
+
+    pub fn invalidate(&self, scopes: &[Scope], is_soft: bool) {
+        self.engine.tiers.ledger.invalidate_locally(scopes, is_soft);
     }
 
     pub fn add(&self, key: &Arc<str>, value: Value) -> Result<bool> {

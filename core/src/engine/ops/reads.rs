@@ -75,7 +75,7 @@ impl Engine {
     }
 
     async fn read_current(&self, fleet: &Arc<Fleet>, key: &str, rules: &Rules) -> RedisResult<Stored> {
-        let confirmed = if rules.direct { None } else { self.revalidate(key, rules.variant, true, None).await };
+        let confirmed = if rules.direct { None } else { Box::pin(self.revalidate(key, rules.variant, None)).await };
         let stored = match confirmed.filter(|entry| self.is_fresh_for(entry, rules, self.services.clock.now())) {
             Some(entry) => Stored::Sound(entry),
             None => fleet.read(key, rules.variant).await?,

@@ -5,7 +5,7 @@
 local MOST_VARIANTS = 16
 
 local function run(key, request, header, value)
-  local entry = new_entry(request)
+  local entry, refresh = new_entry(request)
   local variant, token = entry.variant, entry.id
   local lines = parse(key, fields(key)[1])
   local lease = find(lines, 'L', 'id', token)
@@ -26,5 +26,6 @@ local function run(key, request, header, value)
   save(lines, false, 'h' .. variant, header, 'v' .. variant, value)
   -- Waiters who miss this ask again when the lease would have lapsed.
   if waiters[1] then pcall(tell, waiters, 'f', key, entry.flags - PER_MEBIBYTE >= 0 and '1' or '0') end
+  if refresh ~= '' then pcall(publish, 'v', key, '0', '0') end
   return {1}
 end

@@ -1,5 +1,6 @@
 -- The control field `~` of a key's hash: one line for each entry, lease, waiter, fence and mark. Each ends
 -- in `keep`, the time at which it is forgotten. To drop a line, set its `kind` to false.
+-- An entry that `expire` has made stale has the letter S, which a release without `expire` reads as no entry.
 
 local time = redis.call('TIME')
 local now, FOREVER = time[1] * 1e6 + time[2], 9e15
@@ -26,11 +27,11 @@ local function parse(key, text)
   local lines, at = {key = key, keep = 0}, 1
   while text and at < #text do
     local kind, line = text:sub(at, at), nil
-    if kind == 'E' then
+    if kind == 'E' or kind == 'S' then
       local variant, id, since, born, expires, stamp, flags, keep =
-        text:match('^E (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)\n', at)
-      line = keep and {kind = kind, variant = variant, id = id, since = since, born = born, expires = expires,
-        stamp = stamp, flags = flags, keep = keep}
+        text:match('^. (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)\n', at)
+      line = keep and {kind = 'E', letter = kind, variant = variant, id = id, since = since, born = born,
+        expires = expires, stamp = stamp, flags = flags, keep = keep}
     elseif kind == 'L' then
       local variant, id, since, stamp, lapses, valid, keep =
         text:match('^L (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+)\n', at)
@@ -62,8 +63,8 @@ end
 
 local function text_of(line)
   if line.kind == 'E' then
-    return 'E ' .. line.variant .. ' ' .. line.id .. ' ' .. line.since .. ' ' .. line.born .. ' ' .. line.expires
-      .. ' ' .. line.stamp .. ' ' .. line.flags .. ' ' .. line.keep .. '\n'
+    return (line.letter or 'E') .. ' ' .. line.variant .. ' ' .. line.id .. ' ' .. line.since .. ' ' .. line.born
+      .. ' ' .. line.expires .. ' ' .. line.stamp .. ' ' .. line.flags .. ' ' .. line.keep .. '\n'
   elseif line.kind == 'L' then
     return 'L ' .. line.variant .. ' ' .. line.id .. ' ' .. line.since .. ' ' .. line.stamp .. ' ' .. line.lapses
       .. ' ' .. line.valid .. ' ' .. line.keep .. '\n'
