@@ -44,6 +44,43 @@ MUTANTS = [
         "line.kind, known = false, true",
         "known = true",
     ),
+    (
+        "ending the tickets of a tag",
+        "validity/ledger.rs",
+        "self.revisions.revoke_tagged(tags);",
+        "",
+    ),
+    ("the fleet's limit", "fleet/scripts/slot.lua", "limit - 1, limit - 1", "limit, limit"),
+    (
+        "nested fetches' turns on a slot",
+        "engine/flight/slots.rs",
+        "Semaphore::new(1)",
+        "Semaphore::new(9)",
+    ),
+    (
+        "sharing an overtaken result",
+        "fleet/overtaken.rs",
+        "Release::Overtaken(result)",
+        "Release::Abandoned",
+    ),
+    (
+        "keeping an overtaken result from later calls",
+        "engine/flight/remote.rs",
+        "time.is_some_and(|time| time < result.until)",
+        "time.is_some()",
+    ),
+    (
+        "the bound of three slow failures",
+        "engine/flight/state.rs",
+        "MOST_SLOW_FAILURES: u32 = 3",
+        "MOST_SLOW_FAILURES: u32 = 99",
+    ),
+    (
+        "the tombstones after a restart",
+        "engine/revalidation.rs",
+        "!control.has_tombstone()",
+        "control.has_tombstone() || true",
+    ),
     ("ending a key's dependents in memory", "tiers.rs", "self.dependents.end(key);", ""),
 ]
 

@@ -121,7 +121,11 @@ impl Process {
             .unwrap_or(Reach::Key(key));
         let invalidation = Invalidation { process: self.number, reach, began, returned: None, confirmed: None };
         let index = append(&mut self.recorder.history().invalidations, invalidation);
+        // Without a stale window, a soft invalidation must do all that a hard one does.
+        let is_soft = (self.plan.stale + self.plan.stale_if_error).is_zero() && self.dice.one_in(2);
         let confirmed = match reach {
+            Reach::Tag(tag) if is_soft => self.cache.expire_tags(&[tag.to_string()]).await,
+            Reach::Key(_) if is_soft => self.cache.expire(&name).await,
             Reach::Everything => self.cache.clear().await,
             Reach::Tag(tag) => self.cache.invalidate_tags(&[tag.to_string()]).await,
             Reach::Key(_) if kind < 5 => self.cache.delete(&name).await.map(|deleted| deleted.confirmed),

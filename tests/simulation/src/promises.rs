@@ -123,7 +123,10 @@ impl Checker<'_> {
         } else {
             Duration::ZERO
         };
-        let last = made + 2 * self.delay + in_transit + self.plan.ttl + self.plan.stale.max(self.plan.stale_if_error);
+        // Before that, its parts are marked, perhaps checked over the bus, and listed.
+        let messages = if PARTS[value.key].is_empty() { 2 } else { 10 };
+        let last =
+            made + messages * self.delay + in_transit + self.plan.ttl + self.plan.stale.max(self.plan.stale_if_error);
         ensure(read.began.0 <= last, || format!("never too old: {read:?} got {value:?}"))
     }
 
