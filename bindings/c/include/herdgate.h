@@ -107,6 +107,12 @@ typedef struct {
     herdgate_destroy destroy;
 } herdgate_credentials;
 
+// How many fetches with this `origin` may run at once in the whole fleet.
+typedef struct {
+    const char *origin;
+    int64_t max_fetches;
+} herdgate_origin_limit;
+
 // The options of a whole cache. Begin with `herdgate_config_init`, then assign the fields that you
 // want. A string that you set to NULL is refused, so that a missing environment variable is noticed.
 typedef struct {
@@ -129,7 +135,7 @@ typedef struct {
     double memory_ttl_ms;
     // How many fetches may run at once in this process.
     int64_t max_fetches;
-    // How long a caller waits for one of those slots.
+    // How long a caller waits for a slot of `max_fetches` or `fleet_max_fetches`.
     double queue_timeout_ms;
     // How long Redis may make no progress before the cache goes on without it.
     double redis_timeout_ms;
@@ -141,6 +147,11 @@ typedef struct {
     // `herdgate_cache_new` takes it over, even if it fails. For a password in a file, give the setting
     // `password_file`.
     herdgate_credentials credentials;
+    // How many fetches may run at once in the whole fleet. Beside `origin_limits`, only those of "default" count.
+    int64_t fleet_max_fetches;
+    // The fleet's limit for each named origin.
+    const herdgate_origin_limit *origin_limits;
+    size_t origin_limit_count;
 } herdgate_config;
 
 // Borrowed bytes, with no terminating NUL. Keys and tags are UTF-8; values are any bytes.
@@ -187,6 +198,8 @@ typedef struct {
     // Options by name, applied after the fields.
     const herdgate_setting *settings;
     size_t setting_count;
+    // Which of the config's `origin_limits` a fetch counts against. NULL keeps the default.
+    const char *origin;
 } herdgate_options;
 
 // Names a non-blocking call to `herdgate_loop_cancel`. A loop never uses a number twice.

@@ -130,6 +130,33 @@ CASE(a_config_from_the_first_header_works) {
     free(older);
 }
 
+CASE(options_from_the_first_header_work) {
+    size_t size = offsetof(herdgate_options, origin);
+    void *older = malloc(size);
+    herdgate_cache *cache;
+    CHECK(herdgate_options_init(older, size) == HERDGATE_OK);
+    CHECK(herdgate_cache_new(NULL, older, &cache, NULL) == HERDGATE_OK && reads(cache, "key", "value", "value"));
+    herdgate_cache_free(cache);
+    free(older);
+}
+
+CASE(a_fleets_limits_are_checked) {
+    herdgate_cache *cache;
+    herdgate_config config = shared_config();
+    config.fleet_max_fetches = 0;
+    REFUSED(herdgate_cache_new(&config, NULL, &cache, &error), HERDGATE_INVALID_OPTION, "at least 1");
+    config.fleet_max_fetches = 1;
+    config.origin_limit_count = 1;
+    REFUSED(herdgate_cache_new(&config, NULL, &cache, &error), HERDGATE_NULL_ARGUMENT, "origin_limits");
+    herdgate_origin_limit limit = {NULL, 1};
+    config.origin_limits = &limit;
+    REFUSED(herdgate_cache_new(&config, NULL, &cache, &error), HERDGATE_NULL_ARGUMENT, "origin");
+    limit.origin = "pricing";
+    herdgate_options options = no_options();
+    options.origin = "pricnig";
+    REFUSED(herdgate_cache_new(&config, &options, &cache, &error), HERDGATE_INVALID_OPTION, "pricing");
+}
+
 CASE(a_struct_from_a_newer_header_works_until_a_new_field_is_set) {
     struct {
         herdgate_options known;

@@ -42,6 +42,28 @@ CASE(threads_share_one_fetch_whose_permit_another_thread_completes) {
     herdgate_cache_free(cache);
 }
 
+CASE(two_caches_share_each_origins_slots) {
+    herdgate_config config = shared_config();
+    config.fleet_max_fetches = 1;
+    config.origin_limits = &(herdgate_origin_limit){"pricing", 1};
+    config.origin_limit_count = 1;
+    config.queue_timeout_ms = 200;
+    herdgate_cache *cache = new_cache(&config), *other = new_cache(&config);
+    herdgate_options pricing = no_options();
+    pricing.origin = "pricing";
+    Origin slow = {0}, unasked = {.value = "value"};
+    Caller holder = {.cache = cache, .key = "rate", .options = &pricing, .fetcher = deferring(&slow)};
+    start(&holder);
+    EVENTUALLY(count(&slow.fetches));
+    Caller second = {.cache = other, .key = "tax", .options = &pricing, .fetcher = answering(&unasked)};
+    start(&second);
+    CHECK(join(&second) == HERDGATE_OVERLOADED && unasked.fetches == 0 && reads(other, "row", "value", "value"));
+    complete(&slow, "value");
+    CHECK(join(&holder) == HERDGATE_OK && holds(&holder.entry, "value"));
+    herdgate_cache_free(cache);
+    herdgate_cache_free(other);
+}
+
 CASE(every_waiter_gets_the_cause_of_a_failure) {
     herdgate_cache *cache = new_cache(NULL);
     Origin origin = {0}, cause = {0};

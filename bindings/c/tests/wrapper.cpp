@@ -55,6 +55,33 @@ CASE(fetchers_of_every_shape_give_their_value) {
     CHECK(cache.invalidate_tags({"tag"}) && !cache.get("tagged"));
 }
 
+CASE(each_origin_has_its_own_slots) {
+    auto config = on_redis().fleet_max_fetches(1).fleet_max_fetches("pricing", 1).queue_timeout(200ms);
+    Cache cache(config), other(config);
+    auto pricing = other.with(Options().origin("pricing"));
+    auto row = cache.get_or_fetch("row", [&] {
+        auto refused = thrown_by<Error>([&] { other.get_or_fetch("second row", [] { return ""; }); });
+        CHECK(refused.status() == HERDGATE_OVERLOADED);
+        return pricing.get_or_fetch("rate", [] { return "1.08"; });
+    });
+    CHECK(row.view() == "1.08");
+}
+
+CASE(no_stale_value_hides_a_final_exception) {
+    Cache cache(Config().logger([](auto, auto) {}), Options().ttl(1min).stale_if_error(1h));
+    auto failing = [](bool is_final) {
+        return [is_final](Fetch &fetch) {
+            if (is_final) fetch.make_failure_final();
+            throw NotAnException{403};
+        };
+    };
+    cache.get_or_fetch("key", [] { return "old"; });
+    cache.advance_clock(2min);
+    CHECK(cache.get_or_fetch("key", failing(false)).str() == "old");
+    cache.advance_clock(1s);
+    CHECK(thrown_by<NotAnException>([&] { cache.get_or_fetch("key", failing(true)); }).code == 403);
+}
+
 CASE(plain_operations_block_and_return_their_results) {
     Cache cache(on_redis().secret("current").secret("earlier").max_memory(1 << 20), Options().ttl(5min).codec("json"));
     CHECK(cache.set("a", "1") && cache.set_many({{"b", "2"}, {"c", std::nullopt}}));

@@ -76,6 +76,8 @@ public:
     Options &inherit(bool on) { return set("inherit", on ? "true" : "false"); }
     Options &codec(Text name) { return set("codec", std::move(name)); }
     Options &version(Text name) { return set("version", std::move(name)); }
+    /// Which limit of `fleet_max_fetches` a fetch counts against.
+    Options &origin(Text name) { return set("origin", std::move(name)); }
     Options &parent(const Fetch &fetch) { return assign(&Fields::parent, fetch.handle()); }
     Options &tags(const std::vector<std::string> &added) {
         tags_.insert(tags_.end(), added.begin(), added.end());
@@ -125,6 +127,12 @@ public:
     Config &max_memory(int64_t bytes) { return assign(&Fields::max_memory, bytes); }
     Config &memory_ttl(Duration life) { return assign(&Fields::memory_ttl_ms, life.count()); }
     Config &max_fetches(int64_t count) { return assign(&Fields::max_fetches, count); }
+    Config &fleet_max_fetches(int64_t count) { return assign(&Fields::fleet_max_fetches, count); }
+    /// Gives one origin a limit of its own. The other overload then limits only the origin "default".
+    Config &fleet_max_fetches(Text origin, int64_t count) {
+        origins_.emplace_back(std::move(origin), count);
+        return *this;
+    }
     Config &queue_timeout(Duration limit) { return assign(&Fields::queue_timeout_ms, limit.count()); }
     Config &redis_timeout(Duration limit) { return assign(&Fields::redis_timeout_ms, limit.count()); }
     /// What it throws is ignored.
@@ -144,6 +152,10 @@ public:
             all.fallback_secrets = secrets.data() + 1;
             all.fallback_secret_count = secrets.size() - 1;
         }
+        std::vector<herdgate_origin_limit> limits;
+        for (const auto &[origin, count] : origins_) limits.push_back({origin.c_str(), count});
+        all.origin_limits = limits.data();
+        all.origin_limit_count = limits.size();
         if (logger_) all.logger = detail::own<herdgate_logger>(write_line, logger_);
         if (credentials_) all.credentials = detail::own<herdgate_credentials>(get_login, credentials_);
         return use(&all);
@@ -170,6 +182,7 @@ private:
     }
 
     std::function<Login()> credentials_;
+    std::vector<std::pair<Text, int64_t>> origins_;
     std::vector<Text> secrets_;
     Logger logger_;
 };

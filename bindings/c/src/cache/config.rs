@@ -1,6 +1,7 @@
 //! The options that belong to a whole cache.
 
 use std::ffi::c_char;
+use std::mem::offset_of;
 use std::ptr;
 
 use herdgate::{Config, Setting};
@@ -8,7 +9,7 @@ use herdgate::{Config, Setting};
 use crate::cache::options::{Settings, UNSET_INTEGER, UNSET_NUMBER, herdgate_options, herdgate_setting, unset_text};
 use crate::host::credentials::herdgate_credentials;
 use crate::host::logs::herdgate_logger;
-use crate::types::error::{Result, herdgate_status};
+use crate::types::error::{Result, herdgate_status, required};
 use crate::types::setting::text_setting;
 use crate::types::slice::{array, c_str};
 use crate::types::versioned;
@@ -36,7 +37,7 @@ pub struct herdgate_config {
     memory_ttl_ms: f64,
     /// How many fetches may run at once in this process.
     max_fetches: i64,
-    /// How long a caller waits for one of those slots.
+    /// How long a caller waits for a slot of `max_fetches` or `fleet_max_fetches`.
     queue_timeout_ms: f64,
     /// How long Redis may make no progress before the cache goes on without it.
     redis_timeout_ms: f64,
@@ -48,10 +49,22 @@ pub struct herdgate_config {
     /// `herdgate_cache_new` takes it over, even if it fails. For a password in a file, give the setting
     /// `password_file`.
     credentials: herdgate_credentials,
+    /// How many fetches may run at once in the whole fleet. Beside `origin_limits`, only those of "default" count.
+    fleet_max_fetches: i64,
+    /// The fleet's limit for each named origin.
+    origin_limits: *const herdgate_origin_limit,
+    origin_limit_count: usize,
+}
+
+/// How many fetches with this `origin` may run at once in the whole fleet.
+#[repr(C)]
+pub struct herdgate_origin_limit {
+    origin: *const c_char,
+    max_fetches: i64,
 }
 
 impl versioned::Versioned for herdgate_config {
-    const FIRST_SIZE: usize = std::mem::offset_of!(Self, credentials);
+    const FIRST_SIZE: usize = offset_of!(Self, credentials);
 }
 
 /// Marks every field as unset: `herdgate_config_init(&config, sizeof config)`.
@@ -94,6 +107,7 @@ pub(crate) unsafe fn read(
                 all.named.push(("secret", secrets));
             }
         }
+        given.read_fleet_limits(&mut all)?;
         all.extend(given.settings, given.setting_count)?;
     }
     let mut config = Config::new();
@@ -102,6 +116,28 @@ pub(crate) unsafe fn read(
 }
 
 impl herdgate_config {
+    /// # Safety
+    /// `origin_limits` follows the header's contract.
+    unsafe fn read_fleet_limits(&self, all: &mut Settings) -> Result<()> {
+        // An older header's struct ends before the field, whose zero would be refused.
+        let has_field = self.size > offset_of!(Self, fleet_max_fetches);
+        let overall = if has_field { self.fleet_max_fetches } else { UNSET_INTEGER };
+        if self.origin_limit_count == 0 {
+            all.integer("fleet_max_fetches", overall);
+            return Ok(());
+        }
+        let pair = |origin: &str, count: i64| (origin.to_owned(), Setting::Number(count as f64));
+        let mut pairs = Vec::from_iter((overall != UNSET_INTEGER).then(|| pair("default", overall)));
+        // SAFETY: the caller's promise.
+        for limit in unsafe { array(self.origin_limits, self.origin_limit_count, "origin_limits") }? {
+            // SAFETY: the caller's promise.
+            let origin = required(unsafe { c_str(limit.origin) }, "origin")?;
+            pairs.push(pair(&origin.to_string_lossy(), limit.max_fetches));
+        }
+        all.named.push(("fleet_max_fetches", Setting::Map(pairs)));
+        Ok(())
+    }
+
     fn unset() -> Self {
         Self {
             size: size_of::<Self>(),
@@ -120,6 +156,9 @@ impl herdgate_config {
             settings: ptr::null(),
             setting_count: 0,
             credentials: herdgate_credentials::none(),
+            fleet_max_fetches: UNSET_INTEGER,
+            origin_limits: ptr::null(),
+            origin_limit_count: 0,
         }
     }
 }

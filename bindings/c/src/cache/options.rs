@@ -56,9 +56,13 @@ pub struct herdgate_options {
     /// Options by name, applied after the fields.
     settings: *const herdgate_setting,
     setting_count: usize,
+    /// Which of the config's `origin_limits` a fetch counts against. NULL keeps the default.
+    origin: *const c_char,
 }
 
-impl versioned::Versioned for herdgate_options {}
+impl versioned::Versioned for herdgate_options {
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, origin);
+}
 
 /// Marks every field as unset: `herdgate_options_init(&options, sizeof options)`.
 #[unsafe(no_mangle)]
@@ -82,6 +86,7 @@ pub unsafe extern "C" fn herdgate_options_init(options: *mut herdgate_options, s
         parent: ptr::null(),
         settings: ptr::null(),
         setting_count: 0,
+        origin: ptr::null(),
     };
     // SAFETY: the header's contract.
     unsafe { versioned::write(options, size, unset) }
@@ -130,6 +135,9 @@ impl Settings {
         unsafe {
             all.text("codec", options.codec)?;
             all.text("version", options.version)?;
+            if !options.origin.is_null() {
+                all.text("origin", options.origin)?;
+            }
             if options.tag_count > 0 {
                 let tags = texts(options.tags, options.tag_count, "tags")?;
                 let tags = tags.into_iter().map(|tag| Setting::Text(tag.to_owned()));
