@@ -8,6 +8,7 @@ import { Cache } from 'herdgate'
 import { engineOf } from '../../bindings/node/dist/cache.js'
 
 class OriginError extends Error {}
+class FinalError extends OriginError {}
 class Cancelled extends Error {}
 
 setFlagsFromString('--expose-gc')
@@ -24,7 +25,7 @@ const fetchers = new Map()
 /** Each verb that makes one call. It resolves to the fields of the reply. */
 const calls = {
   open(line) {
-    const opened = new Cache(line.options)
+    const opened = new Cache({ finalErrors: [FinalError], ...line.options })
     const lines = []
     opened.on('log', (event) => lines.push(event))
     ;[cache, logs] = [opened, lines]
@@ -122,7 +123,7 @@ async function fetching(line, keys, context, resultOf) {
   if (staleIfError !== undefined) context.setStaleIfError(staleIfError)
   if (tags !== undefined) context.addTags(tags)
   if (order.one('private') === 'true') context.makePrivate()
-  if (order.one('fail') !== undefined) throw new OriginError(order.one('fail'))
+  if (order.one('fail') !== undefined) throw new (order.one('final') === 'true' ? FinalError : OriginError)(order.one('fail'))
   return resultOf(order)
 }
 

@@ -22,6 +22,7 @@ SHARED = {
     "not found": (None, {"negative_ttl": "infinity"}),
     "counter": (41, {}),
     "compressed": ("lamp " * 4000, {}),
+    "large": ("lamp " * 14_000, {}),
     "tagged": ("kept", {"tags": ["kept"]}),
     "versioned": ("second", {"version": "2"}),
     "{braces} 100%": ("escaped", {}),
@@ -49,9 +50,18 @@ def test_every_language_reads_the_shared_entries(stored, fleet, kind):
     refresh.fetcher().fail("down")
     assert refresh.value() == "expired"
     assert cache.incr("counter") == 42
+    assert (cache.get("busy"), cache.incr("busy")) == (2, 3)
     cache.invalidate_tags("kept")
     assert cache.get("tagged") is MISS
     assert fleet.connect(kind, stored, secret="secret", **FOREVER).get("signed") == "sealed"
+
+
+def test_the_copies_of_the_last_clear_let_a_direct_entry_outlive_the_ledger(
+    stored, own_server, fleet, kinds
+):
+    own_server.client.delete(LEDGER)
+    cache = fleet.connect(kinds[0], stored, **FOREVER)
+    assert cache.get_many(["direct", "plain"], direct=True) == {"direct": "changed in place"}
 
 
 @pytest.mark.kinds("rust", "c")
@@ -92,6 +102,8 @@ def write_what_is_missing(server):
             cache.touch("direct", direct=True)
         if not server.client.exists(f"{LEDGER}:stale"):
             cache.set("stale", "expired", ttl="1ms", stale_if_error="infinity")
+        if cache.add("busy", 1):
+            cache.incr("busy")
         connect(secret="secret").add("signed", "sealed")
         connect(codec=None).add("bytes", "raw")
     for host in HOST_PROGRAMS:
