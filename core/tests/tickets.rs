@@ -72,6 +72,23 @@ fn an_invalidation_ends_only_the_tickets_that_it_reaches() {
 }
 
 #[test]
+fn a_full_ledger_ends_the_tickets_of_the_entries_that_it_ends() {
+    let (cache, _) = common::cache(config());
+    let ticket = |key: String| {
+        let view = cache.with(&Options::new().tags([&key])).unwrap();
+        (view.ticket(&key, &fill(&view, &key), 0).unwrap(), key)
+    };
+    let tickets: Vec<_> = (0..300).map(|key| ticket(format!("country {key}"))).collect();
+    for batch in 0..138 {
+        let tags: Vec<_> = (0..1024).map(|tag| format!("{batch}:{tag}")).collect();
+        cache.invalidate_tags(&tags).wait().unwrap();
+    }
+    let kept: Vec<_> = tickets.iter().filter(|(ticket, _)| cache.is_ticket_valid(ticket)).collect();
+    assert!((260..300).contains(&kept.len()), "{} of 300", kept.len());
+    assert!(kept.iter().all(|(_, key)| cache.get(key, None).wait().unwrap().is_some()));
+}
+
+#[test]
 fn a_renewal_counts_a_heavier_copy() {
     let (cache, _) = common::cache(config());
     let entry = fill(&cache, "k");

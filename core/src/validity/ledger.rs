@@ -236,6 +236,11 @@ impl Ledger {
         let before = state.stamp(self.version.fetch_add(1, SeqCst));
         state.history.note_change(before);
         let outcome = change(&mut state, before.version + 1);
+        // Otherwise tickets would hide what each fold ends, and all of that would end at their renewal.
+        let State { mirror, local, .. } = &mut *state;
+        for tag in mirror.records.newly_folded.drain(..).chain(local.newly_folded.drain(..)) {
+            self.revisions.revoke_bucket(tag);
+        }
         for other in state.dependents.iter().filter_map(Weak::upgrade) {
             other.note_ended_entry(FOREIGN_TAGS);
         }

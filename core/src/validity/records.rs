@@ -11,7 +11,7 @@ use crate::time::Time;
 /// The most tags whose last invalidation is known exactly, here and in Redis.
 pub(crate) const EXACT_RECORDS: usize = 131_072;
 /// Older records are folded into this many buckets by their tag's hash, as in `ledger.lua`.
-const BUCKETS: usize = 131_072;
+pub(super) const BUCKETS: usize = 131_072;
 
 /// What an invalidation ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +37,8 @@ pub(super) struct Records {
     oldest_first: BTreeSet<(u64, u64)>,
     /// The latest place that was folded into each bucket. It is empty until the first is.
     buckets: Vec<u64>,
+    /// The tags that were folded since the ledger last ended their buckets' tickets.
+    pub newly_folded: Vec<u64>,
     pub cleared: u64,
 }
 
@@ -96,6 +98,7 @@ impl Records {
         let Some((place, tag)) = self.oldest_first.pop_first() else { return };
         self.by_tag.remove(&tag);
         self.expiries.remove(&tag);
+        self.newly_folded.push(tag);
         self.buckets.resize(BUCKETS, 0);
         let bucket = &mut self.buckets[tag as usize % BUCKETS];
         *bucket = place.max(*bucket);

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use foldhash::fast::FixedState;
 
+use super::records::BUCKETS;
 use super::tags::Tags;
 use crate::host::interleaved::{AtomicU32, Mutex, lock};
 use crate::host::{PerProcess, forks};
@@ -38,7 +39,7 @@ pub struct Revisions {
     revisions: Counters,
     /// These change when a key is stored or invalidated, whether or not it had an entry.
     key_versions: Counters,
-    /// Each pair is a tag, and the slot of a ticket that ends with it.
+    /// Each pair is a tag's `index_key`, and the slot of a ticket that ends with it.
     by_tag: PerProcess<Mutex<BTreeSet<(u64, u32)>>>,
     /// When the index grows past this, it starts anew and every ticket comes back for a renewal.
     most_indexed: usize,
@@ -121,7 +122,7 @@ impl Revisions {
             by_tag.clear();
             self.bump_global();
         }
-        by_tag.extend(tags.iter().map(|tag| (*tag, ticket.slot)));
+        by_tag.extend(tags.iter().map(|tag| (index_key(*tag), ticket.slot)));
     }
 
     /// Ends the tickets that have one of the tags. Call this after the change that it announces.
@@ -130,10 +131,20 @@ impl Revisions {
     }
 
     pub(crate) fn revoke_under(&self, tags: impl IntoIterator<Item = u64>) {
+        self.revoke_between(tags.into_iter().map(|tag| (tag, tag)));
+    }
+
+    /// Ends the tickets whose tags share a bucket of the ledger with this one.
+    pub(super) fn revoke_bucket(&self, tag: u64) {
+        let bucket_bits = BUCKETS as u64 - 1;
+        self.revoke_between([(tag & bucket_bits, tag | !bucket_bits)]);
+    }
+
+    fn revoke_between(&self, tags: impl IntoIterator<Item = (u64, u64)>) {
         let mut by_tag = lock(self.by_tag.get_or_make(Mutex::default));
-        for tag in tags {
-            while let Some(&(_, slot)) = by_tag.range((tag, 0)..=(tag, u32::MAX)).next() {
-                by_tag.remove(&(tag, slot));
+        for (first, last) in tags {
+            while let Some(&(key, slot)) = by_tag.range((index_key(first), 0)..=(index_key(last), u32::MAX)).next() {
+                by_tag.remove(&(key, slot));
                 self.revision(slot).fetch_add(1, SeqCst);
             }
         }
@@ -154,6 +165,11 @@ impl Revisions {
     fn revision(&self, slot: u32) -> &AtomicU32 {
         &self.revisions[slot as usize % SLOTS]
     }
+}
+
+/// Puts a tag's bucket first, so that the tags of a bucket are neighbours in the index.
+fn index_key(tag: u64) -> u64 {
+    tag.rotate_right(BUCKETS.trailing_zeros())
 }
 
 fn slot_of(key: &str) -> u32 {
