@@ -1,5 +1,6 @@
-.PHONY: bench bench-mixed bench-fleet bench-report bench-all bench-quick bench-lint bench-tools bench-hosts \
-	bench-programs bench-run-all bench-run-calls bench-run-mixed bench-run-fleet bench-run-report
+.PHONY: bench bench-mixed bench-fleet bench-large-fleet bench-report bench-all bench-quick bench-lint bench-tools \
+	bench-hosts bench-programs bench-run-all bench-run-calls bench-run-mixed bench-run-fleet bench-run-large-fleet \
+	bench-run-report
 
 LINTS += bench-lint
 
@@ -17,8 +18,12 @@ bench:
 bench-mixed:
 	@$(MAKE) --no-print-directory PROFILE=release bench-run-mixed
 
+# Its options are the stampede's, so with any of them it leaves the large fleet out.
 bench-fleet:
-	@$(MAKE) --no-print-directory PROFILE=release bench-run-fleet
+	@$(MAKE) --no-print-directory PROFILE=release bench-run-fleet $(if $(ONLY)$(PROCESSES)$(DELAY),,bench-run-large-fleet)
+
+bench-large-fleet:
+	@$(MAKE) --no-print-directory PROFILE=release bench-run-large-fleet
 
 bench-report:
 	@$(MAKE) --no-print-directory PROFILE=release bench-run-report
@@ -37,6 +42,7 @@ bench-run-all: bench-programs
 	@$(call bench_run,fleet) $(BENCH_SCALE) --only "herdgate cashews" --delay 1
 	@$(call bench_run,fleet) $(BENCH_SCALE) --only herdgate --processes 16
 	@$(call bench_run,fleet) $(BENCH_SCALE) --only herdgate --processes 64
+	@$(call bench_run,large_fleet) $(BENCH_SCALE)
 	@$(call bench_run,report) $(BENCH_RESULTS) $(BENCH_DOCS)
 
 bench-run-calls: bench-programs
@@ -47,6 +53,9 @@ bench-run-mixed: bench-hosts
 
 bench-run-fleet: bench-hosts
 	@$(call bench_run,fleet) $(BENCH_FLAGS) $(if $(PROCESSES),--processes $(PROCESSES)) $(if $(DELAY),--delay $(DELAY))
+
+bench-run-large-fleet: bench-tools redis-server python-build
+	@$(call bench_run,large_fleet) $(BENCH_FLAGS)
 
 bench-run-report: bench-tools
 	@$(call bench_run,report) $(BENCH_RESULTS) $(BENCH_DOCS)

@@ -9,6 +9,7 @@ from string import Template
 
 from runner import mixed, plots, timing
 from runner.fleet import FIRST_FLEET, cells
+from runner.large_fleet.capacity import write_table
 from runner.results import amount, duration
 
 
@@ -17,16 +18,17 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("docs", type=Path)
     options = parser.parse_args()
-    for name in "calls", FIRST_FLEET:
+    for name in "calls", FIRST_FLEET, "large-fleet":
         if not (options.results / f"{name}.json").exists():
             sys.exit(f"There is no {options.results / name}.json. Run `make bench-all`.")
 
     calls = json.loads((options.results / "calls.json").read_text())
     fleets = [json.loads(path.read_text()) for path in options.results.glob("fleet-*.json")]
+    large = json.loads((options.results / "large-fleet.json").read_text())
     fleets.sort(key=lambda fleet: (fleet["delay"], fleet["processes"]))
     if any(
         (one["hardware"], one["versions"]) != (calls["hardware"], calls["versions"])
-        for one in fleets
+        for one in [*fleets, large]
     ):
         sys.exit(
             f"The files in {options.results} differ in hardware or versions. Remove the old ones."
@@ -37,14 +39,13 @@ def main():
     plots.hits([case for case in calls["cases"] if case["section"] == "Hits"], images / "hits.png")
     plots.fleet(fleets[0]["measured"], images / "fleet.png")
     page = options.docs / "benchmarks.md"
-    page.write_text(_page(calls, fleets))
+    page.write_text(_page(calls, fleets, large))
     print(f"Wrote {page}, and its plots in {images}")
 
 
-def _page(calls, fleets):
-    figures = [
-        figure for found in calls["figures"].values() for figure in found if figure["target"]
-    ]
+def _page(calls, fleets, large):
+    groups = [*calls["figures"].values(), *large["figures"].values()]
+    figures = [figure for found in groups for figure in found if figure["target"]]
     judged = [
         *calls["cases"],
         *figures,
@@ -62,6 +63,7 @@ def _page(calls, fleets):
         misses=_misses(calls["cases"]),
         fleet=_fleet(fleets[0]),
         other_fleets=_other_fleets(fleets[1:]),
+        **_large_fleet(large),
         sections="\n\n".join(_section(title, cases) for title, cases in sections),
         studies="\n\n".join(
             _study(title, found)
@@ -147,6 +149,27 @@ def _other_fleets(fleets):
     names = fleets[0]["measured"]["herdgate"]
     rows = [[name, *(cell(fleet, name) for fleet in fleets)] for name in names]
     return _table(["", *map(title, fleets)], rows)
+
+
+def _large_fleet(large):
+    def rows(*, judged):
+        return [
+            [
+                f"{title}, {one['name']}" if judged else one["name"],
+                amount(one["value"], one["unit"]),
+            ]
+            + ([_target(one["target"], one["met"])] if judged else [])
+            for title, found in large["figures"].items()
+            if judged == any(one["target"] for one in found)
+            for one in found
+        ]
+
+    header, *writes = write_table(large["writes"])
+    return {
+        "large_fleet": _table(["", "herdgate", "Target"], rows(judged=True)),
+        "costs": _table(["", "herdgate"], rows(judged=False)),
+        "writes": _table(header, writes),
+    }
 
 
 def _section(title, cases):

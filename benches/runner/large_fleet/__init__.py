@@ -1,0 +1,1 @@
+"""Scenarios for hundreds of members. A member is a cache with its own connections."""
