@@ -23,10 +23,9 @@ pub const NOT_STORED: &str = http::NOT_STORED;
 #[napi]
 pub const SESSION_PART: &str = "herdgate-session";
 
-/// The prefix of the pseudo-headers for a request's properties. No header tells a proxy about those, so a response
-/// whose `Vary` begins with the bare prefix is sent as `private`.
+/// The core puts this before the name of an attribute whose value it asks for.
 #[napi]
-pub const PROPERTY_PART: &str = "herdgate-property";
+pub const ATTRIBUTE: &str = http::ATTRIBUTE;
 
 /// The header in which a page keeps its note. It is never sent.
 const NOTE: &str = "herdgate-note";
@@ -171,10 +170,19 @@ impl Exchange {
         self.begun().miss();
     }
 
-    /// Keys the response that is offered next by the headers and cookies that its handler read.
+    /// Keys the response that is offered next by the headers, cookies and attributes that its handler read.
     #[napi(catch_unwind)]
-    pub fn note_reads(&mut self, name: String, view: &View, headers: Vec<String>, cookies: Vec<String>, all: bool) {
+    pub fn note_reads(
+        &mut self,
+        name: String,
+        view: &View,
+        headers: Vec<String>,
+        cookies: Vec<String>,
+        attributes: Vec<String>,
+        all: bool,
+    ) {
         let named = headers.into_iter().map(Read::Header).chain(cookies.into_iter().map(Read::Cookie));
+        let named = named.chain(attributes.into_iter().map(Read::Attribute));
         let reads: Vec<_> = named.chain(all.then_some(Read::AllHeaders)).collect();
         self.begun().note_reads(&name, &view.cache, &reads);
     }
@@ -234,14 +242,8 @@ fn head_of(response: &Response) -> String {
     let mut head = Vec::with_capacity(512);
     let _ = write!(head, "{}\n{}", response.status, response.body.len());
     for (name, value) in response.headers.iter().filter(|(name, _)| name != NOTE) {
-        let varies_on = |prefix: &str| value.strip_prefix(prefix.as_bytes()).filter(|_| name == "vary");
-        let header: [&[u8]; 2] = match (varies_on(SESSION_PART), varies_on(PROPERTY_PART)) {
-            (Some(_), _) => [name, b"cookie"],
-            (_, Some([b',', ..])) => [b"cache-control", b"private"],
-            (_, Some(_)) => continue,
-            (None, None) => [name, value],
-        };
-        for part in header {
+        let is_session = name == "vary" && value.starts_with(SESSION_PART.as_bytes());
+        for part in [&name[..], if is_session { b"cookie" } else { value }] {
             head.push(b'\n');
             head.extend_from_slice(part);
         }

@@ -17,6 +17,7 @@ mod value;
 mod view;
 mod view_calls;
 mod waking;
+pub mod watch;
 
 use herdgate::{Error, limits};
 use napi_derive::napi;

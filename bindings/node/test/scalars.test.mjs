@@ -61,6 +61,21 @@ test('one refusal names every missing class, and its advice works', async (t) =>
   assert.equal((await cache.getOrFetch('a', () => new Order(), { types })).lines[1].price.cents, 5)
 
   const document = new (mongoose.model('User', new mongoose.Schema({ roles: [String] })))({ roles: ['a'] })
-  await assert.rejects(cache.set('a', [document]), /a Mongoose document at value\[0\]: .*toObject\(\)/)
+  await assert.rejects(cache.set('a', [document]), /a Mongoose document that is new.* at value\[0\]: .*toObject\(\)/)
   assert.deepEqual(await cache.getOrFetch('b', () => document.toObject()), document.toObject())
+})
+
+test('a loaded Mongoose document comes back as one of its model, unless hydrating would change it', async (t) => {
+  const fields = { name: String, plan: { type: String, default: 'free' }, lines: [{ price: 'Decimal128' }], tags: Map }
+  const Order = mongoose.model('Order', new mongoose.Schema(fields, { toObject: { transform: () => ({}) } }))
+  const data = { _id: new ObjectId(), name: 'Ann', lines: [{ _id: new ObjectId(), price: '1.50' }], tags: { a: 1 } }
+  const options = redis.options()
+  await openCache(t, options).set('order', Order.hydrate(data, { plan: 0 }))
+  const order = await openCache(t, options).get('order')
+  assert.ok(order instanceof Order && !order.isNew && !order.isModified() && order._id.equals(data._id))
+  assert.deepEqual([order.plan, `${order.lines[0].price}`, order.tags.get('a')], [undefined, '1.50', 1])
+
+  const counting = new mongoose.Schema({ loads: Number }).post('init', (loaded) => void loaded._doc.loads++)
+  const counted = mongoose.model('Counted', counting).hydrate({ _id: data._id, loads: 0 })
+  for (const value of [order.set('name', 'Bob'), counted]) await assert.rejects(openCache(t).set('a', value), /lean/)
 })

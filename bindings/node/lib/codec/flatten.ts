@@ -3,11 +3,11 @@
 import { types } from 'node:util'
 import { InvalidValue, LimitExceeded, typeName } from '../errors.js'
 import { limits } from '../native/addon.js'
-import { hasPrivateMembers } from './class-source.js'
-import type { Classes } from './classes.js'
+import { hasPrivateMembers } from './classes/class-source.js'
+import type { Classes } from './classes/classes.js'
 import { tooLarge } from './codec.js'
 import { isLargeInteger } from './json-text.js'
-import type { Registered } from './registered.js'
+import type { Registered } from './classes/registered.js'
 import { fits, MAX_SHAPE_KEYS, type Owner, type Shape, type Shapes } from './shapes.js'
 import { Kind, TYPED_ARRAYS, type Node } from './tree.js'
 
@@ -296,7 +296,11 @@ function nodeOf(kind: number, children: number): Node {
 
 /** Recognises an ORM's object that is tied to its connection, which no copy could be. */
 function liveObjectOf(value: object): { what: string; fix: string } | undefined {
-  if ('$__' in value) return { what: 'a Mongoose document', fix: 'query with .lean(), or call .toObject()' }
+  if ('$__' in value)
+    return {
+      what: 'a Mongoose document that is new, changed, populated or part of another',
+      fix: 'query with .lean(), or call .toObject()',
+    }
   if (!('__helper' in value)) return undefined
   return {
     what: `the MikroORM entity ${typeName(value)}`,

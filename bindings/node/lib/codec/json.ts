@@ -1,7 +1,7 @@
 // The codec that every language shares: plain JSON in UTF-8.
 
 import { isUtf8 } from 'node:buffer'
-import { Classes } from './classes.js'
+import { Classes } from './classes/classes.js'
 import { Codec, Decoded, NULL, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
 import { parseExactly, stringifyExactly } from './json-text.js'

@@ -1,7 +1,7 @@
 // The default codec. A payload is a counter's decimal text, or a tree in MessagePack.
 
 import type { Bytes } from '../native/addon.js'
-import type { Classes } from './classes.js'
+import type { Classes } from './classes/classes.js'
 import { Codec, Decoded, NULL, type Encoded } from './codec.js'
 import { Flattener } from './flatten.js'
 import { Payloads, SHORT_PAYLOAD } from './payloads.js'

@@ -1,9 +1,9 @@
 // A shape is a prototype and a list of keys. Every object of one shape is built by the same plan.
 
 import { InvalidOption } from '../errors.js'
-import type { Classes } from './classes.js'
+import type { Classes } from './classes/classes.js'
 import { freeze } from './freeze.js'
-import type { Registered } from './registered.js'
+import type { Registered } from './classes/registered.js'
 import { build, buildShared, Plan, type Builder } from './tree.js'
 
 /** An object's class: the name of a registered one, `true` for Object, or `null` if it has no prototype. */

@@ -1,8 +1,8 @@
 // Writes a value that a middleware put on a request as text, by which two requests' values are compared.
 
 import { types } from 'node:util'
-import { hasPrivateMembers } from '../codec/class-source.js'
-import { scalarOf } from '../codec/scalars.js'
+import { hasPrivateMembers } from '../codec/classes/class-source.js'
+import { scalarOf } from '../codec/classes/scalars.js'
 import { typeName } from '../errors.js'
 
 /** Returns `undefined` for a value that is more than data, such as a function or a client, or that is very large. */

@@ -7,11 +7,9 @@ import type { CallOptions } from '../options.js'
 import { bridge } from '../native/bridge.js'
 import type { View } from '../views.js'
 import type { Page } from './page.js'
-import { PROPERTY_PART } from './property-reads.js'
-import type { RequestParts } from './request-parts.js'
+import { RequestParts } from './request-parts.js'
 import type { Reads, Request } from './request-reads.js'
 import { responseForError, type Response } from './response.js'
-import { SESSION_PART } from './session-reads.js'
 
 /** A handler's whole response. */
 export interface Offer {
@@ -119,7 +117,14 @@ export class Exchange {
     const offer = await handler(context).catch(() => Promise.reject(FAILED))
     if (offer) {
       const { headers, cookies, allHeaders } = offer.reads
-      this.#native.noteReads(this.#call.label, this.#call.view.native, headers, cookies, allHeaders)
+      this.#native.noteReads(
+        this.#call.label,
+        this.#call.view.native,
+        headers,
+        cookies,
+        this.#parts.attributes,
+        allHeaders,
+      )
     }
     const headerOf = (name: string) => this.#header(name)
     const outcome = offer && this.#native.offer(offer.status, offer.headers, offer.body, offer.note, headerOf)
@@ -141,7 +146,7 @@ export class Exchange {
   }
 
   #header(name: string): string | undefined {
-    if (name.startsWith(SESSION_PART) || name.startsWith(PROPERTY_PART)) return this.#parts.valueOf(name)
+    if (RequestParts.isPart(name)) return this.#parts.valueOf(name)
     if (name === '*') return Object.keys(this.#headers).join().toLowerCase()
     const value = this.#headers[name]
     if (value === undefined || typeof value === 'string') return value

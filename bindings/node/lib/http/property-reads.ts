@@ -1,16 +1,12 @@
 // Notes which of a request's other properties a handler reads: what middleware and guards put there, and the client's
 // address.
 //
-// A page varies on each one, as on a header. The core asks for its value by the name of its part, and src/http.rs
-// tells clients `Cache-Control: private` in place of `Vary`.
+// The core calls them attributes. A page varies on each one, which is named as in `request.user`, or `request@tenant`
+// for a symbol.
 
 import { IncomingMessage } from 'node:http'
-import { addon } from '../native/addon.js'
 import { describe } from './describe.js'
 import { isProbe } from './watch-keys.js'
-
-/** The names of all parts begin with this. */
-export const PROPERTY_PART: string = addon.PROPERTY_PART
 
 type Holder = Record<string | symbol, unknown>
 /** Where a property is: on the request, on Fastify's `raw`, on the socket or on the reply. */
@@ -24,24 +20,21 @@ export interface Known {
   readonly id: unknown
 }
 
-/** Returns a request's value of a part that a page varies on. */
-export function propertyValue(part: string, request: object, reply: object, known: Known): string {
-  if (part === PROPERTY_PART) return ABSENT
-  const [, , place, kind, hex] = part.split('-')
+/** Returns a request's value of an attribute that a page varies on, or `undefined` if it has none. */
+export function attributeValue(attribute: string, request: object, reply: object, known: Known): string | undefined {
+  const [, place, mark, name = ''] = /^(\w+)([.@])(.*)$/s.exec(attribute) ?? []
   const { raw = request, socket } = request as Holder
   const holder = ({ request, raw, socket, reply }[place as Place] ?? {}) as Holder
-  const name = Buffer.from(hex ?? '', 'hex').toString()
-  if (kind === 'string') return textOf(holder[name], place as Place, name, known) ?? NOT_DATA
-  const symbol = Object.getOwnPropertySymbols(holder).findLast(({ description = '' }) => description === name)
-  return textOf(symbol && holder[symbol], place as Place, name, known) ?? NOT_DATA
+  const key = mark === '.' ? name : Object.getOwnPropertySymbols(holder).findLast((symbol) => nameOf(symbol) === name)
+  return textOf(key === undefined ? undefined : holder[key], place as Place, name, known)
 }
 
 /** Watches a request until `stop`, and its reply's `locals`, which a template reads later, from then on too. */
 export class PropertyReads {
   /** While it is true, nothing on the request is noted. */
   isPaused = false
-  /** Each part's value when it was first read. */
-  readonly values = new Map<string, string>()
+  /** Each attribute's value when it was first read. */
+  readonly values = new Map<string, string | undefined>()
   /** The name of a property that was read and cannot be compared, which makes the response private. */
   incomparable: string | undefined
 
@@ -57,12 +50,6 @@ export class PropertyReads {
     this.#watch(request as Holder, 'request')
     if (request.raw) this.#watch(request.raw as Holder, 'raw')
     if (Object.hasOwn(reply, 'locals')) this.#watchOwn(reply as Holder, 'reply', 'locals')
-  }
-
-  /** The parts that the response varies on. The bare prefix comes first if the request has any of them. */
-  get parts(): string[] {
-    const hasAny = [...this.values.values()].some((value) => value !== ABSENT)
-    return [...(hasAny ? [PROPERTY_PART] : []), ...this.values.keys()]
   }
 
   stop(): void {
@@ -122,7 +109,7 @@ export class PropertyReads {
   }
 
   /** Runs a framework's getter, which looks at the address only to decide whether it trusts a proxy. */
-  #unnoted(read: () => unknown): unknown {
+  #unnoted<T>(read: () => T): T {
     const wasInside = this.#isInsideGetter
     this.#isInsideGetter = true
     try {
@@ -135,17 +122,15 @@ export class PropertyReads {
   #note(place: Place, key: string | symbol, value?: unknown): unknown {
     const name = nameOf(key)
     if (this.isPaused || this.#isInsideGetter || this.isIgnored(name)) return value
-    // The name goes in hexadecimal, since a header's has no case and few characters.
-    const part = [PROPERTY_PART, place, typeof key, Buffer.from(name).toString('hex')].join('-')
-    if (this.values.has(part)) return value
-    const text = this.#unnoted(() => textOf(value, place, name, this.known)) as string | undefined
-    if (text === undefined) this.incomparable ??= name
-    this.values.set(part, text ?? NOT_DATA)
+    const attribute = place + (typeof key === 'string' ? '.' : '@') + name
+    if (this.values.has(attribute)) return value
+    const text = this.#unnoted(() => textOf(value, place, name, this.known))
+    if (text === NOT_DATA) this.incomparable ??= name
+    this.values.set(attribute, text)
     return value
   }
 }
 
-const ABSENT = ''
 /** No stored page has this value. */
 const NOT_DATA = '?'
 const LOGIN = 'login'
@@ -183,10 +168,10 @@ function nameOf(key: string | symbol): string {
 }
 
 function textOf(value: unknown, place: Place, name: string, { user, id }: Known): string | undefined {
-  if (value === undefined || (name === 'id' && value === id)) return ABSENT
-  if (place === 'reply' && Object.keys(value ?? {}).length === 0) return ABSENT
+  if (value === undefined || (name === 'id' && value === id)) return undefined
+  if (place === 'reply' && Object.keys(value ?? {}).length === 0) return undefined
   // An ORM's object for the route's own user is more than data, but the user's key stands for it.
-  return describe(value) ?? (user !== undefined && idOf(value) === user ? LOGIN : undefined)
+  return describe(value) ?? (user !== undefined && idOf(value) === user ? LOGIN : NOT_DATA)
 }
 
 function idOf(value: unknown): string | undefined {

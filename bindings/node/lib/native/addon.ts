@@ -70,7 +70,14 @@ export interface NativeExchange {
   key(): string
   lookup(): 'get' | 'fetch' | 'private'
   miss(): void
-  noteReads(name: string, view: NativeView, headers: string[], cookies: string[], allHeaders: boolean): void
+  noteReads(
+    name: string,
+    view: NativeView,
+    headers: string[],
+    cookies: string[],
+    attributes: string[],
+    allHeaders: boolean,
+  ): void
   finish(bridge: NativeBridge, permit: number): void
   offer(
     status: number,
@@ -153,7 +160,7 @@ interface Addon {
   moment(): number
   Route: new (ignoreHeaders: readonly string[], ignoreQuery: readonly string[]) => NativeRoute
   SESSION_PART: string
-  PROPERTY_PART: string
+  ATTRIBUTE: string
   HTTP_CODEC: string
   NOT_STORED: string
   openPage(bridge: NativeBridge, index: number): NativePage | null

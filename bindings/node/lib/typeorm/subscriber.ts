@@ -1,6 +1,6 @@
 // Follows a data source's transactions and statements, as one of its subscribers.
 
-import { addEntitySource, type EntitySource } from '../codec/entities.js'
+import { addEntitySource, type EntitySource } from '../codec/classes/entities.js'
 import { InvalidOption, typeName } from '../errors.js'
 import { dataSourceOf, isDataSource, managerOf, runnerOf, withinReach } from './handles.js'
 import type { DataSource, EntityManager, QueryRunner } from './handles.js'
@@ -18,16 +18,26 @@ export function trackTransactions(dataSource: DataSource): void {
   if (dataSource.subscribers.some((subscriber) => subscriber instanceof Subscriber)) return
   addEntitySource(dataSource as EntitySource)
   followCallbacks(dataSource.manager)
-  const ours = new Subscriber(dataSource.options.type === 'postgres')
-  let subscribers = [ours, ...dataSource.subscribers]
+  const ours: object[] = [new Subscriber(dataSource.options.type === 'postgres')]
+  ourSubscribers.set(dataSource, ours)
+  let subscribers = [...ours, ...dataSource.subscribers]
   // `initialize` replaces the list.
   Object.defineProperty(dataSource, 'subscribers', {
     get: () => subscribers,
     set(list: object[]) {
-      subscribers = [ours, ...list.filter((subscriber) => subscriber !== ours)]
+      subscribers = [...new Set([...ours, ...list])]
     },
   })
 }
+
+/** Adds a subscriber that `initialize` does not drop. It hears of each query after the transactions' tracker. */
+export function subscribe(dataSource: DataSource, subscriber: object): void {
+  trackTransactions(dataSource)
+  ourSubscribers.get(dataSource)?.push(subscriber)
+  Object.assign(dataSource, { subscribers: dataSource.subscribers })
+}
+
+const ourSubscribers = new WeakMap<DataSource, object[]>()
 
 /** Tracks the data sources that a method can reach, since an application may make some itself, as for each tenant. */
 export function trackWithinReach(instance: object, args: readonly unknown[]): void {
@@ -165,6 +175,6 @@ function watchStreams(runner: QueryRunner): void {
 }
 
 /** Returns 1 inside a transaction, and more inside its savepoints. */
-function depthOf(runner: QueryRunner): number {
+export function depthOf(runner: QueryRunner): number {
   return (runner as { transactionDepth?: number }).transactionDepth ?? 0
 }

@@ -2,14 +2,14 @@
 
 import { after, describe } from 'node:test'
 import { startRedis } from '../support.mjs'
-import { audienceTests } from './audience.mjs'
-import { failureTests } from './failures.mjs'
-import { inheritanceTests } from './inheritance.mjs'
-import { outerTests } from './outer.mjs'
-import { propertyTests } from './properties.mjs'
-import { readTests } from './reads.mjs'
-import { responseTests } from './responses.mjs'
-import { sessionTests } from './sessions.mjs'
+import { audienceTests } from './interceptor/audience.mjs'
+import { failureTests } from './interceptor/failures.mjs'
+import { inheritanceTests } from './interceptor/inheritance.mjs'
+import { outerTests } from './interceptor/outer.mjs'
+import { propertyTests } from './interceptor/properties.mjs'
+import { readTests } from './interceptor/reads.mjs'
+import { responseTests } from './interceptor/responses.mjs'
+import { sessionTests } from './interceptor/sessions.mjs'
 import { ADAPTERS } from './support.mjs'
 
 const SUITES = [

@@ -3,7 +3,7 @@
 import { EventEmitter } from 'node:events'
 import { checkFetcher, checkKeys } from '../../arguments.js'
 import { engineOf, type Cache } from '../../cache.js'
-import { Classes } from '../../codec/classes.js'
+import { Classes } from '../../codec/classes/classes.js'
 import { valueOnly, withAge, type Engine, type AgedValue } from '../../engine.js'
 import type { Context } from '../../call/fetch-context.js'
 import type { CallOptions, Duration, Types } from '../../options.js'

@@ -1,7 +1,7 @@
 // Class instances as plain objects, which is how they come back from cache-manager over Redis.
 
 import { types } from 'node:util'
-import type { Classes } from '../../codec/classes.js'
+import type { Classes } from '../../codec/classes/classes.js'
 import { InvalidValue, typeName } from '../../errors.js'
 import { limits } from '../../native/addon.js'
 import { skipIfNotInstalled } from '../nest.js'

@@ -2,7 +2,7 @@
 
 import { createHash } from 'node:crypto'
 import { types } from 'node:util'
-import type { Classes } from '../../codec/classes.js'
+import type { Classes } from '../../codec/classes/classes.js'
 import { InvalidKey, LimitExceeded, typeName } from '../../errors.js'
 import { limits } from '../../native/addon.js'
 import type { CallKey } from '../template.js'

@@ -3,7 +3,7 @@
 import { isObservable } from 'rxjs'
 import { checkOptions, checkTags } from '../../arguments.js'
 import { engineOf, type Cache } from '../../cache.js'
-import { Classes } from '../../codec/classes.js'
+import { Classes } from '../../codec/classes/classes.js'
 import { valueOnly, type Engine } from '../../engine.js'
 import { HerdgateError, InvalidOption } from '../../errors.js'
 import { VARIANT, type CallOptions, type EntryOptions } from '../../options.js'

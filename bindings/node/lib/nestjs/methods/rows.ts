@@ -1,6 +1,7 @@
 // Recognises the objects of TypeORM, Mongoose and MikroORM that stand for rows, when they are a method's arguments.
 
-import { entityOf } from '../../codec/entities.js'
+import { AS_STORED, isDocument, type MongooseDocument } from '../../codec/classes/documents.js'
+import { entityOf } from '../../codec/classes/entities.js'
 import { typeName } from '../../errors.js'
 
 export interface Row {
@@ -15,19 +16,11 @@ export interface Row {
 export function rowOf(value: object): Row | undefined {
   const entity = entityOf(Object.getPrototypeOf(value))
   if (entity) return { table: [typeName(value)], id: entity.idOf(value), fields: () => ({ ...value }) }
-  if ('$__' in value && 'toObject' in value) return documentRow(value as MongooseDocument)
+  if (isDocument(value)) return documentRow(value)
   const { __helper: helper } = value as { __helper?: MikroHelper }
   if (typeof helper?.toPOJO !== 'function') return undefined
   const table = [typeName(value), helper.__em?.config.get('dbName'), helper.__schema]
   return { table, id: helper.hasPrimaryKey() ? helper.getPrimaryKeys() : undefined, fields: () => helper.toPOJO() }
-}
-
-interface MongooseDocument {
-  readonly $__: unknown
-  readonly $isNew: boolean
-  readonly _id: unknown
-  readonly constructor: Function & { readonly modelName?: string; readonly db?: { readonly name?: string } }
-  toObject(options: object): object
 }
 
 interface MikroHelper {
@@ -37,9 +30,6 @@ interface MikroHelper {
   getPrimaryKeys(): unknown
   toPOJO(): object
 }
-
-/** A schema's own options for `toObject` could hide fields. */
-const AS_STORED = { transform: false, getters: false, virtuals: false, flattenMaps: true, minimize: false }
 
 function documentRow(document: MongooseDocument): Row {
   const { modelName, db } = document.constructor

@@ -198,7 +198,7 @@ export class InterceptedRequest {
     if (properties.incomparable !== undefined) {
       route.warnOfProperty(properties.incomparable)
       headers.push(['cache-control', 'private'])
-    } else if (properties.values.size > 0) headers.push(['vary', properties.parts.join()])
+    }
     const body = typeof sent === 'string' ? Buffer.from(sent) : sent
     const note = this.#threw ? undefined : this.#writeNote?.(body)
     return { status: reply.statusCode, headers, body, note, tags: tagsOfTarget(keyedTarget(route, target)), reads }

@@ -7,7 +7,7 @@ import { UseGuards, UseInterceptors } from '@nestjs/common'
 import expressSession from 'express-session'
 import { CacheResponse } from 'herdgate/nestjs'
 import { mergeMap } from 'rxjs'
-import { ADAPTERS, peer, route, start } from './support.mjs'
+import { ADAPTERS, peer, route, start } from '../support.mjs'
 
 const PUBLIC = CacheResponse({ public: true })
 const PER_USER = CacheResponse({ user: (request) => request.session.login })

@@ -1,8 +1,9 @@
 // The `types` option: the classes that a stored value can name, besides drivers' scalars and entities.
 
-import { InvalidOption, typeName } from '../errors.js'
-import type { TypeHooks } from '../options.js'
+import { InvalidOption, typeName } from '../../errors.js'
+import type { TypeHooks } from '../../options.js'
 import { hasPrivateMembers, sourceOf } from './class-source.js'
+import { canHydrate, DOCUMENT, isDocument } from './documents.js'
 import { entityNamed, entityOf } from './entities.js'
 import type { Registered } from './registered.js'
 import { isScalarClass, scalarNamed, scalarOf } from './scalars.js'
@@ -31,11 +32,13 @@ export class Classes {
   of(instance: object): Registered | undefined {
     const prototype = Object.getPrototypeOf(instance) as object
     const listed = this.byPrototype.get(prototype)
-    return listed?.hooks ? listed : (scalarOf(instance) ?? listed ?? entityOf(prototype))
+    if (listed?.hooks) return listed
+    if (isDocument(instance)) return canHydrate(instance) ? DOCUMENT : undefined
+    return scalarOf(instance) ?? listed ?? entityOf(prototype)
   }
 
   named(name: string): Registered | undefined {
-    return this.byName.get(name) ?? scalarNamed(name) ?? entityNamed(name)
+    return this.byName.get(name) ?? scalarNamed(name) ?? (name === DOCUMENT.name ? DOCUMENT : entityNamed(name))
   }
 
   #register(givenName: string | undefined, entry: unknown): void {

@@ -1,4 +1,4 @@
-import type { TypeHooks } from '../options.js'
+import type { TypeHooks } from '../../options.js'
 
 /** A class that a stored value can name. */
 export interface Registered {

@@ -1,6 +1,6 @@
 // The entity classes of the TypeORM data sources that this process tracks, which need no listing in `types`.
 
-import { fingerprint } from '../native/addon.js'
+import { fingerprint } from '../../native/addon.js'
 import { hasPrivateMembers, sourceOf } from './class-source.js'
 import type { Registered } from './registered.js'
 

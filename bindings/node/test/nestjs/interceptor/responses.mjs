@@ -24,8 +24,8 @@ import compression from 'compression'
 import { Cache, CACHE_MANAGER, CacheResponse } from 'herdgate/nestjs'
 import { advanceClock } from 'herdgate/testing'
 import { of } from 'rxjs'
-import { engineOf, gate, until } from '../support.mjs'
-import { ADAPTERS, decorate, parameter, route, start, times } from './support.mjs'
+import { engineOf, gate, until } from '../../support.mjs'
+import { ADAPTERS, decorate, parameter, route, start, times } from '../support.mjs'
 
 const PUBLIC = CacheResponse({ public: true })
 const count = (_, __, run) => ({ run })

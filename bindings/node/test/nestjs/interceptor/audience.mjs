@@ -10,8 +10,8 @@ import { Exclude } from 'class-transformer'
 import session from 'express-session'
 import { Cache, CacheResponse, HerdgateInterceptor } from 'herdgate/nestjs'
 import { map, tap } from 'rxjs'
-import { gate, until } from '../support.mjs'
-import { ADAPTERS, route, start, times } from './support.mjs'
+import { gate, until } from '../../support.mjs'
+import { ADAPTERS, route, start, times } from '../support.mjs'
 
 const PUBLIC = CacheResponse({ public: true })
 const CREDENTIALS = { cookie: 'sid=', authorization: 'Bearer ', 'x-api-key': 'key-' }

@@ -6,8 +6,8 @@ import { test } from 'node:test'
 import { UseGuards, UseInterceptors } from '@nestjs/common'
 import { ApplicationConfig } from '@nestjs/core'
 import { Cache, CacheResponse, currentFetch } from 'herdgate/nestjs'
-import { engineOf, gate, until } from '../support.mjs'
-import { route, start } from './support.mjs'
+import { engineOf, gate, until } from '../../support.mjs'
+import { route, start } from '../support.mjs'
 
 const PUBLIC = CacheResponse({ public: true })
 const outsideRequests = new AsyncResource('test')

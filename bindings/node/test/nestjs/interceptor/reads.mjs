@@ -10,7 +10,7 @@ import { Controller, createParamDecorator, Get, Header, Headers, UseInterceptors
 import { Cache, CacheResponse } from 'herdgate/nestjs'
 import { advanceClock } from 'herdgate/testing'
 import { concat, defer, map, of, tap } from 'rxjs'
-import { ADAPTERS, decorate, parameter, peer, route, start } from './support.mjs'
+import { ADAPTERS, decorate, parameter, peer, route, start } from '../support.mjs'
 
 const PUBLIC = CacheResponse({ public: true })
 

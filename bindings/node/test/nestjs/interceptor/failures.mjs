@@ -7,8 +7,8 @@ import { FetchFailed } from 'herdgate'
 import { Cache, CacheResponse } from 'herdgate/nestjs'
 import { advanceClock, settle } from 'herdgate/testing'
 import { first, from, map, race } from 'rxjs'
-import { gate, manualOrigin, until } from '../support.mjs'
-import { route, start, times } from './support.mjs'
+import { gate, manualOrigin, until } from '../../support.mjs'
+import { route, start, times } from '../support.mjs'
 
 export function failureTests(Adapter) {
   /** A server with one public route, whose runs the test ends. */

@@ -3,8 +3,7 @@
 // Each is recognised by its shape, and rebuilt with the class that this process last met. A process that has met none
 // loads the application's copy of the library. Without that, the entry is a miss, and its fetch supplies the class.
 
-import { createRequire } from 'node:module'
-import { join } from 'node:path'
+import { requireFromApplication } from './application.js'
 import type { Registered } from './registered.js'
 
 // oxlint-disable-next-line typescript/no-explicit-any -- these libraries are not installed with this package
@@ -60,15 +59,9 @@ class Scalar implements Registered {
   }
 
   #load(): unknown {
-    for (const file of [process.argv[1], join(process.cwd(), 'index.js')]) {
-      for (const [module, ...path] of this.definition.from) {
-        try {
-          const type = path.reduce((holder: Foreign, name) => holder[name], createRequire(file)(module))
-          if (typeof type === 'function') return type
-        } catch {
-          // The application may have the next one.
-        }
-      }
+    for (const [module, ...path] of this.definition.from) {
+      const type = path.reduce((holder: Foreign, name) => holder?.[name], requireFromApplication(module))
+      if (typeof type === 'function') return type
     }
     throw new Error(`the class of ${this.name} is not installed`)
   }

@@ -6,7 +6,7 @@ import { ForbiddenException, GoneException, UseFilters, UseInterceptors } from '
 import { APP_INTERCEPTOR } from '@nestjs/core'
 import { CacheResponse } from 'herdgate/nestjs'
 import { map, tap } from 'rxjs'
-import { route, start } from './support.mjs'
+import { route, start } from '../support.mjs'
 
 const PUBLIC = CacheResponse({ public: true })
 const through = (...operators) => ({ intercept: (_, next) => next.handle().pipe(...operators) })

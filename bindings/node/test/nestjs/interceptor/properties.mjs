@@ -4,7 +4,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { UseGuards } from '@nestjs/common'
 import { Cache, CacheResponse } from 'herdgate/nestjs'
-import { ADAPTERS, route, start } from './support.mjs'
+import { ADAPTERS, route, start } from '../support.mjs'
 
 const PUBLIC = CacheResponse({ public: true })
 const VISITORS = [{}, { who: 'ann' }, { who: 'bob' }]
