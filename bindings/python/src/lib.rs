@@ -25,6 +25,7 @@ mod native {
         api::engine::Engine,
         api::function::CachedFunction,
         api::http::{Answer, Exchange, VaryRules, answer_error, check_audience},
+        api::watch::{Changes, Watch, Write},
         call::fetch::{Fetch, moment},
         call::recording::Recording,
         call::steps::{Lead, Wait},

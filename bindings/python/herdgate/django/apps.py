@@ -2,9 +2,14 @@
 
 from django.apps import AppConfig
 
+from ._watch import settings
+
 
 class HerdgateConfig(AppConfig):
-    """Provides the template tag, and applies the transaction rules from start-up."""
+    """Provides the template tag, and applies the transaction rules and `"watch"` from start-up."""
 
     name = "herdgate.django"
     label = "herdgate"
+
+    def ready(self) -> None:
+        settings.install()

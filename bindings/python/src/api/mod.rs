@@ -4,3 +4,4 @@ pub mod engine;
 pub mod function;
 pub mod http;
 pub mod operations;
+pub mod watch;

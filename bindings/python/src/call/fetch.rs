@@ -94,6 +94,12 @@ impl Fetch {
         self.core.read_as_of(moment);
     }
 
+    /// Says that the fetcher may use the rows that the fetch or recording around it has loaded.
+    #[pyo3(name = "_use_rows_of")]
+    fn use_rows_of(&self, outer: &Self) {
+        self.core.use_rows_of(&outer.core, outer.began);
+    }
+
     /// Whether this only records the cached calls that are made before a response's fetch.
     #[getter(_is_recording)]
     fn is_recording(&self) -> bool {

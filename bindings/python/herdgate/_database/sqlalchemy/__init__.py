@@ -1,0 +1,1 @@
+"""Watches tables for SQLAlchemy. `herdgate.sqlalchemy.watch` is the way in."""
