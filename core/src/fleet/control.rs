@@ -37,6 +37,12 @@ impl Control {
         Line::find(&self.text, field).filter(|line| line.keep > self.now)
     }
 
+    /// Returns the field of the key's first entry, whatever its variant.
+    pub(super) fn first_field(&self) -> Option<u64> {
+        let mut lines = str::from_utf8(&self.text).ok()?.lines();
+        lines.find_map(|line| line.strip_prefix("E ")?.split_once(' ')?.0.parse().ok())
+    }
+
     /// Reads a line that has one number between `start` and its `keep`.
     fn first_number_of(&self, start: &str) -> Option<u64> {
         let mut lines = str::from_utf8(&self.text).ok()?.lines();

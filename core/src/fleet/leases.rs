@@ -166,7 +166,9 @@ impl Fleet {
                 (answer, skipped) => {
                     self.hits_in_a_row.store(0, Relaxed);
                     // After a useless entry, what was skipped is no longer the caller's own.
-                    return lease_reply(answer, skipped == 1 && skip == request.skip, reply);
+                    let answer = lease_reply(answer, skipped == 1 && skip == request.skip, &mut reply);
+                    self.name_mismatch(key, variant, reply.number().ok().filter(|field| *field != 0));
+                    return answer;
                 }
             };
             match stored {
@@ -231,7 +233,7 @@ impl Fleet {
     }
 }
 
-fn lease_reply(answer: u64, skipped: bool, mut reply: Fields) -> RedisResult<LeaseReply> {
+fn lease_reply(answer: u64, skipped: bool, reply: &mut Fields) -> RedisResult<LeaseReply> {
     let now = reply.number()?;
     Ok(match answer {
         2 => LeaseReply::Leased { skipped, now, has_waiters: reply.number()? == 1 },

@@ -1,6 +1,7 @@
 //! Reading an entry with plain commands, which cost Redis a tenth of a script.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -15,10 +16,13 @@ use super::{Fleet, RedisResult, is_damage};
 use crate::entry::{Entry, Record};
 use crate::error::quoted;
 use crate::host::move_to_pool_if_large;
-use crate::options::endless_if_vast;
+use crate::options::{Rules, endless_if_vast};
 use crate::store::Command;
 use crate::time::Time;
 use crate::validity::{Stamp, Validity};
+
+/// The codecs whose entries can be recognised, since every language gives them these names.
+const CODECS: [&str; 4] = ["json", "pickle", "msgpack", "bytes"];
 
 pub(crate) enum Stored {
     Absent,
@@ -155,6 +159,37 @@ impl Fleet {
             let entry = expired_at.map(|time| entry.expired_at(time)).unwrap_or(entry);
             return Ok(Stored::Sound(entry.into()));
         }
+        self.name_mismatch(request.key, request.variant, control.first_field());
         Ok(Stored::Absent)
+    }
+
+    /// Warns, once, if a call missed although its key has an entry under another codec or secret.
+    ///
+    /// The entry's `field` is a hash, so this tries the likely causes. Most other entries are there by design,
+    /// for another `version` or other arguments, and get no warning.
+    pub(super) fn name_mismatch(&self, key: &str, variant: u64, field: Option<u64>) {
+        let Some(field) = field.filter(|_| !self.has_named_mismatch.load(Relaxed)) else { return };
+        if self.seals.iter().any(|seal| seal.field(variant) == field) {
+            return;
+        }
+        let unsigned = Seal::new(None);
+        let has_field = |codec: &&str| {
+            self.seals.iter().chain([&unsigned]).any(|seal| seal.field(Rules::plain_variant(codec)) == field)
+        };
+        let own = CODECS.into_iter().find(|codec| Rules::plain_variant(codec) == variant);
+        let cause = match (own, CODECS.into_iter().find(has_field)) {
+            _ if unsigned.field(variant) == field => "without a `secret`, and this cache has one".to_owned(),
+            (Some(own), Some(other)) => format!("with the `codec` \"{other}\", and this call has \"{own}\""),
+            (Some("json"), None) => "with another `secret`, `codec` or `version`".to_owned(),
+            _ => return,
+        };
+        if !self.has_named_mismatch.swap(true, Relaxed) {
+            let message = format!(
+                "{} is a miss here, since its entry in Redis was stored {cause}; \
+                 to share entries, give every process the same `secret`, `codec` and `version`",
+                quoted(key)
+            );
+            self.services.logs.write(Level::Warn, message);
+        }
     }
 }

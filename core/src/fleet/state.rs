@@ -61,6 +61,8 @@ pub(crate) struct Fleet {
     pub(super) started: AtomicBool,
     pub(super) on_start: Notify,
     pub(super) hits_in_a_row: AtomicU64,
+    /// True once a mismatch of codec or secret has been logged.
+    pub(super) has_named_mismatch: AtomicBool,
     pub(super) syncs_begun: AtomicU64,
     /// Held while the ledger loads; the number of the last load that ended well.
     pub(super) synced: tokio::sync::Mutex<u64>,
@@ -123,6 +125,7 @@ impl Fleet {
             started: AtomicBool::new(false),
             on_start: Notify::new(),
             hits_in_a_row: AtomicU64::new(0),
+            has_named_mismatch: AtomicBool::new(false),
             syncs_begun: AtomicU64::new(0),
             synced: tokio::sync::Mutex::new(0),
             last_refusal: Mutex::default(),

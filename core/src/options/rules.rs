@@ -84,6 +84,11 @@ impl Rules {
         Self { is_refresh: true, ..self.clone() }.identified()
     }
 
+    /// Returns the variant of a call that has this codec, no `version` and no distinction.
+    pub fn plain_variant(codec: &str) -> u64 {
+        variant_of(xxh3_64(codec.as_bytes()), xxh3_64(b""))
+    }
+
     pub fn negative_ttl(&self) -> Duration {
         self.negative_ttl.unwrap_or(self.ttl.min(LONGEST_DEFAULT_NEGATIVE_TTL))
     }
@@ -169,7 +174,7 @@ impl Rules {
             variant: _,
             id: _,
         } = self;
-        let variant = xxh3_64_with_seed(&version.to_le_bytes(), codec) ^ distinction;
+        let variant = variant_of(codec, version) ^ distinction;
         let mut id = std::hash::DefaultHasher::new();
         (variant, max_age, beta.to_bits(), direct, is_refresh, ttl.is_zero(), tags.hashes()).hash(&mut id);
         Self { variant, id: id.finish(), ..self }
@@ -189,4 +194,8 @@ impl Rules {
         };
         Err(Error::option(problem))
     }
+}
+
+fn variant_of(codec: u64, version: u64) -> u64 {
+    xxh3_64_with_seed(&version.to_le_bytes(), codec)
 }

@@ -67,7 +67,9 @@ local function lease_or_wait(lines, variant, skipped, request)
   if not lapses then
     grant(lines, variant, token, readiness == NEEDS_SLOT and NOT_BEGUN or stamp)
     save_lease(lines)
-    return {LEASED, skipped, now, first and waiters_of(lines, variant)[1] and 1 or 0}
+    local has_waiters, entry = first and waiters_of(lines, variant)[1], find(lines, 'E', 'kind', 'E')
+    -- Another variant's entry may have been meant for the caller.
+    return {LEASED, skipped, now, has_waiters and 1 or 0, entry and tonumber(entry.variant) or 0}
   end
   local is_listed = enlist(lines, variant, token, lapses + LEASE)
   save_lease(lines)
