@@ -32,6 +32,7 @@ mod native {
         call::wakeups::Wakeups,
         hit::view::View,
         keys::identity::Identity,
+        keys::splits::split_variant,
         keys::tags::read,
         keys::template::Template,
         values::codec::Codec,

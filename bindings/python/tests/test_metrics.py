@@ -8,7 +8,7 @@ from urllib.request import urlopen
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry, generate_latest, multiprocess
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import PATIENCE, eventually
@@ -46,6 +46,22 @@ def samples(exposition):
         for family in families
         for sample in family.samples
     }
+
+
+def test_the_multiprocess_folder_may_be_named_in_lower_case(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("prometheus_multiproc_dir", str(tmp_path))
+    script("""
+        import warnings
+        warnings.simplefilter("ignore")
+        from herdgate import Cache, prometheus
+
+        cache = Cache(namespace="shop")
+        prometheus.register_metrics(cache)
+        cache.get_or_fetch("k", int)
+    """)
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry, str(tmp_path))
+    assert samples(generate_latest(registry))["herdgate_fetches_total", "shop"] == 1
 
 
 def test_prometheus_reads_every_cache_when_scraped(cache, connect, namespace):

@@ -1,13 +1,16 @@
 """What a reader's tags and a fetcher's reads add to an entry, whichever way Python serves the call."""
 
 import asyncio
-from contextvars import copy_context
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from itertools import count
+from multiprocessing.pool import ThreadPool
 
 import pytest
 from support import in_thread, never
 
 from harness import PATIENCE
+from herdgate import current_fetch
 
 #: A fill, a hit by the key, and hits by the shortcut that it has left.
 CALLS = 4
@@ -119,3 +122,67 @@ def test_inherit_false_frees_an_entry_from_its_parts(cache):
     assert page() == cache.get_or_fetch("other", lambda: price(1), inherit=False) == 0
     price.invalidate(1)
     assert (price(1), page(), cache.get("other")) == (1, 0, 0)
+
+
+def in_pool(make, run):
+    def through(work):
+        with make(1) as pool:
+            return run(pool, work)
+
+    return through
+
+
+async def in_default_executor(work):
+    return await asyncio.get_running_loop().run_in_executor(None, work, 1)
+
+
+POOLS = {
+    "submit": in_pool(ThreadPoolExecutor, lambda pool, work: pool.submit(work, fn=1).result()),
+    "map": in_pool(ThreadPoolExecutor, lambda pool, work: next(pool.map(work, [1]))),
+    "run_in_executor": lambda work: asyncio.run(in_default_executor(work)),
+    "ThreadPool.apply": in_pool(ThreadPool, lambda pool, work: pool.apply(work, [1])),
+    "ThreadPool.map": in_pool(ThreadPool, lambda pool, work: pool.map(func=work, iterable=[1])[0]),
+    "ThreadPool.imap": in_pool(ThreadPool, lambda pool, work: next(pool.imap(work, [1]))),
+}
+
+
+@pytest.mark.parametrize("through", POOLS.values(), ids=POOLS)
+def test_a_part_that_is_read_in_a_thread_pool_ends_the_entry(connect, through):
+    cache, versions = connect(), count()
+
+    def part(fn):
+        return cache.get_or_fetch("part", lambda: next(versions), tags=["t"])
+
+    def outer():
+        return cache.get_or_fetch("outer", lambda: through(part))
+
+    assert part(1) == outer() == outer() == 0
+    cache.delete("part")
+    assert outer() == 1
+    cache.invalidate_tags("t")
+    assert outer() == 2
+
+
+def test_a_pool_gets_only_the_fetch_and_only_for_that_work(cache):
+    tenant = ContextVar("tenant", default=None)
+
+    def fetcher():
+        tenant.set("acme")
+        assert pool.submit(current_fetch).result() is current_fetch()
+        # Another caller's work on the same thread, while this fetch still runs.
+        assert in_thread(pool.submit, current_fetch).result(PATIENCE).result() is None
+        return [pool.submit(tenant.get).result()]
+
+    with ThreadPoolExecutor(1) as pool:
+        assert cache.get_or_fetch("k", fetcher) == [None]
+
+
+def test_thread_pools_are_followed_if_they_are_imported_later(script):
+    printed = script("""
+        from herdgate import Cache, current_fetch
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor() as pool:
+            print(Cache().get_or_fetch("k", lambda: bool(pool.submit(current_fetch).result())))
+    """)
+    assert printed == "True"

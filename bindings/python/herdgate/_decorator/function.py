@@ -154,7 +154,8 @@ class Decorated:
         types = listed(self._options.get("types")) + [cls for cls, _ in returned]
         engine = self._cache._engine
         view = engine.view(self._options | {"types": types})
-        native = CachedFunction(view, self._keys.pattern.template, self._keys.tag_templates)
+        keys = self._keys
+        native = CachedFunction(view, keys.pattern.template, keys.tag_templates, len(keys.inputs))
         self._scope |= {
             f"{PREFIX}engine": engine,
             f"{PREFIX}hit": native.hit,

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import inspect
+from abc import ABCMeta
 from collections.abc import Callable, Collection
 from inspect import Parameter, Signature
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from .._errors import InvalidKey, InvalidOption
+from .._keys.sentinels import Sentinels
 from .._keys.templates import Pattern, parse, parse_tags
 from .._native import Template
-from .._values.classes import name_of, signature_of
+from .._values.classes import arguments_of, name_of, resolve, signature_of
+from .key_functions import inputs_of
 from .signatures import PREFIX, compile_function, forwarding
 from .wrappers import Positions, positions_under
 
@@ -18,6 +22,8 @@ _ADVICE = (
     "Leave it out with `ignore=`, or spell the key with `key=`. "
     "Whatever changes the result, such as a tenant, belongs in the key"
 )
+#: An alias may refer to itself, so only this many parts of an annotation are read.
+_MOST_MEMBERS = 256
 _RECEIVERS = ("self", "cls")
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -37,13 +43,18 @@ class FunctionKeys:
         self.signature = signature_of(function)
         #: The globals that `pattern.source` needs.
         self.scope: dict[str, Any] = {}
-        self.pattern = self._key_pattern(function, key, self._ignored(ignore))
-        tag_patterns = parse_tags(tags, self.signature.parameters)
+        #: Names the sentinels among the arguments.
+        self.sentinels = Sentinels(function, self.signature)
+        ignore = self._ignored(ignore)
+        self.pattern = self._key_pattern(function, key, ignore)
+        #: The source of what a `key` function reads.
+        self.inputs = inputs_of(key, self.signature, ignore) if callable(key) else []
+        tag_patterns = parse_tags(tags, self.signature.parameters, self.sentinels)
         keyed = self.pattern.expressions
         tagged = dict.fromkeys(field for tag in tag_patterns for field in tag.expressions)
         expressions = keyed + [field for field in tagged if field not in keyed]
-        #: The source of a call's fields: those of its key, and then any others that its tags need.
-        self.each_field = "".join(f"{expression}, " for expression in expressions)
+        #: The source of a call's fields: those of its key, any others that its tags need, and the `inputs`.
+        self.each_field = "".join(f"{expression}, " for expression in expressions + self.inputs)
         #: A function of the same arguments, which returns a tuple of the fields.
         self.fields = self._compile(self.signature, f"({self.each_field})")
         #: The tags' templates, each with the positions of its own fields in that tuple.
@@ -82,7 +93,12 @@ class FunctionKeys:
     def _key_pattern(self, function: Any, key: object, ignore: Collection[str]) -> Pattern:
         names = [name for name in self.signature.parameters if name not in ignore]
         if isinstance(key, str):
-            pattern = parse(key, "key", names)
+            declared = {
+                name: _declared(parameter.annotation, getattr(function, "__module__", ""))
+                for name, parameter in self.signature.parameters.items()
+                if f"{{{name}}}" in key and parameter.kind not in _VARIADIC
+            }
+            pattern = parse(key, "key", names, self.sentinels, declared)
             # An empty key is that of a caller who wants only the tags.
             if key and not pattern.names and (unused := [n for n in names if n not in _RECEIVERS]):
                 raise InvalidOption(
@@ -101,7 +117,8 @@ class FunctionKeys:
         literals = [f"{',' if position else ''}{name}=" for position, name in enumerate(names)]
         literals.append(")")
         literals[0] = f"{self.name}({literals[0]}"
-        return Pattern(Template(literals, names, True, _ADVICE), names, frozenset(names))
+        template = Template(literals, names, True, _ADVICE, self.sentinels)
+        return Pattern(template, names, frozenset(names))
 
     def _guard_fields(self, positions: Positions, has_function: bool, tags: list[Pattern]) -> None:
         """Refuse positional arguments that another decorator may shift to other parameters."""
@@ -169,6 +186,27 @@ class FunctionKeys:
 
     def _compile(self, signature: Signature, expression: str) -> Callable[..., Any]:
         return compile_function(self.name, signature, f"return {expression}", self.scope)
+
+
+def _declared(annotation: object, module: str) -> tuple[bool, bool]:
+    """Return whether an annotation allows text, and whether it allows anything else. Neither, if unknown."""
+    pending, classes = [resolve(annotation, module, {})], []
+    for part in pending:
+        if part in (Any, object, Parameter.empty) or len(pending) > _MOST_MEMBERS:
+            return False, False
+        origin = get_origin(part)
+        if isinstance(part, type) and origin is None:
+            classes += [] if part is type(None) else [part]
+        elif origin in (Union, UnionType):
+            pending += get_args(part)
+        else:
+            # Of a container, only its own class counts.
+            pending += [origin] if isinstance(origin, type) else arguments_of(part) or [Any]
+    if any(isinstance(cls, ABCMeta) and not issubclass(cls, str) for cls in classes):
+        # Text may be an instance of it, as it is of `Hashable`.
+        return False, False
+    texts = [issubclass(cls, str) for cls in classes]
+    return any(texts), not all(texts)
 
 
 def _require_unique_name(function: Any) -> None:

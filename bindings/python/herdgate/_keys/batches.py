@@ -8,7 +8,7 @@ from itertools import islice, repeat
 from typing import Any
 
 from .._errors import InvalidKey, InvalidOption, InvalidValue, LimitExceeded
-from .._native import BATCH_KEYS, KEY_BYTES, read_tags
+from .._native import BATCH_KEYS, KEY_BYTES, read_tags, split_variant
 
 #: A key, and the variant of an id that may not share its value with other ids that have that key.
 KeyAndVariant = tuple[str, bytes]
@@ -93,7 +93,8 @@ def _keys(ids: list[Any], key: object) -> list[KeyAndVariant]:
     if isinstance(key, str):
         return list(map(_renderer(key, "key"), ids))
     if callable(key):
-        return list(zip(map(_check_length, map(key, ids)), repeat(b"")))
+        keys = list(map(_check_length, map(key, ids)))
+        return list(zip(keys, map(split_variant, keys, ids), strict=True))
     raise InvalidOption('`key` must be a template such as "product:{id}", or a function')
 
 

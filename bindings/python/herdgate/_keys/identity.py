@@ -7,7 +7,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Collection
 from datetime import date, datetime, time, timezone
 from enum import Enum, Flag
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from types import MemberDescriptorType, WrapperDescriptorType
 from typing import Any
@@ -15,7 +15,9 @@ from uuid import UUID
 
 from .._native import Identity
 from .._values.classes import name_of
-from .._values.copying import is_standard_class
+from .._values.copying import is_standard_class, is_transparent
+from .entities import refuse_unsaved, saved_row
+from .libraries import library_identity
 
 Read = Callable[[Any], object]
 
@@ -58,6 +60,11 @@ def _identity_of(cls: Any) -> Identity | None:
         mixin = next((_BUILT_IN[b] for b in (str, int, float, bytes) if issubclass(cls, b)), None)
         subclass = name if mixin else None
         return Identity(name, parts, attrgetter("value"), subclass=subclass, built_in=mixin)
+    if saved := saved_row(cls):
+        # An entity that is also a dataclass or a pydantic model has its fields until it is saved.
+        return Identity(name, _model_parts(cls) or refuse_unsaved, saved=saved)
+    if known_class := library_identity(cls):
+        return known_class
     standard: Any = next(filter(_is_standard, cls.__mro__), cls)
     subclass = None if cls is standard else name
     if issubclass(cls, UUID):
@@ -72,23 +79,54 @@ def _identity_of(cls: Any) -> Identity | None:
     if is_standard_class(cls):
         # Not by full name: paths moved to another module in Python 3.13.
         return Identity(cls.__name__, str, str)
-    if hasattr(cls, "__pydantic_fields_set__"):
-        # Which fields were set matters to `exclude_unset`.
-        hidden = "__pydantic_extra__", "__pydantic_private__", "__pydantic_fields_set__"
-        return Identity(name, _fields(cls, [*cls.model_fields, *hidden]))
+    if (fields := _model_parts(cls)) is not None:
+        return Identity(name, fields)
     if cls.__eq__ is object.__eq__:
         return None
-    if hasattr(cls, "__dataclass_fields__"):
-        from dataclasses import fields
-
-        return Identity(name, _dataclass_parts(cls, [field.name for field in fields(cls)]))
-    if hasattr(cls, "__attrs_attrs__"):
-        return Identity(name, _dataclass_parts(cls, [field.name for field in cls.__attrs_attrs__]))
     if subclass and cls.__eq__ is standard.__eq__:
         return _of_standard_subclass(cls, standard)
     for base, read in _BUILT_IN.items():
         if issubclass(cls, base):
             return _of_built_in_subclass(cls, base, read)
+    return None
+
+
+def by_attributes(value: object, inner: Collection[object]) -> object:
+    """Return a plain object's class and attributes, and any other value as it is.
+
+    An attribute is taken apart in turn if its class is among `inner`.
+    """
+    read = _attribute_reader(type(value))  # type: ignore[arg-type]
+    if read is None:
+        return value
+    cls, attributes = read(value)
+    others = [other for other in inner if other is not cls]
+    return cls, {
+        name: by_attributes(held, others) if type(held) in others else held
+        for name, held in attributes.items()
+    }
+
+
+@lru_cache(maxsize=_MOST_KNOWN)
+def _attribute_reader(cls: type) -> Callable[[Any], tuple[object, dict[str, object]]] | None:
+    is_plain = cls.__module__ != "builtins" and is_transparent(cls) and not learn(cls)
+    return _with_attributes(cls, type) if is_plain else None
+
+
+def _model_parts(cls: Any) -> list[str] | Read | None:
+    """Return what identifies a pydantic model, a dataclass or an attrs class."""
+    if hasattr(cls, "__pydantic_fields_set__"):
+        # Which fields were set matters to `exclude_unset`.
+        hidden = "__pydantic_extra__", "__pydantic_private__", "__pydantic_fields_set__"
+        return _fields(cls, [*cls.model_fields, *hidden])
+    if cls.__eq__ is object.__eq__:
+        return None
+    if hasattr(cls, "__dataclass_fields__"):
+        from dataclasses import fields
+
+        return _dataclass_parts(cls, [field.name for field in fields(cls)])
+    if hasattr(cls, "__attrs_attrs__"):
+        return _dataclass_parts(cls, [field.name for field in cls.__attrs_attrs__])
     return None
 
 
@@ -146,7 +184,7 @@ def _with_attributes(
     """Add the attributes that `read` has not `covered`, except those that are only memos."""
     members = {name: member for base in cls.__mro__[::-1] for name, member in vars(base).items()}
     memos = [name for name, member in members.items() if isinstance(member, cached_property)]
-    skipped = {*covered, *memos, "__orig_class__", "_attrs_cached_hash"}
+    skipped = {*covered, *memos, "__orig_class__", "_attrs_cached_hash", "_sa_instance_state"}
     slots = [
         name
         for name, member in members.items()

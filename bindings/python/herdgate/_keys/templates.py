@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from string import Formatter
 from typing import NamedTuple
 
@@ -30,8 +30,17 @@ class Pattern(NamedTuple):
         return f"({', '.join(self.expressions)})"
 
 
-def parse(text: str, option: str, known: Collection[str]) -> Pattern:
-    """Parse the template given for `option`, whose fields may be the `known` names."""
+def parse(
+    text: str,
+    option: str,
+    known: Collection[str],
+    sentinels: Callable[[object], object] | None = None,
+    declared: Mapping[str, tuple[bool, bool]] | None = None,
+) -> Pattern:
+    """Parse the template given for `option`, whose fields may be the `known` names.
+
+    `declared` says of a name whether its annotation allows text, and whether it allows anything else.
+    """
     literals, fields, expressions, names = [""], [], [], set()
     try:
         pieces = list(Formatter().parse(text))
@@ -56,14 +65,18 @@ def parse(text: str, option: str, known: Collection[str]) -> Pattern:
         literals.append("")
         fields.append(field)
         names.add(match["name"])
-    return Pattern(Template(literals, fields, False, _ADVICE), expressions, frozenset(names))
+    allowed = [declared.get(field, (False, False)) for field in fields] if declared else []
+    template = Template(literals, fields, False, _ADVICE, sentinels, allowed)
+    return Pattern(template, expressions, frozenset(names))
 
 
-def parse_tags(tags: object, known: Collection[str]) -> list[Pattern]:
+def parse_tags(
+    tags: object, known: Collection[str], sentinels: Callable[[object], object]
+) -> list[Pattern]:
     """Parse the `tags` option, which a view has checked."""
     texts = [tags] if isinstance(tags, str) else tags or ()
     assert isinstance(texts, Collection)
-    return [parse(text, "tags", known) for text in texts]
+    return [parse(text, "tags", known, sentinels) for text in texts]
 
 
 def _subscript(match: re.Match[str]) -> str:

@@ -60,7 +60,7 @@ def class_kind(cls: type) -> int | tuple[str, ...]:
         or issubclass(cls, (Enum, type, FunctionType, BuiltinFunctionType))
     ):
         return _SHARED
-    return (_own_attributes(cls) or _TRANSPARENT) if _is_transparent(cls) else _OPAQUE
+    return (_own_attributes(cls) or _TRANSPARENT) if is_transparent(cls) else _OPAQUE
 
 
 def is_standard_class(cls: type) -> bool:
@@ -166,7 +166,7 @@ def _attributes(state: Any) -> dict[str, object]:
     return {"__dict__": own, **slots} if own else slots
 
 
-def _is_transparent(cls: type) -> bool:
+def is_transparent(cls: type) -> bool:
     """Return whether the class has no unknown native code, which may keep a buffer as NumPy does."""
     return all(
         base in _SAFE_BASES

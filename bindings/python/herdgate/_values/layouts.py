@@ -53,7 +53,8 @@ def find_anywhere(module: str, name: str) -> object:
 @lru_cache(maxsize=4096)
 def _line(cls: type, find: Find) -> str | None:
     module = "__main__" if cls.__module__ == "__mp_main__" else cls.__module__
-    if _is_in_stdlib(cls):
+    # The name of a generic model may hold an address, and then only its origin is recorded.
+    if _is_in_stdlib(cls) or " at 0x" in cls.__qualname__:
         return None
     try:
         found, digest = find(module, cls.__qualname__), _digest(cls)

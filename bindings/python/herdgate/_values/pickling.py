@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from .generics import origin_of, reduce_generic
-from .layouts import Find
+from .layouts import Find, find_anywhere
 from .scalars import scalar_of
 
 
@@ -37,6 +37,8 @@ class Pickler(pickle.Pickler):
         return NotImplemented
 
     def _is_found(self, cls: type) -> bool:
+        """Return whether both pickle and another process's loader can find the class by its name."""
+        place = cls.__module__, cls.__qualname__
         with suppress(Exception):
-            return self._find(cls.__module__, cls.__qualname__) is cls
+            return self._find(*place) is find_anywhere(*place) is cls and " at 0x" not in place[1]
         return False

@@ -58,10 +58,10 @@ def unlisted(
                 f"a value that holds {names} cannot be read back from Redis, which is not trusted. "
                 f"Add [{names}] to `types=` or to the return annotation; or {_SECRET}"
             )
-    held = public_name(missing[0]) if missing and missing[0] is not type(value) else None
+    held = [public_name(cls) for cls in missing if cls is not type(value)]
     return InvalidValue(
         f"this {public_name(type(value))} cannot be read back from Redis, which is not trusted: "
-        f"it needs {f'{held} and ' if held else ''}{error}, which `types=` cannot allow. "
+        f"it needs {' and '.join([*held[:1], str(error)])}, which `types=` cannot allow. "
         f"Convert it to plain data, or {_SECRET}"
     )
 
@@ -82,4 +82,5 @@ def _class_in(error: NotListed) -> type | None:
         found = error.place and find_anywhere(*error.place)
     except Exception:
         return None
-    return found if isinstance(found, type) else None
+    # A private class may be renamed in any release of its library.
+    return found if isinstance(found, type) and not found.__name__.startswith("_") else None

@@ -9,11 +9,13 @@ from operator import itemgetter
 from typing import Any
 
 from fastapi import Request, Response
+from fastapi.dependencies.models import Dependant
 from fastapi.dependencies.utils import get_dependant
 
 from .._decorator.keys import FunctionKeys
 from .._decorator.signatures import PREFIX
 from .._errors import InvalidOption
+from .._keys.identity import by_attributes
 from .._native import Template
 
 _ADVICE = (
@@ -49,8 +51,14 @@ class Arguments:
         names = [field.name for field in fields] + [str(d.name) for d in found.dependencies]
         names = [name for name in names if name not in ignore]
         literals = [keys.name + "(", *[","] * len(names)]
-        self._template = Template(literals, names, True, _ADVICE)
+        self._template = Template(literals, names, True, _ADVICE, keys.sentinels)
         self._keyed = itemgetter(*names) if names else lambda _: ()
+        #: The dependencies that their attributes identify, each with what makes it and its parts.
+        self._parameter_objects = {
+            str(dependency.name): makers
+            for dependency in found.dependencies
+            if dependency.name in names and (makers := _made_from_parameters(dependency))
+        }
 
         # FastAPI fills only one parameter of each of these types.
         self._request = found.request_param_name or _REQUEST
@@ -72,12 +80,23 @@ class Arguments:
 
     def key(self, kwargs: dict[str, Any]) -> str:
         """Return the endpoint's name with its keyed arguments."""
+        if self._parameter_objects:
+            objects = self._parameter_objects.items()
+            kwargs = kwargs | {name: by_attributes(kwargs[name], inner) for name, inner in objects}
         return self._template.render(self._keyed(kwargs))
 
     def user(self, request: Request, kwargs: dict[str, Any]) -> Any:
         """Return what the route's `user` function gives."""
         assert self._user is not None
         return self._user(**{name: kwargs.get(name, request) for name in self._user_needs})
+
+
+def _made_from_parameters(dependency: Dependant) -> list[object]:
+    """Return the dependency's class or function and those below it, if they take the request's parameters."""
+    inner = [maker for part in dependency.dependencies for maker in _made_from_parameters(part)]
+    in_url = dependency.query_params or dependency.path_params
+    in_headers = dependency.header_params or dependency.cookie_params
+    return [dependency.call, *inner] if in_url or in_headers or inner else []
 
 
 def _needs(user: Callable[..., object], keys: FunctionKeys) -> list[str]:

@@ -15,16 +15,20 @@ use crate::ffi::objects::Object;
 use crate::hit::packed_arguments::PackedArguments;
 use crate::hit::view::{View, miss};
 use crate::keys::key::Key;
+use crate::keys::splits;
 use crate::keys::tags::TagsId;
 use crate::keys::template::Template;
 
-/// Its methods take a call's *fields*: the values that its key's template needs, then any others that its tags need.
+/// Its methods take a call's *fields*: the values that its key's template needs, then any others that its tags need,
+/// and last the inputs of its `key` function.
 #[pyclass(frozen, module = "herdgate._native")]
 pub struct CachedFunction {
     view: Py<View>,
     key: Py<Template>,
     /// The tags' templates, each with the positions of its own fields among the call's.
     tags: Vec<(Py<Template>, Vec<usize>)>,
+    /// How many of the fields are inputs of a `key` function.
+    inputs: usize,
     /// Tells this function's shortcuts from those of others.
     serial: u32,
 }
@@ -32,9 +36,9 @@ pub struct CachedFunction {
 #[pymethods]
 impl CachedFunction {
     #[new]
-    fn new(view: Py<View>, key: Py<Template>, tags: Vec<(Py<Template>, Vec<usize>)>) -> Self {
+    fn new(view: Py<View>, key: Py<Template>, tags: Vec<(Py<Template>, Vec<usize>)>, inputs: usize) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
-        Self { view, key, tags, serial: MADE.fetch_add(1, Relaxed) }
+        Self { view, key, tags, inputs, serial: MADE.fetch_add(1, Relaxed) }
     }
 
     /// Like `View.lookup`, for a call's fields. `arguments` are for the fetcher.
@@ -55,6 +59,7 @@ impl CachedFunction {
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.key)?;
         visit.call(&self.view)
     }
 }
@@ -69,7 +74,7 @@ impl Fastcall for CachedFunction {
             return Ok(miss(py));
         }
         let (view, mut packed) = (self.view.get(), PackedArguments::new(self.serial));
-        if packed.write(fields, self.key.get().typed).is_none() {
+        if self.pack(fields, &mut packed).is_none() {
             return self.hit_by_key(py, fields, None);
         }
         match view.table.get().shortcut(py, &view.cache, &packed) {
@@ -94,7 +99,7 @@ impl CachedFunction {
         }
         // Writing the key may run Python code. If that changed an argument, the shortcut would lead to a wrong value.
         let mut again = PackedArguments::new(self.serial);
-        let packed = packed.filter(|packed| again.write(fields, self.key.get().typed).is_some() && again == **packed);
+        let packed = packed.filter(|packed| self.pack(fields, &mut again).is_some() && again == **packed);
         if key.variant.is_empty() {
             return self.view.get().hit(py, &key.text, tags, packed);
         }
@@ -104,7 +109,32 @@ impl CachedFunction {
     #[inline(always)]
     fn key(&self, fields: &[Object<'_>]) -> PyResult<Key> {
         let template = self.key.get();
-        template.write(fields.get(..template.field_count()).unwrap_or(fields))
+        let mut key = template.write(fields.get(..template.field_count()).unwrap_or(fields))?;
+        if let ([text, ..], inputs @ [_, ..]) = self.split(fields) {
+            splits::distinguish(text, inputs, &mut key.variant)?;
+        }
+        Ok(key)
+    }
+
+    #[inline(always)]
+    fn pack(&self, fields: &[Object<'_>], packed: &mut PackedArguments) -> Option<()> {
+        if self.inputs == 0 {
+            return packed.write(fields, self.key.get().typed);
+        }
+        self.pack_with_inputs(fields, packed)
+    }
+
+    #[inline(never)]
+    fn pack_with_inputs(&self, fields: &[Object<'_>], packed: &mut PackedArguments) -> Option<()> {
+        let (fields, inputs) = self.split(fields);
+        packed.write(fields, false)?;
+        inputs.iter().try_for_each(|input| packed.write_input(input, splits::DEPTH))
+    }
+
+    /// Returns the fields of the templates, and the inputs of the `key` function.
+    #[inline(always)]
+    fn split<'a, 'py>(&self, fields: &'a [Object<'py>]) -> (&'a [Object<'py>], &'a [Object<'py>]) {
+        fields.split_at(fields.len().saturating_sub(self.inputs))
     }
 
     fn tags(&self, fields: &[Object<'_>]) -> impl Iterator<Item = PyResult<Key>> {

@@ -8,6 +8,7 @@ use pyo3::types::{PyBool, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PySet, Py
 use crate::ffi::fastcall::attached;
 use crate::ffi::objects::{self, Object, exactly};
 use crate::keys::identity::{Identity, identity_of};
+use crate::keys::splits;
 
 const MOST_WORDS: usize = 20;
 
@@ -53,6 +54,24 @@ impl PackedArguments {
             self.value(field, typed)?;
         }
         Some(())
+    }
+
+    /// Packs as much of a key function's input as [`splits::distinguish`] reads.
+    #[inline(always)]
+    pub fn write_input(&mut self, value: &Object<'_>, depth: usize) -> Option<()> {
+        if value.is_exact_instance_of::<PyInt>() || value.is_exact_instance_of::<PyString>() {
+            self.value(value, true)
+        } else {
+            self.other_input(value, depth)
+        }
+    }
+
+    fn other_input(&mut self, value: &Object<'_>, depth: usize) -> Option<()> {
+        if let Ok(text) = value.cast::<PyString>() {
+            return self.text(ok_or_drop(value.py(), text.to_str())?.as_bytes());
+        }
+        let items = if depth > 0 { splits::items(value) } else { None };
+        items.iter().flatten().try_for_each(|item| self.write_input(item, depth - 1))
     }
 
     #[inline(always)]

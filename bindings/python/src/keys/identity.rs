@@ -21,6 +21,8 @@ pub struct Identity {
     pub subclass: Option<String>,
     /// Returns the equal built-in value that stands for an instance in a key, or else `None`.
     pub built_in: Option<Py<PyAny>>,
+    /// Returns the row of an ORM's instance and the text of its variant, or `None` if it is not saved.
+    pub saved: Option<Py<PyAny>>,
 }
 
 /// What identifies an instance: some of its attributes, or the result of a function.
@@ -33,16 +35,17 @@ pub enum Parts {
 #[pymethods]
 impl Identity {
     #[new]
-    #[pyo3(signature = (name, parts, text=None, *, subclass=None, built_in=None))]
+    #[pyo3(signature = (name, parts, text=None, *, subclass=None, built_in=None, saved=None))]
     fn new(
         name: String,
         parts: Parts,
         text: Option<Py<PyAny>>,
         subclass: Option<String>,
         built_in: Option<Py<PyAny>>,
+        saved: Option<Py<PyAny>>,
     ) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        Self { serial: MADE.fetch_add(1, Relaxed), name, parts, text, subclass, built_in }
+        Self { serial: MADE.fetch_add(1, Relaxed), name, parts, text, subclass, built_in, saved }
     }
 }
 
@@ -50,7 +53,7 @@ impl Identity {
     /// Returns the attributes that identify an instance, unless a function has to be called for that.
     pub fn attributes(&self, typed: bool) -> Option<&[Py<PyString>]> {
         match &self.parts {
-            Parts::Attributes(names) if typed || self.text.is_none() => Some(names),
+            Parts::Attributes(names) if self.saved.is_none() && (typed || self.text.is_none()) => Some(names),
             _ => None,
         }
     }

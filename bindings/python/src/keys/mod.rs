@@ -3,6 +3,7 @@
 pub mod identity;
 pub mod key;
 pub mod options;
+pub mod splits;
 pub mod tags;
 pub mod template;
 pub mod writer;

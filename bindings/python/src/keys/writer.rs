@@ -21,6 +21,8 @@ pub struct Writer<'a> {
     /// The name of the field that is being written, for messages.
     pub field: &'a str,
     pub advice: &'a str,
+    /// See `Template::sentinels`.
+    pub sentinels: Option<&'a Py<PyAny>>,
     /// Whether this writes a tag. Different values may share one, which at worst invalidates too much.
     pub is_tag: bool,
     /// How many more bytes may be read. A small argument has a huge text if it holds one list many times.
@@ -139,15 +141,15 @@ impl Writer<'_> {
 
     fn instance(&mut self, value: &Object<'_>, typed: bool, depth: usize, key: &mut Key) -> PyResult<()> {
         let Ok(identity) = identity_of(value)?.cast_into::<Identity>() else {
-            return Err(InvalidKey::new_err(format!(
-                "`{}` holds a {}, which has no stable identity and cannot be part of a key. {}",
-                self.field,
-                class_name(value),
-                self.advice
-            )));
+            return self.sentinel(value, depth, key);
         };
         let (py, identity) = (value.py(), identity.get());
         let read = |function: &Py<PyAny>| objects::call(function.bind(py), (value,));
+        if let Some(saved) = identity.saved.as_ref().map(read).transpose()?.filter(|saved| !saved.is_none()) {
+            let (row, fields): (Object<'_>, Bound<'_, PyString>) = saved.extract()?;
+            write!(key.variant, "fields {};", utf8(&fields)?)?;
+            return self.labelled(b"row", &row, depth, key);
+        }
         if let Some(subclass) = &identity.subclass {
             write!(key.variant, "class {subclass};")?;
         }
@@ -172,6 +174,31 @@ impl Writer<'_> {
                 }
             }
         }
+        key.text.extend_from_slice(b">");
+        Ok(())
+    }
+
+    /// Writes an object whose class has no identity, which only a sentinel can do without.
+    #[cold]
+    fn sentinel(&mut self, value: &Object<'_>, depth: usize, key: &mut Key) -> PyResult<()> {
+        let name = self.sentinels.map(|name| objects::call(name.bind(value.py()), (value,))).transpose()?;
+        let Some(name) = name.filter(|name| !name.is_none()) else {
+            return Err(InvalidKey::new_err(format!(
+                "`{}` holds a {}, which has no stable identity and cannot be part of a key. {}",
+                self.field,
+                class_name(value),
+                self.advice
+            )));
+        };
+        // In a user's template, a string could spell the same text.
+        key.variant.extend_from_slice(b"sentinel;");
+        self.labelled(b"sentinel", &name, depth, key)
+    }
+
+    fn labelled(&mut self, label: &[u8], value: &Object<'_>, depth: usize, key: &mut Key) -> PyResult<()> {
+        key.text.extend_from_slice(label);
+        key.text.extend_from_slice(b"<");
+        self.value(value, true, depth, key)?;
         key.text.extend_from_slice(b">");
         Ok(())
     }

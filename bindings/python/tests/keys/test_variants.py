@@ -4,9 +4,12 @@ import enum
 import itertools
 import random
 from collections import OrderedDict, defaultdict
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from pathlib import PurePosixPath
+from typing import Annotated, NewType
 from uuid import UUID
 
 import pytest
@@ -197,3 +200,94 @@ def test_a_batch_of_one_subclass_is_one_fetch(cache, make):
     ids = list(map(make, range(50)))
     assert cache.get_or_fetch_many(ids, dict.fromkeys, key="p:{id}") == dict.fromkeys(ids)
     assert cache.stats().fetches == 1
+
+
+@dataclass
+class Document:
+    org: object
+    name: object
+
+
+KEY_FUNCTIONS = {
+    "plain": (lambda a, b: f"doc:{a}:{b}", lambda a, b: (a, b)),
+    "joined": (lambda *parts: ":".join(["doc", *parts]), lambda a, b: (a, b)),
+    "lowered": (lambda a, b: f"doc:{a.lower()}:{b.lower()}", lambda a, b: (a.upper(), b.upper())),
+    "partial": (partial(str.format, "doc:{}:{}"), lambda a, b: (a, b)),
+    "attributes": (lambda a, b: f"doc:{a.org}:{a.name}", lambda a, b: (Document(a, b), None)),
+    "items": (lambda a, b: f"doc:{a[0]}:{b['name']}", lambda a, b: ([a], {"name": b})),
+    "branch": (lambda a, b: f"doc:{a}:{b}" if a else b.missing, lambda a, b: (a, b)),
+}
+
+
+@pytest.mark.parametrize(("key", "call"), KEY_FUNCTIONS.values(), ids=KEY_FUNCTIONS)
+def test_text_in_a_key_functions_argument_stays_text(any_cache, key, call):
+    function = any_cache.cached(key=key)(lambda a, b: repr((a, b)))
+    assert_one_key_and_own_values(any_cache, function, [call("x:y", "z"), call("x", "y:z")])
+    assert function(*call("x", "y")) == any_cache.get("doc:x:y")
+
+
+@pytest.mark.parametrize("separator", [":", "-", "::", "/x/", " ", ""])
+def test_no_two_calls_of_a_key_function_share_a_value(cache, separator):
+    function = cache.cached(key=lambda a, b, c: separator.join(["k", a, b, c]))(
+        lambda a, b, c: (a, b, c)
+    )
+    letters = "y" + (separator or "z")[0]
+    texts = ["".join(text) for n in (1, 2, 3) for text in itertools.product(letters, repeat=n)]
+    for call in itertools.product(texts, repeat=3):
+        assert function(*call) == call
+
+
+@pytest.mark.parametrize(
+    ("key", "calls"),
+    [
+        (lambda a, b: f"user:{a.lower()}", [("Ann@x.org", 1), ("ann@X.org", "user:ann")]),
+        (lambda a, b: f"v1:{a}:{b}", [(1, 1), ("1", "1")]),
+        (lambda a, b: f"{a}:{b}", [("a-slug", "a.png")]),
+        (lambda a, b: a, [("doc:1", "c:")]),
+        (lambda a, b: f"user:{a.org if a else 0}", [(None, 1), (Document(0, 0), 2)]),
+    ],
+)
+def test_a_key_function_still_decides_which_calls_are_the_same(cache, key, calls):
+    function = cache.cached(key=key)(lambda a, b: never())
+    cache.set(key(*calls[0]), "set")
+    assert {function(*call) for call in calls * CALLS} == {"set"}
+
+
+def test_a_batchs_key_function_keeps_its_ids_apart(any_cache):
+    ids = [("x:y", "z"), ("x", "y:z"), ("a", "b")]
+    for fetcher in lambda ids: {id_: id_ for id_ in ids}, never:
+        found = any_cache.get_or_fetch_many(ids, fetcher, key=":".join)
+        assert list(found.values()) == ids
+    assert any_cache.cached(key=lambda a, b: f"{a}:{b}")(lambda a, b: never())(*ids[1]) == ids[1]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "usual", "other"),
+    [
+        (int, 7, "7"),
+        ("int | None", 7, "7"),
+        (NewType("Id", int), 7, "7"),
+        (int | str, 7, "7"),
+        (str, "7", 7),
+        (Annotated[str, "id"], "7", 7),
+        (UUID, ID, str(ID)),
+        (bool, True, "True"),
+    ],
+    ids=repr,
+)
+def test_an_annotation_tells_a_fields_text_from_its_other_values(
+    any_cache, annotation, usual, other
+):
+    def load(id):
+        return repr(id)
+
+    load.__annotations__ = {"id": annotation}
+    function = any_cache.cached(key="doc:{id}")(load)
+    assert_one_key_and_own_values(any_cache, function, [(usual,), (other,)])
+    assert function(usual) == any_cache.get(f"doc:{usual}")
+
+
+def test_without_an_annotation_a_field_stands_for_its_text(cache):
+    function = cache.cached(key="doc:{id}")(lambda id: never())
+    cache.set("doc:7", "set")
+    assert function(7) == function("7") == "set"
