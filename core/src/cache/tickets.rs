@@ -13,7 +13,7 @@ use crate::policy::{self, Terms};
 use crate::read::{Caller, Fetch, Request, Step};
 use crate::tiers::InMemory;
 use crate::time::Time;
-use crate::validity::{Revisions, Ticket};
+use crate::validity::{Revisions, Tags, Ticket};
 
 impl Cache {
     /// Returns a ticket for an entry that a call through this view has returned, if it may be served again
@@ -126,7 +126,12 @@ impl Cache {
         let engine = self.ticketing_engine()?;
         let tiers = &engine.tiers;
         let blank = self.shared.revisions.blank_ticket(key);
-        let is_same = |own: &Resident| own.entry.id() == entry.id() && own.entry.0.tags == entry.0.tags;
+        // The entry may be a copy that has a reader's tags too. The ticket must cover those.
+        let covers = |own: &Tags| match &entry.0.tags {
+            Tags::Any => *own == Tags::Any,
+            tags => tags.hashes().iter().all(|tag| own.contains(*tag) || self.rules.tags.contains(*tag)),
+        };
+        let is_same = |own: &Resident| own.entry.id() == entry.id() && covers(&own.entry.0.tags);
         let resident = tiers.memory.get_for_ticket(key, self.rules.variant).filter(is_same)?;
         let (ticket, ticket_use, now) = self.terms(engine, key, &resident, blank, decoded_bytes)?;
         engine

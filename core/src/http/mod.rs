@@ -1,7 +1,7 @@
 //! The rules for caching HTTP responses, for every framework.
 //!
 //! An integration makes one [`Route`] at start-up, from its `ignore_headers` and `ignore_query`. For each request it
-//! makes ordinary calls, without `background`, with the codec [`CODEC`]:
+//! makes ordinary calls with the codec [`CODEC`], for which `background` applies only to refreshes:
 //!
 //! 1. [`Exchange::begin`] gives the key, or says that the request bypasses the cache.
 //! 2. Unless a ticket serves that key, [`Exchange::lookup`] says which call to make: a plain `get`, a read-through

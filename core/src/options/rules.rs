@@ -89,6 +89,11 @@ impl Rules {
         variant_of(xxh3_64(codec.as_bytes()), xxh3_64(b""))
     }
 
+    /// Whether the calls cache HTTP responses.
+    pub fn is_for_pages(&self) -> bool {
+        self.codec == xxh3_64(crate::http::CODEC.as_bytes())
+    }
+
     pub fn negative_ttl(&self) -> Duration {
         self.negative_ttl.unwrap_or(self.ttl.min(LONGEST_DEFAULT_NEGATIVE_TTL))
     }

@@ -114,7 +114,8 @@ impl Call {
 
     fn lead(mut self: Box<Self>) -> Result<Step> {
         let mut parent = self.parent.clone();
-        if !self.rules.background {
+        // A request that has no old page to send runs its own handler.
+        if !self.rules.background || (self.rules.is_for_pages() && !self.keys.iter().any(|key| key.refreshing)) {
             let permit = Permit::new(&mut self, parent);
             // The time spent in its own fetcher is not waiting.
             self.deadline = None;
