@@ -17,13 +17,13 @@ JSON_DATA = (
     "convert the value, or use the default codec"
 )
 _SECRET = "give the cache a `secret=`, which allows whatever pickle keeps"
-#: Advice for what no pickle keeps, by a piece of the value's class name or of pickle's message.
+#: Advice for what no pickle keeps, by a piece of the value's class name or of pickle's message. The first fit wins.
 _ADVICE = {
-    "<locals>": "Define the class or function at the top level of a module",
     "asyncpg.": "Convert each record with dict(record)",
     "sqlite3.Row": "Convert each row with dict(row)",
     "sqlalchemy.": "A result or a query is tied to its session: call .all() on it",
     "rest_framework.": "Return the serializer's or the response's `data`",
+    "<locals>": "Define the class or function at the top level of a module",
     "generator": "Return a list, which is plain data",
 }
 
