@@ -15,6 +15,7 @@ stand for a status under 500, such as "not found", and return something for `mis
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -34,7 +35,7 @@ from .._native import (
 )
 from .._run.awaiting import arun
 from .._run.blocking import blocks_thread, run
-from .._run.fetch import current_fetch, is_private, private_when
+from .._run.fetch import current_fetch, private_when
 from .._run.logs import logger
 
 if TYPE_CHECKING:
@@ -124,6 +125,8 @@ class Route:
     ) -> None:
         """`options` are those of a read-through call, and the rest are the decorator's own."""
         self._vary_rules = VaryRules(ignored.headers, ignored.query)
+        self._ignored = ignored
+        self._by_handler: dict[str, Route] = {}
         if type(public) is not bool or not (user is None or callable(user)):
             raise InvalidOption(
                 "`public` must be True or False, and `user` a function that returns a user's id"
@@ -143,6 +146,14 @@ class Route:
         self._public = public
         self._options = {**options, "background": False, "codec": PAGE_CODEC}
         self._bound = cache._engine, cache._engine.view(self._options)
+
+    def for_handler(self, name: str) -> Route:
+        """Return a copy that learns from one handler's responses only, as a decorator may have several."""
+        if name not in self._by_handler:
+            route = copy(self)
+            route._vary_rules = VaryRules(self._ignored.headers, self._ignored.query)
+            self._by_handler.setdefault(name, route)
+        return self._by_handler[name]
 
     def begin(
         self,
@@ -176,8 +187,9 @@ class Route:
         else:
             audience = self._public, _USER.render(user) if user else None
         exchange = Exchange(view, self._vary_rules, target, audience, context, headers, source)
-        if private_when and is_private(handler, **arguments or {}):
-            exchange.bypass()
+        for is_private in private_when:
+            if is_private(handler, (), arguments or {}):
+                exchange.bypass()
         return exchange
 
     def serve(self, exchange: Exchange, handler: Callable[[], R], miss: Miss[R]) -> Answer | R:

@@ -52,7 +52,7 @@ def has_written(_fetcher: object, _args: object, _kwargs: object) -> bool:
 
 
 def delete_on_commit(cache: Cache, keys: Iterable[str]) -> None:
-    """Have the keys deleted again when each open transaction commits, if it has written by then."""
+    """Have the keys deleted again when each open transaction commits."""
     for transaction in _open_transactions():
         transaction.deleted.setdefault(cache, set()).update(keys := list(keys))
 
@@ -200,7 +200,7 @@ class _ConnectionWatcher:
     def _end(self) -> None:
         transaction, self.transaction = self.transaction, None
         if transaction:
-            deleted = transaction.deleted.items() if transaction.has_written else ()
+            deleted = transaction.deleted.items()
             deletions = [partial(cache.delete_many, keys) for cache, keys in deleted if keys]
             _call_each([*transaction.repeats, *deletions])
 

@@ -59,12 +59,13 @@ def cached_route(
     if not isinstance(cache, Cache):
         raise InvalidOption("pass the cache first, as in @cached_route(cache, public=True)")
     ignored = Ignored(ignore_headers, ignore_query, ignore_attributes)
-    route = Route(cache, public, user, ignored, options)
+    routes = Route(cache, public, user, ignored, options)
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
         _check_order(function, sys._getframe(1))
         run = _runner(function)
         arguments = Arguments(function, user, ignore, options.get("tags"))
+        route = routes.for_handler(arguments.name)
 
         async def endpoint(*args: Any, **kwargs: Any) -> Any:
             request, dependencies = arguments.take_context(kwargs)

@@ -19,6 +19,7 @@ from site_support import route
 
 from herdgate import InvalidOption
 from herdgate.django import cache_page
+from herdgate.django._pages.requests import middleware_reads, watch_middleware
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -263,10 +264,10 @@ def finds_tenant(get_response):
 
 @pytest.mark.parametrize("decorate", [public, everybody, cache_page(60, guests=True)])
 @pytest.mark.parametrize("form", FORMS)
-def test_an_attribute_that_middleware_set_keys_the_page(override, monkeypatch, decorate, form):
-    monkeypatch.setattr("herdgate.django._pages.requests._watches_middleware", True)
+def test_an_attribute_that_middleware_set_keys_the_page(override, decorate, form):
     override(MIDDLEWARE=[*settings.MIDDLEWARE, f"{__name__}.finds_tenant"])
     url = route(decorate(showing(lambda it: str(getattr(it, "tenant", ""))))) + f"?form={form}"
+    watch_middleware(RequestFactory().get(url))
     senders = [{}, {"X-Tenant": "a"}, {"X-Tenant": "b"}]
     others = [{**sent, "User-Agent": "other", "Cookie": "_ga=1"} for sent in senders]
     assert texts(url, senders + others) == ["1", "a2", "b3"] * 2
@@ -356,3 +357,28 @@ def test_ignored_query_parameters_do_not_count():
     url = route(cache_page(60, public=True, ignore_query=["utm_*"])(showing(lambda _: "")))
     queries = ["?utm_source=a", "", "?page=2&utm_term=b", "?page=2"]
     assert [Client().get(url + query).text for query in queries] == ["1", "1", "2", "2"]
+
+
+def test_middleware_is_watched_only_at_the_paths_whose_pages_need_that():
+    def notes_watch(request):
+        return HttpResponse(str(middleware_reads(request) is not None), status=201)
+
+    guests, other = route(cache_page(60, guests=True)(notes_watch)), route(public(notes_watch))
+    assert [Client().get(url).text for url in (guests, other) * 2] == ["True"] * 3 + ["False"]
+
+
+def test_a_middleware_may_rewrite_headers_while_it_is_watched(override):
+    override(MIDDLEWARE=[f"{__name__}.rewrites", *settings.MIDDLEWARE])
+    view = showing(lambda it: it.COOKIES["name"] + it.headers["X-Name"])
+    assert (
+        texts(route(cache_page(60, guests=True)(view)), [{"Cookie": "name=eve"}] * 2)
+        == ["annbob1"] * 2
+    )
+
+
+def rewrites(get_response):
+    def middleware(request):
+        request.META.update(HTTP_COOKIE="name=ann", HTTP_X_NAME="bob")
+        return get_response(request)
+
+    return middleware

@@ -325,3 +325,12 @@ def test_a_rollback_ends_the_values_that_were_set_since_its_savepoint(backend, i
         assert cache.get_many(["inner", "outer"]) == {"outer": ["new"]}
         transaction.set_rollback(is_rolled_back)
     assert (cache.get("outer"), backend.get("throttle")) == (None if is_rolled_back else ["new"], 1)
+
+
+def test_a_page_that_is_private_for_its_write_is_named(caplog):
+    def counts_visits(request):
+        add()
+        return HttpResponse()
+
+    Client().get(route(transaction.atomic(cache_page(60, guests=True)(counts_visits))))
+    assert "counts_visits was not cached: it writes in a transaction" in caplog.text

@@ -332,3 +332,14 @@ def test_visitors_stop_waiting_for_a_page_that_keeps_turning_out_private(caplog)
     with ThreadPoolExecutor(3) as threads:
         assert len(set(threads.map(lambda _: Client().get(url).text, range(3)))) == 3
     assert caplog.text.count("Form was not cached") == 1
+
+
+def test_one_views_private_pages_do_not_count_against_another_with_the_same_decorator():
+    def form(request):
+        return HttpResponse(get_token(request))
+
+    decorate = cache_page(60, public=True)
+    private, shared = route(decorate(form)), route(decorate(lambda request: HttpResponse()))
+    for page in range(60):
+        Client().get(private, {"page": page})
+    assert "stored" in Client().get(shared)["Cache-Status"]

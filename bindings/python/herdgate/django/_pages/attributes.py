@@ -8,6 +8,7 @@ from django.middleware.csrf import get_token
 from django.utils.functional import LazyObject, empty
 
 from ..._web.attributes import NOTES, OPAQUE, Holders, as_key, describe
+from .requests import watch_middleware
 from .sessions import untraced
 
 SESSION_KEY = "session.key"
@@ -34,7 +35,11 @@ def look_up(request: Any, args: Any, kwargs: Any, name: str | None) -> str | Non
     # An outer cached view depends on whatever this one does.
     for note in vars(plain).get(NOTES, ()):
         note(name)
-    return describe(holders_of(request, args, kwargs), name, describe_value)
+    text = describe(holders_of(request, args, kwargs), name, describe_value)
+    if text and text.startswith(OPAQUE):
+        # Another process may have stored this page, and this one may be the next to.
+        watch_middleware(plain)
+    return text
 
 
 def holders_of(request: Any, args: Any, kwargs: Any) -> Holders:

@@ -67,7 +67,7 @@ def cache_page(
     options["ttl"] = math.inf if seconds is None else seconds
     ignored = Ignored(ignore_headers, ignore_query, ignore_attributes)
     shared = read_through(cache or DEFAULT_CACHE_ALIAS)
-    route = Route(shared, public, user, ignored, options, guests)
+    routes = Route(shared, public, user, ignored, options, guests)
     sharing = Sharing(public, guests, ignored.attributes)
     if guests:
         watch_middleware()
@@ -77,9 +77,10 @@ def cache_page(
     def decorate(view: Any) -> Any:
         _check_view(view)
         names = key_prefix or "", _name_of(view)
+        route = routes.for_handler(names[1])
 
         def cached(request: Any, *args: Any, **kwargs: Any) -> Any:
-            session, source = _arrive(request), partial(look_up, request, args, kwargs)
+            session, source = _arrive(request, guests), partial(look_up, request, args, kwargs)
             who = GUEST if guests and is_guest(request) else user and user(request)
             exchange = _begin(route, names, request, session, who, source)
             page_tags = tags_of(templates, kwargs) if templates else None
@@ -92,7 +93,7 @@ def cache_page(
             return call.respond(result)
 
         async def acached(request: Any, *args: Any, **kwargs: Any) -> Any:
-            session, source = _arrive(request), partial(look_up, request, args, kwargs)
+            session, source = _arrive(request, guests), partial(look_up, request, args, kwargs)
             who = GUEST if guests and is_guest(request) else user and await _user_key(user, request)
             exchange = _begin(route, names, request, session, who, source)
             page_tags = tags_of(templates, kwargs) if templates else None
@@ -129,7 +130,7 @@ def _name_of(view: Any) -> str:
     return f"{named.__module__}.{getattr(named, '__qualname__', type(named).__qualname__)}"
 
 
-def _arrive(request: Any) -> str | None:
+def _arrive(request: Any, guests: bool) -> str | None:
     """Return what the session adds to the key, or `None` to bypass the cache.
 
     This comes before `user` is called, since that covers its own reads.
@@ -137,8 +138,10 @@ def _arrive(request: Any) -> str | None:
     plain = getattr(request, "_request", request)
     if not isinstance(plain, HttpRequest):
         raise TypeError("cache_page was given no request: on a method, use @method_decorator")
+    if guests:
+        watch_middleware(plain)
     end_watch(plain)
-    return session_part(plain)
+    return session_part(plain) if hasattr(plain, "session") else ""
 
 
 def _begin(

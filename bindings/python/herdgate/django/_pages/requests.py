@@ -27,13 +27,20 @@ _READS, _WATCH = "_herdgate_reads", "_herdgate_watch"
 #: The request's attribute that holds its middleware's `process_template_response` methods.
 _HOOKS = "_herdgate_hooks"
 _METHODS = ("GET", "HEAD")
-_watches_middleware = False
+_MOST_PATHS = 10_000
+#: Whether to note what is read before the view. It is true until the first request has imported the views.
+_watches_middleware = True
+#: Whether any page needs that, and whether each recent path does. Noting makes a request slower.
+_is_needed = False
+_is_needed_at: dict[str, bool] = {}
 
 
-def watch_middleware() -> None:
-    """Note what is read before the view, from the next request on. It slows requests a little."""
-    global _watches_middleware
-    _watches_middleware = True
+def watch_middleware(request: Any = None) -> None:
+    """Note what is read before the view, from the next request on, and always at this one's path."""
+    global _watches_middleware, _is_needed
+    _watches_middleware = _is_needed = True
+    if request is not None:
+        _remember(request.path, True)
 
 
 def install() -> None:
@@ -43,30 +50,43 @@ def install() -> None:
     resolve = handler.resolve_request
 
     @wraps(respond)
-    def get_response(self: object, request: Any) -> Any:
+    def get_response(self: Any, request: Any) -> Any:
         if request.method not in _METHODS:
             return respond(self, request)
-        recording = _begin(self, request)
+        attributes = request.__dict__
+        attributes[_HOOKS] = self._template_response_middleware
+        if is_watched := _watches_middleware and _is_needed_at.get(request.path, True):
+            _begin_watch(request)
+        recording = attributes[_RECORDING] = Recording(recording_view())
         try:
             return _note_view(request, respond(self, request))
         finally:
-            _end(request, recording)
+            recording.end()
+            if is_watched:
+                _finish_watch(request)
 
     @wraps(arespond)
-    async def get_response_async(self: object, request: Any) -> Any:
+    async def get_response_async(self: Any, request: Any) -> Any:
         if request.method not in _METHODS:
             return await arespond(self, request)
-        recording = _begin(self, request)
+        attributes = request.__dict__
+        attributes[_HOOKS] = self._template_response_middleware
+        if is_watched := _watches_middleware and _is_needed_at.get(request.path, True):
+            _begin_watch(request)
+        recording = attributes[_RECORDING] = Recording(recording_view())
         try:
             return _note_view(request, await arespond(self, request))
         finally:
-            _end(request, recording)
+            recording.end()
+            if is_watched:
+                _finish_watch(request)
 
     @wraps(resolve)
     def resolve_request(self: object, request: Any) -> Any:
         match = resolve(self, request)
         if _is_cached.get(id(match.func)) is False and (recording := recording_of(request)):
-            _end(request, recording)
+            recording.end()
+            end_watch(request)
             setattr(request, _RECORDING, False)
         return match
 
@@ -114,20 +134,24 @@ def end_watch(request: Any) -> None:
         watch.close()
 
 
-def _begin(handler: Any, request: Any) -> Recording:
-    attributes = vars(request)
-    attributes[_HOOKS] = handler._template_response_middleware
-    # The first request imports the views, after its middleware has run.
-    if _watches_middleware or not _is_cached:
-        reads = attributes[_READS] = MiddlewareReads(request)
-        reads.watch(attributes.setdefault(_WATCH, ExitStack()))
-    recording = attributes[_RECORDING] = Recording(recording_view())
-    return recording
+def _begin_watch(request: Any) -> None:
+    reads = vars(request)[_READS] = MiddlewareReads(request)
+    reads.watch(vars(request).setdefault(_WATCH, ExitStack()))
 
 
-def _end(request: Any, recording: Recording) -> None:
-    recording.end()
+def _finish_watch(request: Any) -> None:
+    global _watches_middleware
     end_watch(request)
+    if request.resolver_match:
+        _watches_middleware = _is_needed
+        if request.path not in _is_needed_at:
+            _remember(request.path, False)
+
+
+def _remember(path: str, is_needed: bool) -> None:
+    if len(_is_needed_at) >= _MOST_PATHS:
+        _is_needed_at.clear()
+    _is_needed_at[path] = is_needed
 
 
 def _note_view(request: Any, response: Any) -> Any:

@@ -89,6 +89,9 @@ class ViewCall:
         if response.status_code < 500 and (reason := self._visitor.reason_not_to_store(response)):
             warn_once(name, reason)
             return None
+        if response.status_code < 500 and (fetch := current_fetch()) and fetch.private:
+            warn_once(name, "it writes in a transaction that is still open, or has a private part")
+            return None
         # This comes before `max-age` is added, which is for browsers and must not bound the life.
         if "Cache-Control" in response:
             apply_cache_control([response["Cache-Control"]])

@@ -20,6 +20,7 @@ from .requests import has_passed_middleware, middleware_reads, watch_middleware
 from .sessions import Traced, untraced
 
 _SAY_WHO = "give `guests=True` or `user=` instead of `public=True`"
+_UNWATCHED = "it depends on what middleware read, which is noted from the next request on"
 _USED_TOKEN = "CSRF_COOKIE_NEEDS_UPDATE"
 # Where Django's and REST framework's requests keep what they know of the visitor.
 _IDENTITY = ("user", "auser", "_user", "_auth")
@@ -153,12 +154,11 @@ class Visitor:
         reads, earlier = self.reads, middleware_reads(self._plain)
         if opaque := reads.opaque_attributes():
             # Such a value can have come from anything that was read before the view.
+            watch_middleware(self._plain)
             if earlier is None:
                 if has_passed_middleware(self._plain):
-                    watch_middleware()
-                    return "its middleware was not watched; it is from now on"
+                    return _UNWATCHED
                 return f"it reads `{opaque[0]}`, which cannot be a key; see `ignore_attributes`"
-            watch_middleware()
             reads.include(earlier)
             if self._read_session_before:
                 reads.note_attribute(SESSION_KEY)
@@ -166,7 +166,7 @@ class Visitor:
             reads.cookies |= earlier.cookies - {settings.CSRF_COOKIE_NAME}
             reads.headers |= {name for name in earlier.headers if name.lower() == "cookie"}
         elif self._sharing.guests and has_passed_middleware(self._plain):
-            return "its middleware was not watched; it is from now on"
+            return _UNWATCHED
         return None
 
     def _note_attribute(self, name: str) -> None:
