@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from harness import eventually, failing
+from harness import answering, eventually, failing
 
 both_limits = pytest.mark.parametrize("limit", ["max_fetches", "fleet_max_fetches"])
 
@@ -74,6 +74,24 @@ def test_a_nested_call_lends_its_slot_to_a_key_that_is_queueing(open_cache, limi
     queued = cache.start_fetch("part")
     cache.wait_for_count("flights", 2)
     assert cache.fetch("part", 1, inside=page.fetcher()) == queued.value() == 1
+    page.fetcher().finish(2)
+    assert page.value() == 2
+
+
+@both_limits
+@pytest.mark.kinds("node", "c-async")
+@pytest.mark.stores("memory", "standalone", "cluster")
+def test_a_child_lends_its_slot_once_its_sibling_is_done_with_it(open_cache, limit):
+    cache = open_cache(**{limit: 1}, queue_timeout="1m")
+    page = cache.start_fetch("page")
+    sibling = cache.start_fetch("sibling", inside=page.fetcher())
+    sibling.fetcher()
+    queued = cache.start_fetch("part")
+    cache.wait_for_count("flights", 3)
+    child = cache.start_fetch("part", inside=page.fetcher(), origin=answering(1))
+    cache.wait_for_count("coalesced", 1)
+    sibling.fetcher().finish(1)
+    assert sibling.value() == child.value() == queued.value() == 1
     page.fetcher().finish(2)
     assert page.value() == 2
 

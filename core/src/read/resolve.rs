@@ -162,7 +162,7 @@ impl Call {
     }
 
     fn accept_lead(&mut self, index: usize, leadership: Box<Leadership>) {
-        if leadership.is_expired() {
+        if leadership.is_expired() || leadership.slots.iter().any(|slot| slot.is_in_background()) {
             drop(leadership);
             return self.resolve_again(index, None);
         }

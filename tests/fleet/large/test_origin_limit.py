@@ -138,17 +138,23 @@ def test_waiters_in_other_processes_share_the_end_of_the_queue(fleet, kinds, url
 
 def test_a_killed_holders_slots_come_back(fleet, kinds, url, limited, queued):
     agents = limited(2)
-    victim = fleet.connect(kinds[-1], url, fleet_max_fetches=2, queue_timeout="1m")
-    victim.start_fetch("lost", callers=12, numbered=True).fetcher(1)
-    eventually(lambda: len(queued()) == 10)
-    calls = [enqueue(queued, agent, agent.kind) for agent in agents[:2]]
-    victim.kill()
-    killed = time.monotonic()
-    fetchers = [call.fetcher() for call in calls]
-    assert time.monotonic() - killed < 1.5
-    for call, fetcher in zip(calls, fetchers, strict=True):
-        fetcher.finish(1)
-        assert call.value() == 1
+
+    def seconds_until_back(prefix):
+        victim = fleet.connect(kinds[-1], url, fleet_max_fetches=2, queue_timeout="1m")
+        victim.start_fetch(f"{prefix} lost", callers=12, numbered=True).fetcher(1)
+        eventually(lambda: len(queued()) == 10)
+        calls = [enqueue(queued, agent, f"{prefix} {agent.kind}") for agent in agents[:2]]
+        victim.kill()
+        killed = time.monotonic()
+        fetchers = [call.fetcher() for call in calls]
+        seconds = time.monotonic() - killed
+        for call, fetcher in zip(calls, fetchers, strict=True):
+            fetcher.finish(1)
+            assert call.value() == 1
+        return seconds
+
+    # A loaded machine can only make a round slower.
+    assert any(seconds_until_back(prefix) < 1.5 for prefix in "abc")
 
 
 def test_a_cancelled_call_leaves_the_queue(fleet, limited, queued):

@@ -1,5 +1,6 @@
 //! `max_fetches` and `fleet_max_fetches`: the slots that keep a cold start from draining the origin's pool.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -43,6 +44,7 @@ pub(crate) struct HeldSlot {
     _permit: Box<dyn Send + Sync>,
     /// The fetches nested in the fetcher take turns on its slot.
     for_nested: Arc<Semaphore>,
+    is_in_background: AtomicBool,
 }
 
 /// One call's need for a slot of one limit. All keys of a batch use the same slot.
@@ -105,6 +107,13 @@ impl Limit {
     }
 }
 
+impl HeldSlot {
+    /// Returns true once a background fetch runs on the slot. Another key of its batch may have been elected with it.
+    pub fn is_in_background(&self) -> bool {
+        self.is_in_background.load(SeqCst)
+    }
+}
+
 impl SlotShare {
     /// Returns the slot that the call has already, or else its parent's if no other nested fetch is using that.
     pub fn at_hand(&self) -> Option<Slot> {
@@ -152,7 +161,8 @@ impl SlotShare {
 
     /// Makes the call take another slot for its next fetch, since this one's goes on in the background.
     pub fn let_go(&self) {
-        *lock(&self.slot) = Weak::new();
+        let slot = std::mem::take(&mut *lock(&self.slot));
+        slot.upgrade().inspect(|slot| slot.is_in_background.store(true, SeqCst));
     }
 
     /// Makes the permit the call's slot, unless another of its flights has just got one.
@@ -160,7 +170,8 @@ impl SlotShare {
         let mut own = lock(&self.slot);
         own.upgrade().unwrap_or_else(|| {
             let for_nested = Arc::new(Semaphore::new(1));
-            let slot = Arc::new(HeldSlot { limit: self.limit.clone(), _permit: Box::new(permit), for_nested });
+            let (limit, is_in_background) = (self.limit.clone(), AtomicBool::new(false));
+            let slot = Arc::new(HeldSlot { limit, _permit: Box::new(permit), for_nested, is_in_background });
             *own = Arc::downgrade(&slot);
             slot
         })

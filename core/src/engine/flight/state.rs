@@ -133,10 +133,11 @@ impl Flight {
     pub fn add_waiter(&mut self, number: u64, waiter: Waiter) -> bool {
         // The caller may bring the very slot that this flight, or the lease's holder, is queueing for.
         let brings_slot = || !waiter.slots_at_hand().is_empty();
+        let brings_turn = || waiter.is_nested() && !self.waiters.values().any(|other| other.is_nested());
         let needs_new_fetch = || self.remote.as_ref().is_some_and(|remote| remote.awaited != 0);
         match self.phase {
             Phase::Asking => self.unblocked.push(number),
-            Phase::Queued if brings_slot() => self.wakeup.notify_one(),
+            Phase::Queued if brings_slot() || brings_turn() => self.wakeup.notify_one(),
             Phase::Waiting if brings_slot() || needs_new_fetch() => self.wakeup.notify_one(),
             _ => {}
         }
@@ -205,7 +206,7 @@ impl Flight {
     }
 
     /// Returns the waiter that is to fetch: the first to come, or for a takeover the newest, whose caller has
-    /// the most time left. Under a limit, one that has a slot comes before both, and a refresher after.
+    /// the most time left. Under a limit, one that has a slot or is nested comes before both, and a refresher after.
     pub fn next_leader(&self) -> Option<(u64, &Waiter)> {
         let candidates = || {
             let all = self.waiters.iter().map(|(number, waiter)| (*number, &**waiter));
@@ -213,7 +214,7 @@ impl Flight {
         };
         let mut leader = if self.takeover { candidates().next_back() } else { candidates().next() }?;
         if !leader.1.shares.is_empty() {
-            let rank = |waiter: &Waiter| (waiter.slots_at_hand().len(), !waiter.refreshing);
+            let rank = |waiter: &Waiter| (waiter.slots_at_hand().len(), !waiter.refreshing, waiter.is_nested());
             let best = candidates().rev().max_by_key(|(_, waiter)| rank(waiter));
             leader = best.filter(|(_, best)| rank(best) > rank(leader.1)).unwrap_or(leader);
         }

@@ -42,4 +42,9 @@ impl Waiter {
     pub fn slots_at_hand(&self) -> Slots {
         self.shares.iter().filter_map(|share| share.at_hand()).collect()
     }
+
+    /// Returns true if the caller is sure to get a turn on a slot of its parent's.
+    pub fn is_nested(&self) -> bool {
+        self.shares.iter().any(|share| share.is_nested())
+    }
 }
