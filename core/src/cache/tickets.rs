@@ -161,8 +161,9 @@ impl Cache {
             revisions.index(&blank, &self.rules.tags);
         }
         entry.0.parts.iter().for_each(|parts| parts.index(&blank, revisions));
-        let InMemory::Trusted(_, until) = tiers.judge(key, Some(resident.clone()), now) else { return None };
-        let Terms { deadline, is_drawing } = policy::ticket_terms(&entry.0, &self.rules, now);
+        // A soft invalidation of a tag shortens the life of the judged entry only.
+        let InMemory::Trusted(judged, until) = tiers.judge(key, Some(resident.clone()), now) else { return None };
+        let Terms { deadline, is_drawing } = policy::ticket_terms(&judged.entry.0, &self.rules, now);
         let ticket = Ticket { deadline: deadline.min(until), ..blank };
         let ticket_use = TicketUse { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing, is_in_binding: true };
         (now < ticket.deadline && tiers.is_valid_for_reader(entry, &self.rules.tags))
