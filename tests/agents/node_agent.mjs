@@ -31,6 +31,11 @@ const calls = {
     ;[cache, logs] = [opened, lines]
     return []
   },
+  async refresh(line) {
+    const key = line.one('key')
+    const fetcher = (context) => fetching(line, [key], context, (order) => parse(order.one('value')))
+    return valueField(await cancellable(line, (options) => cache.refresh(key, fetcher, options)))
+  },
   async fetch_many(line) {
     const fetcher = (keys, context) => fetching(line, keys, context, (order) => new Map(order.pairs()))
     const found = await cancellable(line, (options) => cache.getOrFetchMany(line.all('key'), fetcher, options))
@@ -50,6 +55,8 @@ const calls = {
   delete_many: async (line) => valueField(await cache.deleteMany(line.all('key'))),
   touch: async (line) => valueField(await cache.touch(line.one('key'), line.options)),
   invalidate_tags: async (line) => valueField(await cache.invalidateTags(line.all('tag'))),
+  expire: async (line) => valueField(await cache.expire(line.one('key'))),
+  expire_tags: async (line) => valueField(await cache.expireTags(line.all('tag'))),
   clear: async () => valueField(await cache.clear()),
   incr: async (line) => valueField(await cache.incr(line.one('key'), Number(line.one('delta')), line.options)),
   flush: () => cache.flush().then(() => []),

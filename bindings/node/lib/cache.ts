@@ -50,6 +50,16 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   }
 
   /**
+   * Fetches now, stores the value and resolves to it, while other callers keep the old one. It never takes the result
+   * of a fetch that began earlier. If the fetcher throws, it rejects and the old value stays.
+   */
+  refresh<T>(key: string, fetcher: Fetcher<T>, options?: CallOptions): Promise<Awaited<T>> {
+    // Inside a transaction, the fetcher sees either old rows or rows that may not be stored.
+    if (typeof key === 'string') this.#repeatExpire(key, options)
+    return this.#engine.getOrFetch(key, fetcher, options, valueOnly, { refresh: true }) as Promise<Awaited<T>>
+  }
+
+  /**
    * The values of `ids`, in order. Those that the fetcher omitted are left out. It is given only
    * the ids that nobody has or is fetching, and may run more than once.
    */
@@ -162,6 +172,26 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     })
   }
 
+  /**
+   * Makes the key's value stale. Readers with a `stale` window get it while one of them refreshes it, and the others
+   * miss. Resolves as `delete` does.
+   */
+  expire(key: string, options?: CallOptions): Promise<boolean> {
+    return this.#write(options, (view, call) => {
+      this.#repeatExpire(checkName('key', key), options)
+      return view.native.expire(call, key)
+    })
+  }
+
+  /** As `expire`, for every entry that has one of the tags. */
+  expireTags(...tags: (string | readonly string[])[]): Promise<boolean> {
+    return this.#write(undefined, (view, call) => {
+      const checked = checkTagLists(tags)
+      Repeats.current()?.add({ cache: this, commit: () => this.#logFailure(this.expireTags(checked)) })
+      return view.native.expireTags(call, checked)
+    })
+  }
+
   /** Ends every entry of the namespace. Resolves as `delete` does. */
   clear(): Promise<boolean> {
     Repeats.current()?.add({ cache: this, commit: () => this.#logFailure(this.clear()) })
@@ -201,6 +231,12 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   #repeatDelete(keys: string[], options: CallOptions | undefined): void {
     this.#repeat(keys, options, { commit: (left) => this.#logFailure(this.deleteMany(left)) })
+  }
+
+  /** It names no keys, since it must not take the place of an earlier `delete` or `set`. */
+  #repeatExpire(key: string, options: CallOptions | undefined): void {
+    if (options?.direct ?? this.#isDirect) return
+    Repeats.current()?.add({ cache: this, commit: () => this.#logFailure(this.expire(key)) })
   }
 
   /** A value that was set inside a transaction may hold its rows, so a rollback deletes it. */

@@ -128,4 +128,9 @@ export interface CacheOptions extends EntryOptions {
   queueTimeout?: Duration | undefined
   /** How long Redis may make no progress before the cache goes on without it. Default: 500 ms. */
   redisTimeout?: Duration | undefined
+  /**
+   * How far the replicas that fetchers read may lag. An entry that is fetched this soon after its invalidation lives
+   * only until that time is up. Default: 0.
+   */
+  replicaLag?: Duration | undefined
 }

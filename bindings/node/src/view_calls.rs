@@ -41,6 +41,23 @@ impl View {
         })
     }
 
+    /// As `lookup`, for a call that fetches even if there is a fresh entry.
+    #[napi(catch_unwind)]
+    pub fn refresh(
+        &self,
+        call: u32,
+        parent: u32,
+        private: bool,
+        key: String,
+        tags: Tags,
+        history: Option<KeyHistory>,
+    ) -> u32 {
+        self.start(call, None, |cache, calls| {
+            let request = request(&key, &tags, history, &[]);
+            cache.refreshing().lookup(request, caller(calls, parent, private)).map(Outcome::Step)
+        })
+    }
+
     #[napi(catch_unwind)]
     pub fn lookup_many(&self, call: u32, parent: u32, private: bool, keys: Vec<BatchKey>) -> u32 {
         self.start(call, None, |cache, calls| {
@@ -108,6 +125,16 @@ impl View {
     #[napi(catch_unwind)]
     pub fn invalidate_tags(&self, call: u32, tags: Vec<String>) -> u32 {
         self.start(call, None, |cache, _| outcome(cache.invalidate_tags(&tags), flag))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn expire(&self, call: u32, key: String) -> u32 {
+        self.start(call, None, |cache, _| outcome(cache.expire(&key), flag))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn expire_tags(&self, call: u32, tags: Vec<String>) -> u32 {
+        self.start(call, None, |cache, _| outcome(cache.expire_tags(&tags), flag))
     }
 
     #[napi(catch_unwind)]

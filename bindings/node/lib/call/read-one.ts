@@ -61,6 +61,8 @@ export class ReadOne<T> extends ReadThrough<T> {
   }
 
   protected lookup(call: Call, parent: number, isPrivate: boolean): ReportLength {
-    return this.view.native.lookup(call.id, parent, isPrivate, this.key, this.tags, this.history)
+    const { native } = this.view
+    if (this.mode?.refresh) return native.refresh(call.id, parent, isPrivate, this.key, this.tags, this.history)
+    return native.lookup(call.id, parent, isPrivate, this.key, this.tags, this.history)
   }
 }

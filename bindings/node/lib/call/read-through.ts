@@ -28,6 +28,8 @@ export interface CallMode {
   readonly private?: boolean
   /** The call's failure is not shared: waiters take over one at a time. */
   readonly failAlone?: boolean
+  /** The call of one key fetches even if there is a fresh entry. */
+  readonly refresh?: boolean
 }
 
 export abstract class ReadThrough<T> implements FetchJob, EntryReader, Resumable {
@@ -42,7 +44,7 @@ export abstract class ReadThrough<T> implements FetchJob, EntryReader, Resumable
     protected readonly cache: CacheParts,
     readonly view: View,
     private readonly signal: AbortSignal | undefined,
-    private readonly mode: CallMode | undefined,
+    protected readonly mode: CallMode | undefined,
   ) {}
 
   get runningKeys(): RunningKeys {

@@ -78,7 +78,12 @@ export class TicketTable {
     entry.expiresAt = time + report.remaining
     const weight = report.givesTickets ? entry.decoded?.weigh() : undefined
     if (weight === undefined) return entry
-    if (entry.requestTicket(report, ENTRY_BYTES + key.length + copies * weight, ticketTags)) this.#insert(entry)
+    const bytes = ENTRY_BYTES + key.length + copies * weight
+    // An entry that was stored without the reader's tags has a ticket only if the core is told them each time.
+    const hasTicket =
+      entry.requestTicket(report, bytes, ticketTags) ||
+      (tags !== ticketTags && entry.requestTicket(report, bytes, tags))
+    if (hasTicket) this.#insert(entry)
     return entry
   }
 

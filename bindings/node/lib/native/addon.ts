@@ -116,6 +116,7 @@ export interface NativeRecording {
 
 export interface NativeView {
   lookup(call: number, parent: number, isPrivate: boolean, key: string, tags: Tags, history?: KeyHistory): ReportLength
+  refresh: NativeView['lookup']
   lookupMany(call: number, parent: number, isPrivate: boolean, keys: BatchKey[]): ReportLength
   previous(call: number, permit: number): ReportLength
   getMany(call: number, parent: number, keys: readonly string[], tags: Tags): ReportLength
@@ -127,6 +128,8 @@ export interface NativeView {
   delete(call: number, key: string): ReportLength
   deleteMany(call: number, keys: readonly string[]): ReportLength
   invalidateTags(call: number, tags: readonly string[]): ReportLength
+  expire(call: number, key: string): ReportLength
+  expireTags(call: number, tags: readonly string[]): ReportLength
   clear(call: number): ReportLength
   flush(call: number): ReportLength
   close(call: number): ReportLength

@@ -278,6 +278,9 @@ test('a plain invalidation inside a transaction is repeated at its commit', asyn
     () => cache.delete('price'),
     () => cache.deleteMany(['price']),
     () => cache.invalidateTags('prices'),
+    () => cache.expire('price'),
+    () => cache.expireTags('prices'),
+    () => cache.refresh('price', () => priceIn(database)),
     () => cache.clear(),
     (price) => cache.set('price', price),
   ]
@@ -295,6 +298,18 @@ test('a plain invalidation inside a transaction is repeated at its commit', asyn
     await transaction
     assert.equal(await read(), price, `${write}`)
   }
+})
+
+test('an expire does not soften the repeat of an earlier delete', async (t) => {
+  const { database, cache } = await open(t)
+  const read = () => cache.getOrFetch('price', () => priceIn(database), { stale: '1h', background: true })
+  await database.transaction(async (manager) => {
+    await setPrice(manager, 1)
+    await cache.delete('price')
+    await cache.expire('price')
+    assert.equal(await read(), 30)
+  })
+  assert.equal(await read(), 1)
 })
 
 test('a repeat undoes no later write and no write of others, and a rollback deletes what was set', async (t) => {

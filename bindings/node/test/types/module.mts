@@ -17,6 +17,8 @@ const options: CallOptions = { ttl: '5m', stale: 1000, tags: ['users'], codec: {
 
 typeOf(await cache.getOrFetch('user', ({ signal }) => loadUser(signal), options)).is<User | null>(true)
 typeOf(await cache.getOrFetch('count', () => 1 + 1)).is<number>(true)
+typeOf(await cache.refresh('count', async () => 1 + 1)).is<number>(true)
+typeOf(await cache.expireTags('users', ['counts'])).is<boolean>(true)
 typeOf(await cache.get<User>('user')).is<User | undefined>(true)
 typeOf(await cache.get('user')).is<unknown>(true)
 

@@ -1,4 +1,5 @@
 import { Cached, cachedKey, CacheManager, CacheResponse, HerdgateModule, invalidateCached } from 'herdgate/nestjs'
+import { invalidateAllCached, refreshCached } from 'herdgate/nestjs'
 import { registerMetrics as toOpenTelemetry } from 'herdgate/opentelemetry'
 import { registerMetrics as toPrometheus } from 'herdgate/prometheus'
 import { settle } from 'herdgate/testing'
@@ -28,8 +29,12 @@ export async function use(products: Products, manager: CacheManager, cache: Cach
   await invalidateCached(products, 'find', 1)
   // @ts-expect-error -- the arguments are the method's
   await invalidateCached(products, 'find', '1')
+  await invalidateAllCached(products, 'find')
+  const { id } = await refreshCached(products, 'find', 1)
+  // @ts-expect-error -- the method runs, so it needs all its arguments
+  await refreshCached(products, 'find')
   // @ts-expect-error -- the first argument leads to a transaction
-  await invalidateOnCommit(cache, cache, { keys: cachedKey(products, 'find', 1) })
+  await invalidateOnCommit(cache, cache, { keys: cachedKey(products, 'find', id) })
   toOpenTelemetry(cache)()
   toPrometheus(cache, { name: 'shop' })()
   await settle(cache)

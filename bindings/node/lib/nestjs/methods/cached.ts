@@ -6,6 +6,7 @@ import { engineOf, type Cache } from '../../cache.js'
 import { Classes } from '../../codec/classes/classes.js'
 import { valueOnly, type Engine } from '../../engine.js'
 import { HerdgateError, InvalidOption } from '../../errors.js'
+import type { FetchContext } from '../../fetcher.js'
 import { VARIANT, type CallOptions, type EntryOptions } from '../../options.js'
 import { trackWithinReach } from '../../typeorm/subscriber.js'
 import { isGivenWrites } from '../../typeorm/transaction.js'
@@ -73,6 +74,20 @@ export async function invalidateCached<T extends object, Name extends keyof T & 
   return methodNamed(instance, name).invalidate(instance, args)
 }
 
+/** Ends the results of all calls of a `@Cached()` method, however many there are. Resolves as `Cache.delete` does. */
+export async function invalidateAllCached<T extends object>(instance: T, name: keyof T & string): Promise<boolean> {
+  return methodNamed(instance, name).invalidateAll(instance)
+}
+
+/** Runs one call of a `@Cached()` method now, and stores and returns its result, as `Cache.refresh` does. */
+export async function refreshCached<T extends object, Name extends keyof T & string>(
+  instance: T,
+  name: Name,
+  ...args: T[Name] extends (...args: infer Args) => unknown ? Args : never
+): Promise<ResultOf<T[Name]>> {
+  return methodNamed(instance, name).refresh(instance, args) as Promise<ResultOf<T[Name]>>
+}
+
 /** The key of one call of a `@Cached()` method, as for `invalidateOnCommit`. */
 export function cachedKey<T extends object, Name extends keyof T & string>(
   instance: T,
@@ -83,6 +98,7 @@ export function cachedKey<T extends object, Name extends keyof T & string>(
 }
 
 type ArgumentsOf<F> = F extends (...args: infer Args) => unknown ? Partial<Args> : never
+type ResultOf<F> = F extends (...args: never[]) => infer Result ? Awaited<Result> : never
 
 /** @internal The cached methods of one application. */
 export class CachedMethods {
@@ -143,6 +159,8 @@ interface Binding {
   readonly application: CachedMethods
   readonly name: string
   readonly argumentKeys: ArgumentKeys
+  /** The tag that every call reads with, as a list. It counts even for an entry that was stored without it. */
+  readonly ownTags: readonly [string]
 }
 
 class Method {
@@ -180,8 +198,8 @@ class Method {
       const binding = this.#bindings.get(instance) ?? this.bind(instance)
       const { engine } = binding.application
       const { key, variant } = this.#keyOf(binding, instance, args)
-      const options = variant === undefined ? this.#options : { ...this.#options, [VARIANT]: variant }
-      const tags = this.#tags?.apply(instance, args)
+      const options = this.#optionsFor(variant)
+      const tags = this.#tagsOf(binding, instance, args)
       const mode = isGivenWrites(instance, args) ? PRIVATE : undefined
       const hit = mode ? undefined : engine.hitValueWithTags(key, options, tags)
       if (hit) return hit
@@ -197,6 +215,23 @@ class Method {
     return binding.application.cache.delete(this.#keyOf(binding, instance, args).key)
   }
 
+  invalidateAll(instance: object): Promise<boolean> {
+    const { application, ownTags } = this.#bindings.get(instance) ?? this.bind(instance)
+    return application.cache.invalidateTags(ownTags)
+  }
+
+  refresh(instance: object, args: unknown[]): Promise<unknown> {
+    const binding = this.#bindings.get(instance) ?? this.bind(instance)
+    const { key, variant } = this.#keyOf(binding, instance, args)
+    const options = { ...this.#optionsFor(variant), tags: this.#tagsOf(binding, instance, args) }
+    const isPrivate = isGivenWrites(instance, args)
+    const fetcher = (fetch: FetchContext) => {
+      if (isPrivate) fetch.makePrivate()
+      return this.#run(binding, instance, args)
+    }
+    return binding.application.cache.refresh(key, fetcher, options)
+  }
+
   key(instance: object, args: unknown[]): string {
     return this.#keyOf(this.#bindings.get(instance) ?? this.bind(instance), instance, args).key
   }
@@ -205,13 +240,16 @@ class Method {
     if (Object(instance) !== instance)
       throw new InvalidOption(`${this.name} was called without its object; bind it first`)
     // A subclass has its own results, also for the method that it overrides and calls.
-    const classes = new Set([instance, this.declarer].map((one) => (typeof one === 'function' ? one : one.constructor)))
+    const classes = new Set([instance, this.declarer].map(classOf))
     const separator = typeof instance === 'function' ? '::' : '.'
     const name = Array.from(classes, (type) => type.name).join(':') + separator + this.name
     const application = applicationOf.get(instance) ?? findApplication(instance, name)
     viewFor(application.engine, this.#options, OPTION_NAMES)
     if (this.#key === undefined) application.claim(name, instance)
-    const binding = { application, name, argumentKeys: this.#argumentKeysIn(application) }
+    // With a `key`, subclasses share their results, and so their tag.
+    const owner = this.#key ? classOf(this.declarer).name + separator + this.name : name
+    const ownTags = [`herdgate:method:${owner}`] as const
+    const binding = { application, name, argumentKeys: this.#argumentKeysIn(application), ownTags }
     // Any other object may outlive its application, as a class does from test to test.
     if (applicationOf.has(instance)) this.#bindings.set(instance, binding)
     return binding
@@ -231,6 +269,16 @@ class Method {
       this.#argumentKeys.set(application, new ArgumentKeys(this.#ignored, classes))
     }
     return this.#argumentKeys.get(application)!
+  }
+
+  #optionsFor(variant: string | undefined): CallOptions | undefined {
+    return variant === undefined ? this.#options : { ...this.#options, [VARIANT]: variant }
+  }
+
+  #tagsOf({ ownTags }: Binding, instance: object, args: unknown[]): readonly string[] {
+    if (this.#tags === undefined) return ownTags
+    const given = this.#tags.apply(instance, args)
+    return [...(Array.isArray(given) ? given : (checkTags(given) ?? [])), ownTags[0]]
   }
 
   #keyOf({ name, argumentKeys }: Binding, instance: object, args: unknown[]): CallKey {
@@ -272,6 +320,10 @@ function tagsFunctionOf(tags: CachedOptions['tags']): OfCall<readonly string[]> 
   if (typeof tags === 'function') return tags
   const templates = checkTags(tags)?.map(checkPositional).map(compileTemplate)
   return templates && ((...args) => templates.map((fill) => fill(args)))
+}
+
+function classOf(holder: object): Function {
+  return typeof holder === 'function' ? holder : holder.constructor
 }
 
 function methodOf(candidate: unknown): Method | undefined {
