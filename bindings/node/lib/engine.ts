@@ -16,6 +16,7 @@ import { bridge, nextId } from './native/bridge.js'
 import { ReadMany } from './call/read-many.js'
 import { ReadOne, type MakeResult } from './call/read-one.js'
 import type { CallMode, CacheParts } from './call/read-through.js'
+import { Repeats } from './call/repeats.js'
 import { RunningKeys } from './call/running-keys.js'
 import { expect, type Step } from './native/steps.js'
 import { TicketTable } from './hit/ticket-table.js'
@@ -74,7 +75,7 @@ export class Engine implements CacheParts {
   /** As `hitValueWithTags`, but returns the entry. */
   hitEntryWithTags(key: string, options: CallOptions | undefined, tags: unknown): DecodedEntry | undefined {
     // The core must see a fetcher's reads, since its result depends on them.
-    const maySkipCore = !this.passesThrough && parentPermit() === 0
+    const maySkipCore = !this.#isPrivate() && parentPermit() === 0
     return maySkipCore && !this.tickets.isEmpty ? this.tickets.serve(key, options, tags) : undefined
   }
 
@@ -209,7 +210,11 @@ export class Engine implements CacheParts {
   }
 
   #mode(asked: CallMode | undefined): CallMode | undefined {
-    return this.passesThrough ? { ...asked, private: true } : asked
+    return this.#isPrivate() ? { ...asked, private: true } : asked
+  }
+
+  #isPrivate(): boolean {
+    return this.passesThrough || Repeats.current()?.hasWatchedWrites === true
   }
 
   async #read(keys: string[], options: CallOptions | undefined): Promise<readonly (DecodedEntry | undefined)[]> {

@@ -14,6 +14,8 @@ export interface Repeat {
 
 /** The writes of one transaction, in order. */
 export class Repeats {
+  /** Whether it has written to a watched table. Its cached calls are then private, to see those writes. */
+  hasWatchedWrites = false
   #list: Repeat[] | undefined = []
   readonly #latest = new Map<object, Map<string, Repeat>>()
 

@@ -81,6 +81,7 @@ class Watcher {
     if (known) return known
     const changes = new Changes()
     this.#pending.set(transaction, changes)
+    transaction.repeats.hasWatchedWrites = true
     transaction.onCommit.push(() => this.#invalidate(changes))
     return changes
   }
