@@ -92,3 +92,5 @@ bench-lint: c-tools
 	$(CC) -std=c11 $(C_WARNINGS) -I$(C_DIR)/include -fsyntax-only benches/c/*.c
 	$(CXX) -std=c++17 $(C_WARNINGS) -I$(C_DIR)/include -fsyntax-only benches/c/hits.cpp
 	$(VENV)/bin/clang-format --style=file:$(C_DIR)/.clang-format --dry-run --Werror benches/c/*
+
+include benches/watching/rules.mk
