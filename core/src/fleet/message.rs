@@ -106,8 +106,9 @@ impl Message {
         let (process, field): (u64, u64) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
         let (detail, key) = (words.next()?, names.key_in(words.next()?)?);
         match kind {
-            "x" => (process != own_process).then_some(Self::Invalidated(key)),
-            "v" => (process != own_process).then_some(Self::Refreshed(key)),
+            "x" if process == own_process => None,
+            "x" if field == 1 => Some(Self::Refreshed(key)),
+            "x" => Some(Self::Invalidated(key)),
             _ => Some(Self::Lease { key, field, news: LeaseNews::parse(kind, detail)? }),
         }
     }

@@ -26,6 +26,7 @@ local function run(key, request, header, value)
   save(lines, false, 'h' .. variant, header, 'v' .. variant, value)
   -- Waiters who miss this ask again when the lease would have lapsed.
   if waiters[1] then pcall(tell, waiters, 'f', key, entry.flags - PER_MEBIBYTE >= 0 and '1' or '0') end
-  if refresh ~= '' then pcall(publish, 'v', key, '0', '0') end
+  -- The last release reads this as a change of the key, and so drops its copy too.
+  if refresh ~= '' then pcall(publish, 'x', key, '1', '0') end
   return {1}
 end
