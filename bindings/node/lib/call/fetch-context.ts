@@ -15,6 +15,7 @@ export class Context implements FetchContext {
   readonly #view: View
   readonly #permit: number
   readonly #endsAt: number
+  readonly #isInBackground: boolean
   #controller: AbortController | undefined
   #wasSignalRead = false
   #previous: { value: unknown } | undefined
@@ -24,11 +25,16 @@ export class Context implements FetchContext {
     this.#view = view
     this.#permit = lead.permit
     this.#endsAt = now() + lead.remaining
+    this.#isInBackground = lead.kind === 'background'
   }
 
   static abort(context: Context, reason: unknown): void {
     context.#controller ??= new AbortController()
     context.#controller.abort(reason)
+  }
+
+  static isInBackground(context: Context): boolean {
+    return context.#isInBackground
   }
 
   /** Whether the fetcher has read its signal, and that is aborted. */

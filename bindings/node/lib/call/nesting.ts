@@ -44,6 +44,12 @@ export function runInScope<T>(scope: Scope, code: () => T): T {
   return scope.isOpen ? storage.run(scope, code) : code()
 }
 
+/** Returns a function that runs code inside the caller's scope, and leaves other `AsyncLocalStorage` stores alone. */
+export function bindScope(): <T>(code: () => T) => T {
+  const scope = storage.getStore()
+  return (code) => (scope ? runInScope(scope, code) : code())
+}
+
 /** Runs `code`, and whatever it awaits or starts, outside every scope. */
 export function runOutsideScopes<T>(code: () => T): T {
   return storage.run(undefined, code)

@@ -6,10 +6,12 @@ import { addon, type Address, type NativeExchange, type NativeRoute } from '../n
 import type { CallOptions } from '../options.js'
 import { bridge } from '../native/bridge.js'
 import type { View } from '../views.js'
+import { BackgroundRefresh, NotRefreshed } from './background.js'
 import type { Page } from './page.js'
 import { RequestParts } from './request-parts.js'
 import type { Reads, Request } from './request-reads.js'
 import { responseForError, type Response } from './response.js'
+import { Subrequest, type Original } from './subrequest.js'
 
 /** A handler's whole response. */
 export interface Offer {
@@ -29,7 +31,7 @@ export type Handler = (fetch: Context) => Promise<Offer | undefined>
 
 /** How a request's pages are read and stored. */
 export interface PageCall {
-  /** These have the page codec, and none of `share`, `background` and `tags`. */
+  /** These have the page codec, and neither `share` nor `tags`. */
   readonly options: CallOptions
   /** The view for `options`. */
   readonly view: View
@@ -46,6 +48,9 @@ export class Exchange {
   #headers: Request['headers']
   /** The key to look up, or `null` if the request bypasses the cache. */
   #key: string | null
+  readonly #firstKey: string | null
+  /** The refresh that this request is the subrequest of. It reads no page. */
+  #refresh: BackgroundRefresh | undefined
   /** The core's exchange. A hit passes it on to the next request. */
   readonly #native: NativeExchange
   #hasHandled = false
@@ -57,16 +62,22 @@ export class Exchange {
     this.#parts = parts
     this.#native = spare ?? new addon.Exchange()
     spare = undefined
-    this.#key = this.#native.begin(call.route, ...address)
+    this.#key = this.#firstKey = this.#native.begin(call.route, ...address)
   }
 
   get bypasses(): boolean {
     return this.#key === null
   }
 
+  /** Makes this the exchange of a refresh's subrequest, which runs the handler for that refresh or not at all. */
+  continueRefresh(refresh: BackgroundRefresh): void {
+    if (refresh.accepts(this.#firstKey)) this.#refresh = refresh
+    else this.#key = null
+  }
+
   /** This caller's response, if tickets lead to one. That ends the exchange. */
   hit(): Response | undefined {
-    while (this.#key !== null) {
+    while (this.#key !== null && this.#refresh === undefined) {
       const entry = this.#engine.hitEntryWithTags(this.#key, this.#call.options, this.#call.tags)
       if (entry === undefined) break
       const response = this.#answer(entry.take() as Page | null)
@@ -81,9 +92,15 @@ export class Exchange {
    * This caller's response, after `hit` has found none. `undefined` means the handler's own, whether
    * or not that has run yet. It runs at most once.
    */
-  async respond(handler: Handler, signal: AbortSignal): Promise<Response | undefined> {
+  async respond(request: Original, handler: Handler, signal: AbortSignal): Promise<Response | undefined> {
+    const fetchHere = (context: Context) => this.#fetch(handler, context)
+    if (this.#refresh) return this.#refresh.run(fetchHere).then(() => undefined)
     const options = { ...this.#call.options, tags: this.#call.tags, signal }
-    const fetcher = (context: Context) => this.#fetch(handler, context)
+    if (options.background && !Subrequest.canRepeat(request)) options.background = false
+    const fetcher = (context: Context) =>
+      Context.isInBackground(context)
+        ? BackgroundRefresh.fetch(request, context, this.#firstKey!, this.#call.label)
+        : fetchHere(context)
     try {
       while (this.#key !== null) {
         const lookup = this.#native.lookup()
@@ -102,7 +119,7 @@ export class Exchange {
       }
       return undefined
     } catch (error) {
-      if (error === FAILED) return undefined
+      if (error === FAILED || error instanceof NotRefreshed) return undefined
       const response = responseForError(error)
       if (response) return response
       throw error

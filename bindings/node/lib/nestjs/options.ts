@@ -29,6 +29,11 @@ export interface ResponseOptions extends Omit<
   user?: OfRequest<UserKey | Promise<UserKey>> | undefined
   /** Templates over the route's parameters, such as `['product:{id}']`, or a function of the request. */
   tags?: readonly string[] | OfRequest<readonly string[]> | undefined
+  /**
+   * The request that is chosen to refresh gets the old response at once, and a copy of it then runs the handler. The
+   * copy passes through middleware and guards too. Default: false, whatever the cache's own option says.
+   */
+  background?: boolean | undefined
   /** Request headers that the handler reads, but that do not change its response, such as `['user-agent']`. */
   ignoreHeaders?: readonly string[] | undefined
   /** Query parameters that do not change the response, such as `['utm_*', 'gclid']`. */
@@ -129,6 +134,7 @@ export const COMMON_OPTIONS = [
   'inherit',
   'origin',
   'finalErrors',
+  'background',
 ] as const
 
 const UNKNOWN_OPTION = /^(unknown option .*); (?:did you mean `(\w+)`|the options are)/s

@@ -3,6 +3,7 @@
 import { after, describe } from 'node:test'
 import { startRedis } from '../support.mjs'
 import { audienceTests } from './interceptor/audience.mjs'
+import { backgroundTests } from './interceptor/background.mjs'
 import { failureTests } from './interceptor/failures.mjs'
 import { inheritanceTests } from './interceptor/inheritance.mjs'
 import { outerTests } from './interceptor/outer.mjs'
@@ -17,6 +18,7 @@ const SUITES = [
   responseTests,
   outerTests,
   failureTests,
+  backgroundTests,
   readTests,
   propertyTests,
   sessionTests,

@@ -31,7 +31,8 @@ test("CacheModule's options, and options in the wrong place, are refused", async
 
 test("an unknown option is answered with the decorator's own options, and with no other", async (t) => {
   const lives = { ttl: 9, stale: 9, staleIfError: 9, negativeTtl: 9, timeout: 9, wait: 9 }
-  const common = { tags: ['a'], ...lives, jitter: 0, beta: 0, version: 2, inherit: true, origin: 'a', finalErrors: [] }
+  const refreshing = { jitter: 0, beta: 0, background: true }
+  const common = { tags: ['a'], ...lives, ...refreshing, version: 2, inherit: true, origin: 'a', finalErrors: [] }
   const ofRoutes = {
     public: true,
     user: undefined,
@@ -40,11 +41,11 @@ test("an unknown option is answered with the decorator's own options, and with n
     ignoreProperties: [],
     ...common,
   }
-  const ofMethods = { key: '{0}', ignore: [], ...common, background: true, share: true, codec: 'msgpack', types: [] }
+  const ofMethods = { key: '{0}', ignore: [], ...common, share: true, codec: 'msgpack', types: [] }
   const onRoute = (options) => ({ controllers: [products([Get(), CacheResponse(options)], Controller())] })
   const places = [
     [ofRoutes, 'shared', onRoute],
-    [ofRoutes, 'backgrounds', (responses) => ({ options: { responses } })],
+    [ofRoutes, 'codecs', (responses) => ({ options: { responses } })],
     [ofMethods, 'signals', (options) => ({ providers: [products([Cached(options)])] })],
   ]
   for (const [all, nearARefusedOne, moduleWith] of places) {

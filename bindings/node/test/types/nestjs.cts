@@ -6,7 +6,7 @@ import { settle } from 'herdgate/testing'
 import { invalidateOnCommit } from 'herdgate/typeorm'
 import type { Cache } from 'herdgate'
 
-@CacheResponse({ user: (request) => request.user?.id, ignoreHeaders: ['user-agent'], inherit: false })
+@CacheResponse({ user: (request) => request.user?.id, ignoreHeaders: ['user-agent'], background: true })
 class Products {
   @Cached({ key: (id: number) => `product:${id}` })
   async find(id: number) {
@@ -19,8 +19,8 @@ class Products {
     return 1
   }
 
-  // @ts-expect-error -- a handler never runs in the background
-  @CacheResponse({ public: true, background: true })
+  // @ts-expect-error -- a response has no codec
+  @CacheResponse({ public: true, codec: 'json' })
   list() {}
 }
 

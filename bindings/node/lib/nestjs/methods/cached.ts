@@ -291,7 +291,6 @@ const OPTION_NAMES: (keyof CachedOptions)[] = [
   'tags',
   'ignore',
   ...COMMON_OPTIONS,
-  'background',
   'share',
   'codec',
   'types',

@@ -12,6 +12,7 @@ import type { PropertyReads } from '../../http/property-reads.js'
 import type { RequestParts } from '../../http/request-parts.js'
 import { RequestReads, type Request } from '../../http/request-reads.js'
 import { responseForError, type Response } from '../../http/response.js'
+import type { Original } from '../../http/subrequest.js'
 import type { EarlyReads } from './early-reads.js'
 import type { Common } from '../nest.js'
 import { isStream, type Replies } from './replies.js'
@@ -21,7 +22,7 @@ import { tagsOfTarget } from '../target-tags.js'
 
 /** What the interceptor has found out about a request. */
 export interface RequestDetails {
-  readonly request: Request
+  readonly request: Request & Original
   readonly reply: Reply
   readonly route: Route
   readonly early: EarlyReads
@@ -64,6 +65,7 @@ export class InterceptedRequest {
       const waiting = new AbortController()
       let hasAnswer = false
       const answer: Promise<Replacement> = this.exchange.respond(
+        this.details.request,
         // The fetcher may start before `answer` is assigned.
         (fetch) => this.#handle(fetch, subscriber, () => answer),
         waiting.signal,

@@ -4,6 +4,7 @@ import type { IncomingHttpHeaders } from 'node:http'
 import { from, mergeAll, type Observable } from 'rxjs'
 import { checkName, checkOptions } from '../../arguments.js'
 import { InvalidKey, InvalidOption, typeName } from '../../errors.js'
+import { BackgroundRefresh } from '../../http/background.js'
 import { Exchange } from '../../http/exchange.js'
 import { RequestParts } from '../../http/request-parts.js'
 import type { Reply } from '../../http/response-hook.js'
@@ -103,6 +104,8 @@ export class HerdgateInterceptor implements Common.NestInterceptor, Common.OnMod
     const call = { view, options, tags: route.tags?.(request), route: route.native, label: route.label }
     const parts = new RequestParts(request, reply, early.session, { user, id: early.id })
     const exchange = new Exchange(engine, address, call, request.headers, parts)
+    const refresh = options.background ? BackgroundRefresh.of(request) : undefined
+    if (refresh) exchange.continueRefresh(refresh)
     return new InterceptedRequest(
       exchange,
       replies,
@@ -121,6 +124,7 @@ interface Request extends Routed {
   readonly host: string | undefined
   readonly originalUrl: string
   readonly headers: IncomingHttpHeaders
+  readonly socket: unknown
   /** nestjs-i18n puts its choice here, or on `raw`. */
   readonly i18nLang?: unknown
   readonly raw?: { readonly i18nLang?: unknown }

@@ -190,7 +190,7 @@ const IS_NOT_DATA =
   'its values apart, list it in `ignoreProperties`'
 const ROUTE_OPTIONS = ['public', 'user', 'tags', 'ignoreHeaders', 'ignoreQuery', 'ignoreProperties'] as const
 const OPTION_NAMES: (keyof ResponseOptions)[] = [...ROUTE_OPTIONS, ...COMMON_OPTIONS]
-const NOT_FOR_RESPONSES = ['background', 'share', 'codec', 'types', 'direct', 'signal']
+const NOT_FOR_RESPONSES = ['share', 'codec', 'types', 'direct', 'signal']
 /** The argument kinds of `@Res()` and `@Next()`, with which a handler sends its own response. */
 const SENDS_ITSELF = /^[12]:/
 
@@ -237,7 +237,9 @@ function callOptionsOf(given: ResponseOptions): CallOptions {
   for (const name of NOT_FOR_RESPONSES) {
     if (name in options) throw new InvalidOption(`\`${name}\` does not apply to responses; leave it out`)
   }
-  return { ...options, codec: PAGE_CODEC, share: false, background: false, direct: false } as unknown as CallOptions
+  // A cache's own `background` is not meant for requests.
+  const background = options.background ?? false
+  return { ...options, codec: PAGE_CODEC, share: false, background, direct: false } as unknown as CallOptions
 }
 
 function classOf(interceptor: unknown): Function | undefined {

@@ -99,7 +99,7 @@ export function audienceTests(Adapter, redis) {
     await fails([CacheResponse({ public: 'false' })], {}, unsaid)
     await fails([CacheResponse({ public: true, user: () => 1 })], {}, /both `public` and `user`/)
     await fails([CacheResponse({ user: 'id' })], {}, /must be a function/)
-    await fails([CacheResponse({ public: true, background: true })], {}, /`background` does not apply/)
+    await fails([CacheResponse({ public: true, share: true })], {}, /`share` does not apply/)
     await fails([CacheResponse({ public: true, tll: 1 })], {}, /tll/)
   })
 
