@@ -52,6 +52,9 @@ static void report(const Request &, Response &response, std::exception_ptr throw
         std::rethrow_exception(thrown);
     } catch (const std::invalid_argument &) {
         response.status = 400;
+    } catch (const herdgate::Error &error) {
+        std::cerr << error.what() << '\n';
+        response.status = error.status() == HERDGATE_OVERLOADED ? 503 : 500;
     } catch (const std::exception &error) {
         std::cerr << error.what() << '\n';
         response.status = 500;
@@ -59,11 +62,13 @@ static void report(const Request &, Response &response, std::exception_ptr throw
 }
 
 int main() {
-    int workers = std::stoi(setting("WORKERS"));
-    return run_workers(workers, [&] {
-        herdgate::Cache cache(herdgate::Config().redis(setting("REDIS_URL")).namespace_("catalogue"),
-                              herdgate::Options().set("ttl", setting("TTL")).codec("json"));
-        Database database(setting("DATABASE_URL"), std::max(20 / workers, 1));
+    return run_workers(std::stoi(setting("WORKERS")), [] {
+        herdgate::Config config;
+        config.redis(setting("REDIS_URL")).namespace_("catalogue");
+        // However many workers there are, they send PostgreSQL at most 20 of the cached queries at once.
+        config.set("fleet_max_fetches", "20").queue_timeout(std::chrono::seconds(2));
+        herdgate::Cache cache(config, herdgate::Options().set("ttl", setting("TTL")).codec("json"));
+        Database database(setting("DATABASE_URL"), std::stoi(setting("POOL")));
 
         httplib::Server server;
         server.set_default_headers({{"X-Worker", std::to_string(getpid())}});

@@ -13,12 +13,14 @@ CACHES = {
     "default": {
         "BACKEND": "herdgate.django.HerdgateCache",
         "LOCATION": os.environ["REDIS_URL"],
+        # However many workers there are, they send PostgreSQL at most 20 of the cached queries at once.
+        "OPTIONS": {"fleet_max_fetches": 20, "queue_timeout": "2s"},
     }
 }
 TTL = os.environ.get("TTL", "60s")
 
 _database = conninfo_to_dict(os.environ["DATABASE_URL"])
-_pool = {"min_size": 1, "max_size": max(1, 20 // int(os.environ["WORKERS"])), "timeout": 2}
+_pool = {"min_size": 1, "max_size": int(os.environ["POOL"]), "timeout": 2}
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.postgresql",

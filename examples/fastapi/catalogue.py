@@ -15,10 +15,11 @@ from herdgate import Cache
 from herdgate.fastapi import cached_route, handle_errors
 from herdgate.sqlalchemy import invalidate_on_commit
 
-cache = Cache()
+# However many workers there are, they send PostgreSQL at most 20 of the cached queries at once.
+cache = Cache(fleet_max_fetches=20, queue_timeout="2s")
 engine = create_async_engine(
     make_url(os.environ["DATABASE_URL"]).set(drivername="postgresql+psycopg"),
-    pool_size=max(1, 20 // int(os.environ["WORKERS"])),
+    pool_size=int(os.environ["POOL"]),
     max_overflow=0,
     pool_timeout=2,
 )
@@ -51,14 +52,17 @@ class Product(BaseModel):
 
 @cache.cached(tags=["product:{id}"], ignore=["db"])
 async def find_product(id: int, db: AsyncSession) -> Product | None:
-    row = (await db.execute(text("SELECT * FROM slow_product(:id)"), {"id": id})).first()
+    # The limit counts fetchers, so each gives its connection back before it returns.
+    async with db.begin():
+        row = (await db.execute(text("SELECT * FROM slow_product(:id)"), {"id": id})).first()
     return None if row is None else Product(**row._mapping)
 
 
 @app.get("/products")
 @cached_route(cache, public=True, tags=["products"], ignore=["db"])
 async def list_products(db: Database) -> list[Product]:
-    rows = await db.execute(text("SELECT * FROM slow_products()"))
+    async with db.begin():
+        rows = await db.execute(text("SELECT * FROM slow_products()"))
     return [Product(**row) for row in rows.mappings()]
 
 

@@ -5,11 +5,11 @@ import { HerdgateModule } from 'herdgate/nestjs'
 import { Pool } from 'pg'
 import { Products, ProductsController } from './products.mjs'
 
-const { DATABASE_URL, PORT, REDIS_URL, TTL, WORKERS } = process.env
+const { DATABASE_URL, POOL, PORT, REDIS_URL, TTL } = process.env
 
 const pool = new Pool({
   connectionString: DATABASE_URL,
-  max: Math.max(1, Math.floor(20 / Number(WORKERS))),
+  max: Number(POOL),
   connectionTimeoutMillis: 2000,
 }).on('error', console.error)
 
@@ -22,7 +22,16 @@ class HealthController {
 }
 
 @Module({
-  imports: [HerdgateModule.forRoot({ redis: REDIS_URL, namespace: 'catalogue', ttl: TTL })],
+  imports: [
+    HerdgateModule.forRoot({
+      redis: REDIS_URL,
+      namespace: 'catalogue',
+      ttl: TTL,
+      // However many workers there are, they send PostgreSQL at most 20 of the cached queries at once.
+      fleetMaxFetches: 20,
+      queueTimeout: '2s',
+    }),
+  ],
   controllers: [HealthController, ProductsController],
   providers: [Products, { provide: Pool, useValue: pool }],
 })

@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Generic, TypeVar
 
+from service.cold_start import LIMIT, ColdStart
 from service.load import Answer
 from service.scenario import Run
+
+Measured = TypeVar("Measured")
 
 
 @dataclass
@@ -18,9 +22,9 @@ class Refresh:
 
 
 @dataclass(frozen=True)
-class Figure:
+class Figure(Generic[Measured]):
     name: str
-    measure: Callable[[Run], float]
+    measure: Callable[[Measured], float]
     unit: str = ""
     at_most: float | None = None
 
@@ -58,10 +62,10 @@ def p99(answers: list[Answer]) -> float:
     return 1000 * latencies[math.ceil(0.99 * len(latencies)) - 1] if latencies else math.nan
 
 
-def table(runs: dict[str, Run]) -> str:
+def table(runs: dict[str, Measured], figures: list[Figure[Measured]]) -> str:
     """A column a run. The targets are for the last."""
     lines = [f"{'':34}{''.join(f'{side:>14}' for side in runs)}   target"]
-    for figure in FIGURES:
+    for figure in figures:
         values = [figure.measure(run) for run in runs.values()]
         line = f"{figure.name:34}" + "".join(f"{figure.show(value):>14}" for value in values)
         if figure.at_most is not None:
@@ -101,7 +105,7 @@ def _between(run: Run) -> float:
     return _steady_p99(run, around_expiry=False)
 
 
-FIGURES = [
+FIGURES: list[Figure[Run]] = [
     Figure("Steady load", lambda run: round(run.rate), "/s"),
     Figure("5xx, or no answer", lambda run: len(failures(run)), at_most=0),
     Figure("Queries per refresh, at worst", _most_queries, at_most=1),
@@ -110,4 +114,11 @@ FIGURES = [
     Figure("p99 between expiries", _between, " ms"),
     Figure("p99 around an expiry", _around, " ms"),
     Figure("Around against between", lambda run: _around(run) / _between(run), "x", at_most=1.5),
+]
+COLD_START_FIGURES: list[Figure[ColdStart]] = [
+    Figure("Queries", lambda run: run.queries),
+    Figure("Busy connections, at most", lambda run: run.most_busy, at_most=LIMIT),
+    Figure("5xx, or no answer", lambda run: run.failures, at_most=0),
+    Figure("p99", lambda run: p99(run.answers), " ms"),
+    Figure("All answered after", lambda run: run.took, " s"),
 ]

@@ -28,11 +28,11 @@ class Answer(NamedTuple):
 
 
 class Client:
-    """Asks for one path over at most `connections` connections, which it keeps alive."""
+    """Asks for one path, or those below it, over at most `connections` kept-alive connections."""
 
     def __init__(self, port: int, path: str, connections: int) -> None:
         self._port = port
-        self._request = f"GET {path} HTTP/1.1\r\nHost: {HOST}:{port}\r\n\r\n".encode()
+        self._path = path
         self._slots = asyncio.Semaphore(connections)
         self._idle: deque[_Connection] = deque()
 
@@ -72,27 +72,28 @@ class Client:
         await asyncio.sleep(due - time.time())
         return await asyncio.gather(*(self.ask(due) for _ in range(count)))
 
-    async def ask(self, due: float) -> Answer:
+    async def ask(self, due: float, rest_of_path: str = "") -> Answer:
+        request = f"GET {self._path}{rest_of_path} HTTP/1.1\r\nHost: {HOST}:{self._port}\r\n\r\n"
         status = NO_ANSWER
         async with self._slots:
             with suppress(OSError):
                 # The server may have closed an idle connection just as we took it.
                 while self._idle and status == NO_ANSWER:
-                    status = await self._ask_on(self._idle.popleft(), due)
+                    status = await self._ask_on(self._idle.popleft(), request, due)
                 if status == NO_ANSWER and (left := due + GIVE_UP - time.time()) > 0:
                     loop = asyncio.get_running_loop()
                     opening = loop.create_connection(_Connection, HOST, self._port)
                     with suppress(asyncio.TimeoutError):
                         _, connection = await asyncio.wait_for(opening, left)
-                        status = await self._ask_on(connection, due)
+                        status = await self._ask_on(connection, request, due)
         return Answer(due, time.time() - due, status)
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().transport.close()
 
-    async def _ask_on(self, connection: "_Connection", due: float) -> int:
-        status = await connection.ask(self._request, due + GIVE_UP - time.time())
+    async def _ask_on(self, connection: "_Connection", request: str, due: float) -> int:
+        status = await connection.ask(request.encode(), due + GIVE_UP - time.time())
         if not connection.transport.is_closing():
             self._idle.append(connection)
         return status

@@ -9,8 +9,10 @@ BEGIN
     WHILE NOT (SELECT is_called FROM stop_sampling) LOOP
         PERFORM pg_stat_clear_snapshot();
         at := extract(epoch FROM clock_timestamp());
-        SELECT count(*) INTO busy FROM pg_stat_get_activity(NULL)
-            WHERE backend_type = 'client backend' AND state <> 'idle' AND pid <> pg_backend_pid();
+        SELECT count(*) INTO busy FROM pg_stat_activity
+            WHERE backend_type = 'client backend' AND state <> 'idle' AND pid <> pg_backend_pid()
+            -- Backends are read one by one, so a later query could be counted beside the one that it followed.
+            AND extract(epoch FROM coalesce(xact_start, query_start)) <= at;
         SELECT last_value * is_called::integer INTO hot FROM slow_products_calls;
         SELECT last_value * is_called::integer INTO cold FROM slow_product_calls;
         RETURN NEXT;

@@ -7,12 +7,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 from service.load import Answer, Client
 from service.running import Service
+from service.sampling import Sample, sampling
 
 HOT, COLD = "/products", "/products/7"
 WARM = [f"/products/{id}" for id in range(8, 21)]
@@ -36,13 +35,7 @@ class Plan:
     length: float = 23
     burst: int = 2000
     rate: float | None = None
-
-
-class Sample(NamedTuple):
-    at: float
-    busy_connections: int
-    hot_queries: int
-    cold_queries: int
+    cold_keys: int = 10_000
 
 
 @dataclass(frozen=True)
@@ -66,26 +59,17 @@ async def play(service: Service, plan: Plan, say: Callable[[str], None]) -> Run:
         with _without_collector():
             rate = plan.rate or SHARE_OF_CAPACITY * await capacity(steady, plan.measuring, say)
 
-        database = service.database
-        database.run(Path(__file__).with_name("sampling.sql").read_text())
-        loop = asyncio.get_running_loop()
-        sampling = loop.run_in_executor(None, database.run, "SELECT * FROM samples()")
-        began = time.time() + 0.2
-        try:
+        async with sampling(service.database) as (began, samples):
             with _without_collector():
                 hot, cold, _ = await asyncio.gather(
                     steady.at_rate(rate, began, plan.length),
                     burst.at_once(plan.burst, began + plan.burst_at),
                     _narrate(plan, rate, began, say),
                 )
-        finally:
-            database.run("SELECT nextval('stop_sampling')")
 
     def since_start(answers: list[Answer]) -> list[Answer]:
         return [answer._replace(due=answer.due - began) for answer in answers]
 
-    rows = (row.split("|") for row in (await sampling).splitlines())
-    samples = [Sample(float(at) - began, *map(int, counts)) for at, *counts in rows]
     return Run(plan, rate, since_start(hot), since_start(cold), samples)
 
 

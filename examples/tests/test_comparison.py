@@ -4,11 +4,13 @@ import asyncio
 import os
 
 import pytest
-from service.demo import QUICK, SIDES, TITLES, run_side
-from service.figures import burst_queries, failures, refreshes, table
+from service.cold_start import LIMIT
+from service.demo import QUICK, SIDES, TITLES, run_side, start_cold
+from service.figures import FIGURES, burst_queries, failures, refreshes, table
 from service.load import NO_ANSWER, Answer
 from service.plot import draw
-from service.scenario import Plan, Run, Sample, capacity
+from service.sampling import Sample
+from service.scenario import Plan, Run, capacity
 
 COMPARED = [name for name in os.environ["EXAMPLES"].split() if name in TITLES]
 
@@ -28,7 +30,7 @@ def made_up_run(*, queries, slow, burst):
 
 
 def verdicts(run):
-    lines = table({"side": run}).splitlines()
+    lines = table({"side": run}, FIGURES).splitlines()
     return [line.rsplit(": ", 1)[1] for line in lines if "at most" in line]
 
 
@@ -82,3 +84,11 @@ def test_both_sides_run_and_are_plotted(compared, tmp_path):
     assert failures(runs["herdgate"]) == []
     draw({compared: runs}, tmp_path / "service.png")
     assert (tmp_path / "service.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("compared", COMPARED)
+def test_a_cold_start_keeps_to_the_limit(compared):
+    run = start_cold(compared, "herdgate", QUICK)
+    assert 1 <= run.most_busy <= LIMIT
+    # A loaded machine may shed some requests, but never with a query.
+    assert run.queries == QUICK.cold_keys - run.failures

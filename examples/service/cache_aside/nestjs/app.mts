@@ -6,10 +6,10 @@ import { FastifyAdapter } from '@nestjs/platform-fastify'
 import { Redis } from 'ioredis'
 import { Pool } from 'pg'
 
-const { DATABASE_URL, PORT, REDIS_URL = '', TTL = '', WORKERS } = process.env
+const { DATABASE_URL, POOL, PORT, REDIS_URL = '', TTL = '' } = process.env
 
 const redis = new Redis(REDIS_URL, { enableAutoPipelining: true })
-const pool = new Pool({ connectionString: DATABASE_URL, max: 20 / Number(WORKERS), connectionTimeoutMillis: 2000 })
+const pool = new Pool({ connectionString: DATABASE_URL, max: Number(POOL), connectionTimeoutMillis: 2000 })
 
 async function cached(key: string, load: () => Promise<unknown>): Promise<string> {
   let body = await redis.get(key)
