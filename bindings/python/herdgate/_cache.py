@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 from weakref import WeakSet
@@ -13,8 +14,11 @@ from ._reports import Health, Stats
 from ._run.awaiting import arun
 from ._run.blocking import blocks_thread, run
 from ._run.fetch import is_private
+from ._run.forks import notice_fork
+from ._run.logins import LoginSource, start_listener
 from ._run.logs import forward_logs
 from ._run.process import deliver_at_exit, engines
+from ._run.refreshes import Refresh
 from ._values.codecs import Codecs
 
 if TYPE_CHECKING:
@@ -76,6 +80,21 @@ class Cache:
             return value
         step: Step[T] = self._begin_lookup(key, fetcher, options, blocking=False)
         return await arun(self._engine, step, fetcher)
+
+    def refresh(self, key: str, fetcher: Callable[[], T], **options: Unpack[Options]) -> T:
+        """Fetch the key now and return its value, while all other callers keep the old one.
+
+        It never takes the result of a fetch that began earlier. A failure raises, and keeps the old value.
+        """
+        step: Step[T] = self._begin_lookup(key, fetcher, options, blocks_thread(), refresh=True)
+        return Refresh(self, key, fetcher).run(step)
+
+    async def arefresh(
+        self, key: str, fetcher: Callable[[], Awaitable[T]], **options: Unpack[Options]
+    ) -> T:
+        """Like `refresh`."""
+        step: Step[T] = self._begin_lookup(key, fetcher, options, blocking=False, refresh=True)
+        return await Refresh(self, key, fetcher).arun(step)
 
     def get_or_fetch_many(
         self,
@@ -236,6 +255,22 @@ class Cache:
         """Like `invalidate_tags`."""
         return await arun(self._engine, self._invalidate(View.invalidate_tags, tags))
 
+    def expire(self, key: str) -> bool:
+        """Like `delete`, but readers with a stale window get the old value while one refreshes it."""
+        return run(self._engine, self._invalidate(View.expire, key))
+
+    async def aexpire(self, key: str) -> bool:
+        """Like `expire`."""
+        return await arun(self._engine, self._invalidate(View.expire, key))
+
+    def expire_tags(self, *tags: str | Collection[str]) -> bool:
+        """Like `expire`, for every entry that has any of the tags."""
+        return run(self._engine, self._invalidate(View.expire_tags, tags))
+
+    async def aexpire_tags(self, *tags: str | Collection[str]) -> bool:
+        """Like `expire_tags`."""
+        return await arun(self._engine, self._invalidate(View.expire_tags, tags))
+
     def clear(self) -> bool:
         """Like `delete`, for every entry in the namespace."""
         return run(self._engine, self._invalidate(View.clear))
@@ -268,6 +303,9 @@ class Cache:
     def health(self) -> Health:
         """Return the state of the link to Redis, without waiting for it."""
         forward_logs(self._engine)
+        # This may be the process's first call, which connects.
+        notice_fork()
+        start_listener()
         return Health(*self._engine.health())
 
     def __enter__(self) -> Self:
@@ -286,11 +324,19 @@ class Cache:
         return f"<herdgate.Cache namespace={self._engine.namespace!r}>"
 
     def _begin_lookup(
-        self, key: str, fetcher: Callable[[], object], options: Any, blocking: bool
+        self,
+        key: str,
+        fetcher: Callable[[], object],
+        options: Any,
+        blocking: bool,
+        *,
+        refresh: bool = False,
     ) -> Any:
         if not callable(fetcher):
             raise _not_a_fetcher(fetcher)
         view = self._engine.view(options)
+        if refresh:
+            view = view.refreshing()
         return view.lookup(key, options.get("tags"), blocking, is_private(fetcher))
 
     def _begin_lookup_many(
@@ -317,7 +363,12 @@ class Cache:
 
 
 def _new_engine(options: dict[str, Any]) -> Engine:
-    engine = Engine(options, Codecs(options).choose)
+    native = dict(options)
+    if options.get("credentials") is not None:
+        native["credentials"] = LoginSource(options["credentials"])
+    if isinstance(options.get("password_file"), os.PathLike):
+        native["password_file"] = os.fspath(options["password_file"])
+    engine = Engine(native, Codecs(options).choose)
     engines.add(engine)
     return engine
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from datetime import timedelta
+from os import PathLike
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypedDict, TypeVar, overload
 
 P = ParamSpec("P")
@@ -64,6 +65,9 @@ class CacheOptions(Options, total=False):
     fleet_max_fetches: int | str | Mapping[str, int | str] | None
     queue_timeout: Duration
     redis_timeout: Duration
+    replica_lag: Duration
+    password_file: str | PathLike[str]
+    credentials: Callable[[], tuple[str | None, str] | str] | None
 
 
 class CachedFunction(Protocol[P, R, Confirmed]):
@@ -80,6 +84,12 @@ class CachedFunction(Protocol[P, R, Confirmed]):
 
     def invalidate(self, *args: Any, **kwargs: Any) -> Confirmed:
         """Delete the entry for the arguments that are part of the key."""
+
+    def invalidate_all(self) -> Confirmed:
+        """End the entries of all calls of the function."""
+
+    def refresh(self, *args: Any, **kwargs: Any) -> R:
+        """Call the function now and store its result. Other callers keep the old one meanwhile."""
 
     def key(self, *args: Any, **kwargs: Any) -> str:
         """Return the key for the same arguments as `invalidate` takes."""

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet
 
 from .._errors import InvalidKey, InvalidOption
-from .._native import CachedFunction, Engine
+from .._native import KEY_BYTES, CachedFunction, View
 from .._run.awaiting import arun
 from .._run.blocking import blocks_thread, run
 from .._run.fetch import private_when
+from .._run.refreshes import Expiring, Refresh
 from .._values.classes import listed, reachable, resolve
 from .keys import FunctionKeys
 from .signatures import PREFIX, by_keyword, by_position, collecting, compile_function
@@ -40,20 +41,25 @@ if $value is not ...:
 $step = $lookup({fields}, {blocking}, False, ({positional}))
 return {run}($engine, $step, {fetcher})
 """.replace("$", PREFIX)
+#: This many characters always fit in a tag.
+_TAG_LENGTH = KEY_BYTES // 4
 _ANY_ARGUMENTS = Signature(
     [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
 )
 
 
-class Owner(Protocol):
+class Owner(Expiring, Protocol):
     """The part of a `Cache` that its decorated functions use."""
 
-    _engine: Engine
     _decorated: WeakSet[Decorated]
 
     def delete(self, key: str) -> bool: ...
 
     async def adelete(self, key: str) -> bool: ...
+
+    def invalidate_tags(self, *tags: str) -> bool: ...
+
+    async def ainvalidate_tags(self, *tags: str) -> bool: ...
 
 
 class Decorated:
@@ -68,6 +74,10 @@ class Decorated:
         self._function = function
         self._options = options
         self._keys = FunctionKeys(function, key, ignore, options.get("tags"))
+        #: The tag of every call. Functions with one template share it, as they share their keys.
+        self._tag = f"herdgate:function:{key if isinstance(key, str) else self._keys.name}"[
+            :_TAG_LENGTH
+        ]
         #: The code that a derived key names. A function that is defined again has other code.
         self._code = inspect.unwrap(function).__code__ if key is None else None
         self._module = _decorating_module()
@@ -109,11 +119,14 @@ class Decorated:
         update_wrapper(wrapper, self._function)
         wrapper.key = self._keys.key_from_parts
         wrapper.invalidate = self._ainvalidate if awaited else self._invalidate
+        wrapper.invalidate_all = self._ainvalidate_all if awaited else self._invalidate_all
+        wrapper.refresh = self._arefresh if awaited else self._refresh
         return wrapper  # type: ignore[no-any-return]
 
     def unbind(self) -> None:
         """Make the next call bind the wrapper to the cache's current engine."""
         self._scope |= {f"{PREFIX}hit": _miss, f"{PREFIX}lookup": self._bind_and_look_up}
+        self._refresher: CachedFunction | None = None
 
     def _require_own_name(self) -> None:
         """Refuse a second function with this name, as other decorators can make from one `def`."""
@@ -146,22 +159,55 @@ class Decorated:
         """Delete the entry for the arguments that are part of the key. See `Cache.delete`."""
         return await self._cache.adelete(self._keys.key_from_parts(*args, **kwargs))
 
+    def _invalidate_all(self) -> bool:
+        """End the entries of all calls of the function. See `Cache.invalidate_tags`."""
+        return self._cache.invalidate_tags(self._tag)
+
+    async def _ainvalidate_all(self) -> bool:
+        """End the entries of all calls of the function. See `Cache.invalidate_tags`."""
+        return await self._cache.ainvalidate_tags(self._tag)
+
+    def _refresh(self, /, *args: object, **kwargs: object) -> object:
+        """Call the function now and store its result. See `Cache.refresh`."""
+        refresh, step = self._begin_refresh(args, kwargs, blocks_thread())
+        return refresh.run(step)
+
+    async def _arefresh(self, /, *args: object, **kwargs: object) -> object:
+        """Call the function now and store its result. See `Cache.refresh`."""
+        refresh, step = self._begin_refresh(args, kwargs, blocking=False)
+        return await refresh.arun(step)
+
+    def _begin_refresh(
+        self, args: tuple[object, ...], kwargs: dict[str, object], blocking: bool
+    ) -> tuple[Refresh, Step[object]]:
+        fields = self._keys.fields_of_refresh(*args, **kwargs)
+        fetcher = partial(self._function, *args, **kwargs)
+        refresh = Refresh(self._cache, self._keys.key_from_fields(fields), fetcher)
+        is_private = any(check(self._function, args, kwargs) for check in private_when)
+        self._refresher = self._refresher or self._native(self._view().refreshing())
+        return refresh, self._refresher.lookup(fields, blocking, is_private, ())
+
     def _bind_and_look_up(self, *call: Any) -> Step[object]:
         """Bind the wrapper at its first call, by when the classes in its annotation all exist."""
-        annotation = self._keys.signature.return_annotation
-        annotation = None if annotation is Signature.empty else annotation
-        returned = reachable([resolve(annotation, self._function.__module__, {})])
-        types = listed(self._options.get("types")) + [cls for cls, _ in returned]
-        engine = self._cache._engine
-        view = engine.view(self._options | {"types": types})
-        keys = self._keys
-        native = CachedFunction(view, keys.pattern.template, keys.tag_templates, len(keys.inputs))
+        engine, native = self._cache._engine, self._native(self._view())
         self._scope |= {
             f"{PREFIX}engine": engine,
             f"{PREFIX}hit": native.hit,
             f"{PREFIX}lookup": native.lookup,
         }
         return native.lookup(*call)
+
+    def _view(self) -> View:
+        annotation = self._keys.signature.return_annotation
+        annotation = None if annotation is Signature.empty else annotation
+        returned = reachable([resolve(annotation, self._function.__module__, {})])
+        types = listed(self._options.get("types")) + [cls for cls, _ in returned]
+        # The tag is the view's and not each call's, so that a hit does no work for it.
+        return self._cache._engine.view(self._options | {"types": types}).tagged(self._tag)
+
+    def _native(self, view: View) -> CachedFunction:
+        keys = self._keys
+        return CachedFunction(view, keys.pattern.template, keys.tag_templates, len(keys.inputs))
 
 
 def _decorating_module() -> ModuleSpec | None:

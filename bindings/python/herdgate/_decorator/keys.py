@@ -78,6 +78,20 @@ class FunctionKeys:
             ) from None
         return self.pattern.template.key(fields)
 
+    def fields_of_refresh(self, /, *args: object, **kwargs: object) -> tuple[object, ...]:
+        """Return the fields for `refresh`, which is not bound to an instance as the call is."""
+        try:
+            self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            if (first := next(iter(self.signature.parameters), None)) in _RECEIVERS:
+                raise TypeError(f"{error}; pass `{first}` first to {self.name}.refresh") from None
+        fields: tuple[object, ...] = self.fields(*args, **kwargs)
+        return fields
+
+    def key_from_fields(self, fields: tuple[object, ...]) -> str:
+        keyed = fields[: len(self.pattern.expressions)]
+        return self.pattern.template.key(keyed[0] if len(keyed) == 1 else keyed)
+
     def _ignored(self, ignore: Collection[str]) -> Collection[str]:
         ignore = [ignore] if isinstance(ignore, str) else ignore
         if not isinstance(ignore, Collection):

@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._native import Engine, Lead, Wait
+from .logins import needs_listener, start_listener
 from .logs import forward_logs
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ async def arun(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
     step: Any = first
     current_loop_calls = _import_current_loop_calls()
     try:
+        if needs_listener:
+            start_listener()
         while True:
             if type(step) is Wait:
                 wait, wait_id, calls = step, id(step), current_loop_calls()

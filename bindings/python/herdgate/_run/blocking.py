@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from .._errors import InvalidValue, Overloaded
 from .._native import CURRENT_FETCH, Engine, Lead, Wait
 from .fetch import current_fetch, in_background
+from .logins import needs_listener, start_listener
 from .logs import forward_logs
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
     """Take a call's steps and return its result. A step is a `Wait`, a `Lead` or the result."""
     step: Any = first
     try:
+        if needs_listener:
+            start_listener()
         while True:
             if type(step) is Wait:
                 step = _wait_for(step)

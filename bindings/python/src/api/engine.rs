@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use herdgate::{Cache, Config, Dialect, Environment, FOREVER, Options, Setting};
+use herdgate::{Cache, Config, Descriptor, Dialect, Environment, FOREVER, Options, Setting};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
@@ -14,6 +14,7 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::call::fetch;
 use crate::call::forks;
+use crate::call::logins::{self, LoginRequest};
 use crate::errors::{InvalidOption, OrRaise, exception};
 use crate::ffi::fastcall::{Fastcall, attached};
 use crate::ffi::gil_lock::GilLock;
@@ -34,6 +35,8 @@ pub struct Engine {
     /// The view for calls without options.
     plain: Py<View>,
     views: GilLock<HashMap<Box<[u8]>, CachedView>>,
+    /// The `LoginSource` of `_run/logins.py`, which nothing else keeps alive.
+    login_source: Option<Py<PyAny>>,
 }
 
 type Metric = (&'static str, &'static str, bool, Option<(&'static str, &'static str)>, f64);
@@ -59,12 +62,17 @@ impl Engine {
     fn new(options: &Bound<'_, PyDict>, choose_codec: Py<PyAny>) -> PyResult<Self> {
         let py = options.py();
         let (mut config, mut share) = (Config::new(), false);
-        let mut final_errors = PyTuple::empty(py).unbind();
+        let (mut final_errors, mut login_source) = (PyTuple::empty(py).unbind(), None);
         for (name, value) in options {
             match name.extract()? {
                 "share" => share = read_share(&value, false)?,
                 "final_errors" => final_errors = exception_classes(&value)?.unwrap_or(final_errors),
                 "codec" | "types" => {}
+                "credentials" if value.is_none() => {}
+                "credentials" => {
+                    config = config.credentials_on_request(logins::asker(value.getattr("number")?.extract()?));
+                    login_source = Some(value.unbind());
+                }
                 name => (config.set(name, named_setting(name, &value)?, Dialect::Python)).or_raise(py)?,
             }
         }
@@ -77,7 +85,7 @@ impl Engine {
             final_errors,
             share,
         };
-        Ok(Self { plain: factory.view(&PyDict::new(py))?, factory, views: GilLock::default() })
+        Ok(Self { plain: factory.view(&PyDict::new(py))?, factory, views: GilLock::default(), login_source })
     }
 
     /// Returns the view for a call's options, apart from its tags.
@@ -136,6 +144,17 @@ impl Engine {
         logs.map(|log| (log.level.as_str(), log.message, log.error.map(|error| exception(py, &error)))).collect()
     }
 
+    /// Returns the descriptor that becomes readable when any of the process's caches asks for a login.
+    #[staticmethod]
+    fn login_descriptor() -> PyResult<Descriptor> {
+        Ok(logins::descriptor()?)
+    }
+
+    #[staticmethod]
+    fn take_login_requests() -> Vec<LoginRequest> {
+        logins::take_requests()
+    }
+
     /// Drops the decoded values of the entries that have left the memory tier.
     fn drop_released(&self, py: Python<'_>) {
         self.factory.table.get().drop_released(py, &self.factory.cache);
@@ -168,6 +187,7 @@ impl Engine {
         visit.call(&self.factory.choose_codec)?;
         visit.call(&self.factory.final_errors)?;
         visit.call(&self.plain)?;
+        visit.call(&self.login_source)?;
         for cached in self.views.try_lock(visit).iter().flat_map(|v| v.values()) {
             visit.call(&cached.view)?;
             cached.objects.iter().try_for_each(|o| visit.call(o))?;

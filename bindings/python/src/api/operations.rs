@@ -31,6 +31,11 @@ impl View {
         Ok(self.with_cache(tags.py(), with_tags(&self.cache, tags)?.into_owned()))
     }
 
+    /// Returns the view whose read-through calls fetch now.
+    fn refreshing(&self, py: Python<'_>) -> Self {
+        self.with_cache(py, self.cache.refreshing())
+    }
+
     /// Begins a read-through call for a key that `hit` has missed.
     fn lookup(
         view: Bound<'_, Self>,
@@ -109,6 +114,14 @@ impl View {
     /// Each of `groups` is a tag or a collection of them.
     fn invalidate_tags<'py>(&self, py: Python<'py>, groups: Vec<Object<'py>>) -> PyResult<Object<'py>> {
         wait_for_reply(py, self.cache.invalidate_tags(&tags::read_groups(&groups)?))
+    }
+
+    fn expire<'py>(&self, key: &Object<'py>) -> PyResult<Object<'py>> {
+        wait_for_reply(key.py(), self.cache.expire(key_text(key)?))
+    }
+
+    fn expire_tags<'py>(&self, py: Python<'py>, groups: Vec<Object<'py>>) -> PyResult<Object<'py>> {
+        wait_for_reply(py, self.cache.expire_tags(&tags::read_groups(&groups)?))
     }
 
     fn clear<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {

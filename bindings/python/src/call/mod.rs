@@ -2,6 +2,7 @@
 
 pub mod fetch;
 pub mod forks;
+pub mod logins;
 pub mod lookup;
 pub mod recording;
 pub mod steps;
