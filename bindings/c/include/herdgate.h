@@ -152,6 +152,9 @@ typedef struct {
     // The fleet's limit for each named origin.
     const herdgate_origin_limit *origin_limits;
     size_t origin_limit_count;
+    // How far the replicas that fetchers read may lag. An entry that is fetched this soon after its
+    // invalidation lives only until that time is up.
+    double replica_lag_ms;
 } herdgate_config;
 
 // Borrowed bytes, with no terminating NUL. Keys and tags are UTF-8; values are any bytes.
@@ -477,6 +480,50 @@ herdgate_call herdgate_get_many_async(const herdgate_loop *loop_,
                                       size_t count,
                                       const herdgate_options *options,
                                       herdgate_completion completion);
+
+// Fetches a key now, while all other callers keep the old value. It never takes the result of a
+// fetch that began earlier, and a failure keeps the old value. Free the entry.
+herdgate_status herdgate_refresh(const herdgate_cache *cache,
+                                 herdgate_slice key,
+                                 const herdgate_options *options,
+                                 herdgate_fetcher fetcher,
+                                 herdgate_entry *entry,
+                                 herdgate_error **error);
+
+// `herdgate_refresh`, without blocking. The fetcher runs on the loop.
+herdgate_call herdgate_refresh_async(const herdgate_loop *loop_,
+                                     const herdgate_cache *cache,
+                                     herdgate_slice key,
+                                     const herdgate_options *options,
+                                     herdgate_fetcher fetcher,
+                                     herdgate_completion completion);
+
+// `herdgate_delete`, except that readers with a stale window get the old value while one of them
+// refreshes it. If `confirmed` is false, the key has been deleted instead.
+herdgate_status herdgate_expire(const herdgate_cache *cache,
+                                herdgate_slice key,
+                                bool *confirmed,
+                                herdgate_error **error);
+
+// `herdgate_expire`, without blocking.
+herdgate_call herdgate_expire_async(const herdgate_loop *loop_,
+                                    const herdgate_cache *cache,
+                                    herdgate_slice key,
+                                    herdgate_completion completion);
+
+// `herdgate_expire` for every entry that has one of the tags.
+herdgate_status herdgate_expire_tags(const herdgate_cache *cache,
+                                     const herdgate_slice *tags,
+                                     size_t count,
+                                     bool *confirmed,
+                                     herdgate_error **error);
+
+// `herdgate_expire_tags`, without blocking.
+herdgate_call herdgate_expire_tags_async(const herdgate_loop *loop_,
+                                         const herdgate_cache *cache,
+                                         const herdgate_slice *tags,
+                                         size_t count,
+                                         herdgate_completion completion);
 
 // Stores a value. `confirmed` is false if Redis has not confirmed it: the old value is then gone
 // from this process, and from the others once Redis is back.

@@ -25,6 +25,8 @@ CASE(a_null_cache_is_refused_by_every_call) {
     REFUSED(herdgate_delete(NULL, key, NULL, &error), NULL_ARGUMENT, "`cache`");
     REFUSED(herdgate_delete_many(NULL, &key, 1, NULL, &error), NULL_ARGUMENT, "`cache`");
     REFUSED(herdgate_invalidate_tags(NULL, &key, 1, NULL, &error), NULL_ARGUMENT, "`cache`");
+    REFUSED(herdgate_expire(NULL, key, NULL, &error), NULL_ARGUMENT, "`cache`");
+    REFUSED(herdgate_expire_tags(NULL, &key, 1, NULL, &error), NULL_ARGUMENT, "`cache`");
     REFUSED(herdgate_clear(NULL, NULL, &error), NULL_ARGUMENT, "`cache`");
     REFUSED(herdgate_flush(NULL, &error), NULL_ARGUMENT, "`cache`");
     REFUSED(herdgate_close(NULL, &error), NULL_ARGUMENT, "`cache`");
@@ -205,6 +207,7 @@ CASE(each_field_reaches_the_option_of_its_name) {
     SENSELESS(config, max_fetches, 0, "max_fetches");
     SENSELESS(config, queue_timeout_ms, -1, "queue_timeout");
     SENSELESS(config, redis_timeout_ms, 0, "redis_timeout");
+    SENSELESS(config, replica_lag_ms, -1, "replica_lag");
 }
 
 CASE(options_by_name_are_parsed_and_win_over_fields) {

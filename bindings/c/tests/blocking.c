@@ -42,6 +42,21 @@ CASE(threads_share_one_fetch_whose_permit_another_thread_completes) {
     herdgate_cache_free(cache);
 }
 
+CASE(a_refresh_replaces_a_fresh_value_and_destroys_its_fetcher_however_it_ends) {
+    herdgate_cache *cache = shared_cache();
+    Origin origin = {.value = "new"};
+    herdgate_entry entry = {0};
+    CHECK(reads(cache, "key", "old", "old"));
+    REFUSED(herdgate_refresh(NULL, STR("key"), NULL, answering(&origin), &entry, &error), HERDGATE_NULL_ARGUMENT,
+            "`cache`");
+    REFUSED(herdgate_refresh(cache, STR("key"), NULL, (herdgate_fetcher){0}, &entry, &error), HERDGATE_NULL_ARGUMENT,
+            "fetcher.fetch");
+    CHECK(herdgate_refresh(cache, STR("key"), NULL, answering(&origin), &entry, NULL) == HERDGATE_OK);
+    CHECK(holds(&entry, "new") && reads(cache, "key", "unused", "new"));
+    CHECK(origin.fetches == 1 && origin.destroyed == 2);
+    herdgate_cache_free(cache);
+}
+
 CASE(two_caches_share_each_origins_slots) {
     herdgate_config config = shared_config();
     config.fleet_max_fetches = 1;

@@ -181,6 +181,36 @@ CASE(a_loop_runs_every_operation_in_order) {
     CHECK(seen == "++-+7A++__C++._D.");
 }
 
+CASE(refresh_and_soft_expiry_keep_the_old_value_through_a_failure) {
+    Cache cache({}, Options().stale(1h).tags({"tag"}));
+    Loop loop;
+    auto down = []() -> std::string { throw NotAnException{7}; };
+    auto is_stale = [&](const char *old) { return !cache.get("key") && cache.get_or_fetch("key", down).str() == old; };
+    CHECK(cache.refresh("key", [] { return "a"; }).str() == "a");
+    CHECK(cache.expire("key") && is_stale("a"));
+    CHECK(cache.refresh("key", [] { return "b"; }).str() == "b");
+    CHECK(thrown_by<NotAnException>([&] { cache.refresh("key", down); }).code == 7 && cache.get("key").str() == "b");
+    CHECK(cache.expire_tags({"tag"}) && is_stale("b"));
+
+    auto confirmed = [](const Outcome<bool> &outcome) { CHECK(outcome.get()); };
+    for (const char *value : {"by key", "by tag"}) {
+        loop.refresh(cache, "key", [=] { return value; }, [=](auto &outcome) { CHECK(outcome.get().str() == value); });
+        drain(loop);
+        value == std::string("by key") ? loop.expire(cache, "key", confirmed)
+                                       : loop.expire_tags(cache, {"tag"}, confirmed);
+        drain(loop);
+        CHECK(is_stale(value));
+    }
+}
+
+CASE(an_entry_fetched_within_the_replica_lag_ends_with_it) {
+    Cache cache(Config().replica_lag(1min), Options().ttl(1h));
+    cache.erase("key");
+    CHECK(cache.get_or_fetch("key", [] { return "lagging"; }).str() == "lagging");
+    cache.advance_clock(61s);
+    CHECK(!cache.get("key"));
+}
+
 CASE(a_permit_carries_a_value_or_an_exception_from_another_thread) {
     Cache cache(on_redis());
     Loop loop;

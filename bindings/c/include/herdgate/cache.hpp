@@ -44,6 +44,12 @@ public:
         return entries.take();
     }
 
+    /// Fetches now, while all other callers keep the old value. A failure keeps it too.
+    template <class F> Entry refresh(std::string_view key, F &&fetcher) const {
+        auto owned = detail::fetcher(std::forward<F>(fetcher));
+        return Entry(call<herdgate_entry>(herdgate_refresh, detail::slice(key), nullptr, owned));
+    }
+
     /// Never blocks. Unless the entry is `present`, call `get_or_fetch`.
     Entry try_hit(std::string_view key) const noexcept {
         Entry hit;
@@ -83,6 +89,12 @@ public:
         return call<bool>(herdgate_invalidate_tags, detail::slices(tags).data(), tags.size());
     }
     bool clear() const { return call<bool>(herdgate_clear); }
+
+    /// These two leave the old value to readers that have a stale window.
+    bool expire(std::string_view key) const { return call<bool>(herdgate_expire, detail::slice(key)); }
+    bool expire_tags(const std::vector<std::string> &tags) const {
+        return call<bool>(herdgate_expire_tags, detail::slices(tags).data(), tags.size());
+    }
 
     void flush() const { call<void>(herdgate_flush); }
     void close() const { call<void>(herdgate_close); }

@@ -73,6 +73,10 @@ public:
         return begin<std::vector<Entry>>(herdgate_get_or_fetch_many_async, cache, done, requests.all.data(),
                                          wanted.size(), nullptr, Fetcher(fetcher));
     }
+    template <class F, class Done>
+    herdgate_call refresh(const Cache &cache, std::string_view key, F fetcher, Done done) {
+        return begin<Entry>(herdgate_refresh_async, cache, done, detail::slice(key), nullptr, Fetcher(fetcher));
+    }
     template <class Done> herdgate_call get(const Cache &cache, std::string_view key, Done done) {
         return begin<Entry>(herdgate_get_async, cache, done, detail::slice(key), nullptr);
     }
@@ -105,6 +109,13 @@ public:
     template <class Done>
     herdgate_call invalidate_tags(const Cache &cache, const std::vector<std::string> &tags, Done done) {
         return begin<bool>(herdgate_invalidate_tags_async, cache, done, detail::slices(tags).data(), tags.size());
+    }
+    template <class Done> herdgate_call expire(const Cache &cache, std::string_view key, Done done) {
+        return begin<bool>(herdgate_expire_async, cache, done, detail::slice(key));
+    }
+    template <class Done>
+    herdgate_call expire_tags(const Cache &cache, const std::vector<std::string> &tags, Done done) {
+        return begin<bool>(herdgate_expire_tags_async, cache, done, detail::slices(tags).data(), tags.size());
     }
     template <class Done> herdgate_call clear(const Cache &cache, Done done) {
         return begin<bool>(herdgate_clear_async, cache, done);

@@ -135,6 +135,7 @@ public:
     }
     Config &queue_timeout(Duration limit) { return assign(&Fields::queue_timeout_ms, limit.count()); }
     Config &redis_timeout(Duration limit) { return assign(&Fields::redis_timeout_ms, limit.count()); }
+    Config &replica_lag(Duration lag) { return assign(&Fields::replica_lag_ms, lag.count()); }
     /// What it throws is ignored.
     Config &logger(Logger log) {
         logger_ = std::move(log);

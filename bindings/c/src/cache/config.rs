@@ -54,6 +54,9 @@ pub struct herdgate_config {
     /// The fleet's limit for each named origin.
     origin_limits: *const herdgate_origin_limit,
     origin_limit_count: usize,
+    /// How far the replicas that fetchers read may lag. An entry that is fetched this soon after its
+    /// invalidation lives only until that time is up.
+    replica_lag_ms: f64,
 }
 
 /// How many fetches with this `origin` may run at once in the whole fleet.
@@ -93,6 +96,7 @@ pub(crate) unsafe fn read(
     all.integer("max_fetches", given.max_fetches);
     all.number("queue_timeout", given.queue_timeout_ms);
     all.number("redis_timeout", given.redis_timeout_ms);
+    all.number("replica_lag", given.replica_lag_ms);
     // SAFETY: the caller's promise covers what the fields point to.
     unsafe {
         all.text("redis", given.redis)?;
@@ -159,6 +163,7 @@ impl herdgate_config {
             fleet_max_fetches: UNSET_INTEGER,
             origin_limits: ptr::null(),
             origin_limit_count: 0,
+            replica_lag_ms: UNSET_NUMBER,
         }
     }
 }

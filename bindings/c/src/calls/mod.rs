@@ -4,5 +4,6 @@ mod invalidation;
 mod monitor;
 mod read_through;
 mod reads;
+mod refreshing;
 mod steps;
 mod writes;
