@@ -44,7 +44,7 @@ static void begin_reply(const Command *command, const herdgate_error *error) {
 }
 
 static void put_result(const Command *command, const herdgate_outcome *outcome) {
-    if (is(command, "fetch") || is(command, "get")) {
+    if (is(command, "fetch") || is(command, "refresh") || is(command, "get")) {
         put_entry("value", outcome->entries);
     } else if (is(command, "fetch_many") || is(command, "get_many")) {
         size_t count;
@@ -218,6 +218,7 @@ static void call(Caller *caller, const herdgate_fetch *parent) {
     if (is(command, verb) && loop) caller->call = herdgate_##name##_async(loop, __VA_ARGS__, done);                    \
     if (is(command, verb) && !loop) herdgate_##name(__VA_ARGS__, output, &error)
     ON("fetch", get_or_fetch, entries, cache, keys[0], options, FETCHER);
+    ON("refresh", refresh, entries, cache, keys[0], options, FETCHER);
     ON("fetch_many", get_or_fetch_many, entries, cache, requests, count, options, FETCHER);
     ON("get", get, entries, cache, keys[0], options);
     ON("get_many", get_many, entries, cache, keys, count, options);
@@ -229,6 +230,8 @@ static void call(Caller *caller, const herdgate_fetch *parent) {
     ON("delete", delete, &out.flag, cache, keys[0]);
     ON("delete_many", delete_many, &out.flag, cache, keys, count);
     ON("invalidate_tags", invalidate_tags, &out.flag, cache, tags, tag_count);
+    ON("expire", expire, &out.flag, cache, keys[0]);
+    ON("expire_tags", expire_tags, &out.flag, cache, tags, tag_count);
     ON("clear", clear, &out.flag, cache);
     if (is(command, "flush") || is(command, "close")) {
         if (loop) (is(command, "flush") ? herdgate_flush_async : herdgate_close_async)(loop, cache, done);

@@ -162,6 +162,8 @@ class Agent:
         match command.verb:
             case "fetch":
                 name, arguments = "get_or_fetch", [key, partial(self.fetcher, command, [key])]
+            case "refresh":
+                arguments = [key, partial(self.fetcher, command, [key])]
             case "fetch_many":
                 name, arguments = "get_or_fetch_many", [keys, partial(self.fetcher, command)]
                 reply = lambda found: as_pairs(dict.fromkeys(keys) | found)  # noqa: E731
@@ -173,13 +175,13 @@ class Agent:
                 arguments = [key, command.value()]
             case "set_many":
                 arguments = [command.pairs()]
-            case "delete" | "touch":
+            case "delete" | "expire" | "touch":
                 arguments = [key]
             case "delete_many":
                 arguments = [keys]
             case "incr":
                 arguments = [key, int(command.one("delta"))]
-            case "invalidate_tags":
+            case "invalidate_tags" | "expire_tags":
                 arguments = command.all("tag")
             case "clear":
                 arguments = []

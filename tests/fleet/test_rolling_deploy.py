@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from harness import INVALIDATIONS, MISS, answering, build, eventually
+from harness import INVALIDATIONS, MISS, SOFT_INVALIDATIONS, answering, build, eventually, failing
 
 RELEASED, CURRENT = "released-async", "rust-async"
 RELEASED_RIGHTS = (
@@ -62,6 +62,25 @@ def test_invalidations_cross(connect, one, other):
         assert call.value() == "old"
         assert writer.get(key) != "old"
         eventually(lambda key=key: reader.get(key) != "old")
+
+
+@pytest.mark.parametrize("how", SOFT_INVALIDATIONS)
+def test_the_release_reads_a_soft_invalidation_as_a_hard_one(connect, how):
+    options = {"stale": "1h", "stale_if_error": "1h", "tags": ["t"]}
+    writer, running = connect(CURRENT, **options), connect(RELEASED, **options)
+    assert running.fetch("k", "old") == "old"
+    assert SOFT_INVALIDATIONS[how](writer, "k") is True
+    eventually(lambda: running.get("k") is MISS)
+    assert writer.start_fetch("k", origin=failing("down")).value() == "old"
+    for reader in running, connect(RELEASED, **options):
+        assert reader.start_fetch("k", origin=failing("down")).error().kind == "Fetcher"
+
+
+def test_a_refresh_reaches_the_releases_memory(connect):
+    writer, reader = connect(CURRENT), connect(RELEASED)
+    assert reader.fetch("k", "old") == "old"
+    assert writer.refresh("k", "new") == "new"
+    eventually(lambda: reader.fetch("k", "unused") == "new")
 
 
 def test_the_releases_writes_end_entries_that_were_built_from_their_keys(connect):

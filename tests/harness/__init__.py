@@ -9,7 +9,7 @@ from harness.calls import AgentError
 from harness.certificates import Certificates
 from harness.cluster import Cluster
 from harness.fleet import Fleet
-from harness.invalidations import INVALIDATIONS, KEY_INVALIDATIONS
+from harness.invalidations import INVALIDATIONS, KEY_INVALIDATIONS, SOFT_INVALIDATIONS
 from harness.lines import MISS, UNDEFINED
 from harness.load import Load
 from harness.postgres import Postgres
@@ -27,6 +27,7 @@ __all__ = [
     "MISS",
     "PATIENCE",
     "ROOT",
+    "SOFT_INVALIDATIONS",
     "UNDEFINED",
     "Agent",
     "AgentError",

@@ -47,6 +47,13 @@ class Agent(Process):
         """Read through to an origin that has `current`."""
         return self.start_fetch(key, origin=answering(current), **options).value()
 
+    def start_refresh(self, key, *, origin=None, **options):
+        return self.start("refresh", {"key": key} | option_fields(options), origin=origin)
+
+    def refresh(self, key, current, **options):
+        """Refresh from an origin that has `current`."""
+        return self.start_refresh(key, origin=answering(current), **options).value()
+
     def start_fetch_many(self, keys, *, origin=None, inside=None, **options):
         fields = {"key": keys} | _place(inside) | option_fields(options)
         return self.start("fetch_many", fields, origin=origin)
@@ -88,6 +95,12 @@ class Agent(Process):
 
     def invalidate_tags(self, *tags):
         return self._ask("invalidate_tags", {"tag": list(tags)}).value()
+
+    def expire(self, key):
+        return self._ask("expire", {"key": key}).value()
+
+    def expire_tags(self, *tags):
+        return self._ask("expire_tags", {"tag": list(tags)}).value()
 
     def overflow_ledger(self):
         """Invalidate more tags than the ledger keeps."""

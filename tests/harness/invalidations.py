@@ -11,3 +11,8 @@ INVALIDATIONS = KEY_INVALIDATIONS | {
     "invalidate_tags": lambda agent, _: agent.invalidate_tags("another", "t"),
     "clear": lambda agent, _: agent.clear(),
 }
+# These leave a stale value.
+SOFT_INVALIDATIONS = {
+    "expire": lambda agent, key: agent.expire(key),
+    "expire_tags": lambda agent, _: agent.expire_tags("another", "t"),
+}

@@ -53,6 +53,7 @@ impl Call {
                 }
                 done.with_entry("value", Some(&self.fetch(&cache, &keys[0]).await?))
             }
+            "refresh" => done.with_entry("value", Some(&self.fetch(&cache.refreshing(), &keys[0]).await?)),
             "fetch_many" => {
                 let entries = self.fetch_many(&cache, &keys).await?;
                 with_pairs(done, entries.iter().map(|(key, entry)| (key, Some(entry))))
@@ -122,6 +123,8 @@ fn write(cache: &Cache, command: &Line, keys: &[String]) -> Pending<bool> {
         "delete" => cache.delete(&keys[0]).map(|deleted| deleted.confirmed),
         "delete_many" => cache.delete_many(keys).map(|deleted| deleted.confirmed),
         "invalidate_tags" => cache.invalidate_tags(&command.all("tag")),
+        "expire" => cache.expire(&keys[0]),
+        "expire_tags" => cache.expire_tags(&command.all("tag")),
         "clear" => cache.clear(),
         verb => panic!("unknown command `{verb}`"),
     }
