@@ -81,12 +81,15 @@ def writes(server, scale):
 def write_table(rows):
     """The header and the rows, as text."""
 
+    def time_of(cost):
+        return duration(cost["time"] * 1e9) if cost["time"] > 0 else "below the noise"
+
     def cells(row):
         costs = row["costs"]
         return [
             f"{row['members']:,}",
             f"{row['rate']:,}",
-            *(duration(cost["time"] * 1e9) for cost in costs.values()),
+            *map(time_of, costs.values()),
             amount(costs["delete"]["traffic"], "B"),
             duration(max(cost["p99"] for cost in costs.values()) * 1e9),
             "yes" if row["kept up"] else "no",

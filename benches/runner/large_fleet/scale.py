@@ -30,9 +30,9 @@ class Scale:
         (0, 1000),
         (256, 100),
         (256, 1000),
-        (256, 4000),
+        (256, 2000),
         (1000, 100),
-        (1000, 1000),
+        (1000, 300),
     )
     #: How long each of Redis's costs is measured.
     sample: float = 1
