@@ -99,7 +99,14 @@ impl Fetch {
     /// Takes over all that another fetch has read, where no entry passes it on.
     pub(super) fn inherit_reads_of(&self, inner: &Self) {
         let result_options = lock(&inner.0.result_options).clone();
-        self.inherit_tags_from(&inner.0.engine, &result_options.tags, None);
+        let is_own = |part: &Part| Arc::ptr_eq(&part.source, &inner.0.engine.tiers.dependents);
+        if inner.is_recording() && !inner.0.parts.get().is_some_and(|parts| parts.all().iter().any(is_own)) {
+            // Nothing was read from the cache that made the recording. If that has no Redis, a dependence
+            // on it would keep the result out of Redis too.
+            self.inherit_tags(&result_options.tags);
+        } else {
+            self.inherit_tags_from(&inner.0.engine, &result_options.tags, None);
+        }
         self.inherit_foreign_tags_of(inner.0.parts.get().map(|parts| &**parts));
         if let Some((inner, parts)) = inner.0.parts.get().and_then(|inner| Some((inner, self.parts()?))) {
             parts.include(inner);

@@ -92,6 +92,18 @@ fn a_fetch_inherits_from_a_recording_whenever_the_invalidation_comes() {
 }
 
 #[test]
+fn a_recording_by_a_cache_without_redis_keeps_no_result_from_the_fleet() {
+    let server = Server::start();
+    let (cache, recorder) = (server.cache(), Cache::new(Config::new()).unwrap());
+    let recording = recorder.record_reads().unwrap();
+    inside(&recording, &tagged(&cache, "t"), "user");
+    assert!(is_stored(&cache, |fetch| fetch.include(&recording)));
+    assert!(read(&server.cache(), "page").is_some());
+    assert!(cache.invalidate_tags(&["t"]).wait().unwrap());
+    assert_eq!(read(&server.cache(), "page"), None);
+}
+
+#[test]
 fn each_key_of_a_batch_passes_up_to_its_own_parents() {
     let cache = Cache::new(Config::new().max_fetches(2)).unwrap();
     let outer = ["first", "second"].map(|key| permit(begin(&cache, key)));
