@@ -8,6 +8,7 @@ import { OMITTED } from './codec/codec.js'
 import { InvalidOption } from './errors.js'
 import type { Context } from './call/fetch-context.js'
 import { UNDECODABLE, type DecodedEntry } from './hit/decoded-entry.js'
+import { checkCredentials, loginListener, type Credentials } from './logins.js'
 import { Logs } from './logs.js'
 import { addon, type NativeView, type ReportLength, type Tags } from './native/addon.js'
 import { parentPermit } from './call/nesting.js'
@@ -50,9 +51,13 @@ export class Engine implements CacheParts {
   /** For users' tests: every read-through call is private. */
   passesThrough = false
   backgroundFetches = 0
+  /** The engine keeps this alive, since the addon does not. */
+  readonly #credentials: Credentials | undefined
 
   constructor(emitter: EventEmitter, options: CacheOptions | undefined) {
-    this.views = new Views(options, (settings) => addon.View.open(bridge, this.id, settings))
+    this.#credentials = checkCredentials(options?.credentials)
+    const onLogin = this.#credentials && loginListener(new WeakRef(this.#credentials))
+    this.views = new Views(options, (settings) => addon.View.open(bridge, this.id, settings, onLogin))
     this.tickets = new TicketTable(this.views.base.native)
     this.logs = new Logs(this.id, emitter, this.views.base.native)
   }

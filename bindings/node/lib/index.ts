@@ -23,6 +23,7 @@ export type {
   CustomCodec,
   Duration,
   EntryOptions,
+  Login,
   TypeHooks,
   Types,
 } from './options.js'

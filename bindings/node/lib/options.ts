@@ -103,6 +103,12 @@ export interface BatchOptions<Id> extends Omit<CallOptions, 'tags'> {
   tags?: readonly string[] | ((id: Id) => readonly string[]) | undefined
 }
 
+/** A login for Redis. Without `username` the URL's is used, or else Redis's default user. */
+export interface Login {
+  username?: string | undefined
+  password: string
+}
+
 /** The options of `new Cache`. */
 export interface CacheOptions extends EntryOptions {
   /**
@@ -110,6 +116,13 @@ export interface CacheOptions extends EntryOptions {
    * Leave it out for memory only. `undefined`, as from a missing environment variable, is refused.
    */
   redis?: string | undefined
+  /**
+   * Gives the login for Redis, such as an IAM or Entra token. It is called before the first connection, about once a
+   * minute, and after Redis has refused a login. Its error's message is logged.
+   */
+  credentials?: (() => Login | PromiseLike<Login>) | undefined
+  /** A file that holds the password for Redis. It is read again at each login. */
+  passwordFile?: string | undefined
   /** Keeps this application's keys apart from others'. Required with `redis`. */
   namespace?: string | undefined
   /** Accepts a `namespace` with white space at either end, and so keeps the entries that it has. Default: false. */

@@ -72,7 +72,7 @@ export class Views {
   constructor(options: unknown, open: (settings: Settings) => NativeView) {
     checkOptions(options)
     const given = entriesOf(options, (name, value) => value !== undefined || NEVER_UNDEFINED.has(name))
-    const { codec, types, share, finalErrors, ...rest } = Object.fromEntries(given)
+    const { codec, types, share, finalErrors, credentials: _credentials, ...rest } = Object.fromEntries(given)
     if ('signal' in rest) throw new InvalidOption('`signal` belongs to one call; give it to that call')
     this.#codec = codec ?? undefined
     this.types = snapshot(types ?? undefined)
@@ -125,7 +125,7 @@ export class Views {
 /** Views are limited, since an option such as a computed `ttl` may differ on every call. */
 const KEPT_VIEWS = 64
 /** For these, `undefined` is a missing environment variable rather than "not given". */
-const NEVER_UNDEFINED = new Set(['redis', 'namespace', 'secret'])
+const NEVER_UNDEFINED = new Set(['redis', 'namespace', 'secret', 'passwordFile'])
 
 function withRenew(native: NativeView): NativeView {
   native.renew = native.makeRenew()

@@ -6,6 +6,7 @@
 mod bridge;
 mod calls;
 pub mod http;
+mod logins;
 pub mod recording;
 mod report;
 mod revisions;
@@ -23,6 +24,7 @@ use herdgate::{Error, limits};
 use napi_derive::napi;
 
 pub use bridge::Bridge;
+pub use logins::LoginRequest;
 pub use report::Record;
 pub use view::View;
 pub use view_calls::KeyHistory;

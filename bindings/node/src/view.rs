@@ -14,6 +14,7 @@ use napi_derive::napi;
 
 use crate::bridge::Bridge;
 use crate::calls::Calls;
+use crate::logins::{self, LoginRequest};
 use crate::revisions::SharedRevisions;
 use crate::settings::{self, Settings};
 use crate::status::{Health, Log, Metric};
@@ -33,11 +34,19 @@ pub struct View {
 
 #[napi]
 impl View {
-    /// Makes a cache, whose logs are reported under `id`.
+    /// Makes a cache, whose logs are reported under `id`. With `on_login`, it asks that for the Redis login.
     #[napi(factory, catch_unwind)]
-    pub fn open(bridge: &Bridge, id: u32, given: Settings) -> Result<Self> {
+    pub fn open(
+        bridge: &Bridge,
+        id: u32,
+        given: Settings,
+        on_login: Option<Function<LoginRequest, ()>>,
+    ) -> Result<Self> {
         let mut config = Config::new();
         settings::apply(given, |name, value, dialect| config.set(name, value, dialect))?;
+        if let Some(on_login) = on_login {
+            config = logins::ask(config, &on_login)?;
+        }
         let waker = bridge.calls.borrow().log_waker(id);
         let environment = Environment { on_log: Some(Arc::new(move || waker.wake_by_ref())), ..Environment::default() };
         Ok(Self::new(Cache::with_environment(config, environment).map_err(throw)?, &bridge.calls))

@@ -6,7 +6,7 @@ import { AsyncLocalStorage } from 'node:async_hooks'
 /** A write to make again, for those of its keys that nothing has written since. */
 export interface Repeat {
   readonly cache: object
-  /** A tag's invalidation has none. */
+  /** A tag's invalidation has none, and nor has an `expire`. */
   readonly keys?: Set<string>
   commit(keys: Set<string>): Promise<unknown>
   rollBack?(keys: Set<string>): Promise<unknown>

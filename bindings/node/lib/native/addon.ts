@@ -108,6 +108,13 @@ export interface NativeBridge {
   readAsOf(permit: number, moment: number): void
 }
 
+export interface NativeLoginRequest {
+  answer(username: string, password: string): void
+  fail(reason: string): void
+}
+
+export type OnLoginRequest = (request: NativeLoginRequest) => void
+
 export interface NativeRecording {
   id(): number
   includeIn(permit: number): void
@@ -153,7 +160,7 @@ export interface NativeView {
 
 interface Addon {
   Bridge: new (onWake: () => void, numbers: Buffer, bytes: Buffer, hasLibuv: boolean) => NativeBridge
-  View: { open(bridge: NativeBridge, id: number, settings: Settings): NativeView }
+  View: { open(bridge: NativeBridge, id: number, settings: Settings, onLogin?: OnLoginRequest): NativeView }
   Recording: new (view: NativeView) => NativeRecording
   Record: Record<'Entries' | 'Lead' | 'Background' | 'Number' | 'Failed' | 'Thrown' | 'Released' | 'Logs', number>
   sharedKeyError(key: string): string

@@ -11,6 +11,8 @@ declare function loadUser(signal: AbortSignal): Promise<User | null>
 const cache = new Cache({
   redis: process.env.REDIS_URL,
   namespace: 'shop',
+  replicaLag: '2s',
+  credentials: async () => ({ password: 'token' }),
   types: [User, { type: URL, encode: (url: URL) => url.href, decode: (href: string) => new URL(href) }],
 })
 const options: CallOptions = { ttl: '5m', stale: 1000, tags: ['users'], codec: { encode: String, decode: Number } }
