@@ -87,14 +87,14 @@ class Cache:
         It never takes the result of a fetch that began earlier. A failure raises, and keeps the old value.
         """
         step: Step[T] = self._begin_lookup(key, fetcher, options, blocks_thread(), refresh=True)
-        return Refresh(self, key, fetcher).run(step)
+        return Refresh(self, key, fetcher, is_private(fetcher)).run(step)
 
     async def arefresh(
         self, key: str, fetcher: Callable[[], Awaitable[T]], **options: Unpack[Options]
     ) -> T:
         """Like `refresh`."""
         step: Step[T] = self._begin_lookup(key, fetcher, options, blocking=False, refresh=True)
-        return await Refresh(self, key, fetcher).arun(step)
+        return await Refresh(self, key, fetcher, is_private(fetcher)).arun(step)
 
     def get_or_fetch_many(
         self,

@@ -182,8 +182,8 @@ class Decorated:
     ) -> tuple[Refresh, Step[object]]:
         fields = self._keys.fields_of_refresh(*args, **kwargs)
         fetcher = partial(self._function, *args, **kwargs)
-        refresh = Refresh(self._cache, self._keys.key_from_fields(fields), fetcher)
         is_private = any(check(self._function, args, kwargs) for check in private_when)
+        refresh = Refresh(self._cache, self._keys.key_from_fields(fields), fetcher, is_private)
         self._refresher = self._refresher or self._native(self._view().refreshing())
         return refresh, self._refresher.lookup(fields, blocking, is_private, ())
 
