@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from .._native import CURRENT_FETCH, FINAL_WHEN, PRIVATE_WHEN, Engine, Fetch, Lead
@@ -20,6 +21,9 @@ private_when = PRIVATE_WHEN
 #: Each check takes a fetcher's exception, and says whether it is the origin's answer, as "not found"
 #: is. A framework adds its own here, and they count beside every call's `final_errors`.
 final_when = FINAL_WHEN
+
+#: The fetch that the current thread or task was started for.
+BACKGROUND_FETCH: ContextVar[Fetch | None] = ContextVar("herdgate.background", default=None)
 
 
 def is_private(fetcher: object, /, **kwargs: object) -> bool:
@@ -51,6 +55,7 @@ def current_fetch() -> Fetch | None:
 @contextmanager
 def in_background(engine: Engine, lead: Lead) -> Iterator[None]:
     """Run the `background_hooks` around a background fetch, and forward what the core logs of it."""
+    BACKGROUND_FETCH.set(lead.fetch)
     try:
         with ExitStack() as hooks:
             for hook in background_hooks:

@@ -10,14 +10,16 @@ fallback, a 503 or a 504), or else what `handler()` returned, which goes to this
 should get `Cache-Status: NOT_STORED`. The handler runs at most once. Its exception is raised to its
 own caller only, unless `stale_if_error` has a fallback; so a handler must catch the exceptions that
 stand for a status under 500, such as "not found", and return something for `miss.capture` to describe.
+With `background`, a refresh runs the handler of a copy of the request instead: see `replays.py`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._errors import FetchFailed, FetchTimeout, InvalidKey, InvalidOption, Overloaded
@@ -30,13 +32,15 @@ from .._native import (
     Recording,
     Template,
     VaryRules,
+    View,
     answer_error,
     check_audience,
 )
 from .._run.awaiting import arun
 from .._run.blocking import blocks_thread, run
-from .._run.fetch import current_fetch, private_when
+from .._run.fetch import BACKGROUND_FETCH, current_fetch, private_when
 from .._run.logs import logger
+from .replays import REPLAY, Arrival, NotReached, Replay
 
 if TYPE_CHECKING:
     from .._cache import Cache
@@ -81,6 +85,8 @@ class Miss(Generic[R]):
     source: Source
     #: The cached calls that came before the handler, from which its response inherits.
     recording: Recording | None
+    #: The request as it arrived, if a copy of it can outlive it.
+    arrival: Arrival | None
 
 
 def apply_cache_control(cache_control: Sequence[Text]) -> bool:
@@ -136,12 +142,15 @@ class Route:
                 "`guests` must be True or False, and goes without `public`, which includes guests"
             )
         check_audience(public or (guests and user is None), user is not None)
-        for name in ("background", "codec", "share", "types"):
+        for name in ("codec", "share", "types"):
             if options.get(name):
                 raise InvalidOption(
-                    f"a cached route takes no `{name}`: "
-                    "its handler runs within a request, and its response is stored as bytes"
+                    f"a cached route takes no `{name}`: its response is stored as bytes"
                 )
+        self._background = options.get("background") or False
+        if type(self._background) is not bool:
+            raise InvalidOption("a cached route's `background` must be True or False")
+        Arrival.is_wanted |= self._background
         self._cache = cache
         self._public = public
         self._options = {**options, "background": False, "codec": PAGE_CODEC}
@@ -186,6 +195,9 @@ class Route:
             audience, context = (True, None), (*context, "guests")
         else:
             audience = self._public, _USER.render(user) if user else None
+        if self._background and REPLAY.get():
+            # This view has no tickets, which would answer the copy before its handler ran.
+            view = view.refreshing()
         exchange = Exchange(view, self._vary_rules, target, audience, context, headers, source)
         for is_private in private_when:
             if is_private(handler, (), arguments or {}):
@@ -194,15 +206,24 @@ class Route:
 
     def serve(self, exchange: Exchange, handler: Callable[[], R], miss: Miss[R]) -> Answer | R:
         """Finish a request for which `exchange.hit` has found nothing."""
-        call = _Call(exchange, miss)
+        call, view = _Call(exchange, miss), self._view_for(miss)
 
-        def fetcher() -> object:
+        def fetcher(key: str) -> object:
+            if replay := call.new_replay(key):
+                with call.explaining():
+                    return replay.run()
             with call:
                 return call.offer(handler())
 
         try:
-            while call.needs_lookup():
-                page = run(self._bound[0], call.look_up(blocks_thread()), fetcher)
+            while key := call.next_key():
+                if replay := _take_replay(key):
+                    with _fetching_for(replay):
+                        replay.complete(fetcher(key))
+                    break
+                page = run(
+                    self._bound[0], call.look_up(view, key, blocks_thread()), partial(fetcher, key)
+                )
                 if answer := call.answer(page):
                     return answer
             return call.own_outcome() if call.has_handled else handler()
@@ -213,20 +234,57 @@ class Route:
         self, exchange: Exchange, handler: Callable[[], Awaitable[R]], miss: Miss[R]
     ) -> Answer | R:
         """Like `serve`."""
-        call = _Call(exchange, miss)
+        call, view = _Call(exchange, miss), self._view_for(miss)
 
-        async def fetcher() -> object:
+        async def fetcher(key: str) -> object:
+            if replay := call.new_replay(key):
+                with call.explaining():
+                    return await replay.arun()
             with call:
                 return call.offer(await handler())
 
         try:
-            while call.needs_lookup():
-                page = await arun(self._bound[0], call.look_up(False), fetcher)
+            while key := call.next_key():
+                if replay := _take_replay(key):
+                    with _fetching_for(replay):
+                        replay.complete(await fetcher(key))
+                    break
+                page = await arun(
+                    self._bound[0], call.look_up(view, key, False), partial(fetcher, key)
+                )
                 if answer := call.answer(page):
                     return answer
             return call.own_outcome() if call.has_handled else await handler()
         except (_Failed, FetchFailed, FetchTimeout, Overloaded) as error:
             return answer_error(error) or call.own_outcome()
+
+    def _view_for(self, miss: Miss[R]) -> View:
+        """Return the view that refreshes in the background, if this request can do that."""
+        engine, view = self._bound
+        if self._background and miss.arrival and not REPLAY.get() and miss.arrival.can_be_copied():
+            return engine.view({**self._options, "background": True})
+        return view
+
+
+def _take_replay(key: str) -> Replay | None:
+    """Return the refresh that this request is a copy for, once the request has come to its key."""
+    replay = REPLAY.get()
+    if replay is None or replay.key != key:
+        return None
+    replay.key = None
+    return replay
+
+
+@contextmanager
+def _fetching_for(replay: Replay) -> Iterator[None]:
+    """Run a copy's handler as the background fetch, which gets any exception."""
+    outer = CURRENT_FETCH.set(replay.fetch)
+    try:
+        yield
+    except Exception as error:
+        replay.fail(error)
+    finally:
+        CURRENT_FETCH.reset(outer)
 
 
 class _Failed(Exception):
@@ -243,12 +301,29 @@ class _Call(Generic[R]):
         self._responses: list[R] = []
         self._errors: list[Exception] = []
 
-    def needs_lookup(self) -> bool:
-        return self._exchange.key is not None and not self.has_handled
+    def next_key(self) -> str | None:
+        return None if self.has_handled else self._exchange.key
 
-    def look_up(self, blocking: bool) -> Step[Any]:
-        view, key = self._exchange.view, self._exchange.key
-        assert key is not None
+    def new_replay(self, key: str) -> Replay | None:
+        """Return the copy of the request to send, if its fetcher is running in the background."""
+        fetch, arrival = CURRENT_FETCH.get(), self._miss.arrival
+        if fetch is None or arrival is None or fetch is not BACKGROUND_FETCH.get():
+            return None
+        fetch.fail_alone()
+        return Replay(arrival, key, fetch)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except NotReached:
+            warn_once(
+                self._miss.name,
+                "the copy of a request that was to refresh it was refused, or had another key",
+            )
+            raise
+
+    def look_up(self, view: View, key: str, blocking: bool) -> Step[Any]:
         how = self._exchange.lookup()
         if how == "get":
             return view.tagged(self._miss.tags).get(key, None)

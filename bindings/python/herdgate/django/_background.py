@@ -16,10 +16,11 @@ from .._run.fetch import background_hooks
 
 def install() -> None:
     """Surround the background fetchers of every cache."""
-    background_hooks.append(_own_connections)
+    background_hooks.append(own_connections)
 
 
-def _own_connections() -> AbstractContextManager[None]:
+def own_connections() -> AbstractContextManager[None]:
+    """Give this thread or task connections of its own, and close them afterwards."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:

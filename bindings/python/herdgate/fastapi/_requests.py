@@ -15,6 +15,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from .._native import Recording
 from .._web.recording import recording_view
+from .._web.replays import Arrival
+from ._arrivals import ARRIVAL, ScopeArrival
 from ._reads import lifespan_states, session_part
 
 #: The key of a GET's `Recording` in its scope.
@@ -42,6 +44,8 @@ def install() -> None:
             if scope["type"] == "lifespan":
                 lifespan_states[app] = scope.get("state", {})
             return await call(app, scope, receive, send)
+        if Arrival.is_wanted:
+            scope[ARRIVAL] = ScopeArrival(app, scope)
         recording = scope[RECORDING] = Recording(recording_view())
 
         def end_and_send(message: Message) -> Awaitable[None]:

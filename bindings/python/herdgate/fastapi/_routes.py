@@ -22,6 +22,7 @@ from .._errors import InvalidOption
 from .._native import Exchange
 from .._web.route import Answer, Ignored, Miss, Route
 from ._arguments import Arguments
+from ._arrivals import ARRIVAL
 from ._exceptions import UnknownException
 from ._reads import RequestReads, look_up, session_part
 from ._requests import MIDDLEWARE_SESSION, RECORDING, mark_cached
@@ -126,10 +127,9 @@ def cached_route(
                     return builder.keep(result)
                 return builder.add_headers(await render(request, dependencies, result, awaited))
 
-            recording = request.scope.get(RECORDING)
-            miss = Miss(
-                arguments.name, builder.capture, tags, reads, partial(look_up, request), recording
-            )
+            recording, arrival = request.scope.get(RECORDING), request.scope.get(ARRIVAL)
+            source = partial(look_up, request)
+            miss = Miss(arguments.name, builder.capture, tags, reads, source, recording, arrival)
             result = await route.aserve(exchange, handler, miss)
             return builder.answer(result) if isinstance(result, Answer) else builder.own(result)
 

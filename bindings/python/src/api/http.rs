@@ -22,7 +22,6 @@ use crate::values::page::{EncodedPage, Page};
 /// The cache's state for one request.
 #[pyclass(module = "herdgate._native")]
 pub struct Exchange {
-    #[pyo3(get)]
     view: Py<View>,
     /// `None` once the request bypasses the cache.
     rules: Option<http::Exchange>,

@@ -267,7 +267,7 @@ def test_djangos_own_arguments(serve, use):
     [
         (60, {}, "who may share"),
         (60, {"public": True, "user": str}, "both"),
-        (60, {"public": True, "background": True}, "background"),
+        (60, {"public": True, "background": "yes"}, "background"),
         (60, {"public": True, "stal": 1}, "stale"),
         (HttpResponse, {}, "seconds"),
         ("60", {"public": True}, "5m"),

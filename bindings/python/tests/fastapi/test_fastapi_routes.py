@@ -240,7 +240,7 @@ def test_other_code_can_call_the_endpoint(public):
         ({"public": True, "user": id}, "both"),
         ({"public": "no"}, "True or False"),
         ({"user": lambda account: account}, "'account'.*request, id"),
-        ({"public": True, "background": True}, "no `background`"),
+        ({"public": True, "background": "yes"}, "True or False"),
         ({"public": True, "expire": 60}, "unknown option"),
         ({"public": True, "ignore": ["db"]}, "'db'"),
         ({"public": True, "tags": ["{name}"]}, "{name}"),

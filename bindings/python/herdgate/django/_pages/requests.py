@@ -7,6 +7,7 @@ Once a page needs them, the headers and cookies that are read meanwhile are note
 
 from __future__ import annotations
 
+from asyncio import get_running_loop
 from contextlib import ExitStack
 from functools import wraps
 from typing import Any
@@ -15,6 +16,8 @@ from django.core.handlers.base import BaseHandler
 
 from ..._native import Recording
 from ..._web.recording import recording_view
+from ..._web.replays import Arrival
+from .arrivals import note_arrival
 from .reads import MiddlewareReads
 
 #: The request's attribute that holds its recording, or `False` once that was given up.
@@ -53,6 +56,8 @@ def install() -> None:
     def get_response(self: Any, request: Any) -> Any:
         if request.method not in _METHODS:
             return respond(self, request)
+        if Arrival.is_wanted:
+            note_arrival(self, request, None)
         attributes = request.__dict__
         attributes[_HOOKS] = self._template_response_middleware
         if is_watched := _watches_middleware and _is_needed_at.get(request.path, True):
@@ -69,6 +74,8 @@ def install() -> None:
     async def get_response_async(self: Any, request: Any) -> Any:
         if request.method not in _METHODS:
             return await arespond(self, request)
+        if Arrival.is_wanted:
+            note_arrival(self, request, get_running_loop())
         attributes = request.__dict__
         attributes[_HOOKS] = self._template_response_middleware
         if is_watched := _watches_middleware and _is_needed_at.get(request.path, True):

@@ -18,6 +18,7 @@ from ..._run.fetch import current_fetch
 from ..._web.route import Answer, Captured, Miss, Source, apply_cache_control, warn_once
 from .._errors import is_final
 from .._responses import from_answer, not_stored
+from .arrivals import arrival_of
 from .requests import recording_of, template_hooks
 from .visitor import Sharing, Visitor
 
@@ -59,7 +60,11 @@ class ViewCall:
 
     def miss(self, name: str, tags: list[str] | None, source: Source) -> Miss[Any]:
         capture = partial(self._capture, name)
-        return Miss(name, capture, tags, self._visitor.reads, source, recording_of(self._plain))
+        recording, arrival = recording_of(self._plain), arrival_of(self._plain)
+        if arrival and arrival.loop is None and iscoroutinefunction(self._view):
+            # Under WSGI an async view's loop ends with it, and so would a background task.
+            arrival = None
+        return Miss(name, capture, tags, self._visitor.reads, source, recording, arrival)
 
     def run(self) -> Any:
         with self._visitor:
