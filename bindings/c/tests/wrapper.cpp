@@ -182,7 +182,7 @@ CASE(a_loop_runs_every_operation_in_order) {
 }
 
 CASE(refresh_and_soft_expiry_keep_the_old_value_through_a_failure) {
-    Cache cache({}, Options().stale(1h).tags({"tag"}));
+    Cache cache(Config().logger([](auto, auto) {}), Options().stale(1h).tags({"tag"}));
     Loop loop;
     auto down = []() -> std::string { throw NotAnException{7}; };
     auto is_stale = [&](const char *old) { return !cache.get("key") && cache.get_or_fetch("key", down).str() == old; };
