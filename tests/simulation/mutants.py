@@ -13,13 +13,13 @@ HISTORIES = 3000
 MUTANTS = [
     (
         "the fence",
-        "fleet/scripts/commit.lua",
+        "fleet/scripts/leases/commit.lua",
         "if not lease or lease.valid == '0' then",
         "if not lease then",
     ),
     (
         "the heartbeat",
-        "fleet/bus_health.rs",
+        "fleet/bus/health.rs",
         "Duration::from_millis(2500)",
         "Duration::from_secs(3600)",
     ),
@@ -31,16 +31,16 @@ MUTANTS = [
     ),
     ("eviction on a bus message", "engine/bus.rs", "engine.invalidate(&key)", "drop(key)"),
     ("the replay after a failover", "fleet/mod.rs", "outbox.replay_recent();", ""),
-    ("the bound of two fetches", "fleet/scripts/leases.lua", "running >= 2", "running >= 99"),
+    ("the bound of two fetches", "fleet/scripts/leases/leases.lua", "running >= 2", "running >= 99"),
     (
         "the check of a part at its outer entry's commit",
-        "fleet/scripts/mark.lua",
+        "fleet/scripts/leases/mark.lua",
         "is_current and 1 or 0",
         "1",
     ),
     (
         "dropping a part's mark",
-        "fleet/scripts/invalidation.lua",
+        "fleet/scripts/writes/invalidation.lua",
         "line.kind, known = false, true",
         "known = true",
     ),
@@ -50,7 +50,7 @@ MUTANTS = [
         "self.revisions.revoke_tagged(tags);",
         "",
     ),
-    ("the fleet's limit", "fleet/scripts/slot.lua", "limit - 1, limit - 1", "limit, limit"),
+    ("the fleet's limit", "fleet/scripts/leases/slot.lua", "limit - 1, limit - 1", "limit, limit"),
     (
         "nested fetches' turns on a slot",
         "engine/flight/slots.rs",

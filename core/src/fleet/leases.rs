@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::message::{Failure, Overtaken};
+use super::bus::message::{Failure, Overtaken};
 use super::scripts::{self, Fields, entry_words, malformed, micros, words};
 use super::{Fleet, RedisResult, Stored};
 use crate::entry::{Entry, Record};

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use super::Fleet;
+use super::bus::message::Overtaken;
 use super::leases::Release;
-use super::message::Overtaken;
 use super::scripts::{self, Fields, words};
 use crate::entry::{Entry, Record};
 use crate::store::Command;

@@ -14,9 +14,9 @@ macro_rules! scripts {
     ($($name:ident: $($part:literal)+;)*) => {$(
         pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
             Script::new(&[
-                include_str!("scripts/common.lua"),
+                include_str!("scripts/shared/common.lua"),
                 $(include_str!(concat!("scripts/", $part, ".lua")),)+
-                include_str!("scripts/each_key.lua"),
+                include_str!("scripts/shared/each_key.lua"),
             ])
         });
     )*
@@ -29,28 +29,28 @@ macro_rules! scripts {
 }
 
 scripts! {
-    ACQUIRE: "control" "leases" "acquire";
-    RENEW: "control" "leases" "renew";
-    RELEASE: "control" "leases" "releasing" "release";
-    OFFER: "control" "leases" "releasing" "offer";
-    COMMIT: "control" "entries" "leases" "releasing" "commit";
-    SET: "control" "entries" "invalidation" "changes" "set";
-    DELETE: "control" "invalidation" "delete";
-    ADD: "control" "entries" "invalidation" "changes" "live" "add";
-    INCR: "control" "entries" "invalidation" "changes" "live" "incr";
-    TOUCH: "control" "entries" "invalidation" "changes" "live" "touch";
-    MARK: "control" "mark";
-    KEEP_SEALED: "control" "keep_sealed";
-    LAST_CLEAR: "control" "last_clear";
-    RECLAIM: "control" "reclaim";
-    SWEEP: "sweep";
-    ECHO: "echo";
-    HEARTBEAT: "sorted_sets" "ledger" "heartbeat";
-    SYNC: "sorted_sets" "ledger" "sync";
-    LOOK_UP: "sorted_sets" "ledger" "buckets" "look_up";
-    INVALIDATE: "sorted_sets" "ledger" "buckets" "invalidate";
-    SLOT: "sorted_sets" "slot";
-    MEMBERS: "sorted_sets" "members";
+    ACQUIRE: "shared/control" "leases/leases" "leases/acquire";
+    RENEW: "shared/control" "leases/leases" "leases/renew";
+    RELEASE: "shared/control" "leases/leases" "leases/releasing" "leases/release";
+    OFFER: "shared/control" "leases/leases" "leases/releasing" "leases/offer";
+    COMMIT: "shared/control" "shared/entries" "leases/leases" "leases/releasing" "leases/commit";
+    SET: "shared/control" "shared/entries" "writes/invalidation" "writes/changes" "writes/set";
+    DELETE: "shared/control" "writes/invalidation" "writes/delete";
+    ADD: "shared/control" "shared/entries" "writes/invalidation" "writes/changes" "writes/live" "writes/add";
+    INCR: "shared/control" "shared/entries" "writes/invalidation" "writes/changes" "writes/live" "writes/incr";
+    TOUCH: "shared/control" "shared/entries" "writes/invalidation" "writes/changes" "writes/live" "writes/touch";
+    MARK: "shared/control" "leases/mark";
+    KEEP_SEALED: "shared/control" "leases/keep_sealed";
+    LAST_CLEAR: "shared/control" "ledger/last_clear";
+    RECLAIM: "shared/control" "ledger/reclaim";
+    SWEEP: "ledger/sweep";
+    ECHO: "ledger/echo";
+    HEARTBEAT: "shared/sorted_sets" "ledger/ledger" "ledger/heartbeat";
+    SYNC: "shared/sorted_sets" "ledger/ledger" "ledger/sync";
+    LOOK_UP: "shared/sorted_sets" "ledger/ledger" "ledger/buckets" "ledger/look_up";
+    INVALIDATE: "shared/sorted_sets" "ledger/ledger" "ledger/buckets" "ledger/invalidate";
+    SLOT: "shared/sorted_sets" "leases/slot";
+    MEMBERS: "shared/sorted_sets" "ledger/members";
 }
 
 /// The scripts' own `FOREVER`, in microseconds.

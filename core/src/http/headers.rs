@@ -3,7 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use super::message::Header;
-use super::tokens::GAPS;
+
+/// This header holds the offsets of a page's gaps. It is never sent.
+pub(super) const GAPS: &str = "herdgate-gaps";
 
 /// These belong to one connection or one moment, or are ours to write.
 const NOT_STORED: [&str; 14] = [

@@ -422,7 +422,7 @@ fn each_visitor_gets_their_own_token_in_a_response_that_nobody_else_may_keep() {
             headers::items(&response.headers, "cache-control").collect::<Vec<_>>(),
             [&b"max-age=60"[..], b"private"]
         );
-        assert_eq!(["etag", "cdn-cache-control", tokens::GAPS].map(|name| value(&response, name)), [None; 3]);
+        assert_eq!(["etag", "cdn-cache-control", headers::GAPS].map(|name| value(&response, name)), [None; 3]);
     }
     assert_eq!(site.handled.load(Relaxed), 1);
 }
@@ -438,8 +438,8 @@ fn a_token_that_cannot_be_cut_out_makes_the_response_private() {
 
 #[test]
 fn gaps_come_only_from_tokens_and_must_fit_the_body() {
-    assert_eq!(Site::new().serve(&PUBLIC, &[(TOKEN, "own")], 200, &[(tokens::GAPS, "0")]).body, "1");
+    assert_eq!(Site::new().serve(&PUBLIC, &[(TOKEN, "own")], 200, &[(headers::GAPS, "0")]).body, "1");
     for (text, fits) in [("0,3,3", true), ("4", false), ("2,1", false), ("", false), ("x", false)] {
-        assert_eq!(tokens::take_gaps(&mut vec![header(tokens::GAPS, text)], 3).is_some(), fits, "{text}");
+        assert_eq!(tokens::take_gaps(&mut vec![header(headers::GAPS, text)], 3).is_some(), fits, "{text}");
     }
 }

@@ -4,13 +4,11 @@
 
 use bytes::Bytes;
 
-use super::headers;
+use super::headers::{self, GAPS};
 use super::message::{Header, Response, header};
 
 /// The name by which [`RequestHeaders`](super::RequestHeaders) is asked for a token for its visitor.
 pub const TOKEN: &str = ":token";
-/// This header holds the offsets of a page's gaps. It is never sent.
-pub(super) const GAPS: &str = "herdgate-gaps";
 
 /// Removes the tokens from the body, and returns where they were. Returns `None` if one is in a header or is not in
 /// the body, which may then hold it in another form, such as compressed.

@@ -2,10 +2,8 @@
 //!
 //! A caller [`join`]s it, its [`driver`] gets the lease and elects a leader, and the leader's [`leadership`] ends it.
 
-mod admission;
 mod backoff;
 mod driver;
-mod driver_state;
 mod handover;
 mod id;
 mod join;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::scripts::{self, Fields, Text, malformed, words};
-use super::{Fleet, RedisResult, Target};
+use crate::fleet::scripts::{self, Fields, Text, malformed, words};
+use crate::fleet::{Fleet, RedisResult, Target};
 use crate::limits;
 use crate::time::Time;
 use crate::validity::{Creation, EXACT_RECORDS, Expiries, LookedUp, Scope, Stamp, Tags, Update};
@@ -78,7 +78,7 @@ impl Fleet {
     }
 
     /// Returns the invalidation's place in Redis's order, once the mirror has it.
-    pub(super) fn send_invalidation(
+    pub(in crate::fleet) fn send_invalidation(
         self: &Arc<Self>,
         scopes: &[Scope],
         is_soft: bool,

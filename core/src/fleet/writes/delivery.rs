@@ -7,9 +7,9 @@ use futures_util::future::{Either, TryFutureExt};
 use log::Level;
 use tokio::time::Instant;
 
+use super::keys::Removal;
 use super::outbox::CAPACITY;
-use super::writes::Removal;
-use super::{Fleet, RedisResult, Target};
+use crate::fleet::{Fleet, RedisResult, Target};
 
 const SENT_AT_ONCE: usize = 512;
 const RETRY: Duration = Duration::from_millis(100);
@@ -93,14 +93,14 @@ impl Fleet {
     }
 
     /// Remembers a confirmed invalidation for replay, or queues one that failed.
-    pub(super) fn track(&self, target: Target, place: &RedisResult<u64>, fence: u64) {
+    pub(in crate::fleet) fn track(&self, target: Target, place: &RedisResult<u64>, fence: u64) {
         match place {
             Ok(place) => self.outbox.remember(target, *place),
             Err(_) => self.queue(target, fence),
         }
     }
 
-    pub(super) fn queue(&self, target: Target, fence: u64) {
+    pub(in crate::fleet) fn queue(&self, target: Target, fence: u64) {
         let scope = if let Target::Scope(scope) = target { Some(scope) } else { None };
         if !self.outbox.push(target, fence) {
             let message = format!(

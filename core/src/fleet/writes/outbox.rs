@@ -23,7 +23,7 @@ pub(crate) enum Target {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Queued {
+pub(in crate::fleet) struct Queued {
     /// Tells this invalidation from a later one of the same target.
     serial: u64,
     /// The serial of a `set` that went unanswered and may yet arrive, or 0.
@@ -38,7 +38,7 @@ pub(crate) struct Outbox {
     /// Whether `state` has anything queued, so that reads need not lock it.
     occupied: AtomicBool,
     serials: AtomicU64,
-    pub(super) filled: Notify,
+    pub(in crate::fleet) filled: Notify,
 }
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Outbox {
     }
 
     /// False if the queue overflowed, and became one `clear`.
-    pub(super) fn push(&self, target: Target, fence: u64) -> bool {
+    pub(in crate::fleet) fn push(&self, target: Target, fence: u64) -> bool {
         let mut state = lock(&self.state);
         let fits = state.queued.len() - state.replays < CAPACITY || state.queued.contains_key(&target);
         let target = if fits { target } else { Target::Scope(Scope::Everything) };
@@ -87,7 +87,7 @@ impl Outbox {
     }
 
     /// Notes a confirmed invalidation, with its place in Redis's order.
-    pub(super) fn remember(&self, target: Target, original: u64) {
+    pub(in crate::fleet) fn remember(&self, target: Target, original: u64) {
         let mut state = lock(&self.state);
         if state.recent.len() == CAPACITY {
             state.recent.pop_front();
@@ -104,7 +104,7 @@ impl Outbox {
         }
     }
 
-    pub(super) fn replay_recent(&self) {
+    pub(in crate::fleet) fn replay_recent(&self) {
         let mut state = lock(&self.state);
         let recent = std::mem::take(&mut state.recent);
         for (_, target, original) in recent.iter().rev() {
@@ -118,7 +118,7 @@ impl Outbox {
     }
 
     /// Everything queued; or the scopes, and those of `keys` that are queued. Oldest first.
-    pub(super) fn targets(&self, keys: Option<&[Arc<str>]>) -> Vec<Target> {
+    pub(in crate::fleet) fn targets(&self, keys: Option<&[Arc<str>]>) -> Vec<Target> {
         let state = lock(&self.state);
         let mut targets: Vec<_> = match keys {
             None => state.queued.iter().collect(),
@@ -134,11 +134,11 @@ impl Outbox {
 
     /// Calls `send` if the target is still queued. The lock is held meanwhile, so that this delete
     /// cannot be sent after a write that found the target confirmed.
-    pub(super) fn dispatch<T>(&self, target: &Target, send: impl FnOnce(Queued) -> T) -> Option<(Queued, T)> {
+    pub(in crate::fleet) fn dispatch<T>(&self, target: &Target, send: impl FnOnce(Queued) -> T) -> Option<(Queued, T)> {
         lock(&self.state).queued.get(target).map(|queued| (*queued, send(*queued)))
     }
 
-    pub(super) fn confirm(&self, target: &Target, delivered: Queued) {
+    pub(in crate::fleet) fn confirm(&self, target: &Target, delivered: Queued) {
         let mut state = lock(&self.state);
         if state.queued.get(target) == Some(&delivered) {
             state.remove(target);
@@ -150,7 +150,7 @@ impl Outbox {
     }
 
     /// Gives up on everything, and tells how many unconfirmed invalidations that was.
-    pub(super) fn abandon(&self) -> usize {
+    pub(in crate::fleet) fn abandon(&self) -> usize {
         let mut state = lock(&self.state);
         let lost = std::mem::take(&mut *state);
         self.changed(&state);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::names::Names;
+use crate::fleet::names::Names;
 use crate::time::Time;
 use crate::validity::Update;
 
@@ -94,7 +94,7 @@ pub(crate) struct Overtaken {
 
 impl Message {
     /// Returns `None` for the echo of our own invalidation, and for anything malformed.
-    pub(super) fn parse(bytes: &[u8], names: &Names, own_process: u64) -> Option<Self> {
+    pub(in crate::fleet) fn parse(bytes: &[u8], names: &Names, own_process: u64) -> Option<Self> {
         let (kind, rest) = str::from_utf8(bytes).ok()?.split_once(' ')?;
         match kind {
             "b" => return Some(Self::Beat(Time(rest.parse().ok()?))),
@@ -148,14 +148,14 @@ impl FailureKind {
 }
 
 impl Failure {
-    pub(super) fn detail(&self) -> String {
+    pub(in crate::fleet) fn detail(&self) -> String {
         let cause: String = self.cause.chars().take(LONGEST_CAUSE).collect();
         format!("{},{}", self.kind as u8, cause.replace(' ', "+"))
     }
 }
 
 impl Overtaken {
-    pub(super) fn detail(&self) -> String {
+    pub(in crate::fleet) fn detail(&self) -> String {
         format!("{},{},{}", self.token, self.until, u8::from(self.has_parts))
     }
 }

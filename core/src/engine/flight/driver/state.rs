@@ -5,11 +5,11 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::id::{FlightId, Sharing};
-use super::remote::RemoteFetch;
-use super::slots::{SlotShare, Slots};
-use super::state::Flight;
 use crate::engine::Engine;
+use crate::engine::flight::id::{FlightId, Sharing};
+use crate::engine::flight::remote::RemoteFetch;
+use crate::engine::flight::slots::{SlotShare, Slots};
+use crate::engine::flight::state::Flight;
 use crate::fleet::Release;
 
 pub(super) struct Driver {

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::driver_state::{Driver, Next, Queueing};
-use super::id::FlightId;
-use super::mailbox::Notice;
-use super::slots::{SlotShare, Slots};
-use super::state::Phase;
-use super::table::Shard;
-use super::waiters::Waiter;
+use super::state::{Driver, Next, Queueing};
+use crate::engine::flight::id::FlightId;
+use crate::engine::flight::mailbox::Notice;
+use crate::engine::flight::slots::{SlotShare, Slots};
+use crate::engine::flight::state::Phase;
+use crate::engine::flight::table::Shard;
+use crate::engine::flight::waiters::Waiter;
 use crate::fleet::{Failure, FailureKind, LEASE, RENEWAL_INTERVAL, Readiness, Release};
 
 impl Driver {

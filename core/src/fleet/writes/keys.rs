@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::format::Header;
-use super::scripts::{self, Fields, Text, entry_words, malformed, micros, words};
-use super::{Fleet, RedisResult, Target};
 use crate::entry::Record;
+use crate::fleet::format::Header;
+use crate::fleet::scripts::{self, Fields, Text, entry_words, malformed, micros, words};
+use crate::fleet::{Fleet, RedisResult, Target};
 use crate::host::lock;
 use crate::store::{Script, StoreError};
 use crate::validity::Stamp;
@@ -110,7 +110,7 @@ impl Fleet {
     }
 
     /// Redis's time, and whether the key had a fresh entry.
-    pub(super) fn send_delete(
+    pub(in crate::fleet) fn send_delete(
         &self,
         key: &str,
         original: u64,

@@ -2,8 +2,8 @@
 
 use futures_util::future::try_join_all;
 
-use super::names::Name;
-use super::{Fleet, scripts};
+use crate::fleet::names::Name;
+use crate::fleet::{Fleet, scripts};
 
 impl Fleet {
     /// Waits for the invalidations of these keys. Returns false if the bus has not run without a gap since

@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::names::Name;
-use super::requests::LastClear;
-use super::scripts::{self, Fields};
-use super::{Fleet, RedisResult};
+use crate::fleet::names::Name;
+use crate::fleet::requests::LastClear;
+use crate::fleet::scripts::{self, Fields};
+use crate::fleet::{Fleet, RedisResult};
 use crate::host::lock;
 use crate::store::{Command, SLOTS, slot_of};
 use crate::validity::{Stamp, Tags};
@@ -45,7 +45,7 @@ impl Fleet {
     }
 
     /// Returns a stamp in the current ledger for an untagged `direct` entry, unless a real `clear` has ended it.
-    pub(super) async fn outlive_ledger(&self, stamp: Stamp) -> RedisResult<Stamp> {
+    pub(in crate::fleet) async fn outlive_ledger(&self, stamp: Stamp) -> RedisResult<Stamp> {
         let (epoch, last_clear) = (self.ledger.stamp().epoch, self.last_clear().await);
         match self.ledger.creation() {
             Some(creation) if stamp.epoch != epoch && stamp.count >= last_clear? => {
@@ -55,7 +55,7 @@ impl Fleet {
         }
     }
 
-    pub(super) async fn finish_clear(self: &Arc<Self>, cleared: u64) {
+    pub(in crate::fleet) async fn finish_clear(self: &Arc<Self>, cleared: u64) {
         let _ = self.copy_last_clear().await;
         if self.sweep_until.swap(cleared, SeqCst) == 0 {
             self.services.runtime.spawn(self.clone().sweep());
