@@ -20,7 +20,7 @@ pub(crate) struct Tiers {
     pub ledger: Arc<Ledger>,
     pub dependents: Arc<Dependents>,
     pub key_history: KeyHistory,
-    /// `None` without Redis.
+    /// This is `None` without Redis.
     pub fleet: Option<Arc<Fleet>>,
     pub memory_ttl: Duration,
 }
@@ -40,12 +40,12 @@ impl Tiers {
         self.judge(key, self.memory.get_for_use(key, variant), now)
     }
 
-    /// As `read_memory`, for a caller whose use has been counted.
+    /// Does a `read_memory` for a caller whose use has been counted.
     pub fn reread_memory(&self, key: &str, variant: u64, now: Time) -> InMemory {
         self.judge(key, self.memory.get(key, variant), now)
     }
 
-    /// How far what memory has for the key can be believed.
+    /// Returns how far the key's entry in memory can be believed.
     pub fn judge(&self, key: &str, resident: Option<Resident>, now: Time) -> InMemory {
         let Some(mut resident) = resident else { return InMemory::Nothing };
         let validity = self.check(&resident.entry.0);
@@ -68,7 +68,7 @@ impl Tiers {
         }
     }
 
-    /// Whether no invalidation of a tag or a part, and no clear, that this process knows of has ended the entry.
+    /// Returns false if this process knows of a clear, or an invalidation of a tag or part, that ended the entry.
     pub fn is_valid(&self, entry: &Entry) -> bool {
         self.is_record_valid(&entry.0)
     }
@@ -133,7 +133,7 @@ impl Tiers {
         }
     }
 
-    /// As `keep`, but the key's other variants go, and its tickets are revoked in any case.
+    /// Does a `keep`, but the key's other variants go, and its tickets are revoked in any case.
     pub fn keep_alone(&self, key: &Arc<str>, variant: u64, entry: &Entry, provenance: Provenance, now: Time) {
         match self.resident(variant, entry, provenance, now) {
             Some(resident) => self.memory.replace(key, resident),

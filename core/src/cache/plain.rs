@@ -101,7 +101,7 @@ impl Cache {
         )
     }
 
-    /// As [`expire`](Self::expire), for every entry that has one of the tags.
+    /// Does an [`expire`](Self::expire) for every entry that has one of the tags.
     pub fn expire_tags(&self, tags: &[impl AsRef<str>]) -> Pending<bool> {
         self.invalidate(scopes_of(tags), true)
     }
@@ -155,7 +155,7 @@ impl Cache {
         )
     }
 
-    /// Gives `None` if the key is missing, and is not to be created.
+    /// Returns `None` if the key is missing, and is not to be created.
     fn count(&self, key: &str, delta: i64, create: bool) -> Pending<Option<i64>> {
         self.write(
             checked(key),

@@ -1,4 +1,4 @@
-//! Listening to the fleet, and proving with a heartbeat that we still hear it.
+//! Listens to the fleet, and proves with a heartbeat that this process still hears it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_millis(400);
 
-/// All of a cache's standing work with Redis, until it is closed.
+/// Runs the subscription, the heartbeat and the delivery of queued invalidations, until the cache closes.
 pub(super) async fn run(engine: Arc<Engine>, fleet: Arc<Fleet>) {
     let _leaving = Leaving(&engine);
     let work = async {
@@ -85,7 +85,7 @@ async fn listen(engine: &Engine, fleet: &Arc<Fleet>) {
                     pause = FIRST_RETRY;
                 }
             }
-            // Missing rights are not mended in a hurry.
+            // An operator takes a while to grant missing rights, so retry slowly.
             Err(StoreError::Refused(_)) => pause = 3 * HEARTBEAT,
             Err(_) => {}
         }

@@ -20,11 +20,12 @@ const COMPRESSED: u8 = 2;
 /// Redis changes a counter's digits in place, so the seal cannot cover them. They build no object.
 const COUNTER: u8 = 4;
 const ANY_TAG: u8 = 8;
-/// The last two tags name the list of the entry's parts. A release that does not know this flag can still read the entry.
+/// The last two tags name the list of the entry's parts. A release that does not know this flag can still read the
+/// entry.
 const HAS_PARTS: u8 = 16;
 /// Smaller values gain too little from compression.
 const COMPRESS_FROM: usize = 8192;
-/// LZ4 cannot do better, so a larger leadership is damage, refused before anything is allocated.
+/// LZ4 cannot do better, so a larger stated length is damage. It is refused before any allocation.
 const BEST_RATIO: usize = 255;
 
 /// What the header says.
@@ -72,12 +73,12 @@ impl Seal {
         Self { secret, fingerprint }
     }
 
-    /// The number that names this variant's fields. It is exact as a Lua number.
+    /// Returns the number that names this variant's fields. It is exact as a Lua number.
     pub fn field(&self, variant: u64) -> u64 {
         xxh3_64_with_seed(&variant.to_le_bytes(), self.fingerprint.wrapping_add(FORMAT.into())) >> 12
     }
 
-    /// The header and the stored value.
+    /// Returns the header and the stored value.
     pub fn write(&self, name: &[u8], variant: u64, entry: &Record) -> (Vec<u8>, Bytes) {
         let plain = &entry.value.bytes;
         let compressed = (plain.len() >= COMPRESS_FROM).then(|| lz4_flex::block::compress_prepend_size(plain));
@@ -117,7 +118,7 @@ impl Seal {
         }
     }
 
-    /// `None` if the entry is damaged, forged or meant for another key.
+    /// Returns `None` if the entry is damaged, forged or meant for another key.
     pub fn read(&self, name: &[u8], variant: u64, header: &[u8], value: Vec<u8>) -> Option<(Header, Value)> {
         let mut seal = header;
         let read = Header::read(&mut seal)?;

@@ -17,7 +17,7 @@ pub(crate) const LEASE: Duration = Duration::from_secs(1);
 pub(crate) const RENEWAL_INTERVAL: Duration = LEASE.checked_div(3).unwrap();
 /// No renewal gets through while a value is on its way, so the lease is first extended by a second for so many bytes.
 const BYTES_PER_SECOND: usize = 4 << 20;
-/// A waiter believes no longer lapse, since Redis is not trusted.
+/// A waiter caps the lapse that Redis names at this, since Redis is not trusted.
 pub(crate) const LONGEST_LEASE: Duration = Duration::from_secs(20);
 /// Only a lease whose fetch has not begun has a later stamp than this.
 const LATEST_STAMP: u64 = 8_999_999_999_999_999;

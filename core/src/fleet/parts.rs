@@ -22,7 +22,7 @@ use crate::validity::{ForeignTags, ListId, Part, Parts, Seen, Stamp, Tags};
 
 /// Marks and lists last no longer, so that those of entries without a `ttl` do not pile up.
 const LONGEST_LIFE: Duration = Duration::from_secs(30 * 86_400);
-/// Covers the time from storing a list to committing its entries.
+/// A list outlives its entries by this, to cover the time until they are committed.
 const LIST_MARGIN: Duration = Duration::from_secs(10);
 const PARTS_AT_ONCE: usize = 4096;
 /// In a list, the `source` of a part from the entry's own cache.
@@ -124,7 +124,7 @@ impl Fleet {
                 loading
             })
         };
-        // In a task, since a caller that stopped polling half-way would hold up the others.
+        // This runs in a task, since a caller that stopped polling half-way would hold up the others.
         let fleet = self.clone();
         let load = async move { loading.get_or_init(|| fleet.check_list(id)).await.clone() };
         self.services.runtime.spawn(load).await.ok()?.filter(|parts| !parts.is_ended())
@@ -207,7 +207,7 @@ impl Fleet {
         self.read_control(key).await.ok()?.mark()
     }
 
-    /// The same in every process that has this namespace and database.
+    /// Returns a number that is the same in every process with this namespace and database.
     fn id(&self) -> u64 {
         xxh3_64(self.names.channel.as_bytes())
     }

@@ -1,4 +1,4 @@
-//! Reading an entry with plain commands, which cost Redis a tenth of a script.
+//! Reads an entry with plain commands, which cost Redis a tenth of a script.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -32,7 +32,7 @@ pub(crate) struct LoadedLists(pub(super) Mutex<HashMap<ListId, Loaded>>);
 
 pub(super) enum Loaded {
     Loading(Weak<OnceCell<Option<Arc<Parts>>>>),
-    /// With the bus's generation when it was checked.
+    /// Each list comes with the bus's generation when it was checked.
     Checked(Weak<Parts>, u64),
 }
 

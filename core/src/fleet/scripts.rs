@@ -77,7 +77,7 @@ pub(super) fn micros(duration: Duration) -> u64 {
     duration.as_micros().min(FOREVER_MICROS.into()) as u64
 }
 
-/// The request that describes a new entry, followed by `more`. Its value is `stored` as these bytes.
+/// Returns the argument that describes a new entry, followed by `more`. `stored` is its value's bytes.
 pub(super) fn entry_words(field: u64, entry: &Record, stored: &[u8], more: Option<u64>) -> Text {
     let flags = u64::from(entry.pinned) * PINNED
         + u64::from(entry.direct) * DIRECT

@@ -14,7 +14,7 @@ use super::scripts::{self, Fields, words};
 use super::{Fleet, RedisResult};
 use crate::host::lock;
 
-/// Without the bus nobody is told of a free slot, and without Redis nobody is told of its return.
+/// A waiter asks this often while the bus or Redis is down, since no message will come.
 const RETRY: Duration = Duration::from_millis(100);
 
 /// `slot.lua` has the same numbers.

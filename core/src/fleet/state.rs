@@ -50,21 +50,21 @@ pub(crate) struct Fleet {
     pub(super) dependents: Arc<Dependents>,
     pub(super) store: Arc<dyn Store>,
     pub(super) names: Names,
-    /// The current secret's, then the fallbacks'.
+    /// The current secret's seal comes first, then the fallbacks' seals.
     pub(super) seals: Vec<Seal>,
     /// This cache's identity in the fleet.
     pub(super) process: u64,
     pub(super) ledger: Arc<Ledger>,
     pub(super) services: Arc<Services>,
     pub(super) timeout: Duration,
-    /// True once the first attempt to connect has ended, or has taken `redis_timeout`.
+    /// This is true once the first attempt to connect has ended, or has taken `redis_timeout`.
     pub(super) started: AtomicBool,
     pub(super) on_start: Notify,
     pub(super) hits_in_a_row: AtomicU64,
     /// True once a mismatch of codec or secret has been logged.
     pub(super) has_named_mismatch: AtomicBool,
     pub(super) syncs_begun: AtomicU64,
-    /// Held while the ledger loads; the number of the last load that ended well.
+    /// This is locked while the ledger loads. It holds the number of the last load that succeeded.
     pub(super) synced: tokio::sync::Mutex<u64>,
     pub(super) last_refusal: Mutex<Option<(Instant, String)>>,
 }
@@ -132,7 +132,8 @@ impl Fleet {
         }
     }
 
-    /// Comes before a call's first command: waits for the first connection, and makes up for a dead bus.
+    /// Waits for the first connection, and reloads the ledger if the bus is dead. Call it before a call's first
+    /// command.
     pub async fn prepare(self: &Arc<Self>) {
         let on_start = self.on_start.notified();
         if !self.started.load(SeqCst) {
@@ -153,7 +154,7 @@ impl Fleet {
         self.mark_started();
     }
 
-    /// Whether what Redis says about the key could be believed, were it to answer.
+    /// Returns true if Redis's answer about the key can be believed.
     pub fn is_synced(&self, key: &str) -> bool {
         self.ledger.stamp().epoch != 0 && !self.outbox.affects(key)
     }
@@ -176,7 +177,7 @@ impl Fleet {
         self.store.is_reachable(&self.names.of(key))
     }
 
-    /// How the bus names a variant.
+    /// Returns the number by which the bus names a variant.
     pub fn field(&self, variant: u64) -> u64 {
         self.seals[0].field(variant)
     }
@@ -241,7 +242,7 @@ impl Fleet {
         self.store.slots_by_server().into_iter().map(name_in).collect()
     }
 
-    /// The fields that may hold the variant, the current secret's first.
+    /// Returns the fields that may hold the variant, the current secret's first.
     pub(super) fn fields(&self, variant: u64) -> Text {
         scripts::listed(self.seals.iter().map(|seal| seal.field(variant)), b',')
     }
@@ -271,7 +272,7 @@ impl Fleet {
     }
 }
 
-/// Whether something other than a hash has one of our names. The next script removes it.
+/// Returns true if something other than a hash has one of our names. The next script removes it.
 pub(super) fn is_damage(error: &StoreError) -> bool {
     matches!(error, StoreError::Refused(words) if words.starts_with("WRONGTYPE"))
 }

@@ -92,12 +92,12 @@ impl Memory {
         self.variants(key)?.find(variant)
     }
 
-    /// As `get`, for a reader's first look. It ends the key's probation.
+    /// Returns the entry for a reader's first look, and ends the key's probation.
     pub fn get_for_use(&self, key: &str, variant: u64) -> Option<Resident> {
         self.variants(key).inspect(|variants| variants.note_use())?.find(variant)
     }
 
-    /// As `get`, if the entry may have a ticket. Most keys that enter a full tier are never read
+    /// Returns the entry if it may have a ticket. Most keys that enter a full tier are never read
     /// again, and a ticket would hide which are.
     pub fn get_for_ticket(&self, key: &str, variant: u64) -> Option<Resident> {
         self.variants(key).filter(|variants| variants.is_used() || !self.is_nearly_full())?.find(variant)
@@ -144,7 +144,7 @@ impl Memory {
         let mut residents = old.residents.clone();
         let Some(resident) = residents.iter_mut().find(|resident| resident.entry.id() == id) else { return false };
         let growth = ticket_use.decoded_bytes.saturating_sub(resident.ticket_use.decoded_bytes);
-        // Better to decode on every hit than to push the bytes themselves out.
+        // It is better to decode on every hit than to push the bytes themselves out.
         if old.weight() + 2 * u64::from(growth) > self.capacity {
             return false;
         }
@@ -166,7 +166,7 @@ impl Memory {
         self.size();
     }
 
-    /// The number of keys, and their weight.
+    /// Returns the number of keys, and their weight.
     pub fn size(&self) -> (u64, u64) {
         let _no_fork = hold_forks();
         self.entries.run_pending_tasks();
@@ -195,7 +195,7 @@ impl Memory {
             return 0;
         }
         let _no_fork = hold_forks();
-        // Not `insert`, which would not wait for an eviction of the key that is under way.
+        // `insert` would not wait for an eviction of the key that is under way.
         self.entries.entry_by_ref(key).and_compute_with(|_| Op::Put(Arc::new(variants)));
         // By itself moka evicts after a number of writes, however large they were.
         if self.written_since_maintenance.fetch_add(weight, Relaxed) + weight > self.capacity / MAINTENANCE_PER_CAPACITY

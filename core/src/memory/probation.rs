@@ -11,7 +11,7 @@ const PROBATION_PER_CAPACITY: u64 = 4;
 
 /// The keys that were fetched last, oldest first.
 pub(super) struct Probation {
-    /// With the sum of their weights.
+    /// The number is the sum of the keys' weights.
     queue: Mutex<(VecDeque<Newcomer>, u64)>,
     capacity: u64,
 }
@@ -19,7 +19,7 @@ pub(super) struct Probation {
 pub(super) struct Newcomer {
     pub key: Arc<str>,
     pub weight: u64,
-    /// Gone once the key has left the tier.
+    /// This is gone once the key has left the tier.
     pub is_used: Weak<AtomicBool>,
 }
 

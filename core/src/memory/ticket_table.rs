@@ -30,7 +30,7 @@ impl TicketTable {
     /// What holding an entry takes besides its key, in a table that may be half empty.
     pub const BYTES: usize = size_of::<Ticketed>() + 96;
 
-    /// With the calling thread's number, since each thread-local costs a shared library a call.
+    /// Returns a hit with the calling thread's number, since each thread-local costs a shared library a call.
     #[inline]
     pub fn hit(&self, key: &str, rules: u64, is_ticket_valid: impl FnOnce(&Ticket) -> bool) -> Option<(Entry, usize)> {
         let (table, thread) = (self.0.get()?, living_thread()?);
@@ -56,7 +56,7 @@ impl TicketTable {
         }
     }
 
-    /// Only frees memory: the key's ticket has been revoked.
+    /// Removes a key whose ticket has been revoked. This only frees memory.
     pub fn remove(&self, key: &str) {
         let Some(table) = self.readable() else { return };
         let guard = table.guard();
@@ -70,14 +70,14 @@ impl TicketTable {
     }
 }
 
-/// This thread's number. `None` in an exit handler, where papaya's thread-local is gone and pinning would panic.
+/// Returns this thread's number, or `None` in an exit handler, where papaya's pinning would panic.
 #[inline]
 fn living_thread() -> Option<usize> {
     struct Witness(usize);
     impl Drop for Witness {
         fn drop(&mut self) {}
     }
-    // Made after papaya's, so destroyed before it.
+    // This thread-local is made after papaya's, so it is destroyed first.
     thread_local!(static WITNESS: Witness = {
         drop(Table::default().guard());
         Witness(this_thread())

@@ -30,7 +30,7 @@ pub(super) struct Call {
     pub began: Time,
     pub mailbox: Arc<Mailbox>,
     pub keys: KeyStates,
-    /// Leaderships for the next run of the fetcher, by state.
+    /// These are the leaderships for the fetcher's next run, each with the index of its key.
     pub leaderships: SmallVec<[(usize, Box<Leadership>); 1]>,
     /// How many keys have begun, and how many are in each stage.
     pub admitted: usize,

@@ -19,7 +19,7 @@ use crate::validity::last_moment;
 use crate::validity::{Ledger, Stamp};
 
 thread_local! {
-    // Without a destructor, so that it can be read in exit handlers too.
+    // This has no destructor, so that exit handlers can read it too.
     static CURRENT: Cell<Option<ManuallyDrop<Fetch>>> = const { Cell::new(None) };
 }
 
@@ -113,7 +113,7 @@ impl Fetch {
         self.0.deadline.saturating_duration_since(Instant::now())
     }
 
-    /// Ready once `timeout` has passed.
+    /// Returns a future that is ready once `timeout` has passed.
     pub fn expired(&self) -> Pending<()> {
         let timer = self.0.engine.services.runtime.sleep_until(self.0.deadline);
         Pending::lazy(async {
@@ -184,7 +184,7 @@ impl Fetch {
         lock(&self.0.result_options).private
     }
 
-    /// False once the fetch has ended. A task that its fetcher started may outlive it.
+    /// Returns false once the fetch has ended. A task that its fetcher started may outlive it.
     #[inline]
     pub fn is_running(&self) -> bool {
         self.0.running.load(Relaxed) && self.0.forks == forks()

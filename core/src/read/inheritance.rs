@@ -49,13 +49,13 @@ impl Fetch {
         }
     }
 
-    /// Comes before the fetcher's call looks for `key`, with the call's own tags.
+    /// Notes that the fetcher is about to read `key`, through a call with these tags.
     pub(crate) fn begin_read(&self, engine: &Engine, key: &str, tags: &Tags) {
         self.inherit_tags_from(engine, tags, None);
         self.add_part(engine, key, Seen::Pending, false);
     }
 
-    /// Comes after the call, with its answer.
+    /// Notes the answer of a read that the fetcher made.
     pub(crate) fn end_read(&self, engine: &Arc<Engine>, key: &str, tags: &Tags, answer: Option<&Entry>) {
         let Some(Entry(entry)) = answer else { return self.add_part(engine, key, Seen::Absent, false) };
         self.inherit_tags_from(engine, &entry.tags.union(tags), Some(entry.stamp));

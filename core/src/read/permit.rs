@@ -46,7 +46,7 @@ pub enum Step {
 pub struct Permit {
     fetch: Fetch,
     wanted: SmallVec<[usize; 1]>,
-    /// Empty once the permit has ended.
+    /// This is empty once the permit has ended.
     leaderships: Leaderships,
     /// The fetches that wait for this one's outcome.
     parents: Vec<Fetch>,
@@ -56,7 +56,7 @@ pub struct Permit {
     began: Time,
 }
 
-/// Each with its key's own tags.
+/// Each leadership comes with its key's own tags.
 type Leaderships = SmallVec<[(Box<Leadership>, Tags); 1]>;
 
 impl Permit {

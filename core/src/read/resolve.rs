@@ -184,7 +184,7 @@ impl Call {
     }
 
     /// In the background, a refresher returns with the old value, and other leaders wait like anybody.
-    /// True if the call wants the fetch's outcome.
+    /// Returns true if the call wants the fetch's outcome.
     pub(super) fn detach_fetch(&mut self, index: usize) -> bool {
         let served = self.serve_old_entry(index);
         if !served {

@@ -12,7 +12,7 @@ use crate::host::Pending;
 /// A batch leases no more keys at once, since Redis has to renew each lease three times a second.
 const LEASES_AT_ONCE: usize = 2000;
 
-/// Where a call has got to.
+/// How far a call has got.
 enum Progress {
     Answered,
     Fetch,
@@ -130,7 +130,7 @@ impl Call {
         parent.take_if(|_| self.leaderships.iter().all(|(_, leadership)| leadership.owner.is_none()));
         let permit = Permit::new(&mut self, parent);
         self.shares.iter().for_each(|share| share.let_go());
-        // Not looked at yet: the fetch must start even if the call is about to fail.
+        // The result is checked later, since the fetch must start even if the call is about to fail.
         let next =
             if self.answered == self.keys.len() { self.step()? } else { Step::Wait(Pending::lazy(self.step_later())) };
         Ok(Step::Background(permit, Box::new(next)))

@@ -38,7 +38,7 @@ pub(crate) struct Parts {
 }
 
 struct State {
-    /// By the address of the part's `source`, and its key.
+    /// The map's key is the address of the part's `source`, and the part's key.
     parts: IndexMap<(usize, Arc<str>), Part, RandomState>,
     foreign_tags: Vec<ForeignTags>,
     shortest_ttl: Duration,
@@ -243,7 +243,7 @@ impl PartRead {
 #[derive(Default)]
 pub(crate) struct Dependents {
     by_key: Mutex<HashMap<Arc<str>, PartsByAddress>>,
-    /// Spares the lock to caches that have no nested entries.
+    /// This lets a cache without nested entries skip the lock.
     is_used: AtomicBool,
 }
 

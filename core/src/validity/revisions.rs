@@ -105,7 +105,8 @@ impl Revisions {
         self.revision(slot_of(key)).fetch_add(1, SeqCst);
     }
 
-    /// Makes the ticket end with any of the tags. Call this before checking them, so that no invalidation falls between.
+    /// Makes the ticket end with any of the tags. Call this before checking them, so that no invalidation falls
+    /// between.
     pub(crate) fn index(&self, ticket: &Ticket, tags: &Tags) {
         let listed = match tags {
             Tags::None => return,
@@ -115,7 +116,7 @@ impl Revisions {
         self.index_under(ticket, listed);
     }
 
-    /// As `index`, for any numbers that stand for something the ticket depends on.
+    /// Does an `index` for any numbers that stand for something the ticket depends on.
     pub(crate) fn index_under(&self, ticket: &Ticket, tags: &[u64]) {
         let mut by_tag = lock(self.by_tag.get_or_make(Mutex::default));
         if by_tag.len() > self.most_indexed {

@@ -87,7 +87,7 @@ impl Engine {
         reason: NoResult<'_>,
     ) {
         match reason {
-            // Each waiter is to get a final error as its own, and need not wait for its turn to.
+            // Each waiter must raise a final error of its own, so all fetch at once and not in turn.
             NoResult::Private | NoResult::Failed(Failure { kind: FailureKind::Final, .. }) => {
                 successor.dismiss(|_, _| Some(Notice::Private));
             }

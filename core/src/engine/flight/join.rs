@@ -17,7 +17,7 @@ use crate::validity::KeyVersion;
 pub(crate) struct JoinRequest<'a> {
     pub key: &'a Arc<str>,
     pub sharing: Sharing,
-    /// From before the caller looked in memory.
+    /// The key's version before the caller looked in memory.
     pub key_version: KeyVersion,
     /// The current entry, which is too old for the caller or due for a refresh.
     pub old_entry: Option<&'a Entry>,
@@ -33,9 +33,9 @@ pub(crate) struct JoinRequest<'a> {
 }
 
 pub(crate) enum Joined {
-    /// `blocked` if it waits for somebody else already; if not, a notice will say when it does.
+    /// The caller has joined. It is `blocked` if it waits for somebody else; if not, a notice says when it does.
     Waiting { waiter_id: WaiterId, blocked: bool },
-    /// A refresh is under way, or must wait: serve this.
+    /// The caller is to serve this entry, since a refresh is under way or must wait.
     Serve(Entry),
     /// The key changed since the caller looked.
     LookAgain,
@@ -130,7 +130,7 @@ impl Engine {
         }
     }
 
-    /// The key's current flight, unless it may have been invalidated since its fetch began, or its
+    /// Returns the key's current flight, unless it may have been invalidated since its fetch began, or its
     /// deadline passed while nobody else was there to notice.
     fn joinable(&self, shard: &mut Shard, key: &str, sharing: Sharing, is_refresh: bool) -> Option<u64> {
         let number = shard.current(key, sharing)?;

@@ -24,7 +24,7 @@ use crate::validity::{Parts, Stamp, Tags};
 
 const SHORTEST_LIFE: Duration = Duration::from_millis(50);
 
-/// Dropping it hands the flight to its newest waiter. Never drop it under a lock of the table.
+/// The right to end a flight. Dropping it elects the newest waiter, so never drop it under a lock of the table.
 pub(crate) struct Leadership {
     engine: Arc<Engine>,
     pub id: FlightId,

@@ -20,8 +20,8 @@ pub(crate) enum Notice {
     LeaderFailed,
     /// The caller is to fetch. It must take up the lead or `discard` the notice, or the flight would hang.
     Lead(Box<Election>),
-    /// Redis has this entry, which the caller must judge by its own options. The key_version tells whether
-    /// it is still current later.
+    /// Redis has this entry, which the caller must judge by its own options. The number is the key's version, which
+    /// tells whether it is still current later.
     Found(Entry, Option<KeyVersion>),
     /// Another caller fetched this.
     Fetched(Entry),
@@ -60,7 +60,7 @@ pub(crate) struct Mailbox {
     busy: AtomicBool,
 }
 
-/// Each with the index of its key.
+/// Each notice comes with the index of its key.
 type Notices = SmallVec<[(usize, Notice); 1]>;
 
 #[derive(Default)]
@@ -110,7 +110,7 @@ impl Recipient {
         self.mailbox.busy.load(Relaxed)
     }
 
-    /// False if the call has ended. A call leaves its flights before it closes its mailbox, so this
+    /// Returns false if the call has ended. A call leaves its flights before it closes its mailbox, so this
     /// never drops a leadership.
     pub fn post(&self, notice: Notice) -> bool {
         let mut contents = lock(&self.mailbox.contents);

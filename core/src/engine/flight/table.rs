@@ -52,7 +52,7 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    /// A number for a flight or a waiter; later ones are higher.
+    /// Returns a number for a flight or a waiter. Later ones are higher.
     pub fn next_number(&mut self) -> u64 {
         self.numbers += 1;
         self.numbers
@@ -106,14 +106,14 @@ impl Shard {
         self.by_key.get(key).into_iter().flatten().map(|number| (*number, &self.flights[number]))
     }
 
-    /// The flight that a new caller would join.
+    /// Returns the flight that a new caller would join.
     pub fn current(&self, key: &str, sharing: Sharing) -> Option<u64> {
         self.of_key(key)
             .find(|(_, flight)| flight.sharing == sharing && !flight.detached && !flight.late)
             .map(|(number, _)| number)
     }
 
-    /// The detached fetches that a new one has to wait for; none while there is room.
+    /// Returns the detached fetches that a new one has to wait for. There are none below the bound.
     pub fn fetches_to_wait_for(&self, key: &str, sharing: Sharing) -> Vec<u64> {
         let is_running = |flight: &Flight| {
             flight.sharing == sharing && flight.detached && !flight.late && flight.fetching().is_some()

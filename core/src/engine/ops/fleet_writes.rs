@@ -18,13 +18,13 @@ use crate::validity::Scope;
 /// What a delete did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deleted {
-    /// False if Redis has yet to hear of it. It holds in this process either way, and is queued.
+    /// This is false if Redis has yet to confirm the delete, which is then queued. It holds in this process.
     pub confirmed: bool,
     /// How many of the keys had a fresh entry.
     pub existed: usize,
 }
 
-/// It owns what it needs, since a write goes on without its caller.
+/// A write owns what it needs, since it goes on without its caller.
 pub(crate) struct FleetWriter {
     pub engine: Arc<Engine>,
     pub fleet: Arc<Fleet>,
@@ -136,7 +136,7 @@ impl FleetWriter {
         (writing, turn)
     }
 
-    /// Whether a write was confirmed. With `direct` nothing was queued, so a failure is an error.
+    /// Returns whether a write was confirmed. With `direct` nothing was queued, so a failure is an error.
     fn confirmation(&self, operation: &str, outcome: RedisResult<()>) -> Result<bool> {
         match outcome {
             Err(error) if self.rules.direct => Err(unconfirmed(&self.fleet, operation, &error)),

@@ -66,7 +66,7 @@ impl Engine {
         self.tiers.memory.remove(key);
     }
 
-    /// As `invalidate`, and tells whether memory had a fresh entry.
+    /// Invalidates the key, and returns whether memory had a fresh entry.
     pub(crate) fn delete_here(&self, key: &str) -> bool {
         let mut shard = self.table.lock_key(key);
         let existed = self.is_live(key);

@@ -14,7 +14,7 @@ use crate::tiers::{InMemory, Provenance};
 use crate::time::Time;
 
 impl Engine {
-    /// The answer, unless Redis has to be asked for it.
+    /// Returns the answer, unless Redis has to be asked for it.
     pub fn get_locally(&self, key: &str, rules: &Rules) -> Option<Option<Entry>> {
         let Engine { services, tiers, .. } = self;
         if rules.direct && tiers.fleet.is_some() {

@@ -12,7 +12,7 @@ impl Fleet {
         self.echo(keys.iter().map(|key| self.names.of(key)).collect(), generation).await
     }
 
-    /// As `wait_for_bus`, for all keys and tags.
+    /// Does a `wait_for_bus` for all keys and tags.
     pub async fn wait_for_whole_bus(&self, generation: u64) -> bool {
         self.echo(self.one_name_per_server(), generation).await
     }

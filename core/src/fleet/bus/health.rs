@@ -16,7 +16,7 @@ const NO_HEARTBEAT: Time = Time(i64::MIN);
 
 /// Whether the bus would have told us of every invalidation, so that memory may be served unchecked.
 pub(crate) struct BusHealth {
-    /// Changes wherever messages may have been missed. Entries from another generation are suspect.
+    /// This changes whenever messages may have been missed. Entries from another generation are suspect.
     generation: watch::Sender<u64>,
     /// The lock also guards changes to `generation`.
     alive_until: Mutex<Time>,
@@ -39,7 +39,7 @@ impl BusHealth {
         *self.generation.borrow()
     }
 
-    /// Until when an entry of this generation needs no check; in the past if it needs one now.
+    /// Returns the time until which an entry of this generation needs no check. It may have passed.
     pub fn trusted_until(&self, generation: u64) -> Time {
         let until = lock(&self.alive_until);
         if generation == self.generation() { *until } else { NO_HEARTBEAT }

@@ -97,7 +97,7 @@ fn a_counter_may_change_but_only_into_another_integer() {
 fn a_compressed_value_may_not_claim_more_than_the_limit() {
     let over = lz4_flex::block::compress_prepend_size(&[0; 1000]);
     assert_eq!(decompress(&over), Some(vec![0; 1000]));
-    for leadership in [1_000_000, VALUE_BYTES as u32 + 1, u32::MAX] {
-        assert_eq!(decompress(&[&leadership.to_le_bytes(), &over[4..]].concat()), None);
+    for length in [1_000_000, VALUE_BYTES as u32 + 1, u32::MAX] {
+        assert_eq!(decompress(&[&length.to_le_bytes(), &over[4..]].concat()), None);
     }
 }

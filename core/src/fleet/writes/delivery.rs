@@ -1,4 +1,4 @@
-//! Getting queued invalidations to Redis.
+//! Delivers queued invalidations to Redis.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,7 @@ impl Fleet {
         }
     }
 
-    /// Tries once to deliver all that is queued, or all that bears on `keys`. True if any arrived.
+    /// Tries once to deliver all that is queued, or all that bears on `keys`. Returns true if any arrived.
     pub async fn deliver(self: &Arc<Self>, keys: Option<&[Arc<str>]>) -> bool {
         if !self.outbox.is_occupied() {
             return false;
@@ -108,7 +108,7 @@ impl Fleet {
             );
             self.services.logs.write(Level::Error, message);
         }
-        // After the push, so that no read from Redis can begin in between and bring an old value back.
+        // This follows the push, so that no read from Redis can begin in between and bring an old value back.
         if let Some(scope) = scope {
             self.ledger.invalidate_locally(&[scope], false);
         }

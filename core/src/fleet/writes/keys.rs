@@ -1,4 +1,4 @@
-//! Writing to keys without a lease: `set`, `delete`, `add`, `incr` and `touch`.
+//! Writes to keys without a lease: `set`, `delete`, `add`, `incr` and `touch`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::validity::Tags;
 
 /// The reply with which a script asks whether an entry's tags or parts have been invalidated.
 const QUESTION: u64 = 2;
-/// Each request is about another entry; so many in a row means that the key is being rewritten without pause.
+/// A script may ask this often. Each question is about another entry, so more means constant rewriting.
 const MOST_QUESTIONS: usize = 64;
 
 #[derive(Debug, PartialEq)]
@@ -57,7 +57,7 @@ impl Fleet {
         }
     }
 
-    /// Whether the key had a fresh entry. Unless `direct`, a delete that is not confirmed is queued.
+    /// Returns whether the key had a fresh entry. Unless `direct`, a delete that is not confirmed is queued.
     pub fn delete(&self, key: &Arc<str>, removal: Removal) -> impl Future<Output = RedisResult<bool>> + use<'_> {
         let (sent, target) = (self.send_delete(key, 0, 0, removal), Target::Key(key.clone()));
         async move {
@@ -74,7 +74,7 @@ impl Fleet {
         drop(self.send_delete(key, 0, 0, Removal::Hard));
     }
 
-    /// False if the key is live.
+    /// Returns false if the key is live.
     pub async fn add(self: &Arc<Self>, key: &str, variant: u64, entry: &Record) -> RedisResult<bool> {
         let (header, value) = self.seals[0].write(&self.names.of(key), variant, entry);
         let request = entry_words(self.field(variant), entry, &value, None);
@@ -93,7 +93,8 @@ impl Fleet {
         })
     }
 
-    /// False if the key is not live. Unless `direct`, a touch that is not confirmed is queued as an invalidation.
+    /// Returns false if the key is not live. Unless `direct`, a touch that is not confirmed is queued as an
+    /// invalidation.
     pub async fn touch(
         self: &Arc<Self>,
         key: &Arc<str>,
@@ -109,7 +110,7 @@ impl Fleet {
         Ok(touched?.0 == 1)
     }
 
-    /// Redis's time, and whether the key had a fresh entry.
+    /// Returns Redis's time, and whether the key had a fresh entry.
     pub(in crate::fleet) fn send_delete(
         &self,
         key: &str,

@@ -14,7 +14,7 @@ pub(crate) struct Outages {
     synced: AtomicU64,
     /// The bus's generation when the ledger was last loaded.
     generation: AtomicU64,
-    /// The same, for the ledger that was lost.
+    /// The bus's generation when the lost ledger was last loaded.
     lost_generation: AtomicU64,
 }
 

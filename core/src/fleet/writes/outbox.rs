@@ -13,7 +13,7 @@ use crate::host::lock;
 use crate::validity::Scope;
 
 pub(crate) const CAPACITY: usize = 100_000;
-/// Ten seconds before a failure, and time to notice it.
+/// A confirmed invalidation is kept this long: the ten seconds before a failure, and the time to notice it.
 const REPLAYED: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -66,13 +66,13 @@ impl Outbox {
         self.occupied.load(SeqCst)
     }
 
-    /// Replays are not counted: Redis confirmed them once.
+    /// Returns the number of unconfirmed invalidations. Replays do not count, since Redis confirmed them once.
     pub fn unconfirmed(&self) -> usize {
         let state = lock(&self.state);
         state.queued.len() - state.replays
     }
 
-    /// False if the queue overflowed, and became one `clear`.
+    /// Queues an invalidation. Returns false if the queue overflowed, and became one `clear`.
     pub(in crate::fleet) fn push(&self, target: Target, fence: u64) -> bool {
         let mut state = lock(&self.state);
         let fits = state.queued.len() - state.replays < CAPACITY || state.queued.contains_key(&target);
@@ -117,7 +117,7 @@ impl Outbox {
         self.changed(&state);
     }
 
-    /// Everything queued; or the scopes, and those of `keys` that are queued. Oldest first.
+    /// Returns what is queued, oldest first. With `keys`, other keys are left out, but no scope is.
     pub(in crate::fleet) fn targets(&self, keys: Option<&[Arc<str>]>) -> Vec<Target> {
         let state = lock(&self.state);
         let mut targets: Vec<_> = match keys {

@@ -17,7 +17,7 @@ use crate::engine::flight::waiters::Waiter;
 use crate::fleet::{Failure, FailureKind, LEASE, RENEWAL_INTERVAL, Readiness, Release};
 
 impl Driver {
-    /// Takes no new slot, since a hit needs none.
+    /// Returns how ready the flight is to fetch. It takes no new slot, since a hit needs none.
     pub(super) fn readiness(&mut self, leader: Option<&Waiter>) -> Readiness {
         let Some(leader) = leader else { return Readiness::CannotFetch };
         if leader.shares.is_empty() {

@@ -41,7 +41,7 @@ pub(super) enum Next {
 /// A wait for a slot.
 pub(super) struct Queueing {
     pub share: Arc<SlotShare>,
-    /// Without one, the flight only tries for a free slot.
+    /// Without a deadline, the flight only tries for a free slot.
     pub deadline: Option<Instant>,
     pub wakeup: Arc<Notify>,
 }
