@@ -62,3 +62,18 @@ cross_check = PATH="$(CROSS_RUST)/bin:$$PATH" RUSTFLAGS="-Dwarnings $2" \
 platforms-check: $(CROSS_RUST)
 	$(call cross_check,$(CHECKED_TARGETS))
 	RUSTC_BOOTSTRAP=1 $(call cross_check,x86_64-unknown-linux-musl,-Ctarget-feature=-crt-static) -Zbuild-std=std
+
+ARM64 := aarch64-unknown-linux-gnu
+ARM64_AGENTS := $(BUILD)/arm64
+
+# Runs the scenarios against an arm64 build of the Rust agent, under emulation.
+.PHONY: arm64-test
+arm64-test: $(CROSS_RUST) $(VENV)/.python-tools
+	@for program in redis-server qemu-aarch64 aarch64-linux-gnu-gcc; do tests/provide.sh $$program; done
+	PATH="$(CROSS_RUST)/bin:$$PATH" CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+		cargo build --locked -p rust_agent --target $(ARM64) --target-dir $(CROSS_RUST)/target
+	mkdir -p $(ARM64_AGENTS)
+	printf '#!/bin/sh\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu "%s" "$$@"\n' \
+		$(CROSS_RUST)/target/$(ARM64)/debug/rust_agent > $(ARM64_AGENTS)/rust_agent
+	chmod +x $(ARM64_AGENTS)/rust_agent
+	CARGO_OUT=$(ARM64_AGENTS) $(PY) -m pytest -q -n 2 tests/scenarios --languages=rust

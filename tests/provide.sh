@@ -24,6 +24,8 @@ packages_in() {
         apt-get:cpp-httplib) echo libcpp-httplib-dev ;;
         apt-get:mod_wsgi) echo apache2-bin libapache2-mod-wsgi-py3 ;;
         apt-get:uwsgi_python3) echo uwsgi-plugin-python3 ;;
+        apt-get:qemu-aarch64) echo qemu-user ;;
+        apt-get:aarch64-linux-gnu-gcc) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
         apt-get:*) echo "$wanted" ;;
         dnf:postgresql) echo postgresql-server libpq-devel ;;
         dnf:libpq | dnf:cpp-httplib) echo "$wanted-devel" ;;
