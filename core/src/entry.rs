@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::observe::Labels;
 use crate::time::Time;
 use crate::validity::Parts;
 use crate::validity::Stamp;
@@ -97,6 +98,8 @@ pub(crate) struct Record {
     /// How long the fetch took: XFetch's `delta`.
     pub fetch_time: Duration,
     pub tags: Tags,
+    /// These are empty for an entry that was read from Redis.
+    pub labels: Labels,
     pub stamp: Stamp,
     /// The keys that its fetcher read, if any.
     pub parts: Option<Arc<Parts>>,
@@ -104,6 +107,8 @@ pub(crate) struct Record {
     pub pinned: bool,
     /// The entry was written with `direct`. Its changes are not announced, so it must stay out of memory.
     pub direct: bool,
+    /// A soft invalidation has cut the entry's life short.
+    pub is_expired_softly: bool,
     /// For an entry that Redis lost in a restart, the time from which readers refresh it.
     pub refresh_at: Option<Time>,
 }
@@ -119,17 +124,19 @@ impl Record {
             windows: Windows::default(),
             fetch_time: Duration::ZERO,
             tags: Tags::None,
+            labels: Labels::default(),
             stamp: Stamp::default(),
             parts: None,
             pinned: false,
             direct: false,
+            is_expired_softly: false,
             refresh_at: None,
         }
     }
 
     /// Returns the entry as a soft invalidation at this time leaves it.
     pub fn expired_at(&self, time: Time) -> Self {
-        Self { expires: self.expires.min(time.max(self.born)), ..self.clone() }
+        Self { expires: self.expires.min(time.max(self.born)), is_expired_softly: true, ..self.clone() }
     }
 
     /// Returns the time after which no reader may be given the entry.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::host::{CacheClock, Logs, Random, Runtime};
-use crate::stats::Counters;
+use crate::observe::{Counters, CountersByName, Pauses, Sampler};
 
 /// Every part of a cache is given these, so that none uses a clock or a generator of its own.
 pub(crate) struct Services {
@@ -11,5 +11,9 @@ pub(crate) struct Services {
     pub random: Random,
     pub runtime: Runtime,
     pub logs: Logs,
+    /// These count what belongs to no call.
     pub counters: Arc<Counters>,
+    pub by_name: CountersByName,
+    pub pauses: Pauses,
+    pub sampler: Sampler,
 }

@@ -2,6 +2,7 @@
 
 use super::observing::Health;
 use super::view::Cache;
+use crate::observe::{Histogram, NameStats};
 use crate::store::RedisState;
 
 /// One series of a cache. An exporter adds the label `cache`, and never one for a key.
@@ -19,7 +20,23 @@ pub struct Metric {
     pub value: f64,
 }
 
+/// One metric of the calls with one `name`. An exporter adds the labels `cache` and `name`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedMetric {
+    /// The `name` of the calls.
+    pub calls: std::sync::Arc<str>,
+    /// A counter, or a histogram's name and help.
+    pub metric: Metric,
+    /// The reading, if this is a histogram of seconds.
+    pub histogram: Option<Histogram>,
+}
+
 impl Cache {
+    /// Returns the same metrics in the same order for each of [`stats_by_name`](Self::stats_by_name).
+    pub fn metrics_by_name(&self) -> Vec<NamedMetric> {
+        self.stats_by_name().iter().flat_map(metrics_of).collect()
+    }
+
     /// Returns [`stats`](Self::stats) and the breaker's state, always as the same series in the same order.
     pub fn metrics(&self) -> Vec<Metric> {
         let counter =
@@ -32,6 +49,7 @@ impl Cache {
         let stats = self.stats();
         // A scrape must not be what connects a prefork server's master.
         let health = self.shared.started().map(|_| self.health()).filter(|health| health.redis != RedisState::None);
+        let pauses = self.shared.started().map_or(0, |engine| engine.services.pauses.list().len() as u64);
         let is = |holds: fn(&Health) -> bool| health.as_ref().is_some_and(holds).into();
         vec![
             hits("memory", stats.memory_hits),
@@ -69,6 +87,53 @@ impl Cache {
                 is(|health| health.redis >= RedisState::Down),
             ),
             gauge("herdgate_bus_down", "Processes that check memory against Redis", is(|health| !health.bus_alive)),
+            gauge("herdgate_paused", "Processes in which some calls are paused", pauses.min(1)),
         ]
     }
+}
+
+fn metrics_of(NameStats { name: calls, stats, fetch_times, wait_times }: &NameStats) -> Vec<NamedMetric> {
+    let counter = |name, help, label, value: u64| NamedMetric {
+        calls: calls.clone(),
+        metric: Metric { name, help, is_counter: true, label, value: value as f64 },
+        histogram: None,
+    };
+    let hits = |tier, value| counter("herdgate_call_hits", "Reads answered by a tier", Some(("tier", tier)), value);
+    let bypasses = |reason, value| {
+        counter("herdgate_call_bypasses", "Reads that could not use the cache", Some(("reason", reason)), value)
+    };
+    let histogram = |name, help, times: &Histogram| NamedMetric {
+        histogram: Some(*times),
+        ..counter(name, help, None, times.count)
+    };
+    vec![
+        hits("memory", stats.memory_hits),
+        hits("redis", stats.redis_hits),
+        counter("herdgate_call_misses", "Reads that found no value", None, stats.misses),
+        counter("herdgate_call_coalesced", "Misses that waited for another caller's fetch", None, stats.coalesced),
+        counter("herdgate_call_stale_serves", "Values served past their ttl", None, stats.stale_serves),
+        counter(
+            "herdgate_call_errors",
+            "Fetches that failed or timed out, and callers that got no slot",
+            None,
+            stats.fetch_errors + stats.fetch_timeouts + stats.overloads,
+        ),
+        bypasses("paused", stats.paused_bypasses),
+        bypasses("caller", stats.caller_bypasses),
+        bypasses("private", stats.private_bypasses),
+        counter(
+            "herdgate_call_renewals",
+            "Fetches that replaced an entry without an invalidation",
+            None,
+            stats.renewals,
+        ),
+        counter(
+            "herdgate_call_unannounced_changes",
+            "Renewals that found another value",
+            None,
+            stats.unannounced_changes,
+        ),
+        histogram("herdgate_call_fetch_seconds", "Time that a fetch took", fetch_times),
+        histogram("herdgate_call_wait_seconds", "Time that a caller waited for another's fetch", wait_times),
+    ]
 }

@@ -7,8 +7,8 @@ use log::Level;
 use super::view::Cache;
 use crate::entry::Entry;
 use crate::host::Log;
+use crate::observe::{NameStats, Pause, Stats};
 use crate::policy;
-use crate::stats::Stats;
 use crate::store::RedisState;
 use crate::time::FOREVER;
 
@@ -25,6 +25,9 @@ pub struct Health {
     pub error: Option<String>,
     /// Whether the cache was closed.
     pub closed: bool,
+    /// The pauses that are in force. They do not count against [`is_ok`](Self::is_ok), or a load balancer
+    /// would take out the whole fleet.
+    pub pauses: Vec<Pause>,
 }
 
 impl Health {
@@ -41,6 +44,16 @@ impl Cache {
         self.shared.started().map(|engine| engine.stats()).unwrap_or_default()
     }
 
+    /// Returns this process's figures for each `name` that has had a call.
+    pub fn stats_by_name(&self) -> Vec<NameStats> {
+        self.shared.started().map(|engine| engine.services.by_name.read()).unwrap_or_default()
+    }
+
+    /// Returns the `name` of this view's calls.
+    pub fn name(&self) -> &str {
+        &self.rules.name.text
+    }
+
     /// Returns the state as last seen, and never waits. It begins to connect, if no call has yet.
     pub fn health(&self) -> Health {
         let without_redis = Health {
@@ -49,6 +62,7 @@ impl Cache {
             queued_invalidations: 0,
             error: None,
             closed: self.shared.is_closed(),
+            pauses: self.shared.started().map(|engine| engine.services.pauses.list()).unwrap_or_default(),
         };
         let Some(fleet) = self.shared.engine().ok().and_then(|engine| engine.fleet()) else { return without_redis };
         let (redis, error) = fleet.condition();

@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::fleet::Fleet;
 use crate::host::{CacheClock, Clock, Logs, Notifier, Pending, PerProcess, Random, Runtime, forks};
 use crate::memory::Memory;
+use crate::observe::{CountersByName, Pauses, Sampler};
 use crate::options::CheckedConfig;
 use crate::services::Services;
 use crate::store::{Location, RedisStore, StoreFactory};
@@ -115,6 +116,9 @@ impl Shared {
             runtime: Runtime(environment.runtime.clone()),
             logs: Logs::new(environment.on_log.clone()),
             counters: Arc::default(),
+            by_name: CountersByName::new(),
+            pauses: Pauses::new(clock.clone(), revisions.clone()),
+            sampler: Sampler::default(),
         });
         let (ledger, dependents) =
             (Arc::new(Ledger::new(revisions.clone(), clock.clone(), config.replica_lag)), Arc::<Dependents>::default());

@@ -31,7 +31,8 @@ impl Cache {
         let resident = engine.tiers.memory.get_for_use(key, self.rules.variant).filter(|own| own.entry.id() == id)?;
         let (ticket, ticket_use, now) = self.terms(engine, key, &resident, blank, decoded_bytes)?;
         (!ticket_use.is_drawing && engine.note_ticket(key, &resident, ticket_use, now)).then(|| {
-            engine.services.counters.memory_hits.add(1);
+            engine.counters(&self.rules).memory_hits.add(1);
+            engine.services.sampler.note_read(&self.rules.name, key);
             ticket
         })
     }
@@ -83,9 +84,9 @@ impl Cache {
         ticket.deadline.since(self.shared.clock.now())
     }
 
-    /// Adds the hits that a binding's table has served to [`stats`](Self::stats).
+    /// Adds the hits that a binding's table has served to the figures of this view's `name`.
     pub fn count_ticket_hits(&self, hits: u64) {
-        self.shared.started().inspect(|engine| engine.services.counters.memory_hits.add(hits));
+        self.shared.started().filter(|_| hits > 0).inspect(|engine| engine.counters(&self.rules).memory_hits.add(hits));
     }
 
     /// Returns a hit from the core's own table, which serves Rust and C. It takes no lock and allocates nothing.
@@ -94,7 +95,7 @@ impl Cache {
         let engine = self.shared.started().filter(|_| Fetch::current().is_none())?;
         let (entry, thread) =
             engine.tiers.memory.ticket_table.hit(key, self.rules.id, |ticket| self.is_ticket_valid(ticket))?;
-        engine.services.counters.ticket_hits.add_one(thread);
+        engine.counters(&self.rules).ticket_hits.add_one(thread);
         Some(entry)
     }
 
@@ -149,7 +150,7 @@ impl Cache {
     /// Fills in a blank ticket for what memory has. Also returns what to note of it, and the time.
     fn terms(
         &self,
-        Engine { tiers, .. }: &Engine,
+        Engine { tiers, services, .. }: &Engine,
         key: &str,
         resident: &Resident,
         blank: Ticket,
@@ -166,7 +167,11 @@ impl Cache {
         let Terms { deadline, is_drawing } = policy::ticket_terms(&judged.entry.0, &self.rules, now);
         let ticket = Ticket { deadline: deadline.min(until), ..blank };
         let ticket_use = TicketUse { decoded_bytes: decoded_bytes.try_into().ok()?, is_drawing, is_in_binding: true };
-        (now < ticket.deadline && tiers.is_valid_for_reader(entry, &self.rules.tags))
-            .then_some((ticket, ticket_use, now))
+        let holds = now < ticket.deadline
+            && tiers.is_valid_for_reader(entry, &self.rules.tags)
+            && !services.pauses.covers(&self.rules.name.text);
+        // During a sample, each hit has to come back to be counted.
+        let deadline = if services.sampler.is_counting_reads() { now } else { ticket.deadline };
+        holds.then_some((Ticket { deadline, ..ticket }, ticket_use, now))
     }
 }

@@ -49,6 +49,7 @@ async fn beat(engine: &Engine, fleet: &Arc<Fleet>) {
         }
         sleep(HEARTBEAT).await;
         fleet.outbox.forget_old();
+        engine.services.sampler.stop_if_unwatched();
         let Ok((epoch, count)) = fleet.send_heartbeat().await else { continue };
         // The bus has had a second to bring the records that the last heartbeat saw.
         let mirrored = ledger.stamp();
@@ -59,6 +60,7 @@ async fn beat(engine: &Engine, fleet: &Arc<Fleet>) {
             ledger.forget_lost();
         }
         fleet.maintain_last_clear().await;
+        fleet.load_pauses_if_missing().await;
     }
 }
 
@@ -74,7 +76,7 @@ async fn listen(engine: &Engine, fleet: &Arc<Fleet>) {
                     // Other caches know nothing of this bus's gaps.
                     engine.tiers.dependents.end_foreign(&engine.tiers.ledger);
                 }
-                if fleet.sync().await.is_ok() {
+                if tokio::join!(biased; fleet.sync(), fleet.load_pauses()).0.is_ok() {
                     fleet.bus.note_heartbeat(generation, began);
                     fleet.mark_started();
                     tokio::select! {
@@ -118,6 +120,16 @@ async fn receive(engine: &Engine, fleet: &Arc<Fleet>, mut messages: BoxStream<'s
                 silence.as_mut().reset(Instant::now() + HEARTBEAT_VALIDITY);
             }
             Some(Message::Echo(token)) => fleet.echoes.receive(token),
+            Some(Message::PausesChanged) => {
+                let fleet = fleet.clone();
+                engine.services.runtime.spawn(async move { fleet.load_pauses().await });
+            }
+            Some(Message::Watched(watcher)) => {
+                let report = engine.services.sampler.report_and_restart(&engine.services.by_name.read());
+                engine.tiers.memory.revisions.bump_global();
+                fleet.send_report(watcher, &report);
+            }
+            Some(Message::Report(report)) => fleet.receive_report(&report),
             None => return,
         }
     }

@@ -15,5 +15,5 @@ pub(crate) use flight::{
 };
 pub use lifecycle::before_exit;
 pub use ops::Deleted;
-pub(crate) use ops::{FleetWriter, LocalWriter};
+pub(crate) use ops::{FleetWriter, LocalWriter, unconfirmed};
 pub(crate) use state::Engine;

@@ -1,5 +1,7 @@
 //! Reads the control field of a key's hash, which `control.lua` writes.
 
+use std::collections::BTreeSet;
+
 use atoi::FromRadix10;
 
 /// The flags of an entry's line.
@@ -43,6 +45,23 @@ impl Control {
         lines.find_map(|line| line.strip_prefix("E ")?.split_once(' ')?.0.parse().ok())
     }
 
+    /// Returns the field of each variant that has an entry or a lease.
+    pub(super) fn fields(&self) -> BTreeSet<u64> {
+        self.lines_of(&["E", "S", "L"]).filter_map(|numbers| numbers.first().copied()).collect()
+    }
+
+    pub(super) fn is_leased(&self, field: u64) -> bool {
+        self.lines_of(&["L"]).any(
+            |numbers| matches!(numbers[..], [variant, _, _, _, lapses, ..] if variant == field && lapses > self.now),
+        )
+    }
+
+    fn lines_of(&self, letters: &'static [&str]) -> impl Iterator<Item = Vec<u64>> {
+        let lines = str::from_utf8(&self.text).unwrap_or_default().lines().filter_map(|line| line.split_once(' '));
+        let numbers = |text: &str| text.split(' ').map(|number| number.parse().ok()).collect();
+        lines.filter(|(letter, _)| letters.contains(letter)).filter_map(move |(_, text)| numbers(text))
+    }
+
     /// Reads a line that has one number between `start` and its `keep`.
     fn first_number_of(&self, start: &str) -> Option<u64> {
         let mut lines = str::from_utf8(&self.text).ok()?.lines();
@@ -58,11 +77,14 @@ pub(super) struct Line {
     pub expires: u64,
     pub flags: u64,
     pub keep: u64,
+    /// `expire` has made the entry stale.
+    pub is_soft: bool,
 }
 
 impl Line {
     pub fn find(control: &[u8], field: u64) -> Option<Self> {
         let parse = |mut line: &[u8]| {
+            let is_soft = line.starts_with(b"S");
             line = line.strip_prefix(b"E").or_else(|| line.strip_prefix(b"S"))?;
             let mut next = || {
                 // No sound number has more digits, and these cannot overflow.
@@ -74,7 +96,7 @@ impl Line {
             next().filter(|variant| *variant == field)?;
             let (id, _since, born, expires, _stamp) =
                 (next().filter(|id| id >> 53 == 0)?, next()?, next()?, next()?, next()?);
-            Some(Self { id, born, expires, flags: next()?, keep: next()? }).filter(|_| line.starts_with(b"\n"))
+            Some(Self { id, born, expires, flags: next()?, keep: next()?, is_soft }).filter(|_| line.starts_with(b"\n"))
         };
         let mut rest = control;
         loop {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::bus::message::{Failure, Overtaken};
+use super::operator::inspection::labels_field;
 use super::scripts::{self, Fields, entry_words, malformed, micros, words};
 use super::{Fleet, RedisResult, Stored};
 use crate::entry::{Entry, Record};
@@ -211,7 +212,7 @@ impl Fleet {
             let name = self.names.of(key);
             let (header, value) = self.seals[0].write(&name, variant, entry);
             let request = entry_words(self.field(variant), entry, &value, is_refresh.then_some(1));
-            self.run(&scripts::COMMIT, &[&name, &request, &header, &value])
+            self.run(&scripts::COMMIT, &[&name, &request, &header, &value, labels_field(entry).as_bytes()])
         };
         let reply = sent.await;
         if let Err(StoreError::Refused(_)) = reply {

@@ -7,6 +7,7 @@ mod format;
 pub mod fuzzing;
 mod leases;
 mod names;
+mod operator;
 mod overtaken;
 mod parts;
 mod reading;

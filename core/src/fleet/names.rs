@@ -13,6 +13,7 @@ pub(super) type Name = SmallVec<[u8; 64]>;
 /// the namespace, or `a` with key `b:c` would be `a:b` with key `c`.
 pub(super) struct Names {
     pub ledger: Bytes,
+    pub pauses: Bytes,
     pub channel: String,
     prefix: String,
 }
@@ -21,7 +22,12 @@ impl Names {
     /// Channels ignore the database number, so theirs holds it.
     pub fn new(namespace: &str, database: i64) -> Self {
         let ledger = format!("herdgate:{}", escaped(namespace).replace(':', "%3A"));
-        Self { channel: format!("{ledger}:{database}"), prefix: format!("{ledger}:"), ledger: ledger.into() }
+        Self {
+            pauses: format!("{ledger}:%paused:").into(),
+            channel: format!("{ledger}:{database}"),
+            prefix: format!("{ledger}:"),
+            ledger: ledger.into(),
+        }
     }
 
     pub fn of(&self, key: &str) -> Name {

@@ -150,10 +150,12 @@ impl Fleet {
                 windows: header.windows,
                 fetch_time: header.fetch_time,
                 tags: header.tags,
+                labels: Default::default(),
                 stamp,
                 parts,
                 pinned: line.flags & PINNED != 0,
                 direct: line.stays_out_of_memory(now),
+                is_expired_softly: line.is_soft,
                 refresh_at: None,
             };
             let entry = expired_at.map(|time| entry.expired_at(time)).unwrap_or(entry);

@@ -51,6 +51,9 @@ scripts! {
     INVALIDATE: "shared/sorted_sets" "ledger/ledger" "ledger/buckets" "ledger/invalidate";
     SLOT: "shared/sorted_sets" "leases/slot";
     MEMBERS: "shared/sorted_sets" "ledger/members";
+    PAUSE: "shared/sorted_sets" "operator/pause";
+    ANNOUNCE: "operator/announce";
+    INFO: "operator/info";
 }
 
 /// The scripts' own `FOREVER`, in microseconds.

@@ -21,6 +21,7 @@ use super::writes::order::WriteOrder;
 use super::writes::outages::{Outages, RECOVERY};
 use super::writes::outbox::Outbox;
 use crate::host::lock;
+use crate::observe::Activity;
 use crate::options::CheckedConfig;
 use crate::services::Services;
 use crate::store::Reply;
@@ -67,6 +68,11 @@ pub(crate) struct Fleet {
     /// This is locked while the ledger loads. It holds the number of the last load that succeeded.
     pub(super) synced: tokio::sync::Mutex<u64>,
     pub(super) last_refusal: Mutex<Option<(Instant, String)>>,
+    /// This is false until the fleet's pauses have been loaded, and after a load has failed.
+    pub(super) has_pauses: AtomicBool,
+    pub(super) pausing: tokio::sync::Mutex<()>,
+    /// The sum of the reports that have come, while this process watches the fleet.
+    pub(super) activity: Mutex<Option<Activity>>,
 }
 
 impl Fleet {
@@ -129,6 +135,9 @@ impl Fleet {
             syncs_begun: AtomicU64::new(0),
             synced: tokio::sync::Mutex::new(0),
             last_refusal: Mutex::default(),
+            has_pauses: AtomicBool::new(false),
+            pausing: Default::default(),
+            activity: Mutex::default(),
         }
     }
 

@@ -1,9 +1,12 @@
 //! Takes one request through the cache: its key, what is stored, and its answer.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::time::Duration;
 
 use bytes::Bytes;
+use percent_encoding::percent_decode;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::headers;
 use super::message::{Audience, Header, Request, Response, header};
@@ -62,6 +65,7 @@ pub struct Exchange {
     route: Route,
     url: [u8; 32],
     key: String,
+    path_hash: u64,
     is_head: bool,
     /// The last answer of `lookup`. It is `Get` while a HEAD request looks for GET's page.
     lookup: Lookup,
@@ -97,6 +101,7 @@ impl Exchange {
             route: route.clone(),
             url,
             key: key_for(&url),
+            path_hash: path_hash(request.path),
             is_head,
             lookup: if is_head { Lookup::Get } else { Lookup::Fetch },
             is_public: user.is_none(),
@@ -154,6 +159,7 @@ impl Exchange {
     /// Takes the place of [`finish`](Self::finish) where [`apply_cache_control`] has bounded the life, as it must if
     /// the integration adds a `max-age` that is only for browsers.
     pub fn note_outcome(&self, fetch: &Fetch) {
+        let _ = fetch.add_tags(&[tag_for(self.path_hash)]);
         match fetch.is_private() {
             true => self.route.0.private.count_private(&self.key),
             false => self.route.0.private.count_shared(&self.key),
@@ -251,6 +257,24 @@ pub fn apply_cache_control(headers: &[Header], fetch: &Fetch) -> bool {
     let is_allowed = headers::allow_sharing(headers);
     headers::max_age(headers).filter(|_| is_allowed).inspect(|max_age| fetch.limit_ttl(*max_age));
     is_allowed
+}
+
+/// Returns the tag that all responses for a path carry, whatever their host, query, user and `Vary` values.
+pub fn page_tag(path: &str) -> String {
+    tag_for(path_hash(path.as_bytes()))
+}
+
+/// Some frameworks decode a path and others do not, so this decodes it up to twice.
+fn path_hash(path: &[u8]) -> u64 {
+    match percent_decode(path).into() {
+        Cow::Borrowed(path) => xxh3_64(path),
+        Cow::Owned(decoded) => xxh3_64(&Cow::from(percent_decode(&decoded))),
+    }
+}
+
+/// The name is a hash, since a path may hold a secret.
+fn tag_for(path_hash: u64) -> String {
+    format!("page:{path_hash:016x}")
 }
 
 fn key_for(digest: &[u8; 32]) -> String {

@@ -30,7 +30,7 @@ mod route;
 mod tokens;
 mod vary;
 
-pub use exchange::{Answer, CODEC, Exchange, Lookup, NOT_STORED, Outcome, apply_cache_control};
+pub use exchange::{Answer, CODEC, Exchange, Lookup, NOT_STORED, Outcome, apply_cache_control, page_tag};
 pub use message::{Audience, Header, Request, Response};
 pub use page::Page;
 pub use route::{Route, RouteOptions};

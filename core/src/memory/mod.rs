@@ -22,7 +22,7 @@ use resident::{Residents, Variants};
 pub(crate) use ticket_table::TicketTable;
 
 use crate::host::{hold_forks, lock};
-use crate::stats::Counters;
+use crate::observe::Counters;
 use crate::time::{FOREVER, Time};
 use crate::validity::Revisions;
 

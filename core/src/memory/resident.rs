@@ -79,6 +79,7 @@ impl Variants {
             OVERHEAD_BYTES
                 + entry.bytes().len()
                 + size_of_val(entry.0.tags.hashes())
+                + entry.0.labels.as_str().len()
                 + parts
                 + ticket_use.decoded_bytes as usize
         };

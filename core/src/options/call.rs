@@ -41,6 +41,8 @@ option_table! {
         inherit: bool = Given::switch,
         /// Which limit of `fleet_max_fetches` a fetch counts against ("default").
         origin: String as &str = Given::label,
+        /// The label under which the calls are counted and can be paused ("other").
+        name: String as &str = Given::label,
     }
     custom {
         tags: Vec<String> = Self::read_tags,

@@ -12,6 +12,7 @@ use super::setting::endless_if_vast;
 use crate::entry::Windows;
 use crate::error::{Error, Result};
 use crate::limits;
+use crate::observe::{CallName, Labels, TagNames};
 use crate::time::FOREVER;
 use crate::validity::Tags;
 
@@ -33,6 +34,10 @@ pub(crate) struct Rules {
     /// The call fetches even if there is a fresh entry.
     pub is_refresh: bool,
     pub origin: Arc<str>,
+    pub name: CallName,
+    pub labels: Labels,
+    /// The cache is paused, so `ttl` has been set to 0.
+    pub is_paused: bool,
     pub tags: Tags,
     /// The variant says which of a key's entries these calls read and write.
     pub variant: u64,
@@ -60,6 +65,9 @@ impl Rules {
             inherit: true,
             is_refresh: false,
             origin: DEFAULT_ORIGIN.into(),
+            name: CallName::other(),
+            labels: Labels::default(),
+            is_paused: false,
             tags: Tags::None,
             variant: 0,
             id: 0,
@@ -94,6 +102,10 @@ impl Rules {
         self.codec == xxh3_64(crate::http::CODEC.as_bytes())
     }
 
+    pub fn for_pause(&self) -> Self {
+        Self { ttl: Duration::ZERO, negative_ttl: None, is_paused: true, ..self.clone() }
+    }
+
     pub fn negative_ttl(&self) -> Duration {
         self.negative_ttl.unwrap_or(self.ttl.min(LONGEST_DEFAULT_NEGATIVE_TTL))
     }
@@ -119,11 +131,19 @@ impl Rules {
             direct,
             inherit,
             ref origin,
+            ref name,
             ref tags,
         } = given;
         let duration = |given: Option<Duration>, default| given.map_or(default, endless_if_vast);
         let label = |given: &Option<String>, default| given.as_ref().map_or(default, |text| xxh3_64(text.as_bytes()));
+        name.iter().try_for_each(|name| limits::check_name("name", name))?;
+        let name = name.as_deref().map_or_else(|| self.name.clone(), |name| self.name.renamed(name));
+        let mut tag_names = TagNames::of(tags);
+        tag_names.add_those_of(&self.labels);
         let rules = Self {
+            labels: Labels::new(&name, &tag_names),
+            name,
+            is_paused: false,
             ttl: duration(ttl, self.ttl),
             max_age,
             jitter: jitter.unwrap_or(self.jitter),
@@ -165,6 +185,7 @@ impl Rules {
             beta,
             direct,
             is_refresh,
+            ref name,
             ref tags,
             // These bear on fetching, storing and stale values, but not on whether an entry is a fresh hit.
             jitter: _,
@@ -173,6 +194,8 @@ impl Rules {
             timeout: _,
             inherit: _,
             origin: _,
+            labels: _,
+            is_paused: _,
             negative_ttl: _,
             wait: _,
             // These are the results.
@@ -181,7 +204,7 @@ impl Rules {
         } = self;
         let variant = variant_of(codec, version) ^ distinction;
         let mut id = std::hash::DefaultHasher::new();
-        (variant, max_age, beta.to_bits(), direct, is_refresh, ttl.is_zero(), tags.hashes()).hash(&mut id);
+        (variant, max_age, beta.to_bits(), direct, is_refresh, ttl.is_zero(), tags.hashes(), &name.text).hash(&mut id);
         Self { variant, id: id.finish(), ..self }
     }
 

@@ -27,7 +27,7 @@ fn entry(life: Duration, fetch_time: Duration) -> Record {
         parts: None,
         pinned: false,
         direct: false,
-        refresh_at: None,
+        ..Record::bare("".into())
     }
 }
 

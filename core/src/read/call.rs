@@ -1,6 +1,7 @@
 //! The state of one read-through call, for a key or a batch.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use tokio::time::Instant;
@@ -39,6 +40,8 @@ pub(super) struct Call {
     pub answered: usize,
     /// The end of `wait`, once a state is blocked.
     pub deadline: Option<Instant>,
+    /// How long the call has waited for fetches that it does not run.
+    pub waited: Option<Duration>,
     pub logged_failure: bool,
 }
 
@@ -73,6 +76,7 @@ impl Call {
             blocked: 0,
             answered: 0,
             deadline: None,
+            waited: None,
             logged_failure: false,
         })
     }
@@ -92,6 +96,7 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
+        self.waited.inspect(|waited| self.engine.counters(&self.rules).wait_times.add(*waited));
         self.keys
             .iter()
             .filter_map(|state| state.waiter_id.as_ref())

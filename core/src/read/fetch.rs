@@ -12,6 +12,7 @@ use crate::engine::{Engine, HeldSlot, Slot};
 use crate::entry::Entry;
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::host::{Pending, forks, lock};
+use crate::observe::{Labels, TagNames};
 use crate::options::{Dialect, Given, Rules, Setting, endless_if_vast};
 use crate::validity::Parts;
 use crate::validity::Tags;
@@ -83,6 +84,7 @@ pub(super) struct ResultOptions {
     pub stale: Option<Duration>,
     pub stale_if_error: Option<Duration>,
     pub tags: Tags,
+    pub tag_names: TagNames,
     pub private: bool,
     pub is_failure_final: bool,
     /// The result rests on data that was invalidated before the fetch began.
@@ -151,7 +153,17 @@ impl Fetch {
     /// Adds to the result's tags.
     pub fn add_tags(&self, tags: &[impl AsRef<str>]) -> Result<()> {
         self.inherit_tags(&Tags::parse(tags)?);
+        self.note_tag_names(tags, &Labels::default());
         Ok(())
+    }
+
+    /// Keeps the names of some tags, and of those among the labels, for `inspect`.
+    pub(super) fn note_tag_names(&self, names: &[impl AsRef<str>], labels: &Labels) {
+        if !names.is_empty() || labels.tag_names().next().is_some() {
+            let tag_names = &mut lock(&self.0.result_options).tag_names;
+            tag_names.add(names);
+            tag_names.add_those_of(labels);
+        }
     }
 
     /// Sets `ttl`, `stale` or `stale_if_error`, or adds `tags`, by the name and value that a host gave.

@@ -59,6 +59,7 @@ impl Fetch {
     pub(crate) fn end_read(&self, engine: &Arc<Engine>, key: &str, tags: &Tags, answer: Option<&Entry>) {
         let Some(Entry(entry)) = answer else { return self.add_part(engine, key, Seen::Absent, false) };
         self.inherit_tags_from(engine, &entry.tags.union(tags), Some(entry.stamp));
+        self.note_tag_names(&[""; 0], &entry.labels);
         self.inherit_foreign_tags_of(entry.parts.as_deref());
         if entry.refresh_at.is_some() {
             self.inherit_brief_life();
@@ -107,6 +108,7 @@ impl Fetch {
         } else {
             self.inherit_tags_from(&inner.0.engine, &result_options.tags, None);
         }
+        lock(&self.0.result_options).tag_names.merge(&result_options.tag_names);
         self.inherit_foreign_tags_of(inner.0.parts.get().map(|parts| &**parts));
         if let Some((inner, parts)) = inner.0.parts.get().and_then(|inner| Some((inner, self.parts()?))) {
             parts.include(inner);

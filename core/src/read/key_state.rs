@@ -7,11 +7,14 @@ use smallvec::SmallVec;
 use super::{Caller, Fetch, Request};
 use crate::engine::WaiterId;
 use crate::entry::Entry;
+use crate::observe::TagNames;
 use crate::validity::Tags;
 
 pub(super) struct KeyState {
     pub key: Arc<str>,
     pub tags: Tags,
+    /// The names of the request's own tags.
+    pub tag_names: TagNames,
     /// The fetches that inherit from the answer.
     pub parents: SmallVec<[Fetch; 1]>,
     pub stage: Stage,
@@ -44,6 +47,7 @@ impl KeyState {
         Self {
             key: request.key.into(),
             tags,
+            tag_names: TagNames::of(request.tags),
             parents: request.running_parents(caller).cloned().collect(),
             stage: Stage::New,
             waiter_id: None,

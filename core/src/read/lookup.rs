@@ -27,6 +27,8 @@ pub(crate) fn lookup_many(
     requests: &[Request<'_>],
     caller: Caller,
 ) -> Result<Step> {
+    let paused = engine.rules_if_paused(rules);
+    let rules = paused.as_ref().unwrap_or(rules);
     let caller = admit(engine, rules, requests, caller)?;
     let (mut keys, mut batch) = (KeyStates::with_capacity(requests.len()), Batch::default());
     let mut by_key = HashMap::with_capacity(requests.len());
@@ -48,6 +50,8 @@ pub(crate) fn lookup_many(
 }
 
 pub(crate) fn lookup(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<'_>, caller: Caller) -> Result<Step> {
+    let paused = engine.rules_if_paused(rules);
+    let rules = paused.as_ref().unwrap_or(rules);
     let caller = admit(engine, rules, &[request], caller)?;
     let tags = begin_read(engine, rules, &request, &caller)?;
     let mut memory = MemoryRead::new(engine, request.key, rules, Some(request.hits));
@@ -58,7 +62,7 @@ pub(crate) fn lookup(engine: &Arc<Engine>, rules: &Arc<Rules>, request: Request<
             && engine.tiers.is_valid_for_reader(entry, &tags)
     };
     if let Some((entry, _)) = memory.entry.take_if(is_hit) {
-        engine.services.counters.memory_hits.add(1);
+        engine.counters(rules).memory_hits.add(1);
         return Ok(Step::Hit(end_read(engine, rules, request.key, &tags, request.running_parents(&caller), entry)));
     }
     let state = KeyState::new(&Request { hits: 0, ..request }, tags, &caller);
@@ -78,7 +82,13 @@ fn admit(engine: &Arc<Engine>, rules: &Rules, requests: &[Request<'_>], mut call
         return Err(Error::new(ErrorKind::InvalidValue, message));
     }
     caller.private |= rejections.is_some_and(|request| request.rejections == MOST_REJECTIONS);
+    if caller.private {
+        engine.counters(rules).caller_bypasses.add(requests.len() as u64);
+    } else if rules.is_paused {
+        engine.counters(rules).paused_bypasses.add(requests.len() as u64);
+    }
     for request in requests {
+        engine.services.sampler.note_read(&rules.name, request.key);
         for parent in request.running_parents(&caller) {
             parent.check_recursion(engine, request.key, rules.variant)?;
             if caller.private {
@@ -95,6 +105,7 @@ fn admit(engine: &Arc<Engine>, rules: &Rules, requests: &[Request<'_>], mut call
 /// Tells the parents which key is about to be read, and returns the reader's tags.
 fn begin_read(engine: &Engine, rules: &Rules, request: &Request<'_>, caller: &Caller) -> Result<Tags> {
     let tags = request.all_tags(rules)?;
+    request.running_parents(caller).for_each(|parent| parent.note_tag_names(request.tags, &rules.labels));
     request.running_parents(caller).for_each(|parent| parent.begin_read(engine, request.key, &tags));
     Ok(tags)
 }

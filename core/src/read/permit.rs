@@ -14,6 +14,7 @@ use crate::entry::{Entry, Value, Windows};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::fleet::{Failure, FailureKind};
 use crate::host::{Log, Pending, forks, lock, with_caller_io};
+use crate::observe::{Counters, TagNames};
 use crate::options::Rules;
 use crate::policy;
 use crate::time::{FOREVER, Time};
@@ -56,8 +57,8 @@ pub struct Permit {
     began: Time,
 }
 
-/// Each leadership comes with its key's own tags.
-type Leaderships = SmallVec<[(Box<Leadership>, Tags); 1]>;
+/// Each leadership comes with its key's own tags, and their names.
+type Leaderships = SmallVec<[(Box<Leadership>, Tags, TagNames); 1]>;
 
 impl Permit {
     /// Takes the leaderships that the call has gathered.
@@ -69,7 +70,7 @@ impl Permit {
                 parents.extend(call.keys[index].parents.iter().cloned());
             }
             wanted.push(call.batch.as_ref().map_or(index, |batch| batch.first_positions[index]));
-            leaderships.push((leadership, call.keys[index].tags.clone()));
+            leaderships.push((leadership, call.keys[index].tags.clone(), call.keys[index].tag_names.clone()));
         }
         parents.dedup_by(|one: &mut Fetch, other| Arc::ptr_eq(&one.0, &other.0));
         let first = &leaderships[0].0;
@@ -77,15 +78,15 @@ impl Permit {
             parent,
             keys: match leaderships.len() {
                 1 => Keys::One(first.id.key.clone()),
-                _ => Keys::Many(leaderships.iter().map(|(leadership, _)| leadership.id.key.clone()).collect()),
+                _ => Keys::Many(leaderships.iter().map(|(leadership, ..)| leadership.id.key.clone()).collect()),
             },
-            deadline: leaderships.iter().map(|(leadership, _)| leadership.deadline).fold(first.deadline, Ord::min),
+            deadline: leaderships.iter().map(|(leadership, ..)| leadership.deadline).fold(first.deadline, Ord::min),
             previous: first.previous.clone().filter(|_| call.batch.is_none()),
             slots: first.slots.iter().map(Arc::downgrade).collect(),
             ..Context::new(&call.engine, &call.rules)
         };
         let services = &call.engine.services;
-        services.counters.fetches.add(1);
+        call.engine.counters(&call.rules).fetches.add(1);
         Self {
             fetch: Fetch(Arc::new(context)),
             wanted,
@@ -116,7 +117,7 @@ impl Permit {
     /// blocking callers on that one can wait for it.
     pub fn leave_thread(&self) {
         if !self.is_inherited() {
-            self.leaderships.iter().for_each(|(leadership, _)| leadership.leave_thread());
+            self.leaderships.iter().for_each(|(leadership, ..)| leadership.leave_thread());
         }
     }
 
@@ -160,8 +161,8 @@ impl Permit {
         }
         self.end(|leaderships, Self { fetch, rules, began, parents, .. }, now| {
             let (engine, ended) = (&fetch.0.engine, Instant::now());
-            let services = &engine.services;
-            services.counters.fetch_timeouts.add((ended >= fetch.0.deadline).into());
+            let (services, counters) = (&engine.services, engine.counters(rules));
+            counters.fetch_timeouts.add((ended >= fetch.0.deadline).into());
             let (mut result_options, parts) = (lock(&fetch.0.result_options).clone(), fetch.0.parts.get());
             let windows = Windows {
                 stale: result_options.stale.unwrap_or(rules.windows.stale),
@@ -178,8 +179,9 @@ impl Permit {
                 };
                 ttl.min(limit)
             };
-            let keys =
-                || leaderships.iter().map(|(leadership, tags)| (&*leadership.id.key, tags.union(&result_options.tags)));
+            let keys = || {
+                leaderships.iter().map(|(leadership, tags, _)| (&*leadership.id.key, tags.union(&result_options.tags)))
+            };
             let snapshot = result_options.snapshot.map(|moment| engine.tiers.stamp_of_snapshot(moment, keys()));
             if snapshot == Some(None) {
                 fetch.make_outdated();
@@ -189,7 +191,7 @@ impl Permit {
             parts.inspect(|parts| parts.attach(leaderships.len()));
             let verification = (parts.is_some() || snapshot.is_some()).then(|| {
                 Arc::new(Verification {
-                    keys: leaderships.iter().map(|(leadership, _)| leadership.id.key.clone()).collect(),
+                    keys: leaderships.iter().map(|(leadership, ..)| leadership.id.key.clone()).collect(),
                     variant: rules.variant,
                     life: ttl_of(true).max(ttl_of(false)).saturating_add(windows.longest()),
                     parts: parts.cloned(),
@@ -197,7 +199,16 @@ impl Permit {
                     outcome: Default::default(),
                 })
             });
-            for ((leadership, tags), value) in leaderships.into_iter().zip(values) {
+            for ((leadership, tags, tag_names), value) in leaderships.into_iter().zip(values) {
+                if result_options.private {
+                    counters.private_bypasses.add(1);
+                } else if let Some(Entry(old)) = leadership.previous.as_ref().filter(|_| !rules.is_refresh)
+                    && !old.is_expired_softly
+                    && engine.tiers.is_record_valid(old)
+                {
+                    counters.renewals.add(1);
+                    counters.unannounced_changes.add((old.value != value).into());
+                }
                 let ttl = ttl_of(value.found);
                 let life = policy::jittered(ttl, rules.jitter, services.random.draw());
                 leadership.complete(Fetched {
@@ -207,6 +218,7 @@ impl Permit {
                     ended: now,
                     fetch_time: now.since(*began),
                     tags: tags.union(&result_options.tags),
+                    labels: rules.labels.with_tags(&rules.name, [&tag_names, &result_options.tag_names]),
                     parts: parts.cloned(),
                     snapshot: snapshot.flatten(),
                     verification: verification.clone(),
@@ -219,19 +231,19 @@ impl Permit {
 
     /// Ends the fetch with an error, which this process's waiters get too, unless they have a fallback.
     pub fn fail(self, error: Error) -> Result<Step> {
-        self.fetch.0.engine.services.counters.fetch_errors.add(1);
+        self.counters().fetch_errors.add(1);
         self.end_badly(error, true)
     }
 
     /// Ends the fetch with an error that is not shared: waiters take over one at a time.
     pub fn fail_alone(self, error: Error) -> Result<Step> {
-        self.fetch.0.engine.services.counters.fetch_errors.add(1);
+        self.counters().fetch_errors.add(1);
         self.end_badly(error, false)
     }
 
     /// Ends a fetch that the host has cancelled because [`Fetch::remaining`] ran out.
     pub fn time_out(self) -> Result<Step> {
-        self.fetch.0.engine.services.counters.fetch_timeouts.add(1);
+        self.counters().fetch_timeouts.add(1);
         let (key, timeout) = (quoted(&self.leaderships[0].0.id.key), self.rules.timeout);
         let message = format!(
             "the fetch of {key} took longer than `timeout` ({timeout:?}); make the fetcher quicker, or raise that option"
@@ -251,7 +263,7 @@ impl Permit {
                 (false, false) => FailureKind::Quick,
             };
             let failure = Failure { kind, cause: error.message().to_owned() };
-            let end = |(leadership, _): (Box<Leadership>, Tags)| match (fetch.is_private(), shared) {
+            let end = |(leadership, ..): (Box<Leadership>, Tags, TagNames)| match (fetch.is_private(), shared) {
                 (true, _) => leadership.end(NoResult::Private, Notice::Failed(error.clone())),
                 (false, false) => leadership.end(NoResult::Failed(&failure), Notice::Failed(error.clone())),
                 (false, true) => leadership.fail(&error, &failure),
@@ -272,12 +284,20 @@ impl Permit {
         self.fetch.0.running.store(false, Relaxed);
         let services = &self.fetch.0.engine.services;
         let now = services.clock.now();
-        services.counters.fetch_micros.add(now.since(self.began).as_micros() as u64);
+        let time = now.since(self.began);
+        self.counters().fetch_micros.add(time.as_micros() as u64);
+        self.counters().fetch_times.add(time);
+        let keys = self.leaderships.iter().map(|(leadership, ..)| &*leadership.id.key);
+        services.sampler.note_fetch(&self.rules.name, keys, time);
         let go_on = || {
             settle(std::mem::take(&mut self.leaderships), &self, now);
             self.call.take().map_or(Ok(Step::Hits(Vec::new())), Call::step)
         };
         with_caller_io(go_on)
+    }
+
+    fn counters(&self) -> &Counters {
+        self.fetch.0.engine.counters(&self.rules)
     }
 
     /// Whether this is a forked child's copy of its parent's permit.
@@ -294,7 +314,7 @@ impl Drop for Permit {
         }
         self.fetch.0.running.store(false, Relaxed);
         drop(call);
-        for (leadership, _) in leaderships {
+        for (leadership, ..) in leaderships {
             let reason = if self.fetch.is_private() { NoResult::Private } else { NoResult::Cancelled };
             leadership.end(
                 reason,

@@ -35,6 +35,7 @@ impl Fetch {
             return;
         }
         self.inherit_tags(&Tags::parse(names).unwrap_or(Tags::Any));
+        self.note_tag_names(names, &Default::default());
         // The fetch that includes a recording begins later, and must know how old these rows are.
         if self.is_recording() {
             lock(&self.0.result_options).snapshot.get_or_insert_with(moment);

@@ -10,9 +10,9 @@ use super::memory_read::MemoryRead;
 use crate::engine::{JoinRequest, Joined, Leadership, Notice, Recipient, Sharing, Waiter};
 use crate::entry::{Entry, Record};
 use crate::error::{Error, ErrorKind, Result, quoted};
+use crate::observe::CounterField;
 use crate::options::Rules;
 use crate::policy::{self, Verdict};
-use crate::stats::CounterField;
 use crate::time::Time;
 use crate::validity::KeyVersion;
 use crate::validity::{Tags, Validity};
@@ -52,7 +52,12 @@ impl Call {
         }
     }
 
-    fn resolve_again(&mut self, index: usize, found: Option<Found>) {
+    fn resolve_again(&mut self, index: usize, mut found: Option<Found>) {
+        // A process learns of a pause when it connects, which its first calls have waited for.
+        if let Some(paused) = self.engine.rules_if_paused(&self.rules) {
+            self.rules = paused;
+        }
+        found.take_if(|_| self.rules.is_paused);
         let memory = self.read_memory(index);
         if self.baseline.is_none_or(|baseline| baseline.generation != self.engine.tiers.generation()) {
             // Judging the call as if it began now can only be stricter.
@@ -277,14 +282,13 @@ impl Call {
     }
 
     fn count_fetch(&mut self, index: usize) {
-        let (state, services) = (&self.keys[index], &self.engine.services);
+        let (state, counters) = (&self.keys[index], self.engine.counters(&self.rules));
         match &state.old_entry {
             Some(old_entry) if state.refreshing => {
-                services.counters.memory_hits.add(1);
-                services
-                    .counters
+                counters.memory_hits.add(1);
+                counters
                     .early_refreshes
-                    .add((services.clock.now() < policy::expiry(&old_entry.0, &self.rules)).into());
+                    .add((self.engine.services.clock.now() < policy::expiry(&old_entry.0, &self.rules)).into());
             }
             _ => self.count_miss(index, false),
         }
@@ -300,6 +304,6 @@ impl Call {
     }
 
     fn count(&self, field: CounterField) {
-        field(&self.engine.services.counters).add(1);
+        field(self.engine.counters(&self.rules)).add(1);
     }
 }

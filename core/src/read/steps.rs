@@ -37,6 +37,7 @@ impl Call {
         loop {
             let wait = self.rules.wait();
             let deadline = (self.blocked > 0).then(|| *self.deadline.get_or_insert_with(|| Instant::now() + wait));
+            let blocked_at = deadline.map(|_| Instant::now());
             let filled = std::future::poll_fn(|context| self.mailbox.poll_filled(context));
             let is_late = match deadline {
                 Some(deadline) => tokio::select! {
@@ -49,6 +50,9 @@ impl Call {
                     false
                 }
             };
+            if let Some(blocked_at) = blocked_at {
+                *self.waited.get_or_insert_default() += blocked_at.elapsed();
+            }
             if is_late {
                 self.give_up_blocked_keys()?;
             }

@@ -4,6 +4,7 @@ mod credentials;
 mod inheritance;
 mod ledger;
 mod lending;
+mod operating;
 mod ordering;
 mod refreshing;
 mod server;

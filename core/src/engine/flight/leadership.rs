@@ -18,6 +18,7 @@ use crate::entry::{Entry, Record, Value, Windows};
 use crate::error::Error;
 use crate::fleet::{Commit, Failure, Fleet, Overtaken, PartsStored, Release};
 use crate::limits;
+use crate::observe::Labels;
 use crate::tiers::Provenance;
 use crate::time::Time;
 use crate::validity::{Parts, Stamp, Tags};
@@ -49,6 +50,7 @@ pub(crate) struct Fetched {
     pub windows: Windows,
     pub fetch_time: Duration,
     pub tags: Tags,
+    pub labels: Labels,
     pub parts: Option<Arc<Parts>>,
     /// The ledger's stamp when the fetcher's snapshot began, if that was before the fetch.
     pub snapshot: Option<Stamp>,
@@ -115,6 +117,7 @@ impl Leadership {
             windows: fetched.windows,
             fetch_time: fetched.fetch_time,
             tags: fetched.tags,
+            labels: fetched.labels,
             stamp: fetched.snapshot.unwrap_or(self.stamp),
             parts: fetched.parts,
             ..Record::bare(fetched.value)

@@ -26,10 +26,12 @@ impl Engine {
             windows: if exact { Windows::default() } else { rules.windows },
             fetch_time: Duration::ZERO,
             tags: rules.tags.clone(),
+            labels: rules.labels.clone(),
             stamp: tiers.ledger.stamp(),
             parts: None,
             pinned: exact,
             direct: rules.direct,
+            is_expired_softly: false,
             refresh_at: None,
         }
     }

@@ -6,5 +6,5 @@ mod local_writes;
 mod reads;
 
 pub use fleet_writes::Deleted;
-pub(crate) use fleet_writes::FleetWriter;
+pub(crate) use fleet_writes::{FleetWriter, unconfirmed};
 pub(crate) use local_writes::LocalWriter;

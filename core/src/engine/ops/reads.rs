@@ -23,12 +23,12 @@ impl Engine {
         let now = services.clock.now();
         match tiers.read_memory(key, rules.variant, now) {
             InMemory::Trusted(resident, _) if self.is_fresh_for(&resident.entry, rules, now) => {
-                services.counters.memory_hits.add(1);
+                self.counters(rules).memory_hits.add(1);
                 Some(Some(resident.entry))
             }
             _ if tiers.fleet.is_some() => None,
             _ => {
-                services.counters.misses.add(1);
+                self.counters(rules).misses.add(1);
                 Some(None)
             }
         }
@@ -51,26 +51,26 @@ impl Engine {
                 if !rules.direct && tiers.memory.revisions.is_unchanged(key_version) {
                     tiers.keep(key, rules.variant, &entry, Provenance { generation, shared: true }, now);
                 }
-                (Some(entry), &services.counters.redis_hits)
+                (Some(entry), &self.counters(rules).redis_hits)
             }
             Ok(_) => {
                 let _shard = self.table.lock_key(key);
                 if matches!(tiers.read_memory(key, rules.variant, now), InMemory::Unverified(_)) {
                     tiers.memory.remove(key);
                 }
-                (None, &services.counters.redis_hits)
+                (None, &self.counters(rules).redis_hits)
             }
             Err(error) if rules.direct => return Err(unconfirmed(fleet, "get", &error)),
             Err(_) => {
                 let resident = tiers.memory.get(key, rules.variant);
                 (
                     resident.map(|resident| resident.entry).filter(|entry| tiers.is_valid(entry)),
-                    &services.counters.memory_hits,
+                    &self.counters(rules).memory_hits,
                 )
             }
         };
         let entry = entry.filter(|entry| self.is_fresh_for(entry, rules, now));
-        if entry.is_some() { hits } else { &services.counters.misses }.add(1);
+        if entry.is_some() { hits } else { &self.counters(rules).misses }.add(1);
         Ok(entry)
     }
 

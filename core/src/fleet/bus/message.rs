@@ -28,6 +28,11 @@ pub(crate) enum Message {
     Beat(Time),
     /// A script has sent this token to our own channel.
     Echo(u64),
+    /// A pause has begun or ended.
+    PausesChanged,
+    /// This process asks for a report of our activity.
+    Watched(u64),
+    Report(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,6 +104,9 @@ impl Message {
         match kind {
             "b" => return Some(Self::Beat(Time(rest.parse().ok()?))),
             "c" => return Some(Self::Echo(rest.parse().ok()?)),
+            "z" => return Some(Self::PausesChanged),
+            "w" => return rest.parse().ok().filter(|watcher| *watcher != own_process).map(Self::Watched),
+            "a" => return Some(Self::Report(rest.to_owned())),
             "t" => return parse_update(rest).map(Self::Ledger),
             _ => {}
         }

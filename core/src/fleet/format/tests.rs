@@ -17,7 +17,7 @@ fn entry(value: impl Into<Value>) -> Record {
         parts: None,
         pinned: false,
         direct: false,
-        refresh_at: None,
+        ..Record::bare(Value::not_found())
     }
 }
 

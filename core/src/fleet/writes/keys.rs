@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::entry::Record;
 use crate::fleet::format::Header;
+use crate::fleet::operator::inspection::labels_field;
 use crate::fleet::scripts::{self, Fields, Text, entry_words, malformed, micros, words};
 use crate::fleet::{Fleet, RedisResult, Target};
 use crate::host::lock;
@@ -42,7 +43,8 @@ impl Fleet {
         let sent = self.is_synced(key).then(|| {
             let (header, value) = self.seals[0].write(&name, variant, entry);
             let request = entry_words(self.field(variant), entry, &value, Some(serial));
-            self.run(&scripts::SET, &[&name, &self.ledger_words(), &request, &header, &value])
+            let labels = labels_field(entry);
+            self.run(&scripts::SET, &[&name, &self.ledger_words(), &request, &header, &value, labels.as_bytes()])
         });
         let (target, direct) = (Target::Key(key.clone()), entry.direct);
         async move {

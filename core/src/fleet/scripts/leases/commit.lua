@@ -4,7 +4,7 @@
 -- A key's cost grows with its variants, so the oldest makes way after this many.
 local MOST_VARIANTS = 16
 
-local function run(key, request, header, value)
+local function run(key, request, header, value, labels)
   local entry, refresh = new_entry(request)
   local variant, token = entry.variant, entry.id
   local lines = parse(key, fields(key)[1])
@@ -23,7 +23,7 @@ local function run(key, request, header, value)
     end
   end
   entry.since, lines[#lines + 1] = lease.since, entry
-  save(lines, false, 'h' .. variant, header, 'v' .. variant, value)
+  save(lines, false, fields_of(entry, header, value, labels))
   -- Waiters who miss this ask again when the lease would have lapsed.
   if waiters[1] then pcall(tell, waiters, 'f', key, entry.flags - PER_MEBIBYTE >= 0 and '1' or '0') end
   -- The last release reads this as a change of the key, and so drops its copy too.

@@ -94,7 +94,7 @@ local function save(lines, even_if_full, ...)
   for i = 1, #lines do
     local dropped_entry = not lines[i].kind and lines[i].born and lines[i].variant
     if dropped_entry and not text:find('E ' .. dropped_entry .. ' ', 1, true) then
-      redis.call('HDEL', key, 'h' .. dropped_entry, 'v' .. dropped_entry)
+      redis.call('HDEL', key, 'h' .. dropped_entry, 'v' .. dropped_entry, 'n' .. dropped_entry)
     end
   end
   -- An entry without a `ttl` expires too, in centuries, so that a `volatile-*` policy can evict it.

@@ -8,3 +8,10 @@ local function new_entry(request)
   return {kind = 'E', variant = variant, id = id, since = born, born = born, expires = expires, stamp = stamp,
     flags = flags, keep = keep}, rest
 end
+
+-- Returns the fields and values to write for an entry.
+local function fields_of(entry, header, value, labels)
+  local variant = entry.variant
+  if not labels or labels == '' then return 'h' .. variant, header, 'v' .. variant, value end
+  return 'h' .. variant, header, 'v' .. variant, value, 'n' .. variant, labels
+end

@@ -12,6 +12,6 @@ local function replace(lines, ledger, entry, ...)
   if known or not (had_direct and has_flag(entry, DIRECT)) then publish('x', lines.key, '0', '0') end
 end
 
-local function store(lines, ledger, entry, header, value)
-  replace(lines, ledger, entry, false, 'h' .. entry.variant, header, 'v' .. entry.variant, value)
+local function store(lines, ledger, entry, ...)
+  replace(lines, ledger, entry, false, fields_of(entry, ...))
 end

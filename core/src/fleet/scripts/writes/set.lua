@@ -1,6 +1,6 @@
 -- Replaces every variant. A full server refuses it.
 
-local function run(key, ledger, request, header, value)
+local function run(key, ledger, request, header, value, labels)
   local entry, serial = new_entry(request)
   local text = fields(key)[1]
   -- A lone entry of this variant is simply overwritten. Only a direct write needs to know what it said.
@@ -12,6 +12,6 @@ local function run(key, ledger, request, header, value)
     -- The sender gave up on this write, and has deleted the key since.
     if fence.kind == 'F' and fence.process == sender() and serial - fence.serial <= 0 then return {now} end
   end
-  store(lines, ledger, entry, header, value)
+  store(lines, ledger, entry, header, value, labels)
   return {now}
 end

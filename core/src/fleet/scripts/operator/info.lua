@@ -1,0 +1,5 @@
+-- Returns `INFO` of the server that holds this key.
+
+local function run()
+  return {redis.call('INFO')}
+end
