@@ -81,7 +81,11 @@ impl OriginSlots {
                         () = self.lapse() => {}
                     }
                 }
-                Err(_) if !may_queue => return (*self.held.borrow() < self.own_share()).then(|| slot.hold()),
+                Err(_) if !may_queue => {
+                    // The borrow is a lock that `hold` needs, so it must end first.
+                    let has_room = *self.held.borrow() < self.own_share();
+                    return has_room.then(|| slot.hold());
+                }
                 Err(_) => {
                     let was_away = !fleet.store.is_reachable(&self.name);
                     let _turn = self.local_queue.lock().await;

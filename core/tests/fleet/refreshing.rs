@@ -123,3 +123,14 @@ fn an_entry_fetched_within_the_replica_lag_lives_only_until_that_is_up() {
         }
     }
 }
+
+#[test]
+fn a_refresh_takes_a_slot_of_the_fleets_limit_while_redis_is_down() {
+    let server = Server::start();
+    let cache = patient(Cache::new(server.config().fleet_max_fetches(2)).unwrap());
+    fill(&cache, "old");
+    drop(server);
+    eventually("the breaker opens", || cache.health().redis == herdgate::RedisState::Down);
+    cache.advance_clock(60 * MINUTE);
+    assert_eq!(text(permit(begin(&cache, "k")).complete("new").unwrap()), "new");
+}
