@@ -55,6 +55,11 @@ impl Header {
         let tags = if flags & ANY_TAG == 0 { Tags::from_hashes(hashes) } else { Tags::Any };
         (format == FORMAT).then_some(Self { flags, fetch_time, windows, stamp, tags, parts })
     }
+
+    /// Returns the value for the bytes that are stored with this header.
+    pub fn unpack(&self, stored: Vec<u8>) -> Option<Vec<u8>> {
+        if self.flags & COMPRESSED == 0 { Some(stored) } else { decompress(&stored) }
+    }
 }
 
 /// Protects entries: against damage with a checksum, or against forgery with a secret's HMAC.
@@ -129,8 +134,7 @@ impl Seal {
             Some(mac) => mac.verify_slice(seal).ok()?,
             None => (seal == checksum(sealed).to_be_bytes()).then_some(())?,
         }
-        let bytes = if read.flags & COMPRESSED == 0 { value } else { decompress(&value)? };
-        let value = Value { bytes: bytes.into(), found: read.flags & FOUND != 0 };
+        let value = Value { bytes: read.unpack(value)?.into(), found: read.flags & FOUND != 0 };
         (value.bytes.len() <= VALUE_BYTES && (!is_counter || value.as_counter().is_some())).then_some((read, value))
     }
 

@@ -11,13 +11,14 @@ use bytes::{Buf, BufMut, Bytes};
 use futures_util::future::join_all;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::format::Header;
 use super::requests::Loaded;
 use super::scripts::{self, micros, words};
 use super::{Fleet, RedisResult};
 use crate::entry::Record;
 use crate::host::{PerProcess, lock};
 use crate::limits::VALUE_BYTES;
-use crate::store::StoreError;
+use crate::store::{Command, StoreError};
 use crate::validity::{ForeignTags, ListId, Part, Parts, Seen, Stamp, Tags};
 
 /// Marks and lists last no longer, so that those of entries without a `ttl` do not pile up.
@@ -128,6 +129,22 @@ impl Fleet {
         let fleet = self.clone();
         let load = async move { loading.get_or_init(|| fleet.check_list(id)).await.clone() };
         self.services.runtime.spawn(load).await.ok()?.filter(|parts| !parts.is_ended())
+    }
+
+    /// Checks the marks of a list's own keys, for `inspect`. It may lack the secret, so this checks no seal.
+    pub(super) async fn has_ended_part(&self, id: ListId) -> RedisResult<bool> {
+        let (_, mut fields) =
+            self.send(Command::new(None, &[&self.names.of_list(id.name), b"h", b"v"])).await?.after_time()?;
+        let mut unpack = || Header::read(&mut &fields.bytes().ok()?[..])?.unpack(fields.bytes().ok()?);
+        let Some(list) = unpack().filter(|list| list.len() >= size_of::<u32>()) else { return Ok(true) };
+        let mut items = Bytes::from(list).split_off(size_of::<u32>());
+        while let Some((source, mark, key)) = read_item(&mut items) {
+            let is_own_key = source == OWN_CACHE && mark != FOREIGN_TAGS;
+            if is_own_key && self.read_control(&String::from_utf8_lossy(&key)).await?.mark() != Some(mark) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Returns each part's mark, or `None` if one may have been invalidated since it was read.

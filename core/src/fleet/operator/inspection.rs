@@ -55,7 +55,7 @@ impl Fleet {
         }
         self.look_up(header.tags.hashes(), stamp).await?;
         let has_ended_part = match header.parts {
-            Some(list) => self.load_parts(list).await.is_none(),
+            Some(list) => self.has_ended_part(list).await?,
             None => false,
         };
         let record = Record {
