@@ -4,7 +4,6 @@ import pytest
 
 from harness import INVALIDATIONS, MISS, SOFT_INVALIDATIONS, eventually, failing
 
-pytestmark = pytest.mark.kinds("rust", "python", "c")
 each_soft = pytest.mark.parametrize("expire", SOFT_INVALIDATIONS.values(), ids=SOFT_INVALIDATIONS)
 shared = pytest.mark.stores("standalone", "cluster")
 PATIENT = {"ttl": "1h", "stale": "1h", "tags": ["t"]}
