@@ -159,14 +159,16 @@ interface Binding {
   readonly application: CachedMethods
   readonly name: string
   readonly argumentKeys: ArgumentKeys
-  /** The tag that every call reads with, as a list. It counts even for an entry that was stored without it. */
-  readonly ownTags: readonly [string]
+  /** Every call reads with this tag. It counts even for an entry that was stored without it. */
+  readonly ownTag: string
+  /** Gives a call's tags, with `ownTag` last. */
+  readonly tagsOf: OfCall<readonly string[]>
 }
 
 class Method {
   readonly #options: CallOptions | undefined
   readonly #key: KeyFunction | undefined
-  readonly #tags: OfCall<readonly string[]> | undefined
+  readonly #tagsWith: TagsWith
   readonly #ignored: readonly number[]
   /** By application, since each one's `types` count. */
   readonly #argumentKeys = new WeakMap<CachedMethods, ArgumentKeys>()
@@ -185,7 +187,7 @@ class Method {
     this.#options = Object.keys(options).length === 0 ? undefined : options
     this.#key = keyFunctionOf(key, metadata.getMetadata('design:paramtypes', declarer, name), original.length)
     if (typeof key === 'string' && !key.includes('{')) checkIgnoresAll(key, name, original.length, ignore)
-    this.#tags = tagsFunctionOf(tags)
+    this.#tagsWith = tagsFunctionOf(tags)
     this.#ignored = ignore
   }
 
@@ -199,7 +201,7 @@ class Method {
       const { engine } = binding.application
       const { key, variant } = this.#keyOf(binding, instance, args)
       const options = this.#optionsFor(variant)
-      const tags = this.#tagsOf(binding, instance, args)
+      const tags = binding.tagsOf.apply(instance, args)
       const mode = isGivenWrites(instance, args) ? PRIVATE : undefined
       const hit = mode ? undefined : engine.hitValueWithTags(key, options, tags)
       if (hit) return hit
@@ -216,14 +218,14 @@ class Method {
   }
 
   invalidateAll(instance: object): Promise<boolean> {
-    const { application, ownTags } = this.#bindings.get(instance) ?? this.bind(instance)
-    return application.cache.invalidateTags(ownTags)
+    const { application, ownTag } = this.#bindings.get(instance) ?? this.bind(instance)
+    return application.cache.invalidateTags(ownTag)
   }
 
   refresh(instance: object, args: unknown[]): Promise<unknown> {
     const binding = this.#bindings.get(instance) ?? this.bind(instance)
     const { key, variant } = this.#keyOf(binding, instance, args)
-    const options = { ...this.#optionsFor(variant), tags: this.#tagsOf(binding, instance, args) }
+    const options = { ...this.#optionsFor(variant), tags: binding.tagsOf.apply(instance, args) }
     const isPrivate = isGivenWrites(instance, args)
     const fetcher = (fetch: FetchContext) => {
       if (isPrivate) fetch.makePrivate()
@@ -248,8 +250,9 @@ class Method {
     if (this.#key === undefined) application.claim(name, instance)
     // With a `key`, subclasses share their results, and so their tag.
     const owner = this.#key ? classOf(this.declarer).name + separator + this.name : name
-    const ownTags = [`herdgate:method:${owner}`] as const
-    const binding = { application, name, argumentKeys: this.#argumentKeysIn(application), ownTags }
+    const ownTag = `herdgate:method:${owner}`
+    const argumentKeys = this.#argumentKeysIn(application)
+    const binding = { application, name, argumentKeys, ownTag, tagsOf: this.#tagsWith(ownTag) }
     // Any other object may outlive its application, as a class does from test to test.
     if (applicationOf.has(instance)) this.#bindings.set(instance, binding)
     return binding
@@ -273,12 +276,6 @@ class Method {
 
   #optionsFor(variant: string | undefined): CallOptions | undefined {
     return variant === undefined ? this.#options : { ...this.#options, [VARIANT]: variant }
-  }
-
-  #tagsOf({ ownTags }: Binding, instance: object, args: unknown[]): readonly string[] {
-    if (this.#tags === undefined) return ownTags
-    const given = this.#tags.apply(instance, args)
-    return [...(Array.isArray(given) ? given : (checkTags(given) ?? [])), ownTags[0]]
   }
 
   #keyOf({ name, argumentKeys }: Binding, instance: object, args: unknown[]): CallKey {
@@ -315,10 +312,22 @@ function keyFunctionOf(key: CachedOptions['key'], declared: Declared, parameters
   return (_, args) => fill(args)
 }
 
-function tagsFunctionOf(tags: CachedOptions['tags']): OfCall<readonly string[]> | undefined {
-  if (typeof tags === 'function') return tags
-  const templates = checkTags(tags)?.map(checkPositional).map(compileTemplate)
-  return templates && ((...args) => templates.map((fill) => fill(args)))
+/** Makes the function that gives a call's tags, given the method's own. */
+type TagsWith = (ownTag: string) => OfCall<readonly string[]>
+
+function tagsFunctionOf(tags: CachedOptions['tags']): TagsWith {
+  if (typeof tags === 'function') {
+    return (ownTag) =>
+      function (...args) {
+        const given = tags.apply(this, args)
+        return [...(Array.isArray(given) ? given : (checkTags(given) ?? [])), ownTag]
+      }
+  }
+  const templates = checkTags(tags)?.map(checkPositional).map(compileTemplate) ?? []
+  return (ownTag) => {
+    const [alone, fills] = [[ownTag], [...templates, () => ownTag]]
+    return templates.length === 0 ? () => alone : (...args) => fills.map((fill) => fill(args))
+  }
 }
 
 function classOf(holder: object): Function {
