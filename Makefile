@@ -37,7 +37,7 @@ rust-lint:
 	cargo clippy --locked -p herdgate --features interleavings --test interleavings -- -D warnings
 
 rust-test:
-	cargo test --locked -p herdgate
+	cargo test --locked -p herdgate -p herdgate-cli
 	cargo test --locked -p herdgate --features interleavings --test interleavings
 
 clean:

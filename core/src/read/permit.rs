@@ -14,7 +14,7 @@ use crate::entry::{Entry, Value, Windows};
 use crate::error::{Error, ErrorKind, Result, quoted};
 use crate::fleet::{Failure, FailureKind};
 use crate::host::{Log, Pending, forks, lock, with_caller_io};
-use crate::observe::{Counters, TagNames};
+use crate::observe::Counters;
 use crate::options::Rules;
 use crate::policy;
 use crate::time::{FOREVER, Time};
@@ -57,20 +57,21 @@ pub struct Permit {
     began: Time,
 }
 
-/// Each leadership comes with its key's own tags, and their names.
-type Leaderships = SmallVec<[(Box<Leadership>, Tags, TagNames); 1]>;
+/// Each leadership comes with its key's own tags.
+type Leaderships = SmallVec<[(Box<Leadership>, Tags); 1]>;
 
 impl Permit {
     /// Takes the leaderships that the call has gathered.
     pub(super) fn new(call: &mut Call, parent: Option<Fetch>) -> Self {
         call.leaderships.sort_unstable_by_key(|(index, _)| *index);
         let (mut wanted, mut leaderships, mut parents) = (SmallVec::new(), Leaderships::new(), Vec::new());
-        for (index, leadership) in std::mem::take(&mut call.leaderships) {
+        for (index, mut leadership) in std::mem::take(&mut call.leaderships) {
             if leadership.owner.is_some() {
                 parents.extend(call.keys[index].parents.iter().cloned());
             }
             wanted.push(call.batch.as_ref().map_or(index, |batch| batch.first_positions[index]));
-            leaderships.push((leadership, call.keys[index].tags.clone(), call.keys[index].tag_names.clone()));
+            leadership.tag_names = call.keys[index].tag_names.clone();
+            leaderships.push((leadership, call.keys[index].tags.clone()));
         }
         parents.dedup_by(|one: &mut Fetch, other| Arc::ptr_eq(&one.0, &other.0));
         let first = &leaderships[0].0;
@@ -78,9 +79,9 @@ impl Permit {
             parent,
             keys: match leaderships.len() {
                 1 => Keys::One(first.id.key.clone()),
-                _ => Keys::Many(leaderships.iter().map(|(leadership, ..)| leadership.id.key.clone()).collect()),
+                _ => Keys::Many(leaderships.iter().map(|(leadership, _)| leadership.id.key.clone()).collect()),
             },
-            deadline: leaderships.iter().map(|(leadership, ..)| leadership.deadline).fold(first.deadline, Ord::min),
+            deadline: leaderships.iter().map(|(leadership, _)| leadership.deadline).fold(first.deadline, Ord::min),
             previous: first.previous.clone().filter(|_| call.batch.is_none()),
             slots: first.slots.iter().map(Arc::downgrade).collect(),
             ..Context::new(&call.engine, &call.rules)
@@ -117,7 +118,7 @@ impl Permit {
     /// blocking callers on that one can wait for it.
     pub fn leave_thread(&self) {
         if !self.is_inherited() {
-            self.leaderships.iter().for_each(|(leadership, ..)| leadership.leave_thread());
+            self.leaderships.iter().for_each(|(leadership, _)| leadership.leave_thread());
         }
     }
 
@@ -179,9 +180,8 @@ impl Permit {
                 };
                 ttl.min(limit)
             };
-            let keys = || {
-                leaderships.iter().map(|(leadership, tags, _)| (&*leadership.id.key, tags.union(&result_options.tags)))
-            };
+            let keys =
+                || leaderships.iter().map(|(leadership, tags)| (&*leadership.id.key, tags.union(&result_options.tags)));
             let snapshot = result_options.snapshot.map(|moment| engine.tiers.stamp_of_snapshot(moment, keys()));
             if snapshot == Some(None) {
                 fetch.make_outdated();
@@ -191,7 +191,7 @@ impl Permit {
             parts.inspect(|parts| parts.attach(leaderships.len()));
             let verification = (parts.is_some() || snapshot.is_some()).then(|| {
                 Arc::new(Verification {
-                    keys: leaderships.iter().map(|(leadership, ..)| leadership.id.key.clone()).collect(),
+                    keys: leaderships.iter().map(|(leadership, _)| leadership.id.key.clone()).collect(),
                     variant: rules.variant,
                     life: ttl_of(true).max(ttl_of(false)).saturating_add(windows.longest()),
                     parts: parts.cloned(),
@@ -199,7 +199,7 @@ impl Permit {
                     outcome: Default::default(),
                 })
             });
-            for ((leadership, tags, tag_names), value) in leaderships.into_iter().zip(values) {
+            for ((leadership, tags), value) in leaderships.into_iter().zip(values) {
                 if result_options.private {
                     counters.private_bypasses.add(1);
                 } else if let Some(Entry(old)) = leadership.previous.as_ref().filter(|_| !rules.is_refresh)
@@ -211,6 +211,7 @@ impl Permit {
                 }
                 let ttl = ttl_of(value.found);
                 let life = policy::jittered(ttl, rules.jitter, services.random.draw());
+                let labels = rules.labels.with_tags(&rules.name, [&leadership.tag_names, &result_options.tag_names]);
                 leadership.complete(Fetched {
                     value,
                     life,
@@ -218,7 +219,7 @@ impl Permit {
                     ended: now,
                     fetch_time: now.since(*began),
                     tags: tags.union(&result_options.tags),
-                    labels: rules.labels.with_tags(&rules.name, [&tag_names, &result_options.tag_names]),
+                    labels,
                     parts: parts.cloned(),
                     snapshot: snapshot.flatten(),
                     verification: verification.clone(),
@@ -263,7 +264,7 @@ impl Permit {
                 (false, false) => FailureKind::Quick,
             };
             let failure = Failure { kind, cause: error.message().to_owned() };
-            let end = |(leadership, ..): (Box<Leadership>, Tags, TagNames)| match (fetch.is_private(), shared) {
+            let end = |(leadership, _): (Box<Leadership>, Tags)| match (fetch.is_private(), shared) {
                 (true, _) => leadership.end(NoResult::Private, Notice::Failed(error.clone())),
                 (false, false) => leadership.end(NoResult::Failed(&failure), Notice::Failed(error.clone())),
                 (false, true) => leadership.fail(&error, &failure),
@@ -287,7 +288,7 @@ impl Permit {
         let time = now.since(self.began);
         self.counters().fetch_micros.add(time.as_micros() as u64);
         self.counters().fetch_times.add(time);
-        let keys = self.leaderships.iter().map(|(leadership, ..)| &*leadership.id.key);
+        let keys = self.leaderships.iter().map(|(leadership, _)| &*leadership.id.key);
         services.sampler.note_fetch(&self.rules.name, keys, time);
         let go_on = || {
             settle(std::mem::take(&mut self.leaderships), &self, now);
@@ -314,7 +315,7 @@ impl Drop for Permit {
         }
         self.fetch.0.running.store(false, Relaxed);
         drop(call);
-        for (leadership, ..) in leaderships {
+        for (leadership, _) in leaderships {
             let reason = if self.fetch.is_private() { NoResult::Private } else { NoResult::Cancelled };
             leadership.end(
                 reason,

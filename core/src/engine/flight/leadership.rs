@@ -18,7 +18,7 @@ use crate::entry::{Entry, Record, Value, Windows};
 use crate::error::Error;
 use crate::fleet::{Commit, Failure, Fleet, Overtaken, PartsStored, Release};
 use crate::limits;
-use crate::observe::Labels;
+use crate::observe::{Labels, TagNames};
 use crate::tiers::Provenance;
 use crate::time::Time;
 use crate::validity::{Parts, Stamp, Tags};
@@ -34,6 +34,8 @@ pub(crate) struct Leadership {
     pub slots: Slots,
     pub previous: Option<Entry>,
     pub deadline: Instant,
+    /// The names of the tags that the leader gave for this key alone.
+    pub tag_names: TagNames,
     stamp: Stamp,
     generation: u64,
     heard_until: Option<u64>,
@@ -90,6 +92,7 @@ impl Leadership {
             stamp,
             generation,
             heard_until,
+            tag_names: TagNames::default(),
             has_old_snapshot: false,
             settled: false,
         })
