@@ -3,6 +3,7 @@
 // An interceptor sees only the handler's value, from which outer interceptors have yet to hide fields.
 // So the response is taken at the response hook, and a stored one is put in there.
 
+import { AsyncResource } from 'node:async_hooks'
 import { Observable, of, throwError, type Subscriber, type Subscription } from 'rxjs'
 import { Context } from '../../call/fetch-context.js'
 import type { FetchContext } from '../../fetcher.js'
@@ -61,34 +62,39 @@ export class InterceptedRequest {
     const hit = this.exchange.hit()
     if (hit) return this.#replay(hit)
     if (this.exchange.bypasses) return bypass(this.replies, this.details.reply, this.next)
-    return new Observable((subscriber) => {
-      const waiting = new AbortController()
-      let hasAnswer = false
-      const answer: Promise<Replacement> = this.exchange.respond(
-        this.details.request,
-        // The fetcher may start before `answer` is assigned.
-        (fetch) => this.#handle(fetch, subscriber, () => answer),
-        waiting.signal,
-      )
-      answer.then(
-        (response) => {
-          hasAnswer = true
-          if (this.#hasEnded || subscriber.closed) return
-          if (response === undefined && this.#handling) return
-          // A handler that is still running has outlasted `timeout`.
-          this.#handling?.unsubscribe()
-          this.#isReplaced = true
-          if (response) this.#replay(response).subscribe(subscriber)
-          else bypass(this.replies, this.details.reply, this.next).subscribe(subscriber)
-        },
-        (error) => subscriber.error(error),
-      )
-      return () => {
+    // Nest 11 subscribes outside the `AsyncLocalStorage` stores that outer interceptors have opened for the handler.
+    const context = new AsyncResource('herdgate')
+    return new Observable((subscriber) => context.runInAsyncScope(() => this.#respond(subscriber)))
+  }
+
+  /** Asks the exchange for a response, and returns the function that ends the wait. */
+  #respond(subscriber: Subscriber<unknown>): () => void {
+    const waiting = new AbortController()
+    let hasAnswer = false
+    const answer: Promise<Replacement> = this.exchange.respond(
+      this.details.request,
+      // The fetcher may start before `answer` is assigned.
+      (fetch) => this.#handle(fetch, subscriber, () => answer),
+      waiting.signal,
+    )
+    answer.then(
+      (response) => {
+        hasAnswer = true
+        if (this.#hasEnded || subscriber.closed) return
+        if (response === undefined && this.#handling) return
+        // A handler that is still running has outlasted `timeout`.
         this.#handling?.unsubscribe()
-        // An outer interceptor has given up on the request.
-        if (!hasAnswer && !this.#hasEnded) waiting.abort()
-      }
-    })
+        this.#isReplaced = true
+        if (response) this.#replay(response).subscribe(subscriber)
+        else bypass(this.replies, this.details.reply, this.next).subscribe(subscriber)
+      },
+      (error) => subscriber.error(error),
+    )
+    return () => {
+      this.#handling?.unsubscribe()
+      // An outer interceptor has given up on the request.
+      if (!hasAnswer && !this.#hasEnded) waiting.abort()
+    }
   }
 
   /** Gives outer interceptors an outcome like the handler's. Unless one of them refuses, `response` is sent. */
