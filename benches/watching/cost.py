@@ -41,7 +41,7 @@ def sqlalchemy_queries(database, redis):
         id = sa.Column(sa.Integer, primary_key=True)
         name = sa.Column(sa.Text)
 
-    # They share one connection, and so one server process.
+    # They share one pool, and so one server process.
     plain = sa.create_engine(database.replace(":", "+psycopg:", 1))
     watched = plain.execution_options()
     watch(watched, Cache(redis=redis, namespace="shop"), Base)

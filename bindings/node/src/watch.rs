@@ -57,31 +57,38 @@ impl Watch {
         Self { core, calls: bridge.calls.clone() }
     }
 
-    /// Tags a permit's fetch with what a statement is about to read.
+    /// Returns `None` if the text neither reads nor writes a watched table.
     #[napi(catch_unwind)]
-    pub fn read(&self, permit: u32, sql: String, parameters: Array) {
+    pub fn statement(&self, sql: String) -> Option<Statement> {
+        let statement = self.core.statement(&sql);
+        (statement.reads() || statement.writes()).then(|| Statement { statement, calls: self.calls.clone() })
+    }
+}
+
+/// What one text does to the watched tables.
+#[napi]
+pub struct Statement {
+    statement: Arc<sql::Statement>,
+    calls: Rc<RefCell<Calls>>,
+}
+
+#[napi]
+impl Statement {
+    /// Tags a permit's fetch with what the statement is about to read.
+    #[napi(catch_unwind)]
+    pub fn read(&self, permit: u32, parameters: Array) {
         let fetch = self.calls.borrow().fetch(permit).cloned();
         if let Some(fetch) = fetch {
-            fetch.add_query(&self.core.statement(&sql), |placeholder| look_up(&parameters, placeholder));
+            fetch.add_query(&self.statement, |placeholder| look_up(&parameters, placeholder));
         }
     }
 
-    /// Returns the statement if it may change a watched table.
-    #[napi(catch_unwind)]
-    pub fn write(&self, sql: String) -> Option<Write> {
-        let statement = self.core.statement(&sql);
-        statement.writes().then_some(Write { statement })
+    /// Whether it may change a watched table.
+    #[napi(getter)]
+    pub fn writes(&self) -> bool {
+        self.statement.writes()
     }
-}
 
-/// A statement that may change a watched table.
-#[napi]
-pub struct Write {
-    statement: Arc<sql::Statement>,
-}
-
-#[napi]
-impl Write {
     /// The name of the returned column that holds an insert's new keys, if they are needed.
     #[napi(getter)]
     pub fn returned_key(&self) -> Option<String> {
@@ -115,7 +122,7 @@ impl Changes {
 
     /// Adds a statement that has run.
     #[napi(catch_unwind)]
-    pub fn add(&mut self, write: &Write, parameters: Array, new_keys: Option<Array>) {
+    pub fn add(&mut self, write: &Statement, parameters: Array, new_keys: Option<Array>) {
         let new_keys: Option<Vec<_>> =
             new_keys.and_then(|keys| (0..keys.len()).map(|index| key_text(&keys, index)).collect());
         self.core.add(&write.statement, |placeholder| look_up(&parameters, placeholder), new_keys.as_deref());

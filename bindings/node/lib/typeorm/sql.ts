@@ -19,17 +19,18 @@ export interface ForeignKey {
 }
 
 export interface NativeWatch {
-  read(permit: number, sql: string, parameters: unknown[]): void
-  write(sql: string): Write | null
+  statement(sql: string): Statement | null
 }
 
-export interface Write {
+export interface Statement {
+  read(permit: number, parameters: unknown[]): void
+  readonly writes: boolean
   readonly returnedKey: string | null
   readonly hasLastRowId: boolean
 }
 
 export interface NativeChanges {
-  add(write: Write, parameters: unknown[], newKeys: unknown[] | undefined): void
+  add(write: Statement, parameters: unknown[], newKeys: unknown[] | undefined): void
   tags(): string[][]
 }
 
@@ -41,4 +42,22 @@ interface SqlRules {
   SQL_HAS_WRITTEN: string
 }
 
-export const { Watch, Changes, sqlEffect, SQL_CAN_TELL, SQL_HAS_WRITTEN } = addon as unknown as SqlRules
+const rules = addon as unknown as SqlRules
+
+export const { Watch, Changes, SQL_CAN_TELL, SQL_HAS_WRITTEN } = rules
+export const sqlEffect = memoised(rules.sqlEffect)
+
+/** Remembers the core's answers for recent texts, since a native call is a few percent of a quick query. */
+export function memoised<T extends object | string | null>(ask: (sql: string) => T): (sql: string) => T {
+  const answers = new Map<string, T>()
+  return (sql) => {
+    // V8 hashes a longer string by its length alone.
+    if (sql.length >= 16_000) return ask(sql)
+    const known = answers.get(sql)
+    if (known !== undefined) return known
+    if (answers.size >= 256) answers.clear()
+    const answer = ask(sql)
+    answers.set(sql, answer)
+    return answer
+  }
+}

@@ -5,7 +5,7 @@ import { parentPermit } from '../call/nesting.js'
 import { InvalidOption } from '../errors.js'
 import { bridge } from '../native/bridge.js'
 import { isDataSource, type DataSource, type QueryRunner } from './handles.js'
-import { Changes, Watch, type NativeChanges, type NativeWatch, type Write } from './sql.js'
+import { Changes, memoised, Watch, type NativeChanges, type Statement } from './sql.js'
 import { depthOf, subscribe, transactionOf } from './subscriber.js'
 import { foreignKeysOf, tablesOf, type MetadataSource } from './tables.js'
 import type { Transaction } from './transaction.js'
@@ -32,13 +32,16 @@ interface QueryEvent {
   readonly rawResults?: unknown
 }
 
+/** `writes` is a copy, since the native getter would cost a call for each query. */
+type Analyse = (sql: string) => { statement: Statement; writes: boolean } | null
+
 class Watcher {
   readonly #source: DataSource & MetadataSource
   readonly #cache: Cache
   readonly #entities: readonly unknown[] | undefined
   readonly #pending = new WeakMap<Transaction, NativeChanges>()
   #metadata: unknown
-  #native: NativeWatch | undefined
+  #analyse: Analyse = () => null
 
   constructor(source: DataSource & MetadataSource, cache: Cache, entities: readonly unknown[] | undefined) {
     this.#source = source
@@ -50,13 +53,14 @@ class Watcher {
 
   beforeQuery({ query, parameters }: QueryEvent): void {
     const permit = parentPermit()
-    if (permit !== 0) this.#analyser()?.read(permit, query, listOf(parameters))
+    if (permit !== 0) this.#analyser()(query)?.statement.read(permit, listOf(parameters))
   }
 
   /** A statement that failed counts too, since it may have taken effect before its connection was lost. */
   afterQuery({ queryRunner, query, parameters, rawResults }: QueryEvent): Promise<void> | undefined {
-    const write = this.#analyser()?.write(query)
-    if (!write) return undefined
+    const analysed = this.#analyser()(query)
+    if (!analysed?.writes) return undefined
+    const write = analysed.statement
     const addTo = (changes: NativeChanges) => changes.add(write, listOf(parameters), newKeys(write, rawResults))
     const transaction = transactionOf(queryRunner)
     if (transaction) addTo(this.#changesOf(transaction))
@@ -67,13 +71,17 @@ class Watcher {
     return this.#invalidate(changes)
   }
 
-  #analyser(): NativeWatch | undefined {
+  #analyser(): Analyse {
     const source = this.#source
     if (source.entityMetadatas !== this.#metadata && source.entityMetadatas.length > 0) {
-      this.#native = new Watch(bridge, tablesOf(source, this.#entities), foreignKeysOf(source), source.options.type)
+      const native = new Watch(bridge, tablesOf(source, this.#entities), foreignKeysOf(source), source.options.type)
+      this.#analyse = memoised((sql) => {
+        const statement = native.statement(sql)
+        return statement && { statement, writes: statement.writes }
+      })
       this.#metadata = source.entityMetadatas
     }
-    return this.#native
+    return this.#analyse
   }
 
   #changesOf(transaction: Transaction): NativeChanges {
@@ -122,7 +130,7 @@ function followStreams(source: RunnerSource, watcher: Watcher): void {
 }
 
 /** Returns the keys that the database chose for an insert, from the result in each driver's own shape. */
-function newKeys(write: Write, result: unknown): unknown[] | undefined {
+function newKeys(write: Statement, result: unknown): unknown[] | undefined {
   const { rows = result, insertId, lastID } = Object(result) as Record<string, unknown>
   if (write.hasLastRowId) return [insertId ?? lastID ?? result]
   const column = write.returnedKey
