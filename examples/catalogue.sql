@@ -18,12 +18,16 @@ FROM unnest(ARRAY[
 CREATE UNLOGGED SEQUENCE slow_products_calls;
 CREATE UNLOGGED SEQUENCE slow_product_calls;
 
+-- As a condition in a subquery, this makes any query slow, even one that finds no row.
+CREATE FUNCTION slowly(calls regclass) RETURNS boolean LANGUAGE sql AS $$
+    SELECT nextval(calls), pg_sleep(0.08);
+    SELECT true;
+$$;
+
 CREATE FUNCTION slow_products() RETURNS SETOF products LANGUAGE sql AS $$
-    SELECT nextval('slow_products_calls'), pg_sleep(0.08);
-    SELECT * FROM products ORDER BY id;
+    SELECT * FROM products WHERE (SELECT slowly('slow_products_calls')) ORDER BY id;
 $$;
 
 CREATE FUNCTION slow_product(id integer) RETURNS SETOF products LANGUAGE sql AS $$
-    SELECT nextval('slow_product_calls'), pg_sleep(0.08);
-    SELECT * FROM products WHERE products.id = slow_product.id;
+    SELECT * FROM products WHERE products.id = slow_product.id AND (SELECT slowly('slow_product_calls'));
 $$;

@@ -4,15 +4,19 @@ import json
 import os
 
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import connection
 from django.http import Http404, HttpResponse, HttpResponseBadRequest, JsonResponse
 from django.urls import path
 from django.views import View
 from django.views.decorators.http import require_safe
+from store import models
 
 from herdgate.django import cache_page, read_through
 
 cache = read_through()
+
+ALL = "SELECT * FROM products WHERE (SELECT slowly('slow_products_calls')) ORDER BY id"
+ONE = "SELECT * FROM products WHERE id = %s AND (SELECT slowly('slow_product_calls'))"
 
 
 def query(sql, *parameters):
@@ -21,15 +25,15 @@ def query(sql, *parameters):
         return [{"id": id, "name": name, "price": price} for id, name, price in cursor]
 
 
-@cache.cached(ttl=settings.TTL, tags=["product:{id}"])
+@cache.cached(ttl=settings.TTL)
 def find_product(id):
-    return next(iter(query("SELECT * FROM slow_product(%s::integer)", id)), None)
+    return next(iter(query(ONE, id)), None)
 
 
 @require_safe
-@cache_page(settings.TTL, public=True, tags=["products"])
+@cache_page(settings.TTL, public=True)
 def products(request):
-    return JsonResponse(query("SELECT * FROM slow_products()"), safe=False)
+    return JsonResponse(query(ALL), safe=False)
 
 
 class Product(View):
@@ -39,7 +43,6 @@ class Product(View):
             raise Http404
         return JsonResponse(product)
 
-    @transaction.atomic
     def put(self, request, id):
         try:
             price = json.loads(request.body)["price"]
@@ -47,10 +50,8 @@ class Product(View):
             price = None
         if type(price) is not int or not 0 <= price < 2**31:
             return HttpResponseBadRequest('Send a whole price, such as {"price": 35}\n')
-        if not query("UPDATE products SET price = %s WHERE id = %s RETURNING *", price, id):
+        if not models.Product.objects.filter(id=id).update(price=price):
             raise Http404
-        # Inside a transaction, this is repeated once that has committed.
-        cache.invalidate_tags("products", f"product:{id}")
         return HttpResponse(status=204)
 
 

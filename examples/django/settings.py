@@ -5,7 +5,7 @@ from psycopg.conninfo import conninfo_to_dict
 # It signs the cache's entries, so every server of a real site needs the same, secret one.
 SECRET_KEY = os.environ.get("SECRET_KEY", "only for this example")
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
-INSTALLED_APPS = ["herdgate.django"]
+INSTALLED_APPS = ["herdgate.django", "store"]
 MIDDLEWARE = ["django.middleware.common.CommonMiddleware", "catalogue.name_the_worker"]
 ROOT_URLCONF = "catalogue"
 
@@ -13,8 +13,13 @@ CACHES = {
     "default": {
         "BACKEND": "herdgate.django.HerdgateCache",
         "LOCATION": os.environ["REDIS_URL"],
-        # However many workers there are, they send PostgreSQL at most 20 of the cached queries at once.
-        "OPTIONS": {"fleet_max_fetches": 20, "queue_timeout": "2s"},
+        "OPTIONS": {
+            # A write to this app's tables ends whatever was read from its rows.
+            "watch": ["store"],
+            # However many workers there are, they send PostgreSQL at most 20 of the cached queries at once.
+            "fleet_max_fetches": 20,
+            "queue_timeout": "2s",
+        },
     }
 }
 TTL = os.environ.get("TTL", "60s")

@@ -7,13 +7,13 @@ from typing import Annotated
 
 from fastapi import Body, Depends, FastAPI, HTTPException
 from pydantic import BaseModel
-from sqlalchemy import make_url, text
+from sqlalchemy import Column, Integer, MetaData, Table, make_url, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from herdgate import Cache
 from herdgate.fastapi import cached_route, handle_errors
-from herdgate.sqlalchemy import invalidate_on_commit
+from herdgate.sqlalchemy import watch
 
 # However many workers there are, they send PostgreSQL at most 20 of the cached queries at once.
 cache = Cache(fleet_max_fetches=20, queue_timeout="2s")
@@ -23,6 +23,11 @@ engine = create_async_engine(
     max_overflow=0,
     pool_timeout=2,
 )
+# A write to this table ends whatever was read from its rows.
+watch(engine, cache, Table("products", MetaData(), Column("id", Integer, primary_key=True)))
+
+ALL = text("SELECT * FROM products WHERE (SELECT slowly('slow_products_calls')) ORDER BY id")
+ONE = text("SELECT * FROM products WHERE id = :id AND (SELECT slowly('slow_product_calls'))")
 
 
 @asynccontextmanager
@@ -50,19 +55,19 @@ class Product(BaseModel):
     price: int
 
 
-@cache.cached(tags=["product:{id}"], ignore=["db"])
+@cache.cached(ignore=["db"])
 async def find_product(id: int, db: AsyncSession) -> Product | None:
     # The limit counts fetchers, so each gives its connection back before it returns.
     async with db.begin():
-        row = (await db.execute(text("SELECT * FROM slow_product(:id)"), {"id": id})).first()
+        row = (await db.execute(ONE, {"id": id})).first()
     return None if row is None else Product(**row._mapping)
 
 
 @app.get("/products")
-@cached_route(cache, public=True, tags=["products"], ignore=["db"])
+@cached_route(cache, public=True, ignore=["db"])
 async def list_products(db: Database) -> list[Product]:
     async with db.begin():
-        rows = await db.execute(text("SELECT * FROM slow_products()"))
+        rows = await db.execute(ALL)
     return [Product(**row) for row in rows.mappings()]
 
 
@@ -78,7 +83,6 @@ async def set_price(id: int, price: Annotated[int, Body(embed=True)], db: Databa
     update = text("UPDATE products SET price = :price WHERE id = :id RETURNING id")
     if await db.scalar(update, {"id": id, "price": price}) is None:
         raise HTTPException(404, "No such product")
-    invalidate_on_commit(db, cache, tags=["products", f"product:{id}"])
     await db.commit()
 
 

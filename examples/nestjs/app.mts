@@ -2,16 +2,18 @@ import { Controller, Get, Module } from '@nestjs/common'
 import { NestFactory } from '@nestjs/core'
 import { FastifyAdapter } from '@nestjs/platform-fastify'
 import { HerdgateModule } from 'herdgate/nestjs'
-import { Pool } from 'pg'
-import { Products, ProductsController } from './products.mjs'
+import { DataSource } from 'typeorm'
+import { Product, Products, ProductsController } from './products.mjs'
 
 const { DATABASE_URL, POOL, PORT, REDIS_URL, TTL } = process.env
 
-const pool = new Pool({
-  connectionString: DATABASE_URL,
-  max: Number(POOL),
-  connectionTimeoutMillis: 2000,
-}).on('error', console.error)
+const database = await new DataSource({
+  type: 'postgres',
+  url: DATABASE_URL,
+  entities: [Product],
+  poolSize: Number(POOL),
+  connectTimeoutMS: 2000,
+}).initialize()
 
 @Controller('health')
 class HealthController {
@@ -33,7 +35,7 @@ class HealthController {
     }),
   ],
   controllers: [HealthController, ProductsController],
-  providers: [Products, { provide: Pool, useValue: pool }],
+  providers: [Products, { provide: DataSource, useValue: database }],
 })
 class AppModule {}
 

@@ -1,6 +1,7 @@
 import { Body, Controller, Get, Injectable, NotFoundException, Param, ParseIntPipe, Put } from '@nestjs/common'
 import { Cache, Cached, CacheResponse } from 'herdgate/nestjs'
-import { Pool } from 'pg'
+import { watch } from 'herdgate/typeorm'
+import { DataSource, EntitySchema } from 'typeorm'
 
 interface Product {
   id: number
@@ -8,27 +9,35 @@ interface Product {
   price: number
 }
 
+export const Product = new EntitySchema<Product>({
+  name: 'products',
+  columns: { id: { type: 'int', primary: true }, name: { type: 'text' }, price: { type: 'int' } },
+})
+
+const ALL = "SELECT * FROM products WHERE (SELECT slowly('slow_products_calls')) ORDER BY id"
+const ONE = "SELECT * FROM products WHERE id = $1 AND (SELECT slowly('slow_product_calls'))"
+
 @Injectable()
 export class Products {
   constructor(
-    private readonly pool: Pool,
-    private readonly cache: Cache,
-  ) {}
-
-  async list(): Promise<Product[]> {
-    return (await this.pool.query('SELECT * FROM slow_products()')).rows
+    private readonly database: DataSource,
+    cache: Cache,
+  ) {
+    // A write to this table ends whatever was read from its rows.
+    watch(database, cache, [Product])
   }
 
-  @Cached({ tags: ['product:{0}'] })
+  list(): Promise<Product[]> {
+    return this.database.query(ALL)
+  }
+
+  @Cached()
   async find(id: number): Promise<Product | undefined> {
-    return (await this.pool.query('SELECT * FROM slow_product($1)', [id])).rows[0]
+    return (await this.database.query(ONE, [id]))[0]
   }
 
   async setPrice(id: number, price: number): Promise<Product | undefined> {
-    // One statement is its own transaction, so it has committed before the invalidation.
-    const { rows } = await this.pool.query('UPDATE products SET price = $2 WHERE id = $1 RETURNING *', [id, price])
-    await this.cache.invalidateTags('products', `product:${id}`)
-    return rows[0]
+    return (await this.database.manager.update(Product, id, { price }, { returning: ['id', 'name', 'price'] })).raw[0]
   }
 }
 
@@ -37,7 +46,7 @@ export class ProductsController {
   constructor(private readonly products: Products) {}
 
   @Get()
-  @CacheResponse({ public: true, tags: ['products'] })
+  @CacheResponse({ public: true })
   list() {
     return this.products.list()
   }
