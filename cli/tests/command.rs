@@ -147,3 +147,16 @@ fn failures_have_their_own_codes_and_show_no_password() {
         assert!(code == expected && !text.contains("hunter2"), "{arguments:?} gave {code}: {text}");
     }
 }
+
+#[test]
+fn the_manuals_commands_run() {
+    let server = Server::start();
+    fetch(&application(&server, "product:42"), "value");
+    let manual = include_str!("../../docs/operating.md");
+    let commands: Vec<_> = manual.lines().filter_map(|line| line.strip_prefix("herdgate ")).collect();
+    assert!(commands.len() >= 10);
+    for command in commands {
+        let (code, text) = run_at(&server.url(), &command.split(' ').collect::<Vec<_>>());
+        assert_eq!(code, 0, "{command}: {text}");
+    }
+}

@@ -24,13 +24,14 @@ from herdgate.prometheus import register_metrics
 
 cache = Cache()
 register_metrics(cache)
+cache.get_or_fetch("key", lambda: 1)
 print(generate_latest().decode())
 """
 NODE = """
 const { Cache } = require('herdgate')
 const cache = new Cache()
 require('herdgate/prometheus').registerMetrics(cache)
-require('prom-client').register.metrics().then(console.log)
+cache.getOrFetch('key', () => 1).then(() => require('prom-client').register.metrics()).then(console.log)
 """
 EXPORTERS = {"python": [sys.executable, "-c", PYTHON], "node": ["node", "-e", NODE]}
 
@@ -46,6 +47,8 @@ def exported(request):
         for family in text_string_to_metric_families(text)
         for sample in family.samples
         if sample.name.startswith("herdgate_")
+        # A histogram is known by its buckets.
+        and (family.type != "histogram" or sample.name.endswith("_bucket"))
     }
 
 
@@ -69,7 +72,12 @@ def labels_of(node, exported, used):
         case promql_parser.VectorSelector():
             return series(node, "gauge")
         case promql_parser.Call() if node.func.name == "rate":
-            return series(node.args[0].vector_selector, "counter")
+            selector = node.args[0].vector_selector
+            return series(selector, "histogram" if selector.name.endswith("_bucket") else "counter")
+        case promql_parser.Call() if node.func.name == "histogram_quantile":
+            labels = labels_of(node.args[1], exported, used)
+            assert "le" in labels
+            return labels - {"le"}
         case promql_parser.ParenExpr():
             return labels_of(node.expr, exported, used)
         case promql_parser.AggregateExpr():
@@ -117,4 +125,4 @@ def test_a_wrong_query_would_be_caught(exported, query):
 def test_the_page_lists_every_series_with_its_type(exported):
     page = (ROOT / "docs" / "metrics.md").read_text()
     listed = dict(re.findall(r"^\| `(herdgate_\w+)` \| (\w+) \|", page, re.MULTILINE))
-    assert listed == {name: kind for name, (kind, _) in exported.items()}
+    assert listed == {name.removesuffix("_bucket"): kind for name, (kind, _) in exported.items()}
