@@ -53,7 +53,7 @@ pub use fleet::fuzzing;
 pub use host::interleavings;
 pub use host::{Clock, Descriptor, Log, Pending, PerProcess, WakeQueue, forks, spawn_blocking};
 pub use log::Level;
-pub use observe::{Activity, Histogram, KeyActivity, NameActivity, NameStats, Pause, Stats};
+pub use observe::{Activity, Histogram, KeyActivity, NameActivity, NameStats, Pause, Span, Stats, Trace};
 pub use options::{Config, Dialect, Login, LoginRequest, Options, Setting};
 pub use read::{Caller, Entered, Fetch, Permit, Request, Step};
 pub use store::RedisState;

@@ -168,7 +168,7 @@ fn request<'a>(key: &'a str, tags: &'a Tags, history: Option<KeyHistory>, parent
 }
 
 fn caller(calls: &Calls, parent: u32, private: bool) -> Caller {
-    Caller { parent: calls.fetch(parent).cloned(), blocking: false, private }
+    Caller { parent: calls.fetch(parent).cloned(), private, ..Caller::default() }
 }
 
 fn outcome<T: Send + 'static>(mut pending: Pending<T>, convert: fn(T) -> Outcome) -> herdgate::Result<Outcome> {

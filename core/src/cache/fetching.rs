@@ -174,7 +174,7 @@ impl Cache {
 }
 
 fn caller(blocking: bool) -> Caller {
-    Caller { parent: Fetch::current(), blocking, private: false }
+    Caller { parent: Fetch::current(), blocking, ..Caller::default() }
 }
 
 fn run<T>(fetch: &Fetch, fetcher: impl FnOnce(&Fetch) -> Result<T, Failure>) -> Result<T> {

@@ -54,6 +54,11 @@ impl Cache {
         &self.rules.name.text
     }
 
+    /// Counts a request that a cached route could not take through the cache, such as a signed-in visitor's.
+    pub fn count_bypass(&self) {
+        self.shared.engine().ok().inspect(|engine| engine.counters(&self.rules).caller_bypasses.add(1));
+    }
+
     /// Returns the state as last seen, and never waits. It begins to connect, if no call has yet.
     pub fn health(&self) -> Health {
         let without_redis = Health {
@@ -98,6 +103,16 @@ impl Cache {
     /// Returns how much longer the entry is fresh for this view, or `None` if forever.
     pub fn remaining(&self, entry: &Entry) -> Option<Duration> {
         Some(policy::expiry(&entry.0, &self.rules).since(self.shared.clock.now())).filter(|left| *left != FOREVER)
+    }
+
+    /// Returns how long the entry has been stale for this view, or `None` if it is fresh.
+    pub(crate) fn stale_for(&self, entry: &Entry) -> Option<Duration> {
+        let (now, expiry) = (self.shared.clock.now(), policy::expiry(&entry.0, &self.rules));
+        (now >= expiry).then(|| now.since(expiry))
+    }
+
+    pub(crate) fn shows_key(&self) -> bool {
+        self.shared.config.show_key
     }
 
     /// Ages the memory tier by `duration`, for tests. Redis keeps its own time.

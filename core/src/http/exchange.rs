@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use percent_encoding::percent_decode;
@@ -12,6 +13,7 @@ use super::headers;
 use super::message::{Audience, Header, Request, Response, header};
 use super::page::{self, Page};
 use super::route::Route;
+use super::status::Source;
 use super::tokens::{self, TOKEN};
 use super::vary::{self, ATTRIBUTE, Read, RequestHeaders, digest, fingerprint};
 use crate::cache::Cache;
@@ -20,10 +22,10 @@ use crate::read::Fetch;
 
 /// The `codec` option of calls that cache responses.
 pub const CODEC: &str = "http";
-/// The `Cache-Status` of a response that was not stored, or that bypassed the cache.
-pub const NOT_STORED: &str = "herdgate; fwd=bypass";
 /// A handler that names more headers in `Vary` each time is given up on.
 const MOST_REKEYS: u8 = 5;
+/// Redis gives an entry's age in whole milliseconds, so a page can seem up to this much newer than it is.
+const AGE_ROUNDING: Duration = Duration::from_millis(2);
 
 /// The call that looks up an exchange's key.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,6 +85,12 @@ pub struct Exchange {
     max_age: Option<Duration>,
     /// What this caller's own fetcher stored.
     stored: Option<Bytes>,
+    /// Whether this caller's handler ran to replace an older page.
+    was_refresh: AtomicBool,
+    /// The status with which this caller's handler failed.
+    failure: Option<u16>,
+    arrived: Instant,
+    is_hit: bool,
 }
 
 impl Exchange {
@@ -112,6 +120,10 @@ impl Exchange {
             variant_of: None,
             max_age: None,
             stored: None,
+            was_refresh: AtomicBool::new(false),
+            failure: None,
+            arrived: Instant::now(),
+            is_hit: false,
         })
     }
 
@@ -159,6 +171,7 @@ impl Exchange {
     /// Takes the place of [`finish`](Self::finish) where [`apply_cache_control`] has bounded the life, as it must if
     /// the integration adds a `max-age` that is only for browsers.
     pub fn note_outcome(&self, fetch: &Fetch) {
+        self.was_refresh.store(fetch.previous().is_some(), Relaxed);
         let _ = fetch.add_tags(&[tag_for(self.path_hash)]);
         match fetch.is_private() {
             true => self.route.0.private.count_private(&self.key),
@@ -166,9 +179,15 @@ impl Exchange {
         }
     }
 
+    /// Says that the handler has raised an exception, for the `Cache-Status` of a fallback.
+    pub fn note_exception(&mut self) {
+        self.failure = Some(500);
+    }
+
     /// Judges the handler's response.
     pub fn offer(&mut self, mut response: Response, request: RequestHeaders<'_>) -> Outcome {
         if response.status >= 500 {
+            self.failure = Some(response.status);
             return Outcome::Failed;
         }
         let vary = headers::vary(&response.headers);
@@ -226,16 +245,29 @@ impl Exchange {
             vary::count_hit(&page.vary);
             self.route.0.private.count_shared(&self.key);
         }
-        let status = match (is_own, cache.remaining(&page.entry)) {
-            (true, _) if self.lookup == Lookup::FetchPrivately => NOT_STORED.to_owned(),
-            (true, _) => "herdgate; fwd=miss; stored".to_owned(),
-            (false, Some(left)) => format!("herdgate; hit; ttl={}", left.as_secs()),
-            (false, None) => "herdgate; hit".to_owned(),
-        };
-        response
-            .headers
-            .extend([header("age", cache.age(&page.entry).as_secs().to_string()), header("cache-status", status)]);
+        let age = cache.age(&page.entry);
+        let source = self.source(is_own, age);
+        self.is_hit = source == Source::Hit;
+        let status = source.describe(cache, &page.entry, &self.key);
+        response.headers.extend([header("age", age.as_secs().to_string()), header("cache-status", status)]);
         Answer::Respond(response)
+    }
+
+    /// Whether the last [`answer`](Self::answer) was a plain hit, whose `Cache-Status` is true of later requests too.
+    pub fn is_hit(&self) -> bool {
+        self.is_hit
+    }
+
+    fn source(&self, is_own: bool, age: Duration) -> Source {
+        match (is_own, self.failure) {
+            (true, _) if self.lookup == Lookup::FetchPrivately => Source::Bypass,
+            (true, _) if self.was_refresh.load(Relaxed) => Source::Refreshed,
+            (true, _) => Source::Stored,
+            (false, Some(status)) => Source::Fallback(status),
+            // The page is newer than the request, so the request waited for it.
+            (false, None) if self.arrived.elapsed() > age + AGE_ROUNDING => Source::Collapsed,
+            (false, None) => Source::Hit,
+        }
     }
 
     /// Moves on to a key that holds this request's values of the headers that the page varies on.

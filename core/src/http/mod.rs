@@ -27,13 +27,15 @@ mod page;
 mod private;
 mod query;
 mod route;
+mod status;
 mod tokens;
 mod vary;
 
-pub use exchange::{Answer, CODEC, Exchange, Lookup, NOT_STORED, Outcome, apply_cache_control, page_tag};
+pub use exchange::{Answer, CODEC, Exchange, Lookup, Outcome, apply_cache_control, page_tag};
 pub use message::{Audience, Header, Request, Response};
 pub use page::Page;
 pub use route::{Route, RouteOptions};
+pub use status::NOT_STORED;
 pub use tokens::TOKEN;
 pub use vary::{ATTRIBUTE, Read, RequestHeaders};
 

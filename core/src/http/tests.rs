@@ -230,6 +230,59 @@ fn each_caller_gets_its_own_age_status_and_conditional_answer() {
     assert_eq!(site.serve(&PUBLIC, &[("if-none-match", "\"v0\", W/\"v1\"")], 200, &[]).status, 304);
 }
 
+/// Offers a response with this status as `exchange`'s own, and ends the permit accordingly.
+fn end_with(status: u16, exchange: &mut Exchange, step: Step) -> Step {
+    let Step::Lead(permit) = step else { panic!("the request was not asked to run its handler") };
+    let outcome = exchange.offer(Response { status, headers: Vec::new(), body: Bytes::new() }, &mut |_| None);
+    exchange.finish(permit.fetch());
+    match outcome {
+        Outcome::Store(value) => permit.complete(value).unwrap(),
+        _ => permit.fail_alone(crate::Error::fetcher("down")).unwrap(),
+    }
+}
+
+#[test]
+fn cache_status_says_how_each_request_got_its_page() {
+    let minute = Duration::from_secs(60);
+    let options = Options::new().codec(CODEC).jitter(0.0).beta(0.0).ttl(minute).stale(minute).stale_if_error(minute);
+    let cache = Cache::new(Config::new().defaults(options).show_key(true)).unwrap();
+    let arrive = || {
+        let exchange = begin(&PUBLIC).unwrap();
+        let step = cache.lookup(crate::Request::new(exchange.key()), Caller::default()).unwrap();
+        (exchange, step)
+    };
+    let status_of = |(mut exchange, mut step): (Exchange, Step)| {
+        while let Step::Wait(next) = step {
+            step = next.wait().unwrap();
+        }
+        let Step::Hit(entry) = step else { panic!("the request got no page") };
+        let answer = exchange.answer(&cache, &Page::open(&entry).unwrap(), &mut |_| None);
+        let Answer::Respond(response) = answer else { panic!("the page is for another request") };
+        let (status, key) = value(&response, "cache-status").unwrap().split_once("; key=").unwrap();
+        assert_eq!(key, format!("\"{}\"", exchange.key()));
+        assert_eq!(exchange.is_hit(), status.contains("hit"));
+        status.to_owned()
+    };
+    let handle = |status, (mut exchange, step): (Exchange, Step)| {
+        let step = end_with(status, &mut exchange, step);
+        status_of((exchange, step))
+    };
+
+    let (leader, waiter) = (arrive(), arrive());
+    std::thread::sleep(Duration::from_millis(5));
+    assert_eq!(handle(200, leader), "herdgate; fwd=miss; stored");
+    assert_eq!(status_of(waiter), "herdgate; fwd=miss; collapsed");
+    assert!(status_of(arrive()).starts_with("herdgate; hit; ttl=5"));
+
+    cache.advance_clock(minute + Duration::from_secs(10));
+    let refresher = arrive();
+    assert!(status_of(arrive()).starts_with("herdgate; hit; ttl=-1"));
+    assert_eq!(handle(200, refresher), "herdgate; fwd=stale; stored");
+
+    cache.advance_clock(minute + Duration::from_secs(10));
+    assert!(handle(503, arrive()).starts_with("herdgate; fwd=stale; fwd-status=503; ttl=-1"));
+}
+
 #[test]
 fn head_prefers_what_get_stored_and_never_fills_it() {
     let (site, head) = (Site::new(), Request { method: "HEAD", ..PUBLIC });

@@ -5,6 +5,7 @@ mod names;
 mod pauses;
 mod sampling;
 mod stats;
+mod trace;
 
 pub(crate) use labels::{Labels, TagNames};
 pub(crate) use names::CallName;
@@ -14,3 +15,5 @@ pub(crate) use sampling::Sampler;
 pub use sampling::{Activity, KeyActivity, NameActivity};
 pub(crate) use stats::{CounterField, Counters, CountersByName};
 pub use stats::{Histogram, NameStats, Stats};
+pub(crate) use trace::Phase;
+pub use trace::{Span, Trace};

@@ -41,6 +41,8 @@ option_table! {
         /// How far the replicas that fetchers read may lag (0). An entry that is fetched this soon after its
         /// invalidation lives only until that time is up.
         replica_lag: Duration = Given::duration,
+        /// Puts each cached response's key in its `Cache-Status`, for `inspect`.
+        show_key: bool = Given::switch,
     }
     custom {
         secret: Option<Vec<Vec<u8>>> = Self::read_secrets,
@@ -125,6 +127,7 @@ impl Config {
             redis_timeout,
             password_file,
             replica_lag,
+            show_key,
             secret,
             credentials,
             defaults,
@@ -164,6 +167,7 @@ impl Config {
             queue_timeout: queue_timeout.map_or(Duration::from_secs(1), endless_if_vast),
             redis_timeout: redis_timeout.map_or(Duration::from_millis(500), endless_if_vast),
             replica_lag: replica_lag.map_or(Duration::ZERO, endless_if_vast),
+            show_key: show_key.unwrap_or(false),
         };
         checked.check()?;
         let rules = Rules::for_cache(&defaults)?;
@@ -185,6 +189,7 @@ pub(crate) struct CheckedConfig {
     pub queue_timeout: Duration,
     pub redis_timeout: Duration,
     pub replica_lag: Duration,
+    pub show_key: bool,
 }
 
 impl CheckedConfig {

@@ -10,6 +10,7 @@ use super::key_state::{KeyState, Stage};
 use super::{Caller, Fetch};
 use crate::engine::{Baseline, Engine, Leadership, Mailbox, SlotShares};
 use crate::host::this_thread;
+use crate::observe::Trace;
 use crate::options::Rules;
 use crate::time::Time;
 
@@ -43,6 +44,8 @@ pub(super) struct Call {
     /// How long the call has waited for fetches that it does not run.
     pub waited: Option<Duration>,
     pub logged_failure: bool,
+    pub served_stale: bool,
+    pub trace: Option<Trace>,
 }
 
 /// Relates a batch's requests, in which a key may repeat, to its distinct keys.
@@ -78,6 +81,8 @@ impl Call {
             deadline: None,
             waited: None,
             logged_failure: false,
+            served_stale: false,
+            trace: caller.trace,
         })
     }
 

@@ -3,6 +3,7 @@
 use super::Fetch;
 use crate::error::Result;
 use crate::limits;
+use crate::observe::Trace;
 use crate::options::Rules;
 use crate::validity::Tags;
 
@@ -53,4 +54,6 @@ pub struct Caller {
     pub blocking: bool,
     /// Whether it fetches for itself alone, and neither reads nor stores anything.
     pub private: bool,
+    /// Where to record what the call waits for, if the host has a tracer.
+    pub trace: Option<Trace>,
 }

@@ -267,6 +267,7 @@ impl Call {
     fn serve(&mut self, index: usize, entry: Entry, now: Time) {
         if now >= policy::expiry(&entry.0, &self.rules) {
             self.count(|all| &all.stale_serves);
+            self.served_stale = true;
             self.keys[index].parents.iter().for_each(Fetch::inherit_brief_life);
         }
         self.answer(index, entry);

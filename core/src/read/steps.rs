@@ -6,8 +6,9 @@ use super::call::Call;
 use super::key_state::Stage;
 use super::memory_read::MemoryRead;
 use super::{Permit, Step};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::host::Pending;
+use crate::observe::{Phase, Trace};
 
 /// A batch leases no more keys at once, since Redis has to renew each lease three times a second.
 const LEASES_AT_ONCE: usize = 2000;
@@ -28,7 +29,10 @@ impl Call {
 
     pub(super) fn step(mut self: Box<Self>) -> Result<Step> {
         match self.advance()? {
-            Progress::Waiting => Ok(Step::Wait(Pending::lazy(self.wait()))),
+            Progress::Waiting => {
+                self.trace.as_ref().inspect(|trace| trace.enter(self.phase()));
+                Ok(Step::Wait(Pending::lazy(self.wait())))
+            }
             progress => self.conclude(progress),
         }
     }
@@ -53,13 +57,32 @@ impl Call {
             if let Some(blocked_at) = blocked_at {
                 *self.waited.get_or_insert_default() += blocked_at.elapsed();
             }
-            if is_late {
-                self.give_up_blocked_keys()?;
-            }
-            match self.advance()? {
+            let progress = if is_late { self.give_up_blocked_keys() } else { Ok(()) }.and_then(|()| self.advance());
+            self.trace.as_ref().inspect(|trace| self.record(trace, &progress));
+            match progress? {
                 Progress::Waiting => {}
                 progress => return self.conclude(progress),
             }
+        }
+    }
+
+    fn phase(&self) -> Phase {
+        let is_committing = self.admitted > self.asking + self.blocked + self.answered + self.leaderships.len();
+        match (self.engine.fleet(), is_committing, self.asking) {
+            (Some(_), true, _) => Phase::Store,
+            (Some(_), false, 1..) if !self.rules.ttl.is_zero() => Phase::Lookup,
+            _ => Phase::Wait,
+        }
+    }
+
+    fn record(&self, trace: &Trace, progress: &Result<Progress>) {
+        match progress {
+            Ok(Progress::Waiting) => trace.enter(self.phase()),
+            Ok(Progress::Fetch) => trace.end(Phase::without_answer),
+            Ok(Progress::Answered) if self.served_stale => trace.end(|_| "stale"),
+            Ok(Progress::Answered) => trace.end(Phase::with_answer),
+            Err(error) if error.kind() == ErrorKind::FetchTimeout => trace.end(|_| "timeout"),
+            Err(_) => trace.end(|_| "error"),
         }
     }
 

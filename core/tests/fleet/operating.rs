@@ -1,6 +1,6 @@
 //! What an operator sees and does: `inspect`, figures by name, pauses and the fleet's activity.
 
-use herdgate::{Config, Inspection, Stats};
+use herdgate::{Config, Inspection, Stats, Trace};
 
 use super::*;
 
@@ -175,4 +175,51 @@ fn activity_counts_hits_under_tickets_in_every_process() {
     let (hot, cold) = (&activity.keys["hot key"], &activity.keys["cold\nkey"]);
     assert_eq!((activity.processes, &*hot.name, (hot.reads / cold.reads).round()), (2, "a name", 9.0));
     assert!((activity.names["a name"].reads - hot.reads - cold.reads).abs() < 0.01 && cold.fetch_seconds >= 0.0);
+}
+
+fn traced(cache: &Cache, key: &str) -> (Trace, Step) {
+    let trace = Trace::new();
+    let step = cache.lookup(Request::new(key), Caller { trace: Some(trace.clone()), ..Caller::default() });
+    (trace, step.unwrap())
+}
+
+fn spans(trace: &Trace) -> Vec<String> {
+    let spans = trace.take_spans();
+    assert!(spans.iter().all(|span| span.is_redis == (span.name != "herdgate.wait")));
+    spans.iter().map(|span| format!("{} {}", span.name, span.outcome)).collect()
+}
+
+#[test]
+fn a_trace_has_a_calls_redis_calls_and_waits() {
+    let server = Server::start();
+    let (cache, peer) = (server.cache(), server.cache());
+    let (leading, step) = traced(&cache, "k");
+    let leader = permit(step);
+    let (waiting, waiter) = traced(&cache, "k");
+    let (cancelled, impatient) = traced(&cache, "k");
+    drop(impatient);
+    assert_eq!(text(leader.complete("value").unwrap()), "value");
+    assert_eq!(text(waiter), "value");
+    assert_eq!(spans(&leading), ["herdgate.lookup miss", "herdgate.store ok"]);
+    assert_eq!(spans(&waiting), ["herdgate.wait coalesced"]);
+    assert_eq!(spans(&cancelled), ["herdgate.wait cancelled"]);
+
+    let (from_redis, step) = traced(&peer, "k");
+    assert_eq!(text(step), "value");
+    assert_eq!(spans(&from_redis), ["herdgate.lookup hit"]);
+}
+
+#[test]
+fn a_trace_has_a_timeout_and_nothing_of_a_memory_hit() {
+    let cache = Cache::new(Config::new()).unwrap();
+    let leader = permit(begin(&cache, "k"));
+    let (late, step) = traced(&cache.with(&Options::new().wait(Duration::from_millis(1))).unwrap(), "k");
+    let Step::Wait(next) = step else { panic!("the caller did not have to wait") };
+    assert!(next.wait().is_err());
+    assert_eq!(spans(&late), ["herdgate.wait timeout"]);
+
+    assert_eq!(text(leader.complete("value").unwrap()), "value");
+    let (hit, step) = traced(&cache, "k");
+    assert_eq!(text(step), "value");
+    assert!(spans(&hit).is_empty());
 }

@@ -113,6 +113,6 @@ impl Call {
 
 impl Host {
     fn caller(&self, view: &View) -> Caller {
-        Caller { parent: view.parent(), blocking: matches!(self, Self::Thread(_)), private: false }
+        Caller { parent: view.parent(), blocking: matches!(self, Self::Thread(_)), ..Caller::default() }
     }
 }
