@@ -10,7 +10,7 @@ use crate::output::{Output, table};
 use crate::steer::list_pauses;
 
 const NAME: &str = "herdgate-doctor";
-const OLDEST_VERSION: (u32, u32) = (6, 0);
+const OLDEST_VERSION: (u32, u32) = (6, 2);
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(5);
 const BUS_DELAY: Duration = Duration::from_secs(3);
 

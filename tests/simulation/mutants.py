@@ -8,6 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 COPY = ROOT / "build" / "mutant"
 HISTORIES = 3000
+MOST_SECONDS = 900
 
 # The safeguard, its file, its text, and what replaces that.
 MUTANTS = [
@@ -103,7 +104,9 @@ def is_caught(safeguard, file, text, replacement):
     assert source.count(text) == 1, f"{file} no longer has {text!r}"
     path.write_text(source.replace(text, replacement))
     command = ["cargo", "run", "--quiet", "--package", "herdgate-simulation", "--", str(HISTORIES)]
-    run = subprocess.run(command, cwd=COPY, capture_output=True, text=True, check=False)
+    run = subprocess.run(
+        command, cwd=COPY, capture_output=True, text=True, check=False, timeout=MOST_SECONDS
+    )
     path.write_text(source)
     caught = run.stdout.startswith("broken promise")
     promise, seed = run.stdout.split(":")[1:2], run.stdout.rpartition("SEED=")[2].strip()
