@@ -24,7 +24,9 @@ def test_the_changelog_begins_with_this_version():
 
 
 def test_the_addon_is_looked_for_on_every_platform():
-    cases = found(r"case '(.*)':\s+return require\('@herdgate/\1'\)", "bindings/node/lib/native/load.ts")
+    cases = found(
+        r"case '(.*)':\s+return require\('@herdgate/\1'\)", "bindings/node/lib/native/load.ts"
+    )
     assert cases == [platform.name for platform in PLATFORMS]
 
 

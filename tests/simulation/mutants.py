@@ -32,7 +32,12 @@ MUTANTS = [
     ),
     ("eviction on a bus message", "engine/bus.rs", "engine.invalidate(&key)", "drop(key)"),
     ("the replay after a failover", "fleet/state.rs", "outbox.replay_recent();", ""),
-    ("the bound of two fetches", "fleet/scripts/leases/leases.lua", "running >= 2", "running >= 99"),
+    (
+        "the bound of two fetches",
+        "fleet/scripts/leases/leases.lua",
+        "running >= 2",
+        "running >= 99",
+    ),
     (
         "the check of a part at its outer entry's commit",
         "fleet/scripts/leases/mark.lua",
