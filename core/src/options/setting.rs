@@ -58,6 +58,13 @@ pub enum Setting {
     Other(String),
 }
 
+impl Setting {
+    /// Reads a duration that is the argument `name` of a call, as an option's would be read.
+    pub fn into_duration(self, name: &'static str, dialect: Dialect) -> Result<Duration> {
+        Given { name, value: self, dialect }.duration()
+    }
+}
+
 /// One option being read.
 pub(crate) struct Given {
     pub name: &'static str,
