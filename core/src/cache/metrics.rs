@@ -31,6 +31,14 @@ pub struct NamedMetric {
     pub histogram: Option<Histogram>,
 }
 
+impl NamedMetric {
+    /// Returns the metrics of a name that has had no call, for an exporter that must declare them in advance.
+    pub fn blank() -> Vec<Self> {
+        let (stats, fetch_times, wait_times) = Default::default();
+        metrics_of(&NameStats { name: "".into(), stats, fetch_times, wait_times })
+    }
+}
+
 impl Cache {
     /// Returns the same metrics in the same order for each of [`stats_by_name`](Self::stats_by_name).
     pub fn metrics_by_name(&self) -> Vec<NamedMetric> {

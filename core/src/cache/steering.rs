@@ -32,6 +32,11 @@ impl Cache {
         self.set_pause("resume", name, Duration::ZERO)
     }
 
+    /// Whether this view's read-through calls are paused, as far as this process knows.
+    pub fn is_paused(&self) -> bool {
+        self.shared.started().is_some_and(|engine| engine.services.pauses.covers(&self.rules.name.text))
+    }
+
     /// Asks the fleet's other processes what they have done since the last call, and waits a second for their
     /// reports. They keep samples only for three seconds after a call, so the first one brings no rates.
     pub fn activity(&self) -> Pending<Activity> {

@@ -216,6 +216,11 @@ impl Exchange {
 
     /// Returns this caller's response, if the page is meant for it. Only its `Age` and `Cache-Status` change with time.
     pub fn answer(&mut self, cache: &Cache, page: &Page, request: RequestHeaders<'_>) -> Answer {
+        if self.lookup == Lookup::Get && cache.is_paused() {
+            // A HEAD request finds GET's page with a plain read, which a pause does not stop.
+            self.miss();
+            return Answer::LookAgain;
+        }
         let mut has_attribute = false;
         let noting_attributes =
             &mut |name: &str| request(name).inspect(|_| has_attribute |= name.starts_with(ATTRIBUTE));
@@ -246,7 +251,7 @@ impl Exchange {
             self.route.0.private.count_shared(&self.key);
         }
         let age = cache.age(&page.entry);
-        let source = self.source(is_own, age);
+        let source = if is_own && cache.is_paused() { Source::Bypass } else { self.source(is_own, age) };
         self.is_hit = source == Source::Hit;
         let status = source.describe(cache, &page.entry, &self.key);
         response.headers.extend([header("age", age.as_secs().to_string()), header("cache-status", status)]);
