@@ -3,8 +3,8 @@
 LINTS += python-lint
 TESTS += python-test
 
-PYTHON_SOURCES := pyproject.toml Cargo.toml Cargo.lock core/Cargo.toml bindings/python/Cargo.toml bindings/python/build.rs \
-	$(shell find core/src bindings/python/src bindings/python/herdgate -type f -not -name '*.pyc')
+PYTHON_SOURCES := pyproject.toml Cargo.toml Cargo.lock core/Cargo.toml cli/Cargo.toml bindings/python/Cargo.toml bindings/python/build.rs \
+	$(shell find core/src cli/src bindings/python/src bindings/python/herdgate -type f -not -name '*.pyc')
 PYTHON_PIP := $(PY) -m pip install --quiet --disable-pip-version-check
 
 python-build: $(VENV)/.python-build

@@ -142,7 +142,8 @@ class Agent:
         return self.cache.stats().items()
 
     def do_health(self, _):
-        return [field for field in self.cache.health()._asdict().items() if field[1] is not None]
+        fields = self.cache.health()._asdict().items()
+        return [(name, value) for name, value in fields if value is not None and name != "pauses"]
 
     def do_logs(self, _):
         # Any call collects the lines that the core has queued.

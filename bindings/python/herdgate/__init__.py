@@ -16,7 +16,7 @@ from ._errors import (
     Unconfirmed,
 )
 from ._native import VERSION, Fetch
-from ._reports import Health, Stats
+from ._reports import Health, Inspection, Pause, Stats
 from ._run import executors as _executors
 from ._run.fetch import current_fetch
 from ._typing import CachedFunction, CacheOptions, Options
@@ -33,12 +33,14 @@ __all__ = [
     "FetchTimeout",
     "Health",
     "HerdgateError",
+    "Inspection",
     "InvalidKey",
     "InvalidOption",
     "InvalidValue",
     "LimitExceeded",
     "Options",
     "Overloaded",
+    "Pause",
     "RecursiveFetch",
     "Stats",
     "Unconfirmed",

@@ -10,7 +10,7 @@ from weakref import WeakSet
 from ._errors import InvalidOption
 from ._keys.batches import distinct_keys, pairs, requests
 from ._native import Engine, View
-from ._reports import Health, Stats
+from ._reports import Health, Inspection, Stats, health_of
 from ._run.awaiting import arun
 from ._run.blocking import blocks_thread, run
 from ._run.fetch import is_private
@@ -19,6 +19,7 @@ from ._run.logins import LoginSource, start_listener
 from ._run.logs import forward_logs
 from ._run.process import deliver_at_exit, engines
 from ._run.refreshes import Refresh
+from ._run.tracing import Tracer, trace_with
 from ._values.codecs import Codecs
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
     from ._decorator.function import Decorated
     from ._native import Step
-    from ._typing import CachedFunction, CacheOptions, Decorator, Options, P
+    from ._typing import CachedFunction, CacheOptions, Decorator, Duration, Options, P
 
 T = TypeVar("T")
 Id = TypeVar("Id")
@@ -44,6 +45,8 @@ class Cache:
     safe to use from any thread, event loop or forked child, and starts no thread until needed.
     """
 
+    _tracer: Tracer | None = None
+
     def __init__(self, **options: Unpack[CacheOptions]) -> None:
         self._options: dict[str, Any] = {**options}
         self._engine = _new_engine(self._options)
@@ -56,6 +59,7 @@ class Cache:
         """
         merged = {**self._options, **options}
         earlier, self._engine, self._options = self._engine, _new_engine(merged), merged
+        trace_with(self._engine, self._tracer)
         for decorated in list(self._decorated):
             decorated.unbind()
         earlier.view({}).close()
@@ -300,13 +304,45 @@ class Cache:
         forward_logs(self._engine)
         return Stats(self._engine.stats())
 
+    def stats_by_name(self) -> dict[str, Stats]:
+        """Return this process's counters for each `name` that has had a call."""
+        forward_logs(self._engine)
+        return {name: Stats(counters) for name, counters in self._engine.stats_by_name()}
+
+    def inspect(self, key: str) -> list[Inspection]:
+        """Describe each of the key's variants, and change nothing. May raise `Unconfirmed`."""
+        return [Inspection(*entry) for entry in run(self._engine, self._engine.inspect(key))]
+
+    async def ainspect(self, key: str) -> list[Inspection]:
+        """Like `inspect`."""
+        return [Inspection(*entry) for entry in await arun(self._engine, self._engine.inspect(key))]
+
+    def pause(self, name: str | None = None, duration: Duration = "1h") -> None:
+        """Send the read-through calls with this name, or all, to the origin in the whole fleet.
+
+        They store nothing, but still coalesce and keep to the limits. May raise `Unconfirmed`.
+        """
+        run(self._engine, self._engine.pause(name, duration))
+
+    async def apause(self, name: str | None = None, duration: Duration = "1h") -> None:
+        """Like `pause`."""
+        await arun(self._engine, self._engine.pause(name, duration))
+
+    def resume(self, name: str | None = None) -> None:
+        """End the pause of one name, or else every pause. May raise `Unconfirmed`."""
+        run(self._engine, self._engine.resume(name))
+
+    async def aresume(self, name: str | None = None) -> None:
+        """Like `resume`."""
+        await arun(self._engine, self._engine.resume(name))
+
     def health(self) -> Health:
         """Return the state of the link to Redis, without waiting for it."""
         forward_logs(self._engine)
         # This may be the process's first call, which connects.
         notice_fork()
         start_listener()
-        return Health(*self._engine.health())
+        return health_of(self._engine)
 
     def __enter__(self) -> Self:
         return self

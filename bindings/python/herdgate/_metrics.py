@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 from ._cache import Cache
 from ._errors import InvalidOption
+from ._native import HISTOGRAM_BOUNDS, blank_metrics_by_name
+
+#: The label `le` of a histogram's buckets.
+BUCKETS = [*map(str, HISTOGRAM_BOUNDS), "+Inf"]
 
 
 class Metric(NamedTuple):
@@ -13,13 +17,25 @@ class Metric(NamedTuple):
 
     name: str
     help: str
-    #: Whether it is a counter or a gauge. Both add up over processes.
-    is_counter: bool
+    #: "counter", "gauge" or "histogram". All add up over processes.
+    kind: str
     label_names: tuple[str, ...]
 
 
-#: For each metric, the values by their labels.
-Readings = dict[Metric, dict[tuple[str, ...], float]]
+#: For each metric, the values by their labels. A counter or a gauge has one value. A histogram has
+#: the count of each of `BUCKETS`, and then the sum.
+Readings = dict[Metric, dict[tuple[str, ...], list[float]]]
+
+
+def all_metrics() -> list[Metric]:
+    """Return every metric, also those that have no series before a call."""
+    with Cache() as cache:
+        series = cache._engine.metrics(None) + blank_metrics_by_name()
+    metrics = [
+        Metric(name, help_, kind, ("cache", *dict(labels)))
+        for name, help_, kind, labels, _ in series
+    ]
+    return list(dict.fromkeys(metrics))
 
 
 class Exported:
@@ -37,15 +53,16 @@ class Exported:
             )
         self._names[cache] = name
 
-    def read(self) -> Readings:
-        """Return this process's readings. Caches with one name are added up."""
+    def read(self, only: str | None = None) -> Readings:
+        """Return this process's readings, or `only` one metric's. Caches with one name are added up."""
         readings: Readings = {}
         for cache, given in list(self._names.items()):
             engine = cache._engine
-            for name, help_, is_counter, label, value in engine.metrics():
-                labels = {"cache": given or engine.namespace or "default"}
-                labels.update([label] if label else [])
-                series = readings.setdefault(Metric(name, help_, is_counter, tuple(labels)), {})
-                values = tuple(labels.values())
-                series[values] = series.get(values, 0) + value
+            for name, help_, kind, own_labels, values in engine.metrics(only):
+                labels = {"cache": given or engine.namespace or "default", **dict(own_labels)}
+                series = readings.setdefault(Metric(name, help_, kind, tuple(labels)), {})
+                which = tuple(labels.values())
+                if earlier := series.get(which):
+                    values = [one + other for one, other in zip(earlier, values, strict=True)]
+                series[which] = values
         return readings

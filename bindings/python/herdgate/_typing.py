@@ -49,6 +49,7 @@ class Options(TypedDict, total=False):
     inherit: bool
     direct: bool
     origin: str
+    name: str
     final_errors: type[Exception] | Collection[type[Exception]]
 
 
@@ -66,6 +67,7 @@ class CacheOptions(Options, total=False):
     queue_timeout: Duration
     redis_timeout: Duration
     replica_lag: Duration
+    show_key: bool
     password_file: str | PathLike[str]
     credentials: Callable[[], tuple[str | None, str] | str] | None
 

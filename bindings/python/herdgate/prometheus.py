@@ -8,18 +8,27 @@ import os
 import threading
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 
-from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from ._cache import Cache
-from ._metrics import Exported, Metric
+from ._metrics import BUCKETS, Exported, Metric, all_metrics
+from ._native import HISTOGRAM_BOUNDS
 from ._run.forks import register_at_fork
 
 __all__ = ["register_metrics"]
 
 #: Seconds between a worker's writes to its files.
 _INTERVAL = 1.0
+
+_Family = CounterMetricFamily | GaugeMetricFamily | HistogramMetricFamily
+_FAMILIES: dict[str, type[_Family]] = {
+    "counter": CounterMetricFamily,
+    "gauge": GaugeMetricFamily,
+    "histogram": HistogramMetricFamily,
+}
 
 
 def register_metrics(
@@ -41,20 +50,23 @@ class _Collector:
     def __init__(self) -> None:
         self.caches = Exported()
 
-    def collect(self) -> Iterator[CounterMetricFamily | GaugeMetricFamily]:
+    def collect(self) -> Iterator[_Family]:
         for metric, series in self.caches.read().items():
-            kind = CounterMetricFamily if metric.is_counter else GaugeMetricFamily
-            family = kind(metric.name, metric.help, labels=metric.label_names)
-            for labels, value in series.items():
-                family.add_metric(labels, value)
+            family = _empty_family(metric)
+            for labels, (*counts, value) in series.items():
+                if isinstance(family, HistogramMetricFamily):
+                    family.add_metric(labels, list(zip(BUCKETS, counts, strict=True)), value)
+                else:
+                    family.add_metric(labels, value)
             yield family
 
-    def describe(self) -> list[CounterMetricFamily | GaugeMetricFamily]:
+    def describe(self) -> list[_Family]:
         """Name the metrics, for scrapes that ask for some only."""
-        sample = _Collector()
-        with Cache() as cache:
-            sample.caches.add(cache, None)
-            return list(sample.collect())
+        return [_empty_family(metric) for metric in all_metrics()]
+
+
+def _empty_family(metric: Metric) -> _Family:
+    return _FAMILIES[metric.kind](metric.name, metric.help, labels=metric.label_names)
 
 
 class _Writer:
@@ -62,7 +74,7 @@ class _Writer:
 
     def __init__(self) -> None:
         self.caches = Exported()
-        self._instruments: dict[Metric, Counter | Gauge] = {}
+        self._instruments: dict[Metric, Counter | Gauge | Histogram] = {}
         self._start()
         atexit.register(self._write_last)
         # A fork in mid-write would leave the child with one of the client's locks held for good.
@@ -75,7 +87,7 @@ class _Writer:
     def _start(self) -> None:
         self._lock = threading.Lock()
         self._pid = os.getpid()
-        self._written: dict[tuple[Metric, tuple[str, ...]], float] = {}
+        self._written: dict[tuple[Metric, tuple[str, ...]], list[float]] = {}
         threading.Thread(target=self._work, name="herdgate-metrics", daemon=True).start()
 
     def _work(self) -> None:
@@ -93,28 +105,49 @@ class _Writer:
     def _write(self, *, is_last: bool) -> None:
         with self._lock:
             # A series ends when `configure` changes a cache's namespace.
-            readings = dict.fromkeys(self._written, 0.0)
+            readings = {series: [0.0] * len(values) for series, values in self._written.items()}
             for metric, series in self.caches.read().items():
-                readings.update({(metric, labels): value for labels, value in series.items()})
-            for (metric, labels), value in readings.items():
+                readings.update({(metric, labels): values for labels, values in series.items()})
+            for (metric, labels), values in readings.items():
+                earlier = self._written.get((metric, labels))
+                if values == earlier and not is_last:
+                    continue
                 instrument = self._instrument(metric).labels(*labels)
                 if isinstance(instrument, Gauge):
-                    instrument.set(0 if is_last else value)
+                    instrument.set(0 if is_last else values[0])
+                elif isinstance(instrument, Counter):
+                    instrument.inc(_growth(earlier, values)[0])
                 else:
-                    # `configure` starts the counters again.
-                    earlier = self._written.get((metric, labels), 0)
-                    instrument.inc(value - earlier if value >= earlier else value)
+                    _add_to_histogram(instrument, _growth(earlier, values))
             self._written = readings
 
-    def _instrument(self, metric: Metric) -> Counter | Gauge:
+    def _instrument(self, metric: Metric) -> Counter | Gauge | Histogram:
         if metric not in self._instruments:
-            described = metric.name, metric.help, metric.label_names
-            self._instruments[metric] = (
-                Counter(*described, registry=None)
-                if metric.is_counter
-                else Gauge(*described, registry=None, multiprocess_mode="livesum")
-            )
+            self._instruments[metric] = _new_instrument(metric)
         return self._instruments[metric]
+
+
+def _new_instrument(metric: Metric) -> Counter | Gauge | Histogram:
+    described = metric.name, metric.help, metric.label_names
+    if metric.kind == "counter":
+        return Counter(*described, registry=None)
+    if metric.kind == "gauge":
+        return Gauge(*described, registry=None, multiprocess_mode="livesum")
+    return Histogram(*described, registry=None, buckets=HISTOGRAM_BOUNDS)
+
+
+def _growth(earlier: list[float] | None, values: list[float]) -> list[float]:
+    """Return what the counts have gained. `configure` starts them again."""
+    gains = [now - then for now, then in zip(values, earlier or values, strict=True)]
+    return values if earlier is None or min(gains) < 0 else gains
+
+
+def _add_to_histogram(histogram: Histogram, gains: list[float]) -> None:
+    """Add whole buckets, for which the client has no public method. Its own are not cumulative."""
+    *counts, seconds = gains
+    for bucket, (below, count) in zip(histogram._buckets, pairwise([0.0, *counts]), strict=True):
+        bucket.inc(max(0.0, count - below))
+    histogram._sum.inc(seconds)
 
 
 @functools.cache

@@ -25,10 +25,12 @@ mod native {
         api::engine::Engine,
         api::function::CachedFunction,
         api::http::{Answer, Exchange, VaryRules, answer_error, check_audience},
+        api::reports::blank_metrics_by_name,
         api::watch::{Changes, Watch, Write},
         call::fetch::{Fetch, moment},
         call::recording::Recording,
         call::steps::{Lead, Wait},
+        call::trace::Trace,
         call::wakeups::Wakeups,
         hit::view::View,
         keys::identity::Identity,
@@ -44,6 +46,12 @@ mod native {
     #[pyfunction]
     fn before_exit(py: Python<'_>) {
         py.detach(herdgate::before_exit);
+    }
+
+    /// Runs the `herdgate` command, whose first argument is the program's name, and returns its exit code.
+    #[pyfunction]
+    fn run_command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+        py.detach(|| herdgate_cli::run(arguments))
     }
 
     /// Returns the seconds in a finite duration that is written as text, such as "5m".
@@ -73,6 +81,7 @@ mod native {
         module.add("BATCH_KEYS", herdgate::limits::BATCH_KEYS)?;
         module.add("KEY_BYTES", herdgate::limits::KEY_BYTES)?;
         module.add("VALUE_BYTES", herdgate::limits::VALUE_BYTES)?;
+        module.add("HISTOGRAM_BOUNDS", herdgate::Histogram::BOUNDS)?;
         module.add("NOT_STORED", herdgate::http::NOT_STORED)?;
         module.add("SQL_CAN_TELL", herdgate::sql::CAN_TELL)?;
         module.add("SQL_HAS_WRITTEN", herdgate::sql::HAS_WRITTEN)?;

@@ -1,3 +1,4 @@
+import inspect
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness import PATIENCE, eventually
 from herdgate import Cache, InvalidOption, opentelemetry, prometheus
+from herdgate.testing import advance_clock
 
 PREFORKED = """
 import os
@@ -93,6 +95,72 @@ def test_opentelemetry_reads_every_cache_when_it_collects(cache, strict):
     assert (hits["test", "memory"], hits["named", "memory"], len(hits)) == (2, 0, 4)
     assert sums["herdgate_hits"].is_monotonic
     assert not sums["herdgate_entries"].is_monotonic
+
+
+def assert_series_by_name(scraped):
+    """Checks the series of `read_slowly_thrice`, in a cache whose label is "shop"."""
+    assert scraped["herdgate_call_hits_total", "shop", "rates", "memory"] == 2
+    assert scraped["herdgate_call_misses_total", "shop", "rates"] == 1
+    assert scraped["herdgate_call_bypasses_total", "shop", "rates", "paused"] == 0
+    assert scraped["herdgate_call_fetch_seconds_count", "shop", "rates"] == 1
+    assert 3 <= scraped["herdgate_call_fetch_seconds_sum", "shop", "rates"] < 10
+    bucket = "herdgate_call_fetch_seconds_bucket", "shop"
+    assert [scraped[(*bucket, le, "rates")] for le in ("2.5", "10.0", "30.0", "+Inf")] == [
+        0,
+        1,
+        1,
+        1,
+    ]
+
+
+def read_slowly_thrice(cache):
+    for _ in range(3):
+        cache.get_or_fetch(
+            "k", lambda: advance_clock(3, cache), name="rates", negative_ttl="1h", beta=0
+        )
+
+
+def test_prometheus_has_each_name(cache):
+    registry = CollectorRegistry()
+    prometheus.register_metrics(cache, name="shop", registry=registry)
+    read_slowly_thrice(cache)
+    assert_series_by_name(samples(generate_latest(registry)))
+    only = registry.restricted_registry(["herdgate_call_wait_seconds_count"])
+    assert samples(generate_latest(only)) == {
+        ("herdgate_call_wait_seconds_count", "shop", "rates"): 0
+    }
+
+
+def test_the_multiprocess_files_have_each_name(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
+    script(
+        "from herdgate import Cache, prometheus\n"
+        "from herdgate.testing import advance_clock\n"
+        f"{inspect.getsource(read_slowly_thrice)}\n"
+        "prometheus.register_metrics(cache := Cache(), name='shop')\n"
+        "read_slowly_thrice(cache)\n"
+        # The exit writes again, and must add nothing.
+        "prometheus._writer()._write(is_last=False)\n"
+    )
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry, str(tmp_path))
+    assert_series_by_name(samples(generate_latest(registry)))
+
+
+def test_opentelemetry_has_each_name_that_is_first_called_after_registering(cache):
+    reader = InMemoryMetricReader()
+    opentelemetry.register_metrics(cache, name="shop", meter_provider=MeterProvider([reader]))
+    read_slowly_thrice(cache)
+    (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    as_in_prometheus = {
+        (
+            metric.name + ("_total" if metric.data.is_monotonic else ""),
+            *(value for _, value in sorted(point.attributes.items())),
+        ): point.value
+        for metric in scope.metrics
+        for point in metric.data.data_points
+    }
+    assert_series_by_name(as_in_prometheus)
 
 
 @pytest.mark.parametrize("exporter", [prometheus, opentelemetry])

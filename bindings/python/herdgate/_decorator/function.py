@@ -202,8 +202,9 @@ class Decorated:
         annotation = None if annotation is Signature.empty else annotation
         returned = reachable([resolve(annotation, self._function.__module__, {})])
         types = listed(self._options.get("types")) + [cls for cls, _ in returned]
+        own = {"types": types, "name": self._options.get("name") or self._keys.name}
         # The tag is the view's and not each call's, so that a hit does no work for it.
-        return self._cache._engine.view(self._options | {"types": types}).tagged(self._tag)
+        return self._cache._engine.view(self._options | own).tagged(self._tag)
 
     def _native(self, view: View) -> CachedFunction:
         keys = self._keys

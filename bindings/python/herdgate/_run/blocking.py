@@ -15,6 +15,7 @@ from .._native import CURRENT_FETCH, Engine, Lead, Wait
 from .fetch import current_fetch, in_background
 from .logins import needs_listener, start_listener
 from .logs import forward_logs
+from .tracing import TracedCall
 
 if TYPE_CHECKING:
     from .._native import Step
@@ -34,25 +35,30 @@ def blocks_thread() -> bool:
 def run(engine: Engine, first: Step[T], fetcher: Any = None) -> T:
     """Take a call's steps and return its result. A step is a `Wait`, a `Lead` or the result."""
     step: Any = first
+    traced = None
     try:
         if needs_listener:
             start_listener()
-        while True:
-            if type(step) is Wait:
+        while (kind := type(step)) is Wait or kind is Lead:
+            if step.trace and not traced:
+                traced = TracedCall(engine, step.trace, fetcher)
+                fetcher = traced.fetch
+            if kind is Wait:
                 step = _wait_for(step)
-            elif type(step) is not Lead:
-                return step  # type: ignore[no-any-return]
             elif step.background:
                 _start_in_background(engine, step, fetcher)
                 step = step.continue_call()
             else:
                 step = _fetch(step, fetcher)
+        return step  # type: ignore[no-any-return]
     except BaseException:
         # Leave the flight now, since the traceback keeps the step alive.
         if type(step) is Wait or (type(step) is Lead and not step.background):
             step.cancel()
         raise
     finally:
+        if traced:
+            traced.end()
         engine.drop_released()
         if engine.has_logs():
             forward_logs(engine)

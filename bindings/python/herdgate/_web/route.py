@@ -157,10 +157,12 @@ class Route:
         self._bound = cache._engine, cache._engine.view(self._options)
 
     def for_handler(self, name: str) -> Route:
-        """Return a copy that learns from one handler's responses only, as a decorator may have several."""
+        """Return a copy with one handler's name and `Vary` rules, as a decorator may have several."""
         if name not in self._by_handler:
             route = copy(self)
             route._vary_rules = VaryRules(self._ignored.headers, self._ignored.query)
+            route._options = {**self._options, "name": self._options.get("name") or name}
+            route._bound = self._cache._engine, self._cache._engine.view(route._options)
             self._by_handler.setdefault(name, route)
         return self._by_handler[name]
 
@@ -377,6 +379,8 @@ class _Call(Generic[R]):
             self._miss.recording.add_to(fetch)
 
     def __exit__(self, _class: object, error: BaseException | None, _traceback: object) -> None:
+        if error is not None and not isinstance(error, _Failed):
+            self._exchange.note_exception()
         if isinstance(error, Exception) and not isinstance(error, _Failed):
             self._responses.clear()
             self._errors.append(error)

@@ -17,11 +17,12 @@ from django.core.exceptions import SynchronousOnlyOperation
 
 from .._errors import InvalidOption
 from .._keys.batches import distinct_ids, distinct_keys, pairs
-from .._native import CURRENT_FETCH
+from .._native import CURRENT_FETCH, View
 from .._run.awaiting import arun
 from .._run.blocking import blocks_thread, run
 from .._run.fetch import is_private
 from .._web.recording import unrecorded
+from ._instruments import SHOWN, is_instrumented, show
 from ._shared import refuse_empty_location, shared_cache_for
 from ._timeouts import seconds_of
 from ._transactions import delete_on_commit, keep_on_commit
@@ -60,6 +61,7 @@ class HerdgateCache(BaseCache):
     cached = get_or_fetch = health = invalidate_tags = ainvalidate_tags = stats = _absent(
         "it is a method of herdgate.django.read_through()"
     )
+    inspect = pause = resume = stats_by_name = stats
 
     def __init__(self, location: object, params: dict[str, Any]) -> None:
         super().__init__(params)
@@ -72,6 +74,7 @@ class HerdgateCache(BaseCache):
         self._shared = shared_cache_for(location, self.key_prefix, ttl, params.get("OPTIONS", {}))
         self._engine, self._hit = self._shared.engine, self._shared.read_through.hit
         self._errors = self._shared.errors
+        self._is_instrumented = is_instrumented()
 
     def make_key(self, key: Any, version: Version = None) -> str:
         """Return Django's own key, in half the time."""
@@ -80,6 +83,8 @@ class HerdgateCache(BaseCache):
         return super().make_key(key, version)
 
     def get(self, key: Any, default: Any = None, version: Version = None) -> Any:
+        if self._is_instrumented and (shown := SHOWN.get()):
+            return shown[0]
         try:
             return run(self._engine, self._get(key, default, version))
         except self._errors.ignored:
@@ -112,10 +117,12 @@ class HerdgateCache(BaseCache):
         timeout: Timeout = DEFAULT_TIMEOUT,
         version: Version = None,
         tags: Tags = None,
+        name: str | None = None,
     ) -> Any:
         """Return the key's value. If there is none, one caller runs a callable `default` for all.
 
-        `read_through().invalidate_tags` ends the value by any of its `tags`.
+        `read_through().invalidate_tags` ends the value by any of its `tags`. `name` labels the call
+        in metrics, spans and pauses.
         """
         if not callable(default):
             if not tags:
@@ -123,17 +130,20 @@ class HerdgateCache(BaseCache):
             default = partial(_itself, default)
         # A key that has a ticket was checked on its way to it.
         made = self.make_key(key, version)
-        value = self._tagged_hit(made, default, tags) if tags else self._hit(made, default)
+        value = (
+            self._hit_with(made, default, tags, name) if tags or name else self._hit(made, default)
+        )
         if value is not ...:
-            return value
-        key, view = self._checked(made), self._shared.read_through
-        if is_private(default):
-            value = run(self._engine, self._get_in_transaction(key, tags))
-            return default() if value is _MISSING else value
+            return self._shown(key, value, None) if self._is_instrumented else value
+        made, view = self._checked(made), self._view_named(name)
         fetcher = _Fetcher(default, self._ttl(timeout))
-        value = run(self._engine, view.lookup(key, tags, blocks_thread(), False), fetcher.run)
-        # A `set` that raced with the callable has won, and this caller gets its value too.
-        return run(self._engine, view.tagged(tags).get(key, value)) if fetcher.has_run else value
+        if is_private(default):
+            value = run(self._engine, self._get_in_transaction(view, made, tags))
+            value = fetcher.run_privately() if value is _MISSING else value
+        else:
+            value = run(self._engine, view.lookup(made, tags, blocks_thread(), False), fetcher.run)
+            value = run(self._engine, fetcher.read_back(view, made, tags, value))
+        return self._shown(key, value, fetcher)
 
     async def aget_or_set(
         self,
@@ -142,6 +152,7 @@ class HerdgateCache(BaseCache):
         timeout: Timeout = DEFAULT_TIMEOUT,
         version: Version = None,
         tags: Tags = None,
+        name: str | None = None,
     ) -> Any:
         """Like `get_or_set`. `default` may be an `async def` too."""
         if not callable(default):
@@ -153,24 +164,27 @@ class HerdgateCache(BaseCache):
                 return await self.aget(key, default, version)
             default = partial(_itself, default)
         made = self.make_key(key, version)
-        value = self._tagged_hit(made, default, tags) if tags else self._hit(made, default)
+        value = (
+            self._hit_with(made, default, tags, name) if tags or name else self._hit(made, default)
+        )
         if value is not ...:
-            return value
-        key, view = self._checked(made), self._shared.read_through
-        if is_private(default):
-            value = await arun(self._engine, self._get_in_transaction(key, tags))
-            if value is _MISSING and isawaitable(value := default()):
-                return await value
-            return value
+            return self._shown(key, value, None) if self._is_instrumented else value
+        made, view = self._checked(made), self._view_named(name)
         fetcher = _Fetcher(default, self._ttl(timeout))
-        value = await arun(self._engine, view.lookup(key, tags, False, False), fetcher.arun)
-        if not fetcher.has_run:
-            return value
-        return await arun(self._engine, view.tagged(tags).get(key, value))
+        if is_private(default):
+            value = await arun(self._engine, self._get_in_transaction(view, made, tags))
+            if value is _MISSING and isawaitable(value := fetcher.run_privately()):
+                value = await value
+        else:
+            value = await arun(self._engine, view.lookup(made, tags, False, False), fetcher.arun)
+            value = await arun(self._engine, fetcher.read_back(view, made, tags, value))
+        return self._shown(key, value, fetcher)
 
     def set(
         self, key: Any, value: Any, timeout: Timeout = DEFAULT_TIMEOUT, version: Version = None
     ) -> None:
+        if self._is_instrumented and SHOWN.get():
+            return
         view = self._shared.writer(self._ttl(timeout))
         with self._errors:
             run(self._engine, view.set(self._key_to_set(key, version), value, None))
@@ -300,18 +314,33 @@ class HerdgateCache(BaseCache):
             f'a timeout must be seconds, a timedelta, text such as "5m" or None; got {timeout!r}'
         )
 
-    def _get_in_transaction(self, key: str, tags: Tags) -> Any:
-        """Begin a read, unless the entry may predate this transaction's writes to watched tables."""
-        if self._shared.watches and has_pending_changes():
+    def _get_in_transaction(self, view: View, key: str, tags: Tags) -> Any:
+        """Begin a read, unless it is paused or may predate this transaction's watched writes."""
+        if view.is_paused or (self._shared.watches and has_pending_changes()):
             return _MISSING
-        return self._shared.read_through.tagged(tags).get(key, _MISSING)
+        return view.tagged(tags).get(key, _MISSING)
 
     def _get(self, key: Any, default: Any, version: Version) -> Step[Any]:
         """Begin a read that is not recorded, so that a session's or throttle's write ends no page."""
         return unrecorded(self._shared.reader.get, self._key(key, version), default)
 
-    def _tagged_hit(self, key: str, default: object, tags: Tags) -> Any:
-        return self._engine.hit(key, {**self._shared.read_through_options, "tags": tags}, default)
+    def _view_named(self, name: str | None) -> View:
+        return self._shared.named(name) if name else self._shared.read_through
+
+    def _hit_with(self, key: str, default: object, tags: Tags, name: str | None) -> Any:
+        if not tags:
+            return self._shared.named(name).hit(key, default)
+        options = {**self._shared.read_through_options, "tags": tags}
+        if name:
+            options["name"] = name
+        return self._engine.hit(key, options, default)
+
+    def _shown(self, key: object, value: T, fetcher: _Fetcher | None) -> T:
+        """Show a `get_or_set` to any tool that watches this backend, and return its value."""
+        if self._is_instrumented:
+            is_hit = fetcher is None or not fetcher.has_run
+            show(self, key, value, is_hit=is_hit, is_stored=bool(fetcher and fetcher.is_stored))
+        return value
 
     def _key_to_set(self, key: Any, version: Version) -> str:
         """Return the key, whose new value no earlier `delete` may end when it is repeated."""
@@ -343,7 +372,7 @@ class _Fetcher:
     """The fetcher of a `get_or_set`. It gives any result the whole timeout, `None` too."""
 
     def __init__(self, default: Callable[[], object], ttl: float) -> None:
-        self.has_run = False
+        self.has_run = self.is_stored = False
         self._default = default
         self._ttl = ttl
 
@@ -353,6 +382,16 @@ class _Fetcher:
         fetch.set(ttl=self._ttl)
         self.has_run = True
         return self._default()
+
+    def run_privately(self) -> object:
+        self.has_run = True
+        return self._default()
+
+    def read_back(self, view: View, key: str, tags: Tags, value: object) -> Any:
+        """Begin to read what this stored. A `set` that raced with it has won, and is returned too."""
+        # A pause stores nothing, and a plain read would find the entry from before it.
+        self.is_stored = self.has_run and not view.is_paused
+        return view.tagged(tags).get(key, value) if self.is_stored else value
 
     async def arun(self) -> object:
         value = self.run()

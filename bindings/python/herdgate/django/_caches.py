@@ -16,6 +16,7 @@ from django.dispatch import receiver
 from .._cache import Cache
 from .._errors import InvalidOption
 from .._native import Engine
+from .._run.tracing import trace_with
 from ._backend import HerdgateCache
 from ._transactions import delete_on_rollback
 
@@ -78,6 +79,7 @@ class _BackendCache(Cache):
     def _engine(self) -> Engine:  # type: ignore[override]
         backend = caches[self._alias]
         if isinstance(backend, HerdgateCache):
+            trace_with(backend._engine, self._tracer)
             return backend._engine
         if isinstance(backend, DummyCache):
             return Cache(max_memory=0)._engine

@@ -117,6 +117,10 @@ class SharedCache:
         # A `ttl` here would be the greatest age accepted, and `get_or_set` accepts any.
         self.read_through_options = {"codec": codec, "ttl": math.inf, "background": False}
         self.read_through = self.engine.view(self.read_through_options)
+        #: Returns `read_through` under a name.
+        self.named = lru_cache(1024)(
+            lambda name: self.engine.view({**self.read_through_options, "name": name})
+        )
         self._writer = lru_cache(256)(lambda ttl: self.engine.view({**self._plain, "ttl": ttl}))
 
     def writer(self, ttl: float = math.inf) -> View:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from .._cache import Cache
 from .._errors import HerdgateError, InvalidOption
 from .._native import Engine
-from .._reports import Health
+from .._reports import health_of
 from .._run.blocking import run
 from .._run.fetch import private_when
 from .._run.process import engines
@@ -29,7 +29,7 @@ def advance_clock(by: Duration, *caches: Cache) -> None:
     """Make every entry older. A real Redis keeps its own time, so a cache on one is refused."""
     chosen = _engines(caches)
     for engine in chosen:
-        if Health(*engine.health()).redis != "none":
+        if health_of(engine).redis != "none":
             raise InvalidOption(
                 f"the cache {engine.namespace!r} is on Redis, whose clock cannot be advanced: "
                 'give it the URL "memory://" in tests, or pass only the caches that are in memory'
@@ -81,7 +81,7 @@ def _engines(caches: tuple[Cache, ...]) -> list[Engine]:
             "or none for all of the process's caches"
         )
     chosen = [cache._engine for cache in caches]
-    return chosen or [engine for engine in list(engines) if not Health(*engine.health()).closed]
+    return chosen or [engine for engine in list(engines) if not health_of(engine).closed]
 
 
 def _while_fetching(caches: tuple[Cache, ...], timeout: float) -> Iterator[None]:

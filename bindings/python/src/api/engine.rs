@@ -3,26 +3,30 @@
 use std::ffi::CStr;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use herdgate::{Cache, Config, Descriptor, Dialect, Environment, FOREVER, Options, Setting};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
+use crate::api::reports;
 use crate::call::fetch;
 use crate::call::forks;
 use crate::call::logins::{self, LoginRequest};
-use crate::errors::{InvalidOption, OrRaise, exception};
+use crate::call::steps::wait_for_reply;
+use crate::errors::{InvalidOption, OrRaise, class_name, exception};
 use crate::ffi::fastcall::{Fastcall, attached};
 use crate::ffi::gil_lock::GilLock;
 use crate::ffi::objects::{self, Object, exactly};
+use crate::hit::observer::Observer;
 use crate::hit::table::TicketTable;
 use crate::hit::view::{View, miss};
 use crate::keys::key::key_text;
-use crate::keys::options::{Fingerprint, exception_classes, setting};
+use crate::keys::options::{Fingerprint, exception_classes, setting, text_of};
 use crate::keys::tags::{TagsId, named_setting};
 use crate::values::codec::Codec;
 
@@ -39,8 +43,6 @@ pub struct Engine {
     login_source: Option<Py<PyAny>>,
 }
 
-type Metric = (&'static str, &'static str, bool, Option<(&'static str, &'static str)>, f64);
-
 struct CachedView {
     view: Py<View>,
     /// The objects whose addresses are in the view's fingerprint.
@@ -54,6 +56,7 @@ struct ViewFactory {
     choose_codec: Py<PyAny>,
     final_errors: Py<PyTuple>,
     share: bool,
+    is_traced: Arc<AtomicBool>,
 }
 
 #[pymethods]
@@ -84,6 +87,7 @@ impl Engine {
             choose_codec,
             final_errors,
             share,
+            is_traced: Arc::default(),
         };
         Ok(Self { plain: factory.view(&PyDict::new(py))?, factory, views: GilLock::default(), login_source })
     }
@@ -119,23 +123,38 @@ impl Engine {
         self.cache_with_hits_counted(py)?.stats().fields().into_py_dict(py)
     }
 
-    /// Returns the fields of `Metric` in `_metrics.py`.
-    fn metrics(&self, py: Python<'_>) -> PyResult<Vec<Metric>> {
-        let metrics = self.cache_with_hits_counted(py)?.metrics().into_iter();
-        Ok(metrics.map(|m| (m.name, m.help, m.is_counter, m.label, m.value)).collect())
+    fn stats_by_name<'py>(&self, py: Python<'py>) -> PyResult<Vec<(String, Bound<'py, PyDict>)>> {
+        let all = self.cache_with_hits_counted(py)?.stats_by_name().into_iter();
+        all.map(|named| Ok((named.name.to_string(), named.stats.fields().into_py_dict(py)?))).collect()
     }
 
-    /// Returns the fields of `Health` in `_reports.py`.
-    fn health(&self) -> (bool, &'static str, bool, usize, Option<String>, bool) {
-        let health = self.factory.cache.health();
-        (
-            health.is_ok(),
-            health.redis.name(),
-            health.bus_alive,
-            health.queued_invalidations,
-            health.error,
-            health.closed,
-        )
+    fn metrics(&self, py: Python<'_>, only: Option<&str>) -> PyResult<Vec<reports::Series>> {
+        Ok(reports::metrics(self.cache_with_hits_counted(py)?, only))
+    }
+
+    fn health(&self) -> reports::Health {
+        reports::health(&self.factory.cache)
+    }
+
+    /// Begins to describe a key's entries.
+    fn inspect<'py>(&self, key: &Object<'py>) -> PyResult<Object<'py>> {
+        let entries = self.factory.cache.inspect(key_text(key)?);
+        wait_for_reply(key.py(), entries.map(|all| all.into_iter().map(reports::inspected).collect::<Vec<_>>()))
+    }
+
+    fn pause<'py>(&self, name: &Object<'py>, duration: &Object<'py>) -> PyResult<Object<'py>> {
+        let duration = setting(duration)?.into_duration("duration", Dialect::Python).or_raise(name.py())?;
+        let paused = self.factory.cache.pause(read_name(name)?, duration);
+        wait_for_reply(name.py(), paused.map(|()| None::<bool>))
+    }
+
+    fn resume<'py>(&self, name: &Object<'py>) -> PyResult<Object<'py>> {
+        wait_for_reply(name.py(), self.factory.cache.resume(read_name(name)?).map(|()| None::<bool>))
+    }
+
+    /// Has the steps of later calls carry a `Trace`.
+    fn start_tracing(&self) {
+        self.factory.is_traced.store(true, Relaxed);
     }
 
     /// Takes the core's queued log lines: each one's level, message and exception.
@@ -179,7 +198,7 @@ impl Engine {
 
     /// Drops the uncounted hits, so that a forked child's statistics start at zero.
     fn forget_hits(&self, py: Python<'_>) {
-        self.factory.table.get().take_all_hits(py);
+        self.factory.table.get().forget_hits(py);
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -220,7 +239,7 @@ impl Engine {
     /// Adds the table's hits to the core's statistics, and returns the core.
     fn cache_with_hits_counted(&self, py: Python<'_>) -> PyResult<&Cache> {
         forks::notice(py)?;
-        self.factory.cache.count_ticket_hits(self.factory.table.get().take_all_hits(py));
+        self.factory.table.get().report_hits(py);
         Ok(&self.factory.cache)
     }
 
@@ -274,8 +293,10 @@ impl ViewFactory {
         let name = Setting::Text(codec.get().name.clone());
         options.set("codec", name, Dialect::Python).or_raise(py)?;
         let cache = self.cache.with(&options).or_raise(py)?;
-        let table = self.table.clone_ref(py);
-        Py::new(py, View::new(cache, table, codec.unbind(), final_errors, share))
+        let (table, observer) =
+            (self.table.clone_ref(py), Arc::new(Observer::new(cache.clone(), self.is_traced.clone())));
+        table.get().add_observer(py, &observer);
+        Py::new(py, View::new(cache, table, observer, codec.unbind(), final_errors, share))
     }
 }
 
@@ -286,5 +307,16 @@ fn read_share(value: &Object<'_>, default: bool) -> PyResult<bool> {
         Setting::Text(text) if text.eq_ignore_ascii_case("true") => Ok(true),
         Setting::Text(text) if text.eq_ignore_ascii_case("false") => Ok(false),
         _ => Err(InvalidOption::new_err("`share` must be True or False")),
+    }
+}
+
+fn read_name<'a>(name: &'a Object<'_>) -> PyResult<Option<&'a str>> {
+    match name.cast::<PyString>() {
+        Ok(name) => text_of(name).map(Some),
+        Err(_) if name.is_none() => Ok(None),
+        Err(_) => Err(InvalidOption::new_err(format!(
+            "`name` must be a str from `stats_by_name()`, or None for all calls; got a value of type {}",
+            class_name(name)
+        ))),
     }
 }

@@ -77,7 +77,7 @@ impl Fastcall for CachedFunction {
         if self.pack(fields, &mut packed).is_none() {
             return self.hit_by_key(py, fields, None);
         }
-        match view.table.get().shortcut(py, &view.cache, &packed) {
+        match view.table.get().shortcut(py, &view.cache, &view.observer, &packed) {
             Some(held) => view.serve(held),
             None => self.hit_by_key(py, fields, Some(&packed)),
         }

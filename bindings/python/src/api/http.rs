@@ -113,6 +113,9 @@ impl Exchange {
                 context: &context.iter().map(|part| &**part).collect::<SmallVec<[_; 8]>>(),
             },
         );
+        if rules.is_none() {
+            view.get().cache.count_bypass();
+        }
         Ok(Self { view, rules, headers: headers.unbind(), source })
     }
 
@@ -137,7 +140,9 @@ impl Exchange {
     }
 
     fn bypass(&mut self) {
-        self.rules = None;
+        if self.rules.take().is_some() {
+            self.view.get().cache.count_bypass();
+        }
     }
 
     /// Returns this caller's response, if tickets serve it.
@@ -167,10 +172,11 @@ impl Exchange {
                     return Ok(Some(Answer::new(py, response, is_pages.then_some(&page.body))));
                 }
                 http::Answer::LookAgain => return Ok(None),
-                http::Answer::Bypass => {}
+                http::Answer::Bypass => self.bypass(),
             }
         }
-        self.bypass();
+        // Without a page the fetch was private, which the core has counted.
+        self.rules = None;
         Ok(None)
     }
 
@@ -191,6 +197,11 @@ impl Exchange {
         if let Some(rules) = &mut self.rules {
             rules.note_tokens(tokens.into_iter().map(String::into_bytes).collect());
         }
+    }
+
+    /// Notes that the handler has raised, for the `Cache-Status` of a fallback.
+    fn note_exception(&mut self) {
+        self.rules.iter_mut().for_each(http::Exchange::note_exception);
     }
 
     /// Notes whether the fetch has turned out private.

@@ -4,4 +4,5 @@ pub mod engine;
 pub mod function;
 pub mod http;
 pub mod operations;
+pub mod reports;
 pub mod watch;

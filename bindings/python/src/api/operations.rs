@@ -12,7 +12,8 @@ use pyo3::{PyTraverseError, PyVisit};
 
 use crate::call::fetch;
 use crate::call::lookup::{Item, Lookup, Next, Returns};
-use crate::call::steps::wait_for_reply;
+use crate::call::steps::{wait_for_reply, wait_for_write};
+use crate::call::trace::Trace;
 use crate::errors::{InvalidValue, OrRaise, class_name};
 use crate::ffi::fastcall::Fastcall;
 use crate::ffi::objects::Object;
@@ -77,55 +78,75 @@ impl View {
     }
 
     fn set<'py>(&self, key: &Object<'py>, value: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
+        let (py, key) = (key.py(), key_text(key)?);
         let (cache, value) = (with_tags(&self.cache, tags)?, self.codec.get().encode(value)?);
-        wait_for_reply(key.py(), cache.set(key_text(key)?, value))
+        wait_for_write(py, self.trace(py, "herdgate.set", &[key])?, cache.set(key, value), is_true)
     }
 
     fn set_many<'py>(&self, pairs: Vec<(Object<'py>, Object<'py>)>, tags: &Object<'py>) -> PyResult<Object<'py>> {
         let pairs = pairs.iter().map(|(key, value)| Ok((key_text(key)?.into(), self.codec.get().encode(value)?)));
-        let pairs = pairs.collect::<PyResult<_>>()?;
-        wait_for_reply(tags.py(), with_tags(&self.cache, tags)?.set_many(pairs))
+        let (py, pairs) = (tags.py(), pairs.collect::<PyResult<_>>()?);
+        wait_for_write(
+            py,
+            self.trace(py, "herdgate.set_many", &[])?,
+            with_tags(&self.cache, tags)?.set_many(pairs),
+            is_true,
+        )
     }
 
     fn add<'py>(&self, key: &Object<'py>, value: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
+        let (py, key) = (key.py(), key_text(key)?);
         let (cache, value) = (with_tags(&self.cache, tags)?, self.codec.get().encode(value)?);
-        wait_for_reply(key.py(), cache.add(key_text(key)?, value))
+        wait_for_write(py, self.trace(py, "herdgate.add", &[key])?, cache.add(key, value), |_| true)
     }
 
     fn incr<'py>(&self, key: &Object<'py>, delta: &Object<'py>, tags: &Object<'py>) -> PyResult<Object<'py>> {
-        wait_for_reply(key.py(), with_tags(&self.cache, tags)?.incr(key_text(key)?, read_delta(delta)?))
+        let (py, key, delta, cache) = (key.py(), key_text(key)?, read_delta(delta)?, with_tags(&self.cache, tags)?);
+        wait_for_write(py, self.trace(py, "herdgate.incr", &[key])?, cache.incr(key, delta), |_| true)
     }
 
     /// Like `incr`, but its result is `None` if the key is missing.
     fn incr_existing<'py>(&self, key: &Object<'py>, delta: &Object<'py>) -> PyResult<Object<'py>> {
-        wait_for_reply(key.py(), self.cache.incr_existing(key_text(key)?, read_delta(delta)?))
+        let (py, key, delta) = (key.py(), key_text(key)?, read_delta(delta)?);
+        wait_for_write(py, self.trace(py, "herdgate.incr", &[key])?, self.cache.incr_existing(key, delta), |_| true)
     }
 
     fn touch<'py>(&self, key: &Object<'py>) -> PyResult<Object<'py>> {
-        wait_for_reply(key.py(), self.cache.touch(key_text(key)?))
+        let (py, key) = (key.py(), key_text(key)?);
+        wait_for_write(py, self.trace(py, "herdgate.touch", &[key])?, self.cache.touch(key), |_| true)
     }
 
     /// The result says whether Redis has confirmed the deletion, and how many of the keys existed.
     fn delete_many<'py>(&self, py: Python<'py>, keys: Vec<Object<'py>>) -> PyResult<Object<'py>> {
         let keys = keys.iter().map(key_text).collect::<PyResult<Vec<_>>>()?;
-        wait_for_reply(py, self.cache.delete_many(&keys).map(|deleted| (deleted.confirmed, deleted.existed)))
+        let trace = self.trace(py, if keys.len() == 1 { "herdgate.delete" } else { "herdgate.delete_many" }, &keys)?;
+        let deleted = self.cache.delete_many(&keys).map(|deleted| (deleted.confirmed, deleted.existed));
+        wait_for_write(py, trace, deleted, |(confirmed, _)| *confirmed)
     }
 
     /// Each of `groups` is a tag or a collection of them.
     fn invalidate_tags<'py>(&self, py: Python<'py>, groups: Vec<Object<'py>>) -> PyResult<Object<'py>> {
-        wait_for_reply(py, self.cache.invalidate_tags(&tags::read_groups(&groups)?))
+        let trace = self.trace(py, "herdgate.invalidate_tags", &[])?;
+        wait_for_write(py, trace, self.cache.invalidate_tags(&tags::read_groups(&groups)?), is_true)
     }
 
     fn expire<'py>(&self, key: &Object<'py>) -> PyResult<Object<'py>> {
-        wait_for_reply(key.py(), self.cache.expire(key_text(key)?))
+        let (py, key) = (key.py(), key_text(key)?);
+        wait_for_write(py, self.trace(py, "herdgate.expire", &[key])?, self.cache.expire(key), is_true)
     }
 
     fn expire_tags<'py>(&self, py: Python<'py>, groups: Vec<Object<'py>>) -> PyResult<Object<'py>> {
-        wait_for_reply(py, self.cache.expire_tags(&tags::read_groups(&groups)?))
+        let trace = self.trace(py, "herdgate.expire_tags", &[])?;
+        wait_for_write(py, trace, self.cache.expire_tags(&tags::read_groups(&groups)?), is_true)
     }
 
     fn clear<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
-        wait_for_reply(py, self.cache.clear())
+        wait_for_write(py, self.trace(py, "herdgate.clear", &[])?, self.cache.clear(), is_true)
+    }
+
+    #[getter]
+    fn is_paused(&self) -> bool {
+        self.cache.is_paused()
     }
 
     fn flush<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
@@ -145,6 +166,12 @@ impl View {
     }
 }
 
+impl View {
+    fn trace(&self, py: Python<'_>, operation: &'static str, keys: &[&str]) -> PyResult<Option<Py<Trace>>> {
+        Trace::of_operation(py, self, operation, if let [key] = keys { Some(key) } else { None })
+    }
+}
+
 impl Fastcall for View {
     const NAME: &'static CStr = c"hit";
 
@@ -157,6 +184,10 @@ impl Fastcall for View {
         let key = key_text(key)?.as_bytes();
         if fetch::may_hit(fetcher)? { self.hit(py, key, TagsId::NONE, None) } else { Ok(miss(py)) }
     }
+}
+
+fn is_true(confirmed: &bool) -> bool {
+    *confirmed
 }
 
 /// Returns the cache with a call's `tags` option laid over it.

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use crate::call::fetch;
 use crate::call::forks;
+use crate::call::trace::Trace;
 use crate::errors::{LimitExceeded, OrRaise};
 use crate::hit::table::WaiterGuard;
 use crate::hit::view::{Found, View};
@@ -34,6 +35,7 @@ pub struct Lookup {
     plain_view: Py<View>,
     /// A decorated function's arguments, for its fetcher.
     pub arguments: Option<Py<PyTuple>>,
+    pub trace: Option<Py<Trace>>,
     items: SmallVec<[Item; 1]>,
     /// The positions of the items that the core was last asked for.
     asked: SmallVec<[usize; 1]>,
@@ -86,6 +88,7 @@ impl Lookup {
             view: view.clone().unbind(),
             plain_view: view.clone().unbind(),
             arguments: None,
+            trace: None,
             items,
             asked: SmallVec::new(),
             returns,
@@ -112,6 +115,11 @@ impl Lookup {
     pub fn read_through(mut self: Box<Self>, py: Python<'_>, blocking: bool, private: bool) -> PyResult<Next> {
         (self.caller.blocking, self.caller.private) = (blocking, private);
         self.begin(py)?;
+        if self.view.get().observer.is_traced() {
+            let core = herdgate::Trace::new();
+            self.trace = Some(Trace::of_read_through(py, self.view.get(), self.only_key(), core.clone())?);
+            self.caller.trace = Some(core);
+        }
         self.ask_core(py)
     }
 
@@ -119,6 +127,8 @@ impl Lookup {
     pub fn read(mut self: Box<Self>, py: Python<'_>) -> PyResult<Next> {
         self.begin(py)?;
         self.asked = self.unanswered();
+        let operation = if self.is_batch() { "herdgate.get_many" } else { "herdgate.get" };
+        self.trace = Trace::of_operation(py, self.view.get(), operation, self.only_key())?;
         let keys: SmallVec<[&str; 1]> = self.asked.iter().map(|i| &*self.items[*i].key).collect();
         let cache = &self.view.get().cache;
         let entries = cache.get_many(&keys, self.caller.parent.as_ref());
@@ -242,6 +252,10 @@ impl Lookup {
             Err(interrupt) => return Err(interrupt),
         }
         Ok(None)
+    }
+
+    fn only_key(&self) -> Option<&str> {
+        if let [item] = &self.items[..] { Some(&item.key) } else { None }
     }
 
     fn unanswered(&self) -> SmallVec<[usize; 1]> {

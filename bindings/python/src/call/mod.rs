@@ -6,4 +6,5 @@ pub mod logins;
 pub mod lookup;
 pub mod recording;
 pub mod steps;
+pub mod trace;
 pub mod wakeups;

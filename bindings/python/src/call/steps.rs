@@ -12,6 +12,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use crate::call::fetch::{Fetch, Running};
 use crate::call::forks;
 use crate::call::lookup::{Lookup, Next};
+use crate::call::trace::Trace;
 use crate::call::wakeups::Wakeups;
 use crate::errors::{self, HerdgateError, InvalidValue, OrRaise, class_name};
 use crate::ffi::objects::{Object, exactly, lock};
@@ -33,6 +34,10 @@ impl<'py> IntoPyObject<'py> for Next {
         match self {
             Self::Return(value) => Ok(value.into_bound(py)),
             Self::Lead(lookup, permit, then) => Lead::new(py, permit, lookup, then)?.into_bound_py_any(py),
+            // Python must see the trace, even if the wait has just ended.
+            Self::WaitForStep(lookup, pending) if lookup.trace.is_some() => {
+                Wait::for_lookup(py, pending.map(Outcome::Step), Some(lookup))
+            }
             Self::WaitForStep(lookup, pending) => Wait::unless_ready(py, pending.map(Outcome::Step), Some(lookup)),
             Self::WaitForEntries(lookup, pending) => {
                 Wait::unless_ready(py, pending.map(Outcome::Entries), Some(lookup))
@@ -41,13 +46,33 @@ impl<'py> IntoPyObject<'py> for Next {
     }
 }
 
-/// Returns the reply to a write or an invalidation, or a `Wait` for it.
+/// Returns the core's reply, or a `Wait` for it.
 pub fn wait_for_reply<T>(py: Python<'_>, pending: Pending<T>) -> PyResult<Object<'_>>
 where
     T: for<'py> IntoPyObject<'py> + Send + 'static,
 {
+    wait_for_write(py, None, pending, |_| true)
+}
+
+/// Like `wait_for_reply`, and ends the write's span. `is_confirmed` reads from the reply whether Redis has the write.
+pub fn wait_for_write<T>(
+    py: Python<'_>,
+    trace: Option<Py<Trace>>,
+    pending: Pending<T>,
+    is_confirmed: fn(&T) -> bool,
+) -> PyResult<Object<'_>>
+where
+    T: for<'py> IntoPyObject<'py> + Send + 'static,
+{
     forks::notice(py)?;
-    Wait::unless_ready(py, pending.map(|reply| Outcome::Reply(Box::new(|py| reply.into_py_any(py)))), None)
+    let pending = pending.map(move |reply| Outcome::Reply {
+        is_confirmed: is_confirmed(&reply),
+        convert: Box::new(|py| reply.into_py_any(py)),
+    });
+    match trace {
+        Some(_) => Wait { waiting: Mutex::new(Some(Waiting { pending, lookup: None })), trace }.into_bound_py_any(py),
+        None => Wait::unless_ready(py, pending, None),
+    }
 }
 
 /// The step that has Python run a fetcher. It holds the core's permit until the fetch ends.
@@ -61,6 +86,8 @@ pub struct Lead {
     /// Whether the fetcher runs outside its caller's call, which goes on with `continue_call`.
     #[pyo3(get)]
     background: bool,
+    #[pyo3(get)]
+    trace: Option<Py<Trace>>,
     /// A batch's ids, kept apart from the list in `arguments`, which the fetcher may change.
     ids: Option<Vec<Py<PyAny>>>,
     permit: Mutex<Option<(Permit, Running)>>,
@@ -158,6 +185,7 @@ impl Lead {
             fetch: Py::new(py, Fetch::new(permit.fetch(), lookup.view.clone_ref(py)))?,
             arguments,
             background: then.is_some(),
+            trace: lookup.trace.as_ref().map(|trace| trace.clone_ref(py)),
             ids,
             permit: Mutex::new(Some((permit, Running::new()))),
             call: Mutex::new(Some((lookup, then))),
@@ -198,7 +226,11 @@ impl Lead {
 
 /// The step that has Python wait for the core. Until there is an answer, the next step is the same `Wait`.
 #[pyclass(frozen, module = "herdgate._native")]
-pub struct Wait(Mutex<Option<Waiting>>);
+pub struct Wait {
+    waiting: Mutex<Option<Waiting>>,
+    #[pyo3(get)]
+    trace: Option<Py<Trace>>,
+}
 
 struct Waiting {
     pending: Pending<Outcome>,
@@ -209,7 +241,7 @@ struct Waiting {
 enum Outcome {
     Step(Step),
     Entries(Vec<Option<Entry>>),
-    Reply(Reply),
+    Reply { convert: Reply, is_confirmed: bool },
 }
 
 type Reply = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
@@ -230,7 +262,7 @@ impl Wait {
 
     /// Leaves the flight. Does nothing once the wait has ended.
     fn cancel(&self) {
-        let waiting = lock(&self.0).take();
+        let waiting = lock(&self.waiting).take();
         drop(waiting);
     }
 }
@@ -240,38 +272,56 @@ impl Wait {
     fn unless_ready(
         py: Python<'_>,
         mut pending: Pending<Outcome>,
-        mut lookup: Option<Box<Lookup>>,
+        lookup: Option<Box<Lookup>>,
     ) -> PyResult<Object<'_>> {
         if let Some(outcome) = pending.try_take() {
             return outcome.or_raise(py)?.resume(py, lookup);
         }
+        Self::for_lookup(py, pending, lookup)
+    }
+
+    fn for_lookup(py: Python<'_>, pending: Pending<Outcome>, mut lookup: Option<Box<Lookup>>) -> PyResult<Object<'_>> {
         if let Some(lookup) = &mut lookup {
             lookup.note_waiting(py);
         }
-        Self(Mutex::new(Some(Waiting { pending, lookup }))).into_bound_py_any(py)
+        let trace = lookup.as_ref().and_then(|lookup| Some(lookup.trace.as_ref()?.clone_ref(py)));
+        Self { waiting: Mutex::new(Some(Waiting { pending, lookup })), trace }.into_bound_py_any(py)
     }
 
     fn attempt<'py>(
         wait: Bound<'py, Self>,
         take: impl FnOnce(&mut Pending<Outcome>) -> Option<Result<Outcome, Error>>,
     ) -> PyResult<Object<'py>> {
-        let waiting = lock(&wait.get().0).take();
+        let waiting = lock(&wait.get().waiting).take();
         let mut waiting = waiting.ok_or_else(ended)?;
         let Some(outcome) = take(&mut waiting.pending) else {
-            *lock(&wait.get().0) = Some(waiting);
+            *lock(&wait.get().waiting) = Some(waiting);
             return Ok(wait.into_any());
         };
+        if let Some(trace) = &wait.get().trace {
+            trace.get().end(outcome.as_ref().map_or("error", Outcome::name));
+        }
         let py = wait.py();
         outcome.or_raise(py)?.resume(py, waiting.lookup)
     }
 }
 
 impl Outcome {
+    /// Returns the outcome of a plain operation's span.
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Entries(entries) if entries.iter().all(Option::is_some) => "hit",
+            Self::Entries(_) => "miss",
+            Self::Reply { is_confirmed: false, .. } => "unconfirmed",
+            Self::Reply { .. } | Self::Step(_) => "ok",
+        }
+    }
+
     fn resume(self, py: Python<'_>, lookup: Option<Box<Lookup>>) -> PyResult<Object<'_>> {
         match self {
             Self::Step(step) => lookup.ok_or_else(ended)?.follow(py, step)?.into_pyobject(py),
             Self::Entries(entries) => lookup.ok_or_else(ended)?.finish_read(py, entries)?.into_pyobject(py),
-            Self::Reply(reply) => Ok(reply(py)?.into_bound(py)),
+            Self::Reply { convert, .. } => Ok(convert(py)?.into_bound(py)),
         }
     }
 }

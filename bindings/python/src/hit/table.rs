@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, Hasher};
 use std::mem;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
@@ -14,6 +15,7 @@ use smallvec::SmallVec;
 use crate::ffi::gil_lock::GilLock;
 use crate::ffi::objects::Object;
 use crate::hit::decoded::Decoded;
+use crate::hit::observer::Observer;
 use crate::hit::packed_arguments::PackedArguments;
 use crate::hit::shortcuts::{self, Shortcuts};
 
@@ -76,8 +78,8 @@ pub struct WaiterGuard {
 struct State {
     rows: HashTable<Row>,
     shortcuts: Shortcuts,
-    /// The hits that have yet to be added to the core's statistics.
-    hits: u64,
+    /// The views' counts of their hits.
+    observers: Vec<Weak<Observer>>,
     /// How many callers wait for each row, by `waiters_id`.
     waiters: HashMap<u64, usize>,
     /// The last value that got no ticket, kept while callers wait for it so that they share its decoding.
@@ -87,10 +89,16 @@ struct State {
 impl TicketTable {
     /// Counts a hit and returns what `TableRead::Valid` would hold, if the arguments have a valid shortcut.
     #[inline(always)]
-    pub fn shortcut<'py>(&self, py: Python<'py>, cache: &Cache, packed: &PackedArguments) -> Option<Object<'py>> {
+    pub fn shortcut<'py>(
+        &self,
+        py: Python<'py>,
+        cache: &Cache,
+        observer: &Observer,
+        packed: &PackedArguments,
+    ) -> Option<Object<'py>> {
         let state = &mut *self.state.lock(py);
         let value = state.shortcuts.hit(cache, packed)?;
-        state.hits += 1;
+        observer.count_hit();
         Some(value.bind(py).clone())
     }
 
@@ -100,6 +108,7 @@ impl TicketTable {
         &self,
         py: Python<'py>,
         cache: &Cache,
+        observer: &Observer,
         at: RowKey<'_>,
         reader_id: u64,
         packed: Option<&PackedArguments>,
@@ -112,7 +121,7 @@ impl TicketTable {
             return Some(TableRead::Invalid(row.decoded.bind(py).clone()));
         }
         row.hits = row.hits.saturating_add(1);
-        state.hits += 1;
+        observer.count_hit();
         let value = reader.ready.as_ref().unwrap_or(row.decoded.as_any()).bind(py).clone();
         if let Some(packed) = packed.filter(|_| reader.shortcut.is_none()) {
             reader.shortcut = Some(state.shortcuts.insert(packed, reader.ticket, value.clone().unbind()));
@@ -130,8 +139,23 @@ impl TicketTable {
         })
     }
 
-    pub fn take_all_hits(&self, py: Python<'_>) -> u64 {
-        mem::take(&mut self.state.lock(py).hits)
+    /// Has `report_hits` and `forget_hits` reach a new view.
+    pub fn add_observer(&self, py: Python<'_>, observer: &Arc<Observer>) {
+        let observers = &mut self.state.lock(py).observers;
+        if observers.len() == observers.capacity() {
+            observers.retain(|observer| observer.strong_count() > 0);
+            observers.reserve(observers.len());
+        }
+        observers.push(Arc::downgrade(observer));
+    }
+
+    /// Adds each view's hits to the core's statistics.
+    pub fn report_hits(&self, py: Python<'_>) {
+        self.state.lock(py).observers.iter().filter_map(Weak::upgrade).for_each(|observer| observer.report_hits());
+    }
+
+    pub fn forget_hits(&self, py: Python<'_>) {
+        self.state.lock(py).observers.iter().filter_map(Weak::upgrade).for_each(|observer| observer.forget_hits());
     }
 
     /// Returns the entry's decoded value, if it is still here.

@@ -1,5 +1,7 @@
 //! A view is the cache under one set of options. It serves hits, and decodes what the core answers.
 
+use std::sync::Arc;
+
 use herdgate::{Cache, Entry, Ticket};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -7,6 +9,7 @@ use pyo3::types::PyTuple;
 use crate::ffi::fastcall::attached;
 use crate::ffi::objects::{Object, exactly};
 use crate::hit::decoded::Decoded;
+use crate::hit::observer::Observer;
 use crate::hit::packed_arguments::PackedArguments;
 use crate::hit::table::{ROW_BYTES, ReaderTicket, RowKey, TableRead, TicketTable};
 use crate::keys::tags::TagsId;
@@ -17,6 +20,7 @@ use crate::values::codec::{Codec, OwnedValue};
 pub struct View {
     pub cache: Cache,
     pub table: Py<TicketTable>,
+    pub observer: Arc<Observer>,
     pub codec: Py<Codec>,
     /// The exception classes that are an answer and not a failure.
     pub final_errors: Py<PyTuple>,
@@ -34,9 +38,16 @@ pub struct Found {
 }
 
 impl View {
-    pub fn new(cache: Cache, table: Py<TicketTable>, codec: Py<Codec>, final_errors: Py<PyTuple>, share: bool) -> Self {
+    pub fn new(
+        cache: Cache,
+        table: Py<TicketTable>,
+        observer: Arc<Observer>,
+        codec: Py<Codec>,
+        final_errors: Py<PyTuple>,
+        share: bool,
+    ) -> Self {
         let options_id = cache.options_id() ^ codec.as_ptr() as u64 ^ u64::from(share);
-        Self { variant: cache.variant(), options_id, cache, table, codec, final_errors, share }
+        Self { variant: cache.variant(), options_id, cache, table, observer, codec, final_errors, share }
     }
 
     /// Returns the view of one variant of each key. See `Key::variant`.
@@ -48,6 +59,7 @@ impl View {
         Self::new(
             cache,
             self.table.clone_ref(py),
+            self.observer.clone(),
             self.codec.clone_ref(py),
             self.final_errors.clone_ref(py),
             self.share,
@@ -146,7 +158,7 @@ impl View {
         tags: TagsId,
         packed: Option<&PackedArguments>,
     ) -> Option<Object<'py>> {
-        match self.table.get().hit(py, &self.cache, self.row_key(key), self.reader_id(tags), packed)? {
+        match self.table.get().hit(py, &self.cache, &self.observer, self.row_key(key), self.reader_id(tags), packed)? {
             TableRead::Valid(held) => Some(held),
             TableRead::Invalid(decoded) => attached(py, || self.renew(key, tags, decoded)),
         }

@@ -22,6 +22,7 @@ django-test: redis-server postgresql python-build test-tools django-tools
 
 django-test-newest: redis-server postgresql python-build
 	$(NEWEST_PYTHON) -m venv $(NEWEST_DJANGO)
-	$(NEWEST_DJANGO)/bin/pip install --quiet --upgrade -r tests/requirements.txt django djangorestframework httpx 'psycopg[binary]'
+	$(NEWEST_DJANGO)/bin/pip install --quiet --upgrade -r tests/requirements.txt django djangorestframework httpx 'psycopg[binary]' \
+		django-debug-toolbar sentry-sdk
 	$(NEWEST_DJANGO)/bin/pip install --quiet --force-reinstall --no-deps $(VENV)/wheel/*.whl
 	$(NEWEST_DJANGO)/bin/python -m pytest -n 2 $(DJANGO_TESTS) $(PYTEST_FLAGS)

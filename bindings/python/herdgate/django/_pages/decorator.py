@@ -18,6 +18,7 @@ from ..._errors import InvalidOption
 from ..._native import Exchange
 from ..._web.route import GUEST, Ignored, Route, Source
 from .._caches import read_through
+from .._instruments import is_instrumented, show_page
 from .._responses import from_answer, not_stored
 from .._timeouts import seconds_of
 from .attributes import look_up
@@ -66,8 +67,8 @@ def cache_page(
         raise InvalidOption('`cache` is an alias in CACHES, such as "default"')
     options["ttl"] = math.inf if seconds is None else seconds
     ignored = Ignored(ignore_headers, ignore_query, ignore_attributes)
-    shared = read_through(cache or DEFAULT_CACHE_ALIAS)
-    routes = Route(shared, public, user, ignored, options, guests)
+    alias = cache or DEFAULT_CACHE_ALIAS
+    routes = Route(read_through(alias), public, user, ignored, options, guests)
     sharing = Sharing(public, guests, ignored.attributes)
     if guests:
         watch_middleware()
@@ -85,12 +86,16 @@ def cache_page(
             exchange = _begin(route, names, request, session, who, source)
             page_tags = tags_of(templates, kwargs) if templates else None
             if answer := exchange.hit(page_tags):
-                return from_answer(answer)
-            if exchange.key is None:
+                response = from_answer(answer)
+            elif exchange.key is None:
                 return not_stored(view(request, *args, **kwargs))
-            call = ViewCall(exchange, view, seconds, sharing, request, args, kwargs)
-            result = route.serve(exchange, call.run, call.miss(names[1], page_tags, source))
-            return call.respond(result)
+            else:
+                call = ViewCall(exchange, view, seconds, sharing, request, args, kwargs)
+                miss = call.miss(names[1], page_tags, source)
+                response = call.respond(route.serve(exchange, call.run, miss))
+            if is_instrumented():
+                show_page(alias, names[1], response)
+            return response
 
         async def acached(request: Any, *args: Any, **kwargs: Any) -> Any:
             session, source = _arrive(request, guests), partial(look_up, request, args, kwargs)
@@ -98,12 +103,16 @@ def cache_page(
             exchange = _begin(route, names, request, session, who, source)
             page_tags = tags_of(templates, kwargs) if templates else None
             if answer := exchange.hit(page_tags):
-                return from_answer(answer)
-            if exchange.key is None:
+                response = from_answer(answer)
+            elif exchange.key is None:
                 return not_stored(await view(request, *args, **kwargs))
-            call = ViewCall(exchange, view, seconds, sharing, request, args, kwargs)
-            result = await route.aserve(exchange, call.arun, call.miss(names[1], page_tags, source))
-            return call.respond(result)
+            else:
+                call = ViewCall(exchange, view, seconds, sharing, request, args, kwargs)
+                miss = call.miss(names[1], page_tags, source)
+                response = call.respond(await route.aserve(exchange, call.arun, miss))
+            if is_instrumented():
+                show_page(alias, names[1], response)
+            return response
 
         return wraps(view)(acached if iscoroutinefunction(view) else cached)
 

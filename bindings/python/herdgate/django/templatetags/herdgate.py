@@ -38,6 +38,7 @@ class FragmentNode(Node):
         self.nodelist = parsed.nodelist
         self._parsed = parsed
         self._tags = tags
+        self._name = f"fragment:{parsed.fragment_name}"
 
     def render(self, context: Context) -> str:
         timeout, backend = self._timeout(context), self._backend(context)
@@ -46,7 +47,9 @@ class FragmentNode(Node):
         render = partial(self.nodelist.render, context)
         if isinstance(backend, HerdgateCache):
             tags = self._resolve_tags(context) or None
-            get = partial(backend.get_or_set, key, timeout=timeout, tags=tags)
+            # This skips the debug toolbar's wrapper, which takes every `get_or_set` for a hit.
+            get_or_set = type(backend).get_or_set
+            get = partial(get_or_set, backend, key, timeout=timeout, tags=tags, name=self._name)
             return get_fragment(get, render) if backend._shared.watches else get(render)  # type: ignore[no-any-return]
         if self._tags and not isinstance(backend, DummyCache):
             raise TemplateSyntaxError("`tags` in {% cache %} needs a HerdgateCache")
