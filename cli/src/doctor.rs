@@ -1,5 +1,6 @@
 //! `doctor`. It does real work on keys of its own, and leaves only one tag's record behind.
 
+use std::mem::take;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -7,12 +8,14 @@ use herdgate::{Cache, Config, Options, Result};
 use serde_json::json;
 
 use crate::output::{Output, table};
-use crate::steer::list_pauses;
+use crate::screen::{Screen, wrapped};
 
 const NAME: &str = "herdgate-doctor";
 const OLDEST_VERSION: (u32, u32) = (6, 2);
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(5);
 const BUS_DELAY: Duration = Duration::from_secs(3);
+/// The most that the columns before DETAIL take.
+const DETAIL_INDENT: usize = "connection  warning  ".len();
 
 enum Finding {
     Ok(String),
@@ -29,7 +32,9 @@ pub fn examine(config: &Config) -> Result<Output> {
     let finding = |outcome: Result<Finding>| outcome.unwrap_or_else(|error| Finding::Failed(error.message().into()));
     let connection = direct.get(&key, None).wait().map(|_| Finding::Ok("logged in".into()));
     let is_connected = connection.is_ok();
-    let mut checks = vec![("connection", finding(connection))];
+    // The cache's health gives the cause without naming the read that met it.
+    let cause = cache.health().error.filter(|_| !is_connected);
+    let mut checks = vec![("connection", cause.map_or_else(|| finding(connection), Finding::Failed))];
     if is_connected {
         checks.extend([
             ("scripts", finding(try_scripts(&direct, &key))),
@@ -49,14 +54,20 @@ pub fn examine(config: &Config) -> Result<Output> {
         }
         let pauses = cache.health().pauses.len();
         checks.push(match pauses {
-            0 => ("pauses", Finding::Ok(list_pauses(&cache).text)),
+            0 => ("pauses", Finding::Ok("nothing is paused".into())),
             _ => ("pauses", Finding::Warning(format!("{pauses} in force; `herdgate resume` ends them"))),
         });
     }
     let rows: Vec<_> = checks.into_iter().map(row).collect();
     let json = rows.iter().map(|[check, result, detail]| json!({"check": check, "result": result, "detail": detail}));
     let (json, has_failed) = (json.collect(), rows.iter().any(|[_, result, _]| result == "failed"));
-    Ok(Output { json, text: table(["CHECK", "RESULT", "DETAIL"], rows), has_failed })
+    Ok(Output { json, text: table(["CHECK", "RESULT", "DETAIL"], rows.into_iter().flat_map(lines)), has_failed })
+}
+
+/// Continues a long detail in its own column.
+fn lines([mut check, mut result, detail]: [String; 3]) -> impl Iterator<Item = [String; 3]> {
+    let width = Screen::of_output().map_or(usize::MAX, |screen| screen.columns.saturating_sub(DETAIL_INDENT));
+    wrapped(&detail, width).into_iter().map(move |line| [take(&mut check), take(&mut result), line])
 }
 
 fn row((check, finding): (&str, Finding)) -> [String; 3] {

@@ -4,6 +4,7 @@ mod arguments;
 mod doctor;
 mod inspect;
 mod output;
+mod screen;
 mod steer;
 mod top;
 

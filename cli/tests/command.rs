@@ -151,7 +151,7 @@ fn failures_have_their_own_codes_and_show_no_password() {
 #[test]
 fn the_manuals_commands_run() {
     let server = Server::start();
-    fetch(&application(&server, "product:42"), "value");
+    application(&server, "product:1").set("product:1", "value").wait().unwrap();
     let manual = include_str!("../../docs/operating.md");
     let commands: Vec<_> = manual.lines().filter_map(|line| line.strip_prefix("herdgate ")).collect();
     assert!(commands.len() >= 10);
