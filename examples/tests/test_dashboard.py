@@ -84,6 +84,8 @@ def labels_of(node, exported, used):
             kept = set(node.modifier.labels if node.modifier else [])
             assert kept <= labels_of(node.expr, exported, used)
             return kept
+        case promql_parser.BinaryExpr() if isinstance(node.rhs, promql_parser.NumberLiteral):
+            return labels_of(node.lhs, exported, used)
         case promql_parser.BinaryExpr():
             left, right = (labels_of(side, exported, used) for side in (node.lhs, node.rhs))
             assert left == right, f"the sides of {node} never match"
