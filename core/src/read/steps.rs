@@ -28,11 +28,10 @@ impl Call {
     }
 
     pub(super) fn step(mut self: Box<Self>) -> Result<Step> {
-        match self.advance()? {
-            Progress::Waiting => {
-                self.trace.as_ref().inspect(|trace| trace.enter(self.phase()));
-                Ok(Step::Wait(Pending::lazy(self.wait())))
-            }
+        let progress = self.advance();
+        self.trace.as_ref().inspect(|trace| self.record(trace, &progress));
+        match progress? {
+            Progress::Waiting => Ok(Step::Wait(Pending::lazy(self.wait()))),
             progress => self.conclude(progress),
         }
     }
@@ -109,6 +108,10 @@ impl Call {
             let notices = self.mailbox.take();
             if notices.is_empty() {
                 break;
+            }
+            // Redis can answer before the call has had to wait, and that must have a span too.
+            if let Some(trace) = self.trace.as_ref().filter(|_| self.phase() != Phase::Wait) {
+                trace.enter(self.phase());
             }
             let mut notices = notices.into_iter();
             let handled = notices.try_for_each(|(index, notice)| self.handle_notice(index, notice));
