@@ -62,7 +62,7 @@ const calls = {
   flush: () => cache.flush().then(() => []),
   close: () => cache.close().then(() => []),
   stats: () => snakeFields(cache.stats()),
-  health: () => snakeFields(cache.health()),
+  health: () => snakeFields(cache.health()).filter(([name]) => name !== 'pauses'),
   logs: () => logs.splice(0).flatMap(({ level, message }) => Object.entries({ level, message })),
   advance_clock(line) {
     engineOf(cache).advanceClock(Number(line.one('ms')))

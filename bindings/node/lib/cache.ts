@@ -1,14 +1,14 @@
 import { EventEmitter } from 'node:events'
-import { checkBatch, checkKeys, checkName, checkTagLists, isIterable } from './arguments.js'
+import { checkBatch, checkKeys, checkName, checkTagLists, isIterable, withSettings } from './arguments.js'
 import type { ManyFetcher } from './call/batch.js'
 import { Repeats, type Repeat } from './call/repeats.js'
 import { valueOnly, Engine, type Write } from './engine.js'
-import { InvalidKey, InvalidValue, LimitExceeded, typeName } from './errors.js'
+import { InvalidKey, InvalidOption, InvalidValue, LimitExceeded, typeName } from './errors.js'
 import type { BatchFetcher, Fetcher } from './fetcher.js'
 import { BatchLoader, type Loader } from './loader.js'
 import { limits, type Bytes, type Tags } from './native/addon.js'
-import type { BatchOptions, CacheOptions, CallOptions } from './options.js'
-import type { Health, LogEvent, Stats } from './status.js'
+import type { BatchOptions, CacheOptions, CallOptions, Duration } from './options.js'
+import type { Health, Inspection, LogEvent, Stats } from './status.js'
 import type { View } from './views.js'
 
 /** @internal Gives framework integrations a cache's engine. */
@@ -92,7 +92,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Stores a value. False means that Redis has not confirmed it: the key is invalidated there later. */
   set(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
-    return this.#write(options, (view, call, tags) => {
+    return this.#write('set', key, options, (view, call, tags) => {
       const entry = encodeEntry(view, key, value)
       if (Repeats.current()) this.#repeatSet([entry], options, tags)
       return view.native.set(call, ...entry, tags)
@@ -104,7 +104,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     entries: Iterable<readonly [string, unknown]> | Readonly<Record<string, unknown>>,
     options?: CallOptions,
   ): Promise<boolean> {
-    return this.#write(options, (view, call, tags) => {
+    return this.#write('set_many', undefined, options, (view, call, tags) => {
       const encoded = pairsOf(entries).map(([key, value]) => encodeEntry(view, key, value))
       if (Repeats.current()) this.#repeatSet(encoded, options, tags)
       return view.native.setMany(call, encoded, tags)
@@ -113,7 +113,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Stores a value unless the key has one, and says whether it did. Rejects with `Unconfirmed`. */
   add(key: string, value: unknown, options?: CallOptions): Promise<boolean> {
-    return this.#write(options, (view, call, tags) => {
+    return this.#write('add', key, options, (view, call, tags) => {
       const entry = encodeEntry(view, key, value)
       Repeats.current()?.forget(this, key)
       return view.native.add(call, ...entry, tags)
@@ -129,7 +129,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
       throw new InvalidValue(`the delta must be a safe integer, as in incr(key, 1, options); got ${typeName(delta)}`)
     }
     Repeats.current()?.forget(this, key)
-    const count = await this.#engine.write(options, Number, (view, call, tags) =>
+    const count = await this.#engine.write('incr', key, options, Number, (view, call, tags) =>
       view.native.incr(call, checkName('key', key), delta, tags),
     )
     if (!Number.isSafeInteger(count)) throw new LimitExceeded('the counter is past 2^53; read it with get, as a BigInt')
@@ -139,7 +139,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   /** Gives the key's entry a new life of `ttl`, and says whether there was one. */
   touch(key: string, options?: CallOptions): Promise<boolean> {
     Repeats.current()?.forget(this, key)
-    return this.#write(options, (view, call) => view.native.touch(call, checkName('key', key)))
+    return this.#write('touch', key, options, (view, call) => view.native.touch(call, checkName('key', key)))
   }
 
   /**
@@ -147,7 +147,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * has not confirmed it yet: it has taken effect here, and is delivered when Redis answers.
    */
   delete(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#write(options, (view, call) => {
+    return this.#write('delete', key, options, (view, call) => {
       checkName('key', key)
       if (Repeats.current()) this.#repeatDelete([key], options)
       return view.native.delete(call, key)
@@ -156,7 +156,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Removes several keys. Resolves as `delete` does. */
   deleteMany(keys: Iterable<string>, options?: CallOptions): Promise<boolean> {
-    return this.#write(options, (view, call) => {
+    return this.#write('delete_many', undefined, options, (view, call) => {
       const checked = checkKeys(keys)
       if (Repeats.current()) this.#repeatDelete(checked, options)
       return view.native.deleteMany(call, checked)
@@ -165,7 +165,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Ends every entry that has one of the tags, however many there are. Resolves as `delete` does. */
   invalidateTags(...tags: (string | readonly string[])[]): Promise<boolean> {
-    return this.#write(undefined, (view, call) => {
+    return this.#write('invalidate_tags', undefined, undefined, (view, call) => {
       const checked = checkTagLists(tags)
       Repeats.current()?.add({ cache: this, commit: () => this.#logFailure(this.invalidateTags(checked)) })
       return view.native.invalidateTags(call, checked)
@@ -177,7 +177,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
    * miss. Resolves as `delete` does.
    */
   expire(key: string, options?: CallOptions): Promise<boolean> {
-    return this.#write(options, (view, call) => {
+    return this.#write('expire', key, options, (view, call) => {
       this.#repeatExpire(checkName('key', key), options)
       return view.native.expire(call, key)
     })
@@ -185,7 +185,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** As `expire`, for every entry that has one of the tags. */
   expireTags(...tags: (string | readonly string[])[]): Promise<boolean> {
-    return this.#write(undefined, (view, call) => {
+    return this.#write('expire_tags', undefined, undefined, (view, call) => {
       const checked = checkTagLists(tags)
       Repeats.current()?.add({ cache: this, commit: () => this.#logFailure(this.expireTags(checked)) })
       return view.native.expireTags(call, checked)
@@ -195,18 +195,18 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
   /** Ends every entry of the namespace. Resolves as `delete` does. */
   clear(): Promise<boolean> {
     Repeats.current()?.add({ cache: this, commit: () => this.#logFailure(this.clear()) })
-    return this.#write(undefined, (view, call) => view.native.clear(call))
+    return this.#write('clear', undefined, undefined, (view, call) => view.native.clear(call))
   }
 
   /** Delivers the invalidations that Redis has not confirmed, or rejects with `Unconfirmed`. */
   async flush(): Promise<void> {
-    await this.#write(undefined, (view, call) => view.native.flush(call))
+    await this.#write('flush', undefined, undefined, (view, call) => view.native.flush(call))
   }
 
   /** Flushes, and lets go of memory and connections. Later calls reject with `Closed`. */
   async close(): Promise<void> {
     try {
-      await this.#write(undefined, (view, call) => view.native.close(call))
+      await this.#write('close', undefined, undefined, (view, call) => view.native.close(call))
     } finally {
       this.#engine.tickets.clear()
       this.#engine.logs.collect()
@@ -220,8 +220,37 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
 
   /** Counters since the cache was made, and what it holds now. */
   stats(): Stats {
-    const figures = Object.entries(this.#engine.nativeForStats().stats())
-    return Object.fromEntries(figures.map(([name, figure]) => [camelCase(name), figure]).sort()) as Stats
+    return statsOf(this.#engine.nativeForStats().stats())
+  }
+
+  /** The counters of each `name` that has had a call. Figures that belong to no call, such as `entries`, are 0. */
+  statsByName(): Record<string, Stats> {
+    const named = this.#engine.nativeForStats().statsByName()
+    return Object.fromEntries(named.map(([name, figures]) => [name, statsOf(figures)]))
+  }
+
+  /**
+   * Describes each of the key's variants, in Redis and in this cache. It needs no codec or classes, and changes
+   * nothing. Rejects with `Unconfirmed`.
+   */
+  inspect(key: string): Promise<Inspection[]> {
+    return this.#engine.inspect(key)
+  }
+
+  /**
+   * Sends the read-through calls with this `name`, or all, to the origin, in the whole fleet and for at most 7 days.
+   * They still coalesce and keep to the limits, and store nothing. Rejects with `Unconfirmed`.
+   */
+  async pause(name?: string, duration: Duration = '1h'): Promise<void> {
+    await this.#write('pause', undefined, undefined, (view, call) => {
+      checkCallName(name)
+      return withSettings([['duration', duration]], ([[, setting]]) => view.native.pause(call, name, setting))
+    })
+  }
+
+  /** Ends the pause of one `name`, or else every pause. Rejects with `Unconfirmed`. */
+  async resume(name?: string): Promise<void> {
+    await this.#write('resume', undefined, undefined, (view, call) => view.native.resume(call, checkCallName(name)))
   }
 
   /** The state of Redis and the bus, as last seen. It asks nothing of Redis. */
@@ -244,7 +273,7 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     const again = { ...options, tags, signal: undefined }
     const write = (left: Set<string>) => {
       const kept = entries.filter(([key]) => left.has(key))
-      return this.#write(again, (view, call) => view.native.setMany(call, kept, tags))
+      return this.#write('set_many', undefined, again, (view, call) => view.native.setMany(call, kept, tags))
     }
     const keys = entries.map(([key]) => key)
     this.#repeat(keys, options, {
@@ -265,8 +294,8 @@ export class Cache extends EventEmitter<{ log: [LogEvent] }> {
     })
   }
 
-  #write(options: CallOptions | undefined, write: Write): Promise<boolean> {
-    return this.#engine.write(options, Boolean, write)
+  #write(operation: string, key: string | undefined, options: CallOptions | undefined, write: Write): Promise<boolean> {
+    return this.#engine.write(operation, key, options, Boolean, write)
   }
 }
 
@@ -281,6 +310,17 @@ function pairsOf(entries: unknown): unknown[][] {
   const pairs = checkBatch('entries', isObject ? Object.entries(entries) : (entries as Iterable<unknown>))
   if (pairs.every((pair) => Array.isArray(pair) && pair.length === 2)) return pairs as unknown[][]
   throw new InvalidKey('each entry must be a pair, as in [key, value]')
+}
+
+function checkCallName(name: unknown): string | undefined {
+  if (name === undefined) return undefined
+  if (typeof name === 'string') return checkName('name', name)
+  throw new InvalidOption(`the name must be a string, or \`undefined\` for all calls; got ${typeName(name)}`)
+}
+
+function statsOf(figures: Record<string, number>): Stats {
+  const renamed = Object.entries(figures).map(([name, figure]) => [camelCase(name), figure])
+  return Object.fromEntries(renamed.sort()) as Stats
 }
 
 function camelCase(name: string): string {

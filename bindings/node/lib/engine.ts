@@ -20,8 +20,11 @@ import type { CallMode, CacheParts } from './call/read-through.js'
 import { Repeats } from './call/repeats.js'
 import { RunningKeys } from './call/running-keys.js'
 import { expect, type Step } from './native/steps.js'
+import type { Inspection } from './status.js'
 import { TicketTable } from './hit/ticket-table.js'
 import { now } from './time.js'
+import { TracedOperation } from './call/trace-operation.js'
+import type { Tracer } from './call/tracer.js'
 import { Views, type View } from './views.js'
 
 /** A value, with its entry's age and remaining life in milliseconds. */
@@ -51,6 +54,7 @@ export class Engine implements CacheParts {
   /** For users' tests: every read-through call is private. */
   passesThrough = false
   backgroundFetches = 0
+  tracer: Tracer | undefined = undefined
   /** The engine keeps this alive, since the addon does not. */
   readonly #credentials: Credentials | undefined
 
@@ -148,7 +152,7 @@ export class Engine implements CacheParts {
 
   /** Reads from the core without fetching. The caller has tried a hit already. A miss is `undefined`. */
   async get<T>(key: string, options: CallOptions | undefined, makeResult: MakeResult<T>): Promise<T | undefined> {
-    const [entry] = await this.#read([checkName('key', key)], options)
+    const [entry] = await this.#read('get', [checkName('key', key)], options)
     const value = entry ? entry.take() : UNDECODABLE
     return value === UNDECODABLE ? undefined : makeResult(value, entry!)
   }
@@ -162,7 +166,7 @@ export class Engine implements CacheParts {
       else missing.push(key)
     }
     if (missing.length > 0 || entries.size === 0) {
-      const read = await this.#read(missing, options)
+      const read = await this.#read('get_many', missing, options)
       read.forEach((entry, i) => entries.set(missing[i], entry))
     }
     const values = new Map<string, unknown>()
@@ -173,12 +177,24 @@ export class Engine implements CacheParts {
     return values
   }
 
-  /** Makes a call that ends in a number, for `makeResult`. A signal ends the wait, but not the write. */
-  write<T>(options: CallOptions | undefined, makeResult: (outcome: number) => T, begin: Write): Promise<T> {
+  /**
+   * Makes a call that ends in a number, for `makeResult`. A signal ends the wait, but not the write. `operation` and
+   * `key` are for its span.
+   */
+  write<T>(
+    operation: string,
+    key: string | undefined,
+    options: CallOptions | undefined,
+    makeResult: (outcome: number) => T,
+    begin: Write,
+  ): Promise<T> {
     try {
       const view = this.views.of(options)
       const tags = checkTags(options?.tags)
-      const step = callOnce((call) => begin(view, call, tags), undefined, checkSignal(options?.signal))
+      const signal = checkSignal(options?.signal)
+      const traced = this.#trace(operation, view, key)
+      const step = callOnce((call) => begin(view, call, tags), undefined, signal)
+      if (traced && view.native.health().redis !== 'none') traced.endWith(step, signal)
       const finish = (last: Step) => {
         this.tickets.dropReleased()
         return makeResult(expect('number', last).value)
@@ -189,10 +205,15 @@ export class Engine implements CacheParts {
     }
   }
 
+  async inspect(key: string): Promise<Inspection[]> {
+    const step = await callOnce((call) => this.views.base.native.inspect(call, checkName('key', key)))
+    return expect('inspections', step).variants
+  }
+
   /** Tells the core of the hits that tickets have served, and returns the view to ask for figures. */
   nativeForStats(): NativeView {
     const { native } = this.views.base
-    native.countTicketHits(this.tickets.takeHits())
+    for (const [name, hits] of this.views.takeHits()) native.countTicketHits(name, hits)
     return native
   }
 
@@ -222,14 +243,26 @@ export class Engine implements CacheParts {
     return this.passesThrough || Repeats.current()?.hasWatchedWrites === true
   }
 
-  async #read(keys: string[], options: CallOptions | undefined): Promise<readonly (DecodedEntry | undefined)[]> {
+  #trace(operation: string, view: View, key: string | undefined): TracedOperation | undefined {
+    return this.tracer && new TracedOperation(this.tracer.beginCall(view, key), operation)
+  }
+
+  async #read(
+    operation: 'get' | 'get_many',
+    keys: string[],
+    options: CallOptions | undefined,
+  ): Promise<readonly (DecodedEntry | undefined)[]> {
     const view = this.views.of(options)
     const tags = checkTags(options?.tags)
-    const step = await callOnce(
+    const signal = checkSignal(options?.signal)
+    const traced = this.#trace(operation, view, operation === 'get' ? keys[0] : undefined)
+    const pending = callOnce(
       (call) => view.native.getMany(call, parentPermit(), keys, tags),
       { readEntry: (position, report) => this.tickets.readEntry(keys[position], view, tags, report, undefined, tags) },
-      checkSignal(options?.signal),
+      signal,
     )
+    if (traced && bridge.wasDeferred()) traced.endWith(pending, signal)
+    const step = await pending
     this.tickets.dropReleased()
     return expect('entries', step).entries
   }

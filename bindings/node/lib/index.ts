@@ -27,4 +27,4 @@ export type {
   TypeHooks,
   Types,
 } from './options.js'
-export type { Health, LogEvent, Stats } from './status.js'
+export type { Health, Inspection, LogEvent, Pause, Stats } from './status.js'

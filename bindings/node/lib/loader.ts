@@ -50,6 +50,7 @@ export class BatchLoader implements Loader<unknown, unknown> {
     checkOptions(batchOptions)
     checkFetcher(fetcher)
     const { key: _key, tags: _tags, ...options } = batchOptions
+    options.name ??= fetcher.name.replace(/^(bound )+/, '') || undefined
     this.#engine = engine
     this.#fetcher = fetcher
     this.#options = options
@@ -82,10 +83,12 @@ export class BatchLoader implements Loader<unknown, unknown> {
 
   #openBatch(): Batch {
     const batch: Batch = { loads: [], firstOfKey: new Map() }
-    const close = () => {
+    const read = () => {
       if (this.#open === batch) this.#open = undefined
       for (const loads of this.#split(batch.loads)) void this.#read(loads)
     }
+    // A batch's spans are children of its first caller's, since the span in which the loader was made may be long over.
+    const close = this.#engine.tracer?.bind(read) ?? read
     // A tick that a promise job queues runs after all promise jobs, so loads that follow an `await` join too.
     void Promise.resolve().then(() => nextTick(() => this.#context.runInAsyncScope(runOutsideScopes, undefined, close)))
     this.#open = batch

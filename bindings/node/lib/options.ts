@@ -59,6 +59,11 @@ export interface EntryOptions {
   finalErrors?: readonly Class[] | undefined
   /** Which limit of `fleetMaxFetches` the fetch counts against. Default: `'default'`. */
   origin?: string | undefined
+  /**
+   * The label of the calls in metrics, spans, `top` and `pause`. Default: that of the `@Cached()` method, the route or
+   * the loader's function, or else `'other'`.
+   */
+  name?: string | undefined
   /** Gives all callers one deeply frozen value instead of a copy each. Default: false. */
   share?: boolean | undefined
   /** How values are stored. `'json'` can be read from other languages. Default: `'msgpack'`. */
@@ -146,4 +151,6 @@ export interface CacheOptions extends EntryOptions {
    * only until that time is up. Default: 0.
    */
   replicaLag?: Duration | undefined
+  /** Puts a cached response's key in its `Cache-Status` header, for `inspect`. Default: false. */
+  showKey?: boolean | undefined
 }

@@ -30,6 +30,16 @@ export interface Stats {
   redisErrors: number
   /** Entries that were damaged, wrongly signed or could not be decoded. */
   damagedEntries: number
+  /** Reads that went to the origin because of a pause. */
+  pausedBypasses: number
+  /** Reads that went to the origin for their caller alone, as in a transaction that has written. */
+  callerBypasses: number
+  /** Fetched values that were not stored, since their fetcher made them private. */
+  privateBypasses: number
+  /** Fetches that replaced an entry which no invalidation had reached. */
+  renewals: number
+  /** Those of the `renewals` that found another value. Many suggest a missing tag. */
+  unannouncedChanges: number
   /** Keys in the memory tier now. */
   entries: number
   /** The estimated size of the memory tier now. */
@@ -54,6 +64,40 @@ export interface Health {
   error?: string
   /** Whether `close` has been called. */
   closed: boolean
+  /** The pauses that are in force. They do not count against `ok`. */
+  pauses: Pause[]
+}
+
+/** A time during which read-through calls go to the origin. */
+export interface Pause {
+  /** The `name` of the calls that are paused. A pause of all calls has none. */
+  name?: string
+  /** The milliseconds until it ends by itself. */
+  remaining: number
+}
+
+/** What a key holds for one variant. */
+export interface Inspection {
+  /** The `name` of the call that stored it, if that had one. */
+  name?: string
+  /** `'fetching'` means that there is no entry yet. */
+  state: 'fresh' | 'stale' | 'invalid' | 'fetching'
+  /** Why the entry is stale or invalid. */
+  reason?: string
+  /** The milliseconds since it was stored. */
+  age: number
+  /** How many more milliseconds it is fresh, which may be `Infinity`. */
+  ttl: number
+  /** The bytes of its encoded value. */
+  size: number
+  /** A tag whose name was not kept is `#` and its hash, and `*` stands for every tag. */
+  tags: string[]
+  /** Whether this cache's memory tier has it. */
+  inMemory: boolean
+  /** Whether Redis has it. */
+  inRedis: boolean
+  /** Whether some process is fetching it. */
+  leased: boolean
 }
 
 /** The argument of a cache's `log` event. */

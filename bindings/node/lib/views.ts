@@ -10,12 +10,26 @@ import { VARIANT, type CallOptions, type Class } from './options.js'
 
 type Given = Readonly<Record<string, unknown>>
 
+/** The views whose calls have one `name`. */
+class NameGroup {
+  /** The hits of their tickets that the core has not been told of. */
+  hits = 0
+  /** Those that have a native view, apart from `base`. */
+  readonly kept: View[] = []
+  attached = 0
+
+  constructor(readonly name: string | undefined) {}
+}
+
 export class View {
   /** Whether this is the view of a call without options. */
   readonly #isBase: boolean
   #native: NativeView | undefined
+  /** An integration's options for this view, which it never changes. They match without being compared. */
+  fixedOptions: object | undefined = undefined
 
   constructor(
+    readonly group: NameGroup,
     /** Gives this view a native one, at first and again after `detach`. */
     private readonly attach: (view: View) => NativeView,
     readonly codec: Codec,
@@ -42,7 +56,7 @@ export class View {
 
   /** Whether a call with these options belongs to this view. It allocates nothing. */
   matches(options: object | undefined): boolean {
-    return options === undefined ? this.#isBase : this.#matchesGiven(options)
+    return options === undefined ? this.#isBase : options === this.fixedOptions || this.#matchesGiven(options)
   }
 
   #matchesGiven(options: object): boolean {
@@ -64,9 +78,7 @@ export class Views {
   readonly #codec: unknown
   /** The cache's `types`. */
   readonly types: unknown
-  /** The views that have a native one, apart from `base`. */
-  readonly #kept: View[] = []
-  #attached = 0
+  readonly #groups = new Map<unknown, NameGroup>()
 
   /** `open` makes the native cache. */
   constructor(options: unknown, open: (settings: Settings) => NativeView) {
@@ -78,7 +90,13 @@ export class Views {
     this.types = snapshot(types ?? undefined)
     const chosen = chooseCodec(this.#codec, this.types)
     const native = withRenew(withSettings(settingsOf(rest, chosen), open))
-    this.base = new View(() => native, chosen, checkShare(share) ?? false, checkFinalErrors(finalErrors) ?? [])
+    this.base = new View(
+      this.#groupOf(undefined),
+      () => native,
+      chosen,
+      checkShare(share) ?? false,
+      checkFinalErrors(finalErrors) ?? [],
+    )
   }
 
   /** The view for a call's options. Throws if they are wrong. */
@@ -86,16 +104,44 @@ export class Views {
     if (options === undefined) return this.base
     checkOptions(options)
     if (this.base.matches(options)) return this.base
-    for (const view of this.#kept) if (view.matches(options)) return view
-    return this.#make(entriesOf(options, selectsView), (options as CallOptions)[VARIANT])
+    const group = this.#groupOf((options as CallOptions).name)
+    for (const view of group.kept) if (view.matches(options)) return view
+    return this.#make(group, entriesOf(options, selectsView), (options as CallOptions)[VARIANT])
   }
 
-  #make(given: Settings, variant: string | undefined): View {
+  /** As `of`, for options that their owner never changes, and passes to every call. */
+  ofFixed(options: CallOptions): View {
+    const view = this.of(options)
+    view.fixedOptions = options
+    return view
+  }
+
+  /** Takes each name's count of the hits that the core has not been told of. */
+  takeHits(): [name: string | undefined, hits: number][] {
+    const counts: [string | undefined, number][] = []
+    for (const group of this.#groups.values()) {
+      if (group.hits > 0) counts.push([group.name, group.hits])
+      group.hits = 0
+    }
+    return counts
+  }
+
+  /** A `name` of any other type is refused when its view is made, or means "not given". */
+  #groupOf(given: unknown): NameGroup {
+    let name = typeof given === 'string' || typeof given === 'number' ? String(given) : undefined
+    if (this.#groups.size > MOST_NAMES && !this.#groups.has(name)) name = 'other'
+    let group = this.#groups.get(name)
+    if (group === undefined) this.#groups.set(name, (group = new NameGroup(name)))
+    return group
+  }
+
+  #make(group: NameGroup, given: Settings, variant: string | undefined): View {
     const { codec, types, share, finalErrors, ...rest } = Object.fromEntries(given)
     const hasOwnCodec = [codec, types].some((option) => option !== undefined && option !== null)
     const chosen = hasOwnCodec ? chooseCodec(codec ?? this.#codec, types ?? undefined, this.types) : this.base.codec
     const settings = prepareSettings(settingsOf(rest, chosen))
     return new View(
+      group,
       (view) => this.#attach(view, settings, variant),
       chosen,
       checkShare(share) ?? this.base.share,
@@ -107,23 +153,26 @@ export class Views {
   }
 
   /**
-   * Takes over the native view of the oldest kept one. A discarded native object is freed only when the
+   * Takes over the native view of its group's oldest. A discarded native object is freed only when the
    * event loop turns, which a loop of awaited hits never lets it do.
    */
   #attach(view: View, settings: Settings, variant: string | undefined): NativeView {
-    const position = this.#attached % KEPT_VIEWS
-    const oldest: View | undefined = this.#kept[position]
+    const { group } = view
+    const position = group.attached % KEPT_VIEWS
+    const oldest: View | undefined = group.kept[position]
     const native = oldest?.native ?? withRenew(this.base.native.copy())
     callCore(() => native.derive(this.base.native, settings, variant))
     oldest?.detach()
-    this.#kept[position] = view
-    this.#attached++
+    group.kept[position] = view
+    group.attached++
     return native
   }
 }
 
-/** Views are limited, since an option such as a computed `ttl` may differ on every call. */
+/** The views of one name are limited, since an option such as a computed `ttl` may differ on every call. */
 const KEPT_VIEWS = 64
+/** The core counts later names as `other` too. */
+const MOST_NAMES = 1000
 /** For these, `undefined` is a missing environment variable rather than "not given". */
 const NEVER_UNDEFINED = new Set(['redis', 'namespace', 'secret', 'passwordFile'])
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use herdgate::{Permit, Value};
+use herdgate::{Permit, Trace, Value};
 use napi::bindgen_prelude::{Buffer, BufferSlice, Either, Float64Array, Function, Unknown};
 use napi::{Env, Result};
 use napi_derive::napi;
@@ -11,6 +11,8 @@ use napi_derive::napi;
 use crate::calls::Calls;
 use crate::report::Report;
 use crate::settings::{self, Settings};
+use crate::status::Inspection;
+use crate::tracing::Span;
 use crate::value::value;
 use crate::waking;
 
@@ -107,6 +109,31 @@ impl Bridge {
     #[napi(catch_unwind)]
     pub fn error(&self, index: u32) -> String {
         self.calls.borrow().report.errors[index as usize].clone()
+    }
+
+    /// A reported list of a key's variants.
+    #[napi(catch_unwind)]
+    pub fn inspections(&self, index: u32) -> Vec<Inspection> {
+        self.calls.borrow().report.inspections[index as usize].iter().cloned().map(Inspection::from).collect()
+    }
+
+    /// Whether the latest plain read went past memory. Redis may have answered it in the call's own report even so.
+    #[napi(catch_unwind)]
+    pub fn was_deferred(&self) -> bool {
+        self.calls.borrow().was_deferred
+    }
+
+    /// Returns the id of a new trace, for the lookups of one call.
+    #[napi(catch_unwind)]
+    pub fn begin_trace(&self) -> u32 {
+        self.calls.borrow_mut().add_trace()
+    }
+
+    /// Forgets a trace, and returns its spans.
+    #[napi(catch_unwind)]
+    pub fn end_trace(&self, trace: u32) -> Vec<Span> {
+        let trace = self.calls.borrow_mut().remove_trace(trace);
+        trace.iter().flat_map(Trace::take_spans).map(Span::from).collect()
     }
 
     /// Ends a call's wait.

@@ -1,10 +1,10 @@
-//! Keeps one JavaScript environment's waiting calls, permits and recordings, and reports each call's steps.
+//! Keeps one JavaScript environment's waiting calls, permits, recordings and traces, and reports each call's steps.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use foldhash::HashMap;
-use herdgate::{Cache, Entry, Fetch, Pending, Permit, Result, Step, WakeQueue};
+use herdgate::{Cache, Entry, Fetch, Inspection, Pending, Permit, Result, Step, Trace, WakeQueue};
 
 use crate::report::{Record, Report};
 use crate::thrown::{self, ThrownValues};
@@ -19,6 +19,7 @@ pub enum Outcome {
     Step(Step),
     Entries(Vec<Option<Entry>>),
     Number(f64),
+    Inspections(Vec<Inspection>),
     Later(Pending<Outcome>),
 }
 
@@ -27,12 +28,15 @@ pub enum Outcome {
 pub struct Calls {
     pub report: Report,
     pub thrown: Arc<ThrownValues>,
+    /// Whether the core lacked an answer at hand for the call that began last.
+    pub was_deferred: bool,
     queue: Arc<WakeQueue>,
     /// Indexed by the id of a call. JavaScript reuses ids, so the list stays short.
     waiters: Vec<Waiter>,
     permits: HashMap<u32, (Cache, Permit)>,
     recordings: HashMap<u32, Fetch>,
-    /// The id of the latest permit or recording.
+    traces: HashMap<u32, Trace>,
+    /// The id of the latest permit, recording or trace.
     last_id: u32,
 }
 
@@ -52,10 +56,12 @@ impl Calls {
         let thrown = ThrownValues::new(queue.waker(NOBODY.into()));
         Self {
             report,
+            was_deferred: false,
             queue,
             waiters: Vec::new(),
             permits: HashMap::default(),
             recordings: HashMap::default(),
+            traces: HashMap::default(),
             last_id: 0,
             thrown,
         }
@@ -63,6 +69,7 @@ impl Calls {
 
     /// Reports an outcome now if it is ready, and otherwise in a later `drain`.
     pub fn start(&mut self, call: u32, cache: &Cache, outcome: Result<Outcome>) -> u32 {
+        self.was_deferred = matches!(outcome, Ok(Outcome::Later(_)));
         self.reporting(|calls| calls.deliver(call, cache, outcome))
     }
 
@@ -113,6 +120,21 @@ impl Calls {
         self.permits.get(&id).map(|(_, permit)| permit.fetch()).or_else(|| self.recordings.get(&id))
     }
 
+    /// Returns the id under which [`trace`](Self::trace) finds a new trace.
+    pub fn add_trace(&mut self) -> u32 {
+        let id = self.next_id();
+        self.traces.insert(id, Trace::new());
+        id
+    }
+
+    pub fn trace(&self, id: u32) -> Option<&Trace> {
+        self.traces.get(&id)
+    }
+
+    pub fn remove_trace(&mut self, id: u32) -> Option<Trace> {
+        self.traces.remove(&id)
+    }
+
     /// Returns a waker that makes the next `drain` report that `cache` has logs.
     pub fn log_waker(&self, cache: u32) -> Waker {
         self.queue.waker(LOGS | u64::from(cache))
@@ -151,6 +173,7 @@ impl Calls {
             Ok(Outcome::Step(step)) => self.step(call, cache, step),
             Ok(Outcome::Entries(entries)) => self.report.entries(call, cache, entries.into_iter()),
             Ok(Outcome::Number(number)) => self.report.record(Record::Number, call, &[number]),
+            Ok(Outcome::Inspections(variants)) => self.report.inspected(call, variants),
             Ok(Outcome::Later(outcome)) => self.poll(call, cache.clone(), Wait::Outcome(outcome)),
             Err(error) => match thrown::id_of(&error) {
                 Some(id) => self.report.record(Record::Thrown, call, &[id.into()]),

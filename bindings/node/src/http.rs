@@ -195,6 +195,12 @@ impl Exchange {
         }
     }
 
+    /// Says that the handler has failed without a response.
+    #[napi(catch_unwind)]
+    pub fn note_exception(&mut self) {
+        self.begun().note_exception();
+    }
+
     /// Judges a response: what to store, or else `private` or `failed`.
     #[napi(catch_unwind)]
     pub fn offer<'env>(

@@ -14,11 +14,14 @@ mod settings;
 pub mod sql;
 mod status;
 mod thrown;
+mod tracing;
 mod value;
 mod view;
 mod view_calls;
 mod waking;
 pub mod watch;
+
+use std::time::Duration;
 
 use herdgate::{Error, limits};
 use napi_derive::napi;
@@ -26,6 +29,7 @@ use napi_derive::napi;
 pub use bridge::Bridge;
 pub use logins::LoginRequest;
 pub use report::Record;
+pub use status::metric_kinds_by_name;
 pub use view::View;
 pub use view_calls::KeyHistory;
 
@@ -80,9 +84,19 @@ pub fn before_exit() {
     herdgate::before_exit();
 }
 
+/// Runs the `herdgate` command to its end, and returns its exit code. The first argument is the program's name.
+#[napi(catch_unwind)]
+pub fn run_command(arguments: Vec<String>) -> u8 {
+    herdgate_cli::run(arguments.into_iter().map(Into::into))
+}
+
 /// The text from which JavaScript rebuilds an error of the right class.
 fn describe(error: &Error) -> String {
     format!("{:?}:{}", error.kind(), error.message())
+}
+
+fn millis(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1000.0
 }
 
 fn throw(error: Error) -> napi::Error {

@@ -3,13 +3,11 @@
 //! A report is a list of numbers. Each record in it begins with its [`Record`] kind and the id of a call.
 //! `lib/native/report.ts` reads them.
 
-use std::time::Duration;
-
-use herdgate::{Cache, Entry, Error, Permit, Ticket};
+use herdgate::{Cache, Entry, Error, Inspection, Permit, Ticket};
 use napi::bindgen_prelude::Buffer;
 use napi_derive::napi;
 
-use crate::describe;
+use crate::{describe, millis};
 
 /// The kind of a record. Each variant's comment lists the numbers that follow the id.
 #[napi]
@@ -24,6 +22,8 @@ pub enum Record {
     Background,
     /// The result of a write.
     Number,
+    /// The index of the list of a key's variants.
+    Inspections,
     /// The index of the error's text.
     Failed,
     /// The id of what a fetcher threw.
@@ -36,6 +36,8 @@ pub enum Record {
 
 /// The first numbers are not part of a report: they pass a ticket back.
 const TICKET_NUMBERS: usize = 3;
+/// This stands for the life of a ticket that was refused. While `top` takes a sample, tickets have a life of 0.
+pub const NO_TICKET: f64 = -1.0;
 
 /// The latest report. It stays readable until the next one begins.
 pub struct Report {
@@ -45,11 +47,12 @@ pub struct Report {
     pub numbers: Vec<f64>,
     pub entries: Vec<Entry>,
     pub errors: Vec<String>,
+    pub inspections: Vec<Vec<Inspection>>,
 }
 
 impl Report {
     pub fn new(shared_numbers: Buffer, shared_bytes: Buffer) -> Self {
-        Self { shared_numbers, shared_bytes, numbers: vec![], entries: vec![], errors: vec![] }
+        Self { shared_numbers, shared_bytes, numbers: vec![], entries: vec![], errors: vec![], inspections: vec![] }
     }
 
     pub fn begin(&mut self) {
@@ -57,6 +60,7 @@ impl Report {
         self.numbers.extend([0.0; TICKET_NUMBERS]);
         self.entries.clear();
         self.errors.clear();
+        self.inspections.clear();
     }
 
     /// Shares the numbers that fit, and returns how many there are.
@@ -91,9 +95,14 @@ impl Report {
         self.errors.push(describe(error));
     }
 
-    /// Passes a ticket back, outside the report. Returns its life, or 0 if there is none.
+    pub fn inspected(&mut self, call: u32, variants: Vec<Inspection>) {
+        self.record(Record::Inspections, call, &[self.inspections.len() as f64]);
+        self.inspections.push(variants);
+    }
+
+    /// Passes a ticket back, outside the report. Returns its life, or `NO_TICKET`.
     pub fn ticket(&mut self, cache: &Cache, ticket: Option<Ticket>) -> f64 {
-        let Some(ticket) = ticket else { return 0.0 };
+        let Some(ticket) = ticket else { return NO_TICKET };
         let numbers: [_; TICKET_NUMBERS] = [ticket.slot, ticket.revision, ticket.global_revision].map(f64::from);
         share(&mut self.shared_numbers, &numbers);
         millis(cache.ticket_life(&ticket))
@@ -116,10 +125,6 @@ impl Report {
         ]);
         self.entries.push(entry);
     }
-}
-
-fn millis(duration: Duration) -> f64 {
-    duration.as_secs_f64() * 1000.0
 }
 
 fn share(shared: &mut [u8], numbers: &[f64]) {

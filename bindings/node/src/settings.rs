@@ -1,5 +1,7 @@
 //! Converts options from JavaScript for the core, which parses and checks them.
 
+use std::time::Duration;
+
 use herdgate::{Dialect, Setting};
 use napi::bindgen_prelude::{FromNapiValue, JsObjectValue, JsValue, Object, Unknown};
 use napi::{Result, ValueType};
@@ -13,6 +15,11 @@ pub type Settings<'env> = Vec<(String, Unknown<'env>)>;
 /// Passes each option to `set`.
 pub fn apply(given: Settings, mut set: impl FnMut(&str, Setting, Dialect) -> herdgate::Result<()>) -> Result<()> {
     given.into_iter().try_for_each(|(name, value)| set(&name, setting(value)?, Dialect::Node).map_err(throw))
+}
+
+/// Reads the argument `name`, which is written as an option's duration is.
+pub fn duration(name: &'static str, value: Unknown) -> Result<Duration> {
+    setting(value)?.into_duration(name, Dialect::Node).map_err(throw)
 }
 
 fn setting(value: Unknown) -> Result<Setting> {

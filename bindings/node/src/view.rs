@@ -15,9 +15,10 @@ use napi_derive::napi;
 use crate::bridge::Bridge;
 use crate::calls::Calls;
 use crate::logins::{self, LoginRequest};
+use crate::report::NO_TICKET;
 use crate::revisions::SharedRevisions;
 use crate::settings::{self, Settings};
-use crate::status::{Health, Log, Metric};
+use crate::status::{Health, Log, Metric, figures};
 use crate::throw;
 
 /// A call's own tags. They are not part of a view, or a tag for every key would need a view for every key.
@@ -72,10 +73,10 @@ impl View {
         Ok(())
     }
 
-    /// Issues a ticket for a reported entry. Returns its life in milliseconds, or 0 if there is none.
+    /// Issues a ticket for a reported entry. Returns its life in milliseconds, or `NO_TICKET`.
     #[napi(catch_unwind)]
     pub fn ticket(&self, key: String, index: u32, weight: f64, tags: Tags) -> f64 {
-        let Ok(cache) = with_tags(&self.cache, tags) else { return 0.0 };
+        let Ok(cache) = with_tags(&self.cache, tags) else { return NO_TICKET };
         let report = &mut self.calls.borrow_mut().report;
         let ticket = cache.ticket(&key, &report.entries[index as usize], weight as usize);
         report.ticket(&cache, ticket)
@@ -91,7 +92,7 @@ impl View {
         env.create_function_from_closure("renew", move |arguments| {
             let (key, entry, weight): (String, f64, f64) = (arguments.get(0)?, arguments.get(1)?, arguments.get(2)?);
             let cache = cache.borrow();
-            let Ok(cache) = with_tags(&cache, arguments.get(3)?) else { return Ok(0.0) };
+            let Ok(cache) = with_tags(&cache, arguments.get(3)?) else { return Ok(NO_TICKET) };
             Ok(calls.borrow_mut().report.ticket(&cache, cache.renew(&key, entry as u64, weight as usize)))
         })
     }
@@ -109,22 +110,53 @@ impl View {
         SharedRevisions(self.cache.revisions())
     }
 
-    /// Adds hits that tickets have served to the counters.
+    /// Adds hits that tickets have served to the counters of `name`, or else of this view's.
     #[napi(catch_unwind)]
-    pub fn count_ticket_hits(&self, hits: f64) {
-        self.cache.count_ticket_hits(hits as u64);
+    pub fn count_ticket_hits(&self, name: Option<String>, hits: f64) {
+        let named = name.and_then(|name| self.cache.with(&Options::new().name(&name)).ok());
+        named.as_ref().unwrap_or(&self.cache).count_ticket_hits(hits as u64);
+    }
+
+    /// Counts a request that a cached route could not take through the cache.
+    #[napi(catch_unwind)]
+    pub fn count_bypass(&self) {
+        self.cache.count_bypass();
     }
 
     /// The counters by their `snake_case` names.
     #[napi(catch_unwind)]
     pub fn stats(&self) -> HashMap<&'static str, f64> {
-        self.cache.stats().fields().into_iter().map(|(name, figure)| (name, figure as f64)).collect()
+        figures(&self.cache.stats())
+    }
+
+    /// Each name that has had a call, with its counters.
+    #[napi(catch_unwind)]
+    pub fn stats_by_name(&self) -> Vec<(String, HashMap<&'static str, f64>)> {
+        self.cache.stats_by_name().iter().map(|named| (named.name.to_string(), figures(&named.stats))).collect()
     }
 
     /// The series to export.
     #[napi(catch_unwind)]
     pub fn metrics(&self) -> Vec<Metric> {
         self.cache.metrics().into_iter().map(Metric::from).collect()
+    }
+
+    /// The series to export for each name.
+    #[napi(catch_unwind)]
+    pub fn metrics_by_name(&self) -> Vec<Metric> {
+        self.cache.metrics_by_name().into_iter().map(Metric::from).collect()
+    }
+
+    /// The `name` of this view's calls.
+    #[napi]
+    pub fn name(&self) -> &str {
+        self.cache.name()
+    }
+
+    /// Whether this view's read-through calls are paused.
+    #[napi(catch_unwind)]
+    pub fn is_paused(&self) -> bool {
+        self.cache.is_paused()
     }
 
     /// The namespace, which is empty if none was given.

@@ -1,5 +1,6 @@
 //! The methods that begin a call. Each takes the id that JavaScript chose for the call, writes a
 //! report and returns its length. A `parent` is the permit of the fetcher that makes the call, or 0.
+//! A `trace` is from `Bridge::begin_trace`, or 0.
 
 #![allow(missing_docs, reason = "the methods are those of the core's `Cache`")]
 
@@ -9,6 +10,7 @@ use napi::bindgen_prelude::Unknown;
 use napi_derive::napi;
 
 use crate::calls::{Calls, Outcome};
+use crate::settings;
 use crate::value::value;
 use crate::view::{Tags, View, with_tags};
 
@@ -26,40 +28,44 @@ type BatchKey = (String, Tags, Option<KeyHistory>, Option<Vec<u32>>);
 
 #[napi]
 impl View {
+    #[allow(clippy::too_many_arguments)]
     #[napi(catch_unwind)]
     pub fn lookup(
         &self,
         call: u32,
         parent: u32,
         private: bool,
+        trace: u32,
         key: String,
         tags: Tags,
         history: Option<KeyHistory>,
     ) -> u32 {
         self.start(call, None, |cache, calls| {
-            cache.lookup(request(&key, &tags, history, &[]), caller(calls, parent, private)).map(Outcome::Step)
+            cache.lookup(request(&key, &tags, history, &[]), caller(calls, parent, private, trace)).map(Outcome::Step)
         })
     }
 
     /// As `lookup`, for a call that fetches even if there is a fresh entry.
+    #[allow(clippy::too_many_arguments)]
     #[napi(catch_unwind)]
     pub fn refresh(
         &self,
         call: u32,
         parent: u32,
         private: bool,
+        trace: u32,
         key: String,
         tags: Tags,
         history: Option<KeyHistory>,
     ) -> u32 {
         self.start(call, None, |cache, calls| {
             let request = request(&key, &tags, history, &[]);
-            cache.refreshing().lookup(request, caller(calls, parent, private)).map(Outcome::Step)
+            cache.refreshing().lookup(request, caller(calls, parent, private, trace)).map(Outcome::Step)
         })
     }
 
     #[napi(catch_unwind)]
-    pub fn lookup_many(&self, call: u32, parent: u32, private: bool, keys: Vec<BatchKey>) -> u32 {
+    pub fn lookup_many(&self, call: u32, parent: u32, private: bool, trace: u32, keys: Vec<BatchKey>) -> u32 {
         self.start(call, None, |cache, calls| {
             let parents: Vec<Vec<Fetch>> = keys
                 .iter()
@@ -68,7 +74,7 @@ impl View {
             let requests: Vec<_> = std::iter::zip(&keys, &parents)
                 .map(|((key, tags, history, _), parents)| request(key, tags, *history, parents))
                 .collect();
-            cache.lookup_many(&requests, caller(calls, parent, private)).map(Outcome::Step)
+            cache.lookup_many(&requests, caller(calls, parent, private, trace)).map(Outcome::Step)
         })
     }
 
@@ -143,6 +149,22 @@ impl View {
     }
 
     #[napi(catch_unwind)]
+    pub fn inspect(&self, call: u32, key: String) -> u32 {
+        self.start(call, None, |cache, _| outcome(cache.inspect(&key), Outcome::Inspections))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn pause(&self, call: u32, name: Option<String>, duration: Unknown) -> Result<u32> {
+        let duration = settings::duration("duration", duration)?;
+        Ok(self.start(call, None, |cache, _| outcome(cache.pause(name.as_deref(), duration), |()| flag(true))))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn resume(&self, call: u32, name: Option<String>) -> u32 {
+        self.start(call, None, |cache, _| outcome(cache.resume(name.as_deref()), |()| flag(true)))
+    }
+
+    #[napi(catch_unwind)]
     pub fn flush(&self, call: u32) -> u32 {
         self.start(call, None, |cache, _| outcome(cache.flush(), |()| flag(true)))
     }
@@ -167,8 +189,8 @@ fn request<'a>(key: &'a str, tags: &'a Tags, history: Option<KeyHistory>, parent
     Request { key, tags, hits, rejected: rejected.map(|id| id as u64), rejections, parents }
 }
 
-fn caller(calls: &Calls, parent: u32, private: bool) -> Caller {
-    Caller { parent: calls.fetch(parent).cloned(), private, ..Caller::default() }
+fn caller(calls: &Calls, parent: u32, private: bool, trace: u32) -> Caller {
+    Caller { parent: calls.fetch(parent).cloned(), private, trace: calls.trace(trace).cloned(), blocking: false }
 }
 
 fn outcome<T: Send + 'static>(mut pending: Pending<T>, convert: fn(T) -> Outcome) -> herdgate::Result<Outcome> {

@@ -7,9 +7,10 @@ import { createInterface } from 'node:readline'
 import { setTimeout } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { Cache } from 'herdgate'
+import { engineOf } from '../dist/cache.js'
 import { addon } from '../dist/native/addon.js'
 
-export { engineOf } from '../dist/cache.js'
+export { engineOf }
 
 export const here = (path) => fileURLToPath(new URL(path, import.meta.url))
 
@@ -68,6 +69,11 @@ export function watchAddon(t) {
     return spies.at(-1)
   })
   return () => spies.reduce((sum, spy) => sum + spy.mock.callCount(), 0)
+}
+
+/** Takes the count of the hits that tickets have served. */
+export function takeTicketHits(cache) {
+  return engineOf(cache).views.takeHits().reduce((sum, [, hits]) => sum + hits, 0)
 }
 
 /** Waits for a state that nothing announces. */

@@ -5,10 +5,11 @@ import { FetchTimeout } from '../errors.js'
 import { Context } from './fetch-context.js'
 import type { ReportLength } from '../native/addon.js'
 import { closeScope, openScope, runInScope, type Scope } from './nesting.js'
-import { bridge, dispatch, failFetch } from '../native/bridge.js'
+import { bridge, classOf, dispatch, failFetch } from '../native/bridge.js'
 import type { RunningKeys } from './running-keys.js'
 import type { Lead } from '../native/steps.js'
 import { LONGEST_DELAY, startTimer, type Timer } from '../time.js'
+import type { TracedCall, TracedFetch } from './tracer.js'
 import type { View } from '../views.js'
 
 /** The parts of a fetch that differ between one key and a batch. */
@@ -17,6 +18,7 @@ export interface FetchJob {
   readonly view: View
   /** Whether a failure is kept from the flight's waiters, who then take over one at a time. */
   readonly failsAlone: boolean
+  readonly traced: TracedCall | undefined
   /** The keys that a permit is for. */
   keysOf(lead: Lead): readonly string[]
   /** Calls the user's fetcher. */
@@ -31,6 +33,7 @@ export class Fetch {
   readonly #lead: Lead
   readonly #context: Context
   readonly #scope: Scope
+  readonly #traced: TracedFetch | undefined
   #timer: Timer | undefined
 
   /** Call `start` at once. The step that follows the fetch goes to `call`. If that is aborted, so is the fetcher. */
@@ -40,6 +43,7 @@ export class Fetch {
     this.#lead = lead
     this.#context = new Context(job.view, lead)
     this.#scope = openScope(() => lead.permit, this.#context)
+    this.#traced = job.traced?.beginFetch()
   }
 
   start(): void {
@@ -47,11 +51,7 @@ export class Fetch {
     this.#job.runningKeys.add(this.#job.keysOf(this.#lead))
     let result: unknown
     try {
-      result = runInScope(this.#scope, () => {
-        const returned = this.#job.fetch(this.#lead, this.#context)
-        // A query builder starts its work when it is awaited, which must be inside the scope too.
-        return isThenable(returned) ? Promise.resolve(returned) : returned
-      })
+      result = this.#traced ? this.#traced.run(() => this.#runFetcher()) : this.#runFetcher()
     } catch (thrown) {
       return this.#threw(thrown)
     }
@@ -68,10 +68,18 @@ export class Fetch {
     if (this.#scope.isOpen) Context.abort(this.#context, reason)
   }
 
+  #runFetcher(): unknown {
+    return runInScope(this.#scope, () => {
+      const returned = this.#job.fetch(this.#lead, this.#context)
+      // A query builder starts its work when it is awaited, which must be inside the scope too.
+      return isThenable(returned) ? Promise.resolve(returned) : returned
+    })
+  }
+
   #returned(result: unknown): void {
     if (!this.#end()) return
     // A fetcher that catches its abort may return a part or a fallback, which must not reach the others.
-    if (Context.mayHaveStopped(this.#context)) return bridge.release(this.#lead.permit)
+    if (Context.mayHaveStopped(this.#context)) return this.#release()
     Context.runReturnChecks(this.#context)
     let report: ReportLength
     try {
@@ -79,6 +87,7 @@ export class Fetch {
     } catch (refusal) {
       return this.#fail(refusal)
     }
+    this.#traced?.end('ok')
     dispatch(report)
   }
 
@@ -88,13 +97,20 @@ export class Fetch {
 
   #fail(thrown: unknown): void {
     // A cancelled fetcher's error is its caller's doing, and must not reach the others.
-    if (this.#call.hasEnded) return bridge.release(this.#lead.permit)
+    if (this.#call.hasEnded) return this.#release()
+    this.#traced?.end('error', classOf(thrown))
     Context.noteError(this.#context, thrown)
     failFetch(this.#call.id, this.#lead.permit, thrown, this.#job.failsAlone)
   }
 
+  #release(): void {
+    this.#traced?.end('cancelled')
+    bridge.release(this.#lead.permit)
+  }
+
   #timedOut(): void {
     this.#end()
+    this.#traced?.end('timeout')
     Context.abort(
       this.#context,
       new FetchTimeout('the fetch took longer than `timeout`; make it quicker, or raise that option'),

@@ -14,6 +14,7 @@ import type { View } from '../views.js'
 
 /** Resolves to a value, or `OMITTED`, for each of `items`. */
 export class ReadMany extends ReadThrough<unknown[]> {
+  readonly key = undefined
   /** What this call's fetcher returned, by position, which need not be decoded when it comes back. */
   readonly #fetched: (Encoded | undefined)[] = []
 
@@ -60,9 +61,9 @@ export class ReadMany extends ReadThrough<unknown[]> {
     return bridge.completeById(call.id, lead.permit, answers)
   }
 
-  protected lookup(call: Call, parent: number, isPrivate: boolean): ReportLength {
+  protected lookup(call: Call, parent: number, isPrivate: boolean, trace: number): ReportLength {
     const keys = this.items.map(({ key, tags, history, parents }): BatchKey => [key, tags, history, parents])
-    return this.view.native.lookupMany(call.id, parent, isPrivate, keys)
+    return this.view.native.lookupMany(call.id, parent, isPrivate, trace, keys)
   }
 
   #idsOf(lead: Lead): unknown[] {

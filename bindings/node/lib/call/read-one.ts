@@ -60,9 +60,9 @@ export class ReadOne<T> extends ReadThrough<T> {
     return bridge.complete(call.id, lead.permit, this.#fetched.found, this.#fetched.bytes)
   }
 
-  protected lookup(call: Call, parent: number, isPrivate: boolean): ReportLength {
+  protected lookup(call: Call, parent: number, isPrivate: boolean, trace: number): ReportLength {
     const { native } = this.view
-    if (this.mode?.refresh) return native.refresh(call.id, parent, isPrivate, this.key, this.tags, this.history)
-    return native.lookup(call.id, parent, isPrivate, this.key, this.tags, this.history)
+    if (this.mode?.refresh) return native.refresh(call.id, parent, isPrivate, trace, this.key, this.tags, this.history)
+    return native.lookup(call.id, parent, isPrivate, trace, this.key, this.tags, this.history)
   }
 }

@@ -7,17 +7,19 @@ import { Fetch, type FetchJob } from './fetch.js'
 import { UNDECODABLE, type DecodedEntry } from '../hit/decoded-entry.js'
 import type { KeyHistory, ReportLength } from '../native/addon.js'
 import { parentPermit } from './nesting.js'
-import type { Resumable } from '../native/bridge.js'
+import { bridge, type Resumable } from '../native/bridge.js'
 import type { Report } from '../native/report.js'
 import type { RunningKeys } from './running-keys.js'
 import { expect, type Lead, type EntryReader } from '../native/steps.js'
 import type { TicketTable } from '../hit/ticket-table.js'
+import type { TracedCall, Tracer } from './tracer.js'
 import type { View } from '../views.js'
 
 /** The parts of a cache that its calls use. */
 export interface CacheParts {
   readonly tickets: TicketTable
   readonly runningKeys: RunningKeys
+  readonly tracer: Tracer | undefined
   /** How many fetches are running, or being stored, with no caller. */
   backgroundFetches: number
 }
@@ -33,6 +35,9 @@ export interface CallMode {
 }
 
 export abstract class ReadThrough<T> implements FetchJob, EntryReader, Resumable {
+  traced: TracedCall | undefined = undefined
+  /** The id under which the core records the call's spans, or 0. */
+  #trace = 0
   #call: Call | undefined
   #parent = 0
   #resolve: ((result: T) => void) | undefined
@@ -68,18 +73,22 @@ export abstract class ReadThrough<T> implements FetchJob, EntryReader, Resumable
     this.#context!.runInAsyncScope(this.#advance, this)
   }
 
+  /** The call's key, unless it is a batch. */
+  abstract readonly key: string | undefined
   /** Makes the call's result. If an entry cannot be decoded, it notes that for the next lookup instead. */
   abstract resultOf(entries: readonly DecodedEntry[]): T | typeof UNDECODABLE
   abstract readEntry(position: number, report: Report): DecodedEntry
   abstract keysOf(lead: Lead): readonly string[]
   abstract fetch(lead: Lead, context: Context): unknown
   abstract complete(call: Call, lead: Lead, result: unknown): ReportLength
-  protected abstract lookup(call: Call, parent: number, isPrivate: boolean): ReportLength
+  protected abstract lookup(call: Call, parent: number, isPrivate: boolean, trace: number): ReportLength
 
   #begin(): void {
     this.#parent = parentPermit()
     this.#call = new Call(this)
     try {
+      this.traced = this.cache.tracer?.beginCall(this.view, this.key)
+      if (this.traced) this.#trace = bridge.beginTrace()
       this.#lookUp(this.#call)
     } catch (error) {
       return this.#fail(error)
@@ -90,7 +99,7 @@ export abstract class ReadThrough<T> implements FetchJob, EntryReader, Resumable
   }
 
   #lookUp(call: Call): void {
-    call.begin(this.lookup(call, this.#parent, this.mode?.private === true))
+    call.begin(this.lookup(call, this.#parent, this.mode?.private === true, this.#trace))
     call.abortOn(this.signal)
   }
 
@@ -131,6 +140,7 @@ export abstract class ReadThrough<T> implements FetchJob, EntryReader, Resumable
     // A call that has waited is in V8's old generation, and would keep its result until a full collection.
     this.#resolve = this.#reject = undefined
     this.cache.tickets.dropReleased()
+    if (this.traced) for (const span of bridge.endTrace(this.#trace)) this.traced.add(span)
   }
 
   /** Runs a fetch for which the caller does not wait. The core logs its failure. */

@@ -95,6 +95,7 @@ export class DecodedEntry {
   }
 
   countHit(): void {
+    this.view.group.hits++
     if (++this.#hits === BUSY_HITS) this.#keepPromise()
   }
 
@@ -106,7 +107,7 @@ export class DecodedEntry {
 
   /** Keeps the ticket that the addon has just issued, if any. Its `life` counts from `time`, before that call. */
   #keepTicket(time: number, life: number): boolean {
-    if (life === 0) return false
+    if (life < 0) return false
     this.#deadline = time + life
     this.#revisionIndex = issuedTicket[0] | 0
     this.#revision = issuedTicket[1] | 0

@@ -15,7 +15,6 @@ export class TicketTable {
   readonly #revisions: Int32Array
   /** Each key's newest entry. Those for other options follow through `next`. */
   readonly #byKey = new Map<string, DecodedEntry>()
-  #hits = 0
 
   constructor(native: NativeView) {
     this.#native = native
@@ -33,7 +32,6 @@ export class TicketTable {
     const entry = this.find(key, options, tags)
     if (entry === undefined) return undefined
     if (!entry.hasTicket(this.#revisions, time)) return entry.renewTicket(time) ? entry : undefined
-    this.#hits++
     entry.countHit()
     return entry
   }
@@ -49,13 +47,6 @@ export class TicketTable {
   takeHistory(key: string, options: object | undefined, tags: unknown): KeyHistory | undefined {
     const hits = this.isEmpty ? 0 : this.find(key, options, tags)?.takeHits()
     return hits ? { hits, rejections: 0 } : undefined
-  }
-
-  /** Takes the count of hits that the core has not been told of. */
-  takeHits(): number {
-    const hits = this.#hits
-    this.#hits = 0
-    return hits
   }
 
   /**

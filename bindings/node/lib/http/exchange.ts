@@ -131,7 +131,10 @@ export class Exchange {
     this.#hasHandled = true
     // The page is for requests that arrive with these headers, whatever the handler does to them.
     this.#headers = Object.assign(Object.create(null), this.#headers)
-    const offer = await handler(context).catch(() => Promise.reject(FAILED))
+    const offer = await handler(context).catch(() => {
+      this.#native.noteException()
+      throw FAILED
+    })
     if (offer) {
       const { headers, cookies, allHeaders } = offer.reads
       this.#native.noteReads(

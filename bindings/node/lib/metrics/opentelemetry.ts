@@ -2,7 +2,9 @@
 
 import { metrics, type Meter, type MeterProvider, type Observable } from '@opentelemetry/api'
 import type { Cache } from '../cache.js'
-import { Sources } from './sources.js'
+import { samplesOf, Sources } from './sources.js'
+
+export { registerTracing, type TracingOptions } from './tracing.js'
 
 export interface OpenTelemetryOptions {
   /** The `cache` attribute. Default: the namespace, or else `default`. */
@@ -28,14 +30,20 @@ const byProvider = new WeakMap<MeterProvider, Sources>()
 
 function observe(meter: Meter, sources: Sources): void {
   const instruments = new Map<string, Observable>()
-  for (const { name, help, isCounter } of sources.kinds()) {
-    // The gauges add up over processes, which is what an up-down counter tells a collector.
+  for (const kind of sources.kinds()) {
+    // The gauges add up over processes, which is what an up-down counter tells a collector. OpenTelemetry cannot
+    // observe a histogram, so its parts are such counters too: Prometheus then adds no `_total` to their names.
+    const isCounter = kind.isCounter && !kind.histogram
     const create = isCounter ? meter.createObservableCounter : meter.createObservableUpDownCounter
-    instruments.set(name, create.call(meter, name, { description: help }))
+    for (const name of new Set(samplesOf(kind, '').map((sample) => sample.name))) {
+      instruments.set(name, create.call(meter, name, { description: kind.help }))
+    }
   }
   meter.addBatchObservableCallback(
     (result) => {
-      for (const { name, value, labels } of sources.read()) result.observe(instruments.get(name)!, value, labels)
+      for (const samples of sources.read().values()) {
+        for (const { name, value, labels } of samples) result.observe(instruments.get(name)!, value, labels)
+      }
     },
     [...instruments.values()],
   )

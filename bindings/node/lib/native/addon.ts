@@ -1,7 +1,7 @@
 // Declares what the addon exports. src/ documents each item.
 
 import { loadAddon } from './load.js'
-import type { Health, LogEvent } from '../status.js'
+import type { Health, Inspection, LogEvent } from '../status.js'
 
 /** The length of the report that a native call has written. Pass it to `dispatch`. */
 export type ReportLength = number
@@ -38,7 +38,19 @@ export interface Metric {
   help: string
   isCounter: boolean
   labels: Record<string, string>
+  /** A histogram has its count here. */
   value: number
+  /** In seconds. Each of `counts` is how many took no longer than its bound. */
+  histogram?: { bounds: number[]; counts: number[]; sum: number }
+}
+
+/** A time in which a call waited. `started` and `ended` are on the clock of `Date.now()`. */
+export interface Span {
+  name: string
+  isRedis: boolean
+  outcome: string
+  started: number
+  ended: number
 }
 
 /** A stored response. */
@@ -79,6 +91,7 @@ export interface NativeExchange {
     allHeaders: boolean,
   ): void
   finish(bridge: NativeBridge, permit: number): void
+  noteException(): void
   offer(
     status: number,
     headers: [name: string, value: string][],
@@ -100,6 +113,10 @@ export interface NativeBridge {
   longReport(): Float64Array
   payload(index: number): Buffer
   error(index: number): string
+  inspections(index: number): Inspection[]
+  wasDeferred(): boolean
+  beginTrace(): number
+  endTrace(trace: number): Span[]
   cancel(call: number): void
   release(permit: number): void
   adjust(permit: number, settings: Settings): void
@@ -122,9 +139,17 @@ export interface NativeRecording {
 }
 
 export interface NativeView {
-  lookup(call: number, parent: number, isPrivate: boolean, key: string, tags: Tags, history?: KeyHistory): ReportLength
+  lookup(
+    call: number,
+    parent: number,
+    isPrivate: boolean,
+    trace: number,
+    key: string,
+    tags: Tags,
+    history?: KeyHistory,
+  ): ReportLength
   refresh: NativeView['lookup']
-  lookupMany(call: number, parent: number, isPrivate: boolean, keys: BatchKey[]): ReportLength
+  lookupMany(call: number, parent: number, isPrivate: boolean, trace: number, keys: BatchKey[]): ReportLength
   previous(call: number, permit: number): ReportLength
   getMany(call: number, parent: number, keys: readonly string[], tags: Tags): ReportLength
   set(call: number, key: string, found: boolean, bytes: Bytes, tags: Tags): ReportLength
@@ -138,9 +163,12 @@ export interface NativeView {
   expire(call: number, key: string): ReportLength
   expireTags(call: number, tags: readonly string[]): ReportLength
   clear(call: number): ReportLength
+  inspect(call: number, key: string): ReportLength
+  pause(call: number, name: string | undefined, duration: unknown): ReportLength
+  resume(call: number, name: string | undefined): ReportLength
   flush(call: number): ReportLength
   close(call: number): ReportLength
-  /** These two return the life of the ticket that they have put in `issuedTicket`, or 0 if there is none. */
+  /** These two return the life of the ticket that they have put in `issuedTicket`, or -1 if there is none. */
   ticket(key: string, index: number, weight: number, tags: Tags): number
   renew(key: string, entry: number, weight: number, tags: Tags): number
   /** Makes the function for `renew`, which a new view lacks. */
@@ -149,9 +177,14 @@ export interface NativeView {
   copy(): NativeView
   derive(base: NativeView, settings: Settings, variant: string | undefined): void
   revisions(): ArrayBuffer
-  countTicketHits(hits: number): void
+  countTicketHits(name: string | undefined, hits: number): void
+  countBypass(): void
   stats(): Record<string, number>
+  statsByName(): [name: string, figures: Record<string, number>][]
   metrics(): Metric[]
+  metricsByName(): Metric[]
+  name(): string
+  isPaused(): boolean
   namespace(): string
   health(): Health
   takeLogs(): NativeLog[]
@@ -162,12 +195,17 @@ interface Addon {
   Bridge: new (onWake: () => void, numbers: Buffer, bytes: Buffer, hasLibuv: boolean) => NativeBridge
   View: { open(bridge: NativeBridge, id: number, settings: Settings, onLogin?: OnLoginRequest): NativeView }
   Recording: new (view: NativeView) => NativeRecording
-  Record: Record<'Entries' | 'Lead' | 'Background' | 'Number' | 'Failed' | 'Thrown' | 'Released' | 'Logs', number>
+  Record: Record<
+    'Entries' | 'Lead' | 'Background' | 'Number' | 'Inspections' | 'Failed' | 'Thrown' | 'Released' | 'Logs',
+    number
+  >
   sharedKeyError(key: string): string
   limits(): { keyBytes: number; valueBytes: number; tags: number; batchKeys: number; nesting: number }
   fingerprint(text: string): string
   beforeExit(): void
   moment(): number
+  metricKindsByName(): Metric[]
+  runCommand(args: string[]): number
   Route: new (ignoreHeaders: readonly string[], ignoreQuery: readonly string[]) => NativeRoute
   SESSION_PART: string
   ATTRIBUTE: string

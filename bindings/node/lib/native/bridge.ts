@@ -77,6 +77,15 @@ export function failFetch(call: number, permit: number, thrown: unknown, isAlone
   dispatch(bridge.fail(call, permit, id, classOf(thrown), isAlone))
 }
 
+/** A thrown proxy may throw when it is asked for its class. */
+export function classOf(thrown: unknown): string {
+  try {
+    return typeName(thrown)
+  } catch {
+    return 'object'
+  }
+}
+
 export function thrownValue(id: number): unknown {
   return thrownValues.get(id)
 }
@@ -104,15 +113,6 @@ let lastId = 0
 let resumed = 0
 let isResuming = false
 let logListener: ((cache: number) => void) | undefined
-
-/** A thrown proxy may throw when it is asked for its class. */
-function classOf(thrown: unknown): string {
-  try {
-    return typeName(thrown)
-  } catch {
-    return 'object'
-  }
-}
 
 function drain(): void {
   dispatch(bridge.drain())

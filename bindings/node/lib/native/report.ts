@@ -3,6 +3,7 @@
 // The next native call may overwrite a report, so no code of the user's may run while one is read.
 
 import type { Codec, Decoded, Encoded } from '../codec/codec.js'
+import type { Inspection } from '../status.js'
 import { now } from '../time.js'
 import type { Bytes, NativeBridge, ReportLength } from './addon.js'
 
@@ -91,6 +92,11 @@ export class Report {
   /** Reads the text of an error. */
   error(): string {
     return this.#bridge.error(this.integer())
+  }
+
+  /** Reads the list of a key's variants. */
+  inspections(): Inspection[] {
+    return this.#bridge.inspections(this.integer())
   }
 
   /** The entry's value, or `undefined` if it is damaged. It may be what the call has just `fetched`. */

@@ -2,6 +2,7 @@
 
 import { coreError } from '../errors.js'
 import type { DecodedEntry } from '../hit/decoded-entry.js'
+import type { Inspection } from '../status.js'
 import { addon } from './addon.js'
 import type { Report } from './report.js'
 
@@ -18,6 +19,7 @@ export type Step =
   | Lead
   | { readonly kind: 'entries'; readonly entries: readonly (DecodedEntry | undefined)[] }
   | { readonly kind: 'number'; readonly value: number }
+  | { readonly kind: 'inspections'; readonly variants: Inspection[] }
   | { readonly kind: 'failed'; readonly error: unknown }
 
 /** Decodes a call's entries while their report is still valid. */
@@ -47,12 +49,14 @@ export function readStep(record: number, report: Report, reader: EntryReader | u
     }
     case NumberRecord:
       return { kind: 'number', value: report.number() }
+    case Inspections:
+      return { kind: 'inspections', variants: report.inspections() }
     default:
       return { kind: 'failed', error: coreError(report.error()) }
   }
 }
 
-const { Entries, Lead, Background, Number: NumberRecord } = addon.Record
+const { Entries, Lead, Background, Number: NumberRecord, Inspections } = addon.Record
 
 function readEntries(report: Report, reader: EntryReader | undefined): (DecodedEntry | undefined)[] {
   report.givesTickets = report.integer() !== 0

@@ -109,10 +109,10 @@ export function cacheOptionsOf(options: HerdgateOptions): CacheOptions {
   throw new InvalidOption(`HerdgateModule has no option \`${stray}\`: ${ADVICE.get(stray)}`)
 }
 
-/** @internal The view for a decorator's options. Advice on an unknown one offers only the decorator's `names`. */
-export function viewFor(engine: Engine, options: CallOptions | undefined, names: readonly string[]): View {
+/** @internal The view for a decorator's fixed options. Advice on an unknown one offers only the decorator's `names`. */
+export function viewFor(engine: Engine, options: CallOptions, names: readonly string[]): View {
   try {
-    return engine.views.of(options)
+    return engine.views.ofFixed(options)
   } catch (error) {
     const [, refusal, nearest] = (error instanceof InvalidOption && UNKNOWN_OPTION.exec(error.message)) || []
     if (refusal === undefined || names.includes(nearest!)) throw error
@@ -122,6 +122,7 @@ export function viewFor(engine: Engine, options: CallOptions | undefined, names:
 
 /** @internal The options of a call that both decorators take. */
 export const COMMON_OPTIONS = [
+  'name',
   'ttl',
   'stale',
   'staleIfError',

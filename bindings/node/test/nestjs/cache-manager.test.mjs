@@ -7,7 +7,7 @@ import { ClassSerializerInterceptor, Inject, Module, UseInterceptors } from '@ne
 import { Exclude, Expose, Transform } from 'class-transformer'
 import * as herdgate from 'herdgate/nestjs'
 import { advanceClock, settle } from 'herdgate/testing'
-import { engineOf, gate, neverFetched, startRedis, until } from '../support.mjs'
+import { gate, neverFetched, startRedis, takeTicketHits, until } from '../support.mjs'
 import { ADAPTERS, decorate, route, start, times } from './support.mjs'
 
 const redis = await startRedis()
@@ -167,14 +167,13 @@ describe('beyond cache-manager', () => {
       times(8, () => 1),
     )
     const [{ app, manager }] = opened
-    const { tickets } = engineOf(app.get(herdgate.Cache))
     for (const read of [
       () => manager.get('a'),
       () => manager.wrap('a', neverFetched),
       () => manager.wrap('a', neverFetched, 0, 5),
     ]) {
-      tickets.takeHits()
-      await until(async () => (await read()) === 1 && tickets.takeHits() === 1)
+      takeTicketHits(app.get(herdgate.Cache))
+      await until(async () => (await read()) === 1 && takeTicketHits(app.get(herdgate.Cache)) === 1)
     }
   })
 

@@ -4,7 +4,7 @@ import { Injectable, Module, Scope, SetMetadata } from '@nestjs/common'
 import { Closed, InvalidKey, LimitExceeded } from 'herdgate'
 import { Cache, Cached, cachedKey, CacheManager, currentFetch, HerdgateModule, invalidateCached } from 'herdgate/nestjs'
 import { settle } from 'herdgate/testing'
-import { engineOf, seeded, until } from '../support.mjs'
+import { manualOrigin, seeded, takeTicketHits, until } from '../support.mjs'
 import { decorate, start, times } from './support.mjs'
 
 /** A provider class whose cached `load` returns how often it has run. */
@@ -46,7 +46,9 @@ test('forRootAsync injects its options, logs go to Nest, and shutdown closes the
     providers: [{ provide: 'WORKER', useFactory: worker, inject: [Cache] }],
   })
   const cache = app.get(Cache)
-  await assert.rejects(cache.getOrFetch('a', () => new Promise(() => {}), { background: true, wait: 1, timeout: 50 }))
+  const origin = manualOrigin()
+  await assert.rejects(cache.getOrFetch('a', origin.fetcher, { background: true, wait: 1 }))
+  ;(await origin.started(1)).reject(new Error('down'))
   await settle(cache)
   await until(() => warnings.length > 0)
   assert.match(warnings[0].join(' '), /a background fetch failed.* Herdgate$/)
@@ -68,7 +70,7 @@ test('concurrent calls share one run, and hits come from the ticket table', asyn
     await Promise.all(times(50, () => instance.load(7))),
     times(50, () => 1),
   )
-  await until(async () => (await instance.load(7)) === 1 && engineOf(cache).tickets.takeHits() > 0)
+  await until(async () => (await instance.load(7)) === 1 && takeTicketHits(cache) > 0)
   await cache.invalidateTags('product:7')
   assert.equal(await instance.load(7), 2)
   await invalidateCached(instance, 'load', 7)
@@ -293,4 +295,30 @@ test('a method ends with what it read through the drop-in, unless it says `inher
     await manager.set('rate', 2)
     assert.deepEqual([await instance.heir(name), await instance.free(name)], [2, 1], name)
   }
+})
+
+test('a method is counted and paused under its own name, unless it is given one', async (t) => {
+  const types = [service(), service({ name: 'rates' }, 'Rates'), service({ key: 'stock:{0}' }, 'Stock')]
+  const { app } = await start(t, undefined, { providers: types })
+  const cache = app.get(Cache)
+  const loadAll = () => Promise.all(types.map((type) => app.get(type).load(1)))
+  for (let i = 0; i < 3; i++) await loadAll()
+  for (const name of ['Products.load', 'rates', 'Stock.load']) {
+    const { fetches, memoryHits } = cache.statsByName()[name]
+    assert.deepEqual([fetches, memoryHits], [1, 2], name)
+  }
+  await cache.pause('Products.load')
+  assert.deepEqual(await loadAll(), [2, 1, 1])
+})
+
+test("the drop-in's wrap has a name, and a pause stops it with a refreshThreshold too", async (t) => {
+  const { app } = await start(t, undefined)
+  const [cache, manager] = [app.get(Cache), app.get(CacheManager)]
+  let runs = 0
+  const count = () => ++runs
+  const wrapBoth = async () => [await manager.wrap('a', count), await manager.wrap('b', count, 60_000, 10)]
+  assert.deepEqual([await wrapBoth(), await wrapBoth()].flat(), [1, 2, 1, 2])
+  assert.equal(cache.statsByName()['CacheManager.wrap'].memoryHits, 2)
+  await cache.pause('CacheManager.wrap')
+  assert.deepEqual([await wrapBoth(), await manager.get('a')], [[3, 4], 1])
 })

@@ -6,6 +6,7 @@ import { audienceTests } from './interceptor/audience.mjs'
 import { backgroundTests } from './interceptor/background.mjs'
 import { failureTests } from './interceptor/failures.mjs'
 import { inheritanceTests } from './interceptor/inheritance.mjs'
+import { operatingTests } from './interceptor/operating.mjs'
 import { outerTests } from './interceptor/outer.mjs'
 import { propertyTests } from './interceptor/properties.mjs'
 import { readTests } from './interceptor/reads.mjs'
@@ -23,6 +24,7 @@ const SUITES = [
   propertyTests,
   sessionTests,
   inheritanceTests,
+  operatingTests,
 ]
 const redis = await startRedis()
 after(() => redis.stop())

@@ -54,7 +54,12 @@ export async function start(t, Adapter, { options, registration, prepare, logger
     app,
     get: (path, headers, more) => send({ port, path, headers: { host: 'shop.test', ...headers }, ...more }),
     /** Waits until this many callers have joined a flight. */
-    joined: (count) => until(() => app.get(Cache).stats().coalesced >= count),
+    async joined(count) {
+      await until(() => app.get(Cache).stats().coalesced >= count)
+      // A request is told `collapsed` only if it is older than its page by more than the rounding of an age.
+      const joinedAt = performance.now()
+      await until(() => performance.now() > joinedAt + 3)
+    },
   }
 }
 

@@ -2,10 +2,12 @@
 
 import assert from 'node:assert/strict'
 import { after, test } from 'node:test'
+import { UseGuards } from '@nestjs/common'
 import { Cache, InvalidOption } from 'herdgate'
+import { CacheResponse } from 'herdgate/nestjs'
 import { watch } from 'herdgate/typeorm'
 import { startPostgres } from './postgres.mjs'
-import { peer } from './support.mjs'
+import { ADAPTERS, peer, route, start } from './support.mjs'
 
 const { DataSource, EntitySchema } = peer('typeorm')
 const postgres = await startPostgres()
@@ -70,6 +72,22 @@ for (const options of [postgres.options, { type: 'sqljs' }]) {
   })
 }
 
+for (const [name, Adapter] of Object.entries(ADAPTERS)) {
+  test(`a route ends with the rows that its guard loaded, on ${name}`, async (t) => {
+    const { source, products } = await openShop(t)
+    let product
+    const guard = UseGuards({ canActivate: async () => Boolean((product = await products.findOneBy({ id: 1 }))) })
+    const Page = route('page', [CacheResponse({ public: true }), guard], (_, __, run) => `${product.price} in run ${run}`)
+    const { app, get } = await start(t, Adapter, { controllers: [Page] })
+    watch(source, app.get(Cache), [Product])
+    assert.equal((await get('/page')).body, '10 in run 1')
+    await products.update(2, { price: 21 })
+    assert.equal((await get('/page')).body, '10 in run 1')
+    await products.update(1, { price: 11 })
+    assert.equal((await get('/page')).body, '11 in run 2')
+  })
+}
+
 test('a commit of any size is one invalidation', async (t) => {
   const { source, cache, price } = await openShop(t)
   assert.equal(await price(1), 10)
@@ -79,6 +97,15 @@ test('a commit of any size is one invalidation', async (t) => {
   })
   assert.equal(invalidate.mock.callCount(), 1)
   assert.equal(await price(1), 0)
+})
+
+test('watching survives a reconnect', async (t) => {
+  const { source, price, kept } = await openShop(t)
+  await source.destroy()
+  await source.setOptions({ dropSchema: false }).initialize()
+  assert.deepEqual([await price(1), await price(2)], [10, 20])
+  await source.manager.update(Product, 1, { price: 11 })
+  assert.deepEqual([await kept(1), await kept(2)], ['ended', 20])
 })
 
 test('a write succeeds although its invalidation fails', async (t) => {

@@ -1,4 +1,5 @@
-import { Cache, currentFetch, type CallOptions, type FetchContext, type Loader, type LogEvent } from 'herdgate'
+import { Cache, currentFetch } from 'herdgate'
+import type { CallOptions, FetchContext, Inspection, Loader, LogEvent } from 'herdgate'
 
 type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false
 declare function typeOf<Actual>(value: Actual): { is<Expected>(same: Same<Actual, Expected>): void }
@@ -12,6 +13,7 @@ const cache = new Cache({
   redis: process.env.REDIS_URL,
   namespace: 'shop',
   replicaLag: '2s',
+  showKey: true,
   credentials: async () => ({ password: 'token' }),
   types: [User, { type: URL, encode: (url: URL) => url.href, decode: (href: string) => new URL(href) }],
 })
@@ -36,6 +38,12 @@ typeOf(names).is<Loader<number, string>>(true)
 typeOf(await names.load(1)).is<string | null>(true)
 typeOf(await names.loadMany([1])).is<(string | null | Error)[]>(true)
 typeOf(currentFetch()).is<FetchContext | undefined>(true)
+
+typeOf(await cache.inspect('user')).is<Inspection[]>(true)
+typeOf(cache.statsByName().users.misses).is<number>(true)
+typeOf(cache.health().pauses[0].name).is<string | undefined>(true)
+await cache.get('user', { name: 'users' })
+await cache.pause('users', '5m')
 
 cache.on('log', (event) => typeOf(event).is<LogEvent>(true))
 

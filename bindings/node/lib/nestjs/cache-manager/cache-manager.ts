@@ -7,6 +7,7 @@ import { Classes } from '../../codec/classes/classes.js'
 import { valueOnly, withAge, type Engine, type AgedValue } from '../../engine.js'
 import type { Context } from '../../call/fetch-context.js'
 import type { CallOptions, Duration, Types } from '../../options.js'
+import type { View } from '../../views.js'
 import { toPlain } from './plain.js'
 import { tagsOfTarget } from '../target-tags.js'
 
@@ -41,6 +42,7 @@ interface Defaults {
 export class CacheManager {
   readonly #cache: Cache
   readonly #engine: Engine
+  readonly #wrapView: View
   readonly #defaults: Defaults
   readonly #classes: Classes
   readonly #namedKeys: ReadonlySet<string>
@@ -53,6 +55,7 @@ export class CacheManager {
     this.#miss = miss as undefined
     this.#cache = cache
     this.#engine = engineOf(cache)
+    this.#wrapView = this.#engine.views.ofFixed(WRAP)
     this.#defaults = defaults
     this.#classes = new Classes(defaults.types ?? undefined)
     this.#namedKeys = namedKeys
@@ -132,7 +135,7 @@ export class CacheManager {
   ): Promise<unknown> {
     const options = typeof ttl === 'object' && ttl !== null ? ttl : { ttl, refreshThreshold }
     const isSimple = !options.raw && !(options.refreshThreshold ?? this.#defaults.refreshThreshold)
-    return (isSimple && this.#engine.hitValue(key, ANY_AGE)) || this.#wrap(key, fetcher, options)
+    return (isSimple && this.#engine.hitValue(key, WRAP)) || this.#wrap(key, fetcher, options)
   }
 
   on(event: string, listener: Listener): EventEmitter {
@@ -165,16 +168,21 @@ export class CacheManager {
         throw error
       }
     }
-    let call = ANY_AGE
+    let call = WRAP
     if (threshold) {
-      const entry = this.#engine.hitEntry(key, ANY_AGE)
-      const current = entry ? withAge(entry.take(), entry) : await this.#engine.get(key, ANY_AGE, withAge)
+      const entry = this.#engine.hitEntry(key, WRAP)
+      const current = entry ? withAge(entry.take(), entry) : await this.#readUnlessPaused(key)
       const window = current?.value === undefined ? undefined : (resolve(threshold, current.value as T) ?? 0)
       if (window !== undefined && current!.remaining >= window && !options.raw) return current!.value
       if (window !== undefined && current!.remaining < window) call = dueForRefresh(current!, window)
     }
     const value = await this.#engine.getOrFetch(key, fetch, call, valueOnly)
     return options.raw ? { value, expires: await this.ttl(key) } : value
+  }
+
+  /** A pause does not stop a plain `get`, but it must stop `wrap`. */
+  #readUnlessPaused(key: string): Promise<AgedValue | undefined> | undefined {
+    return this.#wrapView.native.isPaused() ? undefined : this.#engine.get(key, WRAP, withAge)
   }
 
   #life(ttl: Duration | undefined): Duration {
@@ -200,12 +208,14 @@ export class CacheManager {
 
 /** Each entry has the exact life that it was written with, whatever the cache's defaults. */
 const ANY_AGE: CallOptions = { ttl: Infinity, jitter: 0, background: false }
+/** Its functions are seldom named, so all calls of `wrap` have one `name`. */
+const WRAP: CallOptions = { ...ANY_AGE, name: 'CacheManager.wrap' }
 
 /** Returns options that make an entry stale in its last `window`, so that one caller in the fleet refreshes it. */
 function dueForRefresh({ age, remaining }: AgedValue, window: number): CallOptions {
   const life = Math.round(age + remaining)
   const ttl = Math.max(1, life - window)
-  return { ttl, stale: Math.max(0, life - ttl), jitter: 0, background: true }
+  return { ...WRAP, ttl, stale: Math.max(0, life - ttl), background: true }
 }
 
 function resolve<T>(millis: Millis<T>, value: T): number | undefined {

@@ -158,6 +158,8 @@ export class CachedMethods {
 interface Binding {
   readonly application: CachedMethods
   readonly name: string
+  /** The decorator's options for the cache, with the default `name`. */
+  readonly options: CallOptions
   readonly argumentKeys: ArgumentKeys
   /** Every call reads with this tag. It counts even for an entry that was stored without it. */
   readonly ownTag: string
@@ -166,7 +168,7 @@ interface Binding {
 }
 
 class Method {
-  readonly #options: CallOptions | undefined
+  readonly #options: CallOptions
   readonly #key: KeyFunction | undefined
   readonly #tagsWith: TagsWith
   readonly #ignored: readonly number[]
@@ -184,7 +186,7 @@ class Method {
       throw new InvalidOption('`ignore` must list the positions of arguments, as in ignore: [1]')
     }
     if ('signal' in options) throw new InvalidOption('`signal` belongs to one call, so @Cached() cannot take it')
-    this.#options = Object.keys(options).length === 0 ? undefined : options
+    this.#options = options
     this.#key = keyFunctionOf(key, metadata.getMetadata('design:paramtypes', declarer, name), original.length)
     if (typeof key === 'string' && !key.includes('{')) checkIgnoresAll(key, name, original.length, ignore)
     this.#tagsWith = tagsFunctionOf(tags)
@@ -200,7 +202,7 @@ class Method {
       const binding = this.#bindings.get(instance) ?? this.bind(instance)
       const { engine } = binding.application
       const { key, variant } = this.#keyOf(binding, instance, args)
-      const options = this.#optionsFor(variant)
+      const options = optionsFor(binding, variant)
       const tags = binding.tagsOf.apply(instance, args)
       const mode = isGivenWrites(instance, args) ? PRIVATE : undefined
       const hit = mode ? undefined : engine.hitValueWithTags(key, options, tags)
@@ -225,7 +227,7 @@ class Method {
   refresh(instance: object, args: unknown[]): Promise<unknown> {
     const binding = this.#bindings.get(instance) ?? this.bind(instance)
     const { key, variant } = this.#keyOf(binding, instance, args)
-    const options = { ...this.#optionsFor(variant), tags: binding.tagsOf.apply(instance, args) }
+    const options = { ...optionsFor(binding, variant), tags: binding.tagsOf.apply(instance, args) }
     const isPrivate = isGivenWrites(instance, args)
     const fetcher = (fetch: FetchContext) => {
       if (isPrivate) fetch.makePrivate()
@@ -246,13 +248,14 @@ class Method {
     const separator = typeof instance === 'function' ? '::' : '.'
     const name = Array.from(classes, (type) => type.name).join(':') + separator + this.name
     const application = applicationOf.get(instance) ?? findApplication(instance, name)
-    viewFor(application.engine, this.#options, OPTION_NAMES)
-    if (this.#key === undefined) application.claim(name, instance)
-    // With a `key`, subclasses share their results, and so their tag.
+    // With a `key`, subclasses share their results, and so their tag and their `name`.
     const owner = this.#key ? classOf(this.declarer).name + separator + this.name : name
+    const options = { ...this.#options, name: this.#options.name ?? owner }
+    viewFor(application.engine, options, OPTION_NAMES)
+    if (this.#key === undefined) application.claim(name, instance)
     const ownTag = `herdgate:method:${owner}`
     const argumentKeys = this.#argumentKeysIn(application)
-    const binding = { application, name, argumentKeys, ownTag, tagsOf: this.#tagsWith(ownTag) }
+    const binding = { application, name, options, argumentKeys, ownTag, tagsOf: this.#tagsWith(ownTag) }
     // Any other object may outlive its application, as a class does from test to test.
     if (applicationOf.has(instance)) this.#bindings.set(instance, binding)
     return binding
@@ -268,14 +271,10 @@ class Method {
 
   #argumentKeysIn(application: CachedMethods): ArgumentKeys {
     if (!this.#argumentKeys.has(application)) {
-      const classes = new Classes(this.#options?.types ?? undefined, application.engine.views.types)
+      const classes = new Classes(this.#options.types ?? undefined, application.engine.views.types)
       this.#argumentKeys.set(application, new ArgumentKeys(this.#ignored, classes))
     }
     return this.#argumentKeys.get(application)!
-  }
-
-  #optionsFor(variant: string | undefined): CallOptions | undefined {
-    return variant === undefined ? this.#options : { ...this.#options, [VARIANT]: variant }
   }
 
   #keyOf({ name, argumentKeys }: Binding, instance: object, args: unknown[]): CallKey {
@@ -328,6 +327,10 @@ function tagsFunctionOf(tags: CachedOptions['tags']): TagsWith {
     const [alone, fills] = [[ownTag], [...templates, () => ownTag]]
     return templates.length === 0 ? () => alone : (...args) => fills.map((fill) => fill(args))
   }
+}
+
+function optionsFor({ options }: Binding, variant: string | undefined): CallOptions {
+  return variant === undefined ? options : { ...options, [VARIANT]: variant }
 }
 
 function classOf(holder: object): Function {

@@ -61,7 +61,10 @@ export class InterceptedRequest {
   begin(): Observable<unknown> {
     const hit = this.exchange.hit()
     if (hit) return this.#replay(hit)
-    if (this.exchange.bypasses) return bypass(this.replies, this.details.reply, this.next)
+    if (this.exchange.bypasses) {
+      this.details.route.view.native.countBypass()
+      return bypass(this.replies, this.details.reply, this.next)
+    }
     // Nest 11 subscribes outside the `AsyncLocalStorage` stores that outer interceptors have opened for the handler.
     const context = new AsyncResource('herdgate')
     return new Observable((subscriber) => context.runInAsyncScope(() => this.#respond(subscriber)))

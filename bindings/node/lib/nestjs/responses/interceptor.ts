@@ -90,7 +90,10 @@ export class HerdgateInterceptor implements Common.NestInterceptor, Common.OnMod
     const [request, reply] = context.getArgs<[Request, Reply]>()
     const early = takeEarlyReads(request)
     const changes = early.inputs === undefined ? '' : early.inputs.changes(request)
-    if (!tracked || changes === undefined) return bypass(replies, reply, next)
+    if (!tracked || changes === undefined) {
+      route.view.native.countBypass()
+      return bypass(replies, reply, next)
+    }
     const { method, protocol = '', host = '' } = request
     const target = checkName('key', tracked)
     const user = userKey(givenUser)

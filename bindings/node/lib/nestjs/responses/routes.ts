@@ -114,6 +114,8 @@ export class Routes {
     const own = [controller, handler].map((target) => metadata.getMetadata<ResponseOptions>(RESPONSE_OPTIONS, target))
     const layers = [this.#defaults, ...own].filter((layer) => typeof layer === 'object')
     const merged: ResponseOptions = Object.assign({}, ...layers)
+    const label = `${controller.name}.${handler.name}`
+    merged.name ??= label
     const key = metadata.getMetadata<Route['key']>('cache_module:cache_key', handler)
     const ttl = declared<number | Route['ttl']>('cache_module:cache_ttl')
     const options = callOptionsOf(typeof ttl === 'number' ? { ...merged, ttl: ttl || Infinity } : merged)
@@ -126,7 +128,6 @@ export class Routes {
     const looksAtOutcome = (type: Function | undefined) =>
       type !== nest.common.ClassSerializerInterceptor && !this.#isOurs(type)
     const hasOuterInterceptor = position < 0 || bound.slice(0, position).some(looksAtOutcome)
-    const label = `${controller.name}.${handler.name}`
     let hasWarned = false
     const warn = (message: string) => {
       if (!hasWarned) this.engine.logs.write({ level: 'warn', message: `${label} ${message}` })

@@ -63,7 +63,20 @@ export function failureTests(Adapter) {
     const pending = get('/a')
     ;(await origin.started(2)).reject(new Error('down'))
     const { status, body, headers } = await pending
-    assert.deepEqual([status, body, headers['cache-status']], [200, '{"old":true}', 'herdgate; hit; ttl=0'])
+    assert.deepEqual([status, body], [200, '{"old":true}'])
+    assert.match(headers['cache-status'], /^herdgate; fwd=stale; fwd-status=500; ttl=-\d+$/)
+  })
+
+  test('Cache-Status tells of an exception that a filter answers with 200, and that staleIfError hides', async (t) => {
+    const filter = { catch: (_, host) => void host.getArgByIndex(1).status(200).send('sorry') }
+    const { get, origin, fill, cache } = await serve(t, { staleIfError: '1h', decorators: [UseFilters(filter)] })
+    await fill('old')
+    advanceClock(cache, 61_000)
+    const pending = get('/a')
+    ;(await origin.started(2)).reject(new Error('down'))
+    const { body, headers } = await pending
+    assert.equal(body, 'old')
+    assert.match(headers['cache-status'], /^herdgate; fwd=stale; fwd-status=500; ttl=-\d+$/)
   })
 
   test('an exception that a filter answers with 200 is not stored', async (t) => {

@@ -6,7 +6,7 @@ import { test } from 'node:test'
 import { UseGuards, UseInterceptors } from '@nestjs/common'
 import { ApplicationConfig } from '@nestjs/core'
 import { Cache, CacheResponse, currentFetch } from 'herdgate/nestjs'
-import { engineOf, gate, until } from '../../support.mjs'
+import { gate, takeTicketHits, until } from '../../support.mjs'
 import { route, start } from '../support.mjs'
 
 const PUBLIC = CacheResponse({ public: true })
@@ -77,9 +77,8 @@ export function inheritanceTests(Adapter, redis) {
   test('hits, and the calls of a route that is not cached, still come from the ticket table', async (t) => {
     const Plain = route('plain', [], () => app.get(Cache).getOrFetch('a', () => 'a'))
     const { app, get } = await start(t, Adapter, { controllers: [Plain, route('page', [PUBLIC], () => 'page')] })
-    const { tickets } = engineOf(app.get(Cache))
     for (const path of ['/plain', '/page']) {
-      await until(async () => (await get(path)).status === 200 && tickets.takeHits() > 0)
+      await until(async () => (await get(path)).status === 200 && takeTicketHits(app.get(Cache)) > 0)
     }
   })
 

@@ -24,7 +24,7 @@ import compression from 'compression'
 import { Cache, CACHE_MANAGER, CacheResponse } from 'herdgate/nestjs'
 import { advanceClock } from 'herdgate/testing'
 import { of } from 'rxjs'
-import { engineOf, gate, until } from '../../support.mjs'
+import { gate, takeTicketHits, until } from '../../support.mjs'
 import { ADAPTERS, decorate, parameter, route, start, times } from '../support.mjs'
 
 const PUBLIC = CacheResponse({ public: true })
@@ -48,7 +48,7 @@ export function responseTests(Adapter, redis) {
     assert.deepEqual([status, headers['cache-status']], [304, 'herdgate; fwd=miss; stored'])
     for (const [i, { status, body, headers }] of (await Promise.all(waiters)).entries()) {
       assert.deepEqual([status, body, headers.etag], [...(i % 2 ? [304, ''] : [200, '["é"]']), '"v1"'])
-      assert.match(`${headers['cache-status']} ${headers.age}`, /^herdgate; hit; ttl=\d+ \d+$/)
+      assert.match(`${headers['cache-status']} ${headers.age}`, /^herdgate; fwd=miss; collapsed \d+$/)
       assert.equal(headers['content-type'], i % 2 ? undefined : 'application/json; charset=utf-8')
     }
     assert.equal(List.runs, 1)
@@ -57,8 +57,7 @@ export function responseTests(Adapter, redis) {
   test('a hit comes from the ticket table, and has an ETag and its age', async (t) => {
     const { app, get } = await start(t, Adapter, { controllers: [route('a', [PUBLIC], count)] })
     const { etag } = (await get('/a')).headers
-    const { tickets } = engineOf(app.get(Cache))
-    await until(async () => (await get('/a')).headers.etag === etag && tickets.takeHits() === 1)
+    await until(async () => (await get('/a')).headers.etag === etag && takeTicketHits(app.get(Cache)) === 1)
     advanceClock(app.get(Cache), 20_000)
     const { status, headers } = await get('/a', { 'if-none-match': etag })
     assert.ok(status === 304 && Number(headers.age) >= 20)
