@@ -15,7 +15,7 @@ C_WARNINGS := -Wall -Wextra -Werror -pedantic -Wshadow -Wconversion
 C_LINK := -I$(C_STAGE)/include -L$(C_STAGE)/lib -Wl,-rpath,$(C_STAGE)/lib -lherdgate -pthread
 # Without PIE, since older sanitizer runtimes crash under the wider address randomisation of newer kernels.
 C_CHECKED := -g -no-pie -fsanitize=undefined -fno-sanitize-recover=all
-C_CASES := $(addprefix $(C_DIR)/tests/,check.c arguments.c blocking.c loop.c host.c)
+C_CASES := $(addprefix $(C_DIR)/tests/,check.c arguments.c blocking.c loop.c host.c operating.c)
 C_FORK_CASES := $(addprefix $(C_DIR)/tests/,check.c fork.c)
 C_FORMATTED := $(filter-out %.h,$(C_HEADERS)) $(wildcard $(C_DIR)/tests/*.[ch] $(C_DIR)/tests/*.cpp \
 	packaging/tests/jobs/c/*.c*) tests/agents/c_agent.c
@@ -38,6 +38,7 @@ install:
 
 c-install:
 	cargo build --locked -p herdgate-c $(CARGO_PROFILE)
+	cargo build --locked -p herdgate-cli $(CARGO_PROFILE)
 	$(C_DIR)/packaging/install.sh "$(CARGO_OUT)" "$(DESTDIR)$(PREFIX)"
 
 c-agent: $(C_STAGE)/c_agent

@@ -70,6 +70,12 @@ typedef struct herdgate_error herdgate_error;
 // A `herdgate_fetch_` function that returns an error also fails the fetch, so you need not check each.
 typedef struct herdgate_fetch herdgate_fetch;
 
+// Each name's figures, as they were when `herdgate_cache_stats_by_name` was called.
+typedef struct herdgate_figures herdgate_figures;
+
+// The variants of one key.
+typedef struct herdgate_inspection herdgate_inspection;
+
 // Takes the answer of a `herdgate_credentials` function. It is valid until that function returns.
 typedef struct herdgate_login herdgate_login;
 
@@ -78,6 +84,9 @@ typedef struct herdgate_login herdgate_login;
 // arguments. It comes from `herdgate_loop_run` or `herdgate_loop_free`; only if the loop is NULL
 // or being freed does it come before the `_async` function returns.
 typedef struct herdgate_loop herdgate_loop;
+
+// The pauses that were in force when `herdgate_cache_pauses` was called.
+typedef struct herdgate_pauses herdgate_pauses;
 
 // The duty to end a deferred fetch, with `herdgate_permit_complete` or `herdgate_permit_free`.
 // Any thread may do so, also after the call, its loop and its cache are gone.
@@ -203,6 +212,8 @@ typedef struct {
     size_t setting_count;
     // Which of the config's `origin_limits` a fetch counts against. NULL keeps the default.
     const char *origin;
+    // The label under which calls are counted and can be paused. NULL keeps the default.
+    const char *name;
 } herdgate_options;
 
 // Names a non-blocking call to `herdgate_loop_cancel`. A loop never uses a number twice.
@@ -235,6 +246,8 @@ typedef struct {
     bool flag;
     // The counter after `herdgate_incr_async`.
     int64_t count;
+    // What `herdgate_inspect_async` found, or else NULL. Do not free it.
+    const herdgate_inspection *inspection;
 } herdgate_outcome;
 
 // Receives the outcome of a non-blocking call, exactly once. `complete` may be NULL.
@@ -251,6 +264,31 @@ typedef struct {
     uint64_t value;
 } herdgate_stat;
 
+// Durations, counted in buckets as Prometheus does.
+typedef struct {
+    // The upper bound of each bucket.
+    const double *bounds_seconds;
+    // For each bound, how many took no longer.
+    const uint64_t *buckets;
+    size_t bucket_count;
+    // How many there were, with those past the last bound.
+    uint64_t count;
+    double sum_seconds;
+} herdgate_histogram;
+
+// The figures of the calls with one `name`. A later release may add fields at the end.
+typedef struct {
+    // It is "other" for calls without a name, and for names after the first 1,000.
+    herdgate_slice name;
+    // As from `herdgate_cache_stats`. The gauges, and the counters that belong to no call, are 0.
+    const herdgate_stat *stats;
+    size_t stat_count;
+    // How long the fetches took.
+    herdgate_histogram fetch_times;
+    // How long callers waited for others' fetches.
+    herdgate_histogram wait_times;
+} herdgate_name_stats;
+
 // How the cache is doing.
 typedef struct {
     // Nothing below needs attention.
@@ -264,6 +302,8 @@ typedef struct {
     char redis[16];
     // Why Redis is down or refuses, or "". It holds no secret.
     char error[512];
+    // How many pauses are in force; `herdgate_cache_pauses` lists them. They do not count against `ok`.
+    size_t pause_count;
 } herdgate_health;
 
 // Asks the origin. Before it returns, `fetch` sets a value, fails or defers.
@@ -281,6 +321,16 @@ typedef struct {
     const herdgate_slice *tags;
     size_t tag_count;
 } herdgate_request;
+
+// One pause. A later release may add fields at the end.
+typedef struct {
+    // All calls are paused, and `name` is empty.
+    bool all;
+    // The `name` of the calls that are paused.
+    herdgate_slice name;
+    // The time until it ends by itself.
+    double remaining_ms;
+} herdgate_pause_info;
 
 // A key and its value.
 typedef struct {
@@ -304,6 +354,30 @@ typedef struct {
     void *user_data;
     herdgate_destroy destroy;
 } herdgate_canceller;
+
+// What a key holds for one codec and version. A later release may add fields at the end.
+typedef struct {
+    // The `name` of the call that stored it, or empty.
+    herdgate_slice name;
+    // "fresh", "stale", "invalid", or "fetching" if there is no entry yet.
+    herdgate_slice state;
+    // Why it is stale or invalid, or empty.
+    herdgate_slice reason;
+    // The time since it was stored.
+    double age_ms;
+    // How much longer it is fresh, which may be INFINITY.
+    double ttl_ms;
+    // The length of its value.
+    size_t size;
+    // A tag whose name was not kept is `#` and its hash.
+    const herdgate_slice *tags;
+    size_t tag_count;
+    // This process's memory tier has it.
+    bool in_memory;
+    bool in_redis;
+    // Some process is fetching it.
+    bool leased;
+} herdgate_variant;
 
 #ifdef __cplusplus
 extern "C" {
@@ -347,6 +421,28 @@ herdgate_call herdgate_close_async(const herdgate_loop *loop_,
 
 // Marks every field as unset: `herdgate_options_init(&options, sizeof options)`.
 herdgate_status herdgate_options_init(herdgate_options *options, size_t size);
+
+// Lists this process's figures for each name that has had a call. Free the list. It is NULL if `cache` is.
+herdgate_figures *herdgate_cache_stats_by_name(const herdgate_cache *cache);
+
+// The figures at `index`, or NULL past the last. They are valid until the list is freed.
+const herdgate_name_stats *herdgate_figures_get(const herdgate_figures *figures, size_t index);
+
+// Frees the list and its items.
+void herdgate_figures_free(herdgate_figures *figures);
+
+// Describes each of a key's variants, in Redis and in this process, and changes nothing. It fails
+// with HERDGATE_UNCONFIRMED if Redis does not answer. Free the inspection.
+herdgate_status herdgate_inspect(const herdgate_cache *cache,
+                                 herdgate_slice key,
+                                 herdgate_inspection **inspection,
+                                 herdgate_error **error);
+
+// `herdgate_inspect`, without blocking.
+herdgate_call herdgate_inspect_async(const herdgate_loop *loop_,
+                                     const herdgate_cache *cache,
+                                     herdgate_slice key,
+                                     herdgate_completion completion);
 
 // Removes a key; no fetch that began earlier can bring its value back. `confirmed` is false if
 // Redis has not confirmed it: it then holds in this process, and is delivered once Redis is back.
@@ -524,6 +620,38 @@ herdgate_call herdgate_expire_tags_async(const herdgate_loop *loop_,
                                          const herdgate_slice *tags,
                                          size_t count,
                                          herdgate_completion completion);
+
+// Sends the read-through calls with this `name`, or all if it is NULL, to the origin for up to 7 days.
+// That holds in the whole fleet, or else it fails with HERDGATE_UNCONFIRMED. Paused calls store nothing.
+herdgate_status herdgate_pause(const herdgate_cache *cache,
+                               const char *name,
+                               double duration_ms,
+                               herdgate_error **error);
+
+// `herdgate_pause`, without blocking.
+herdgate_call herdgate_pause_async(const herdgate_loop *loop_,
+                                   const herdgate_cache *cache,
+                                   const char *name,
+                                   double duration_ms,
+                                   herdgate_completion completion);
+
+// Ends the pause of this `name`, or every pause if it is NULL.
+herdgate_status herdgate_resume(const herdgate_cache *cache, const char *name, herdgate_error **error);
+
+// `herdgate_resume`, without blocking.
+herdgate_call herdgate_resume_async(const herdgate_loop *loop_,
+                                    const herdgate_cache *cache,
+                                    const char *name,
+                                    herdgate_completion completion);
+
+// Lists the pauses without asking Redis. Free the list. It is NULL if `cache` is.
+herdgate_pauses *herdgate_cache_pauses(const herdgate_cache *cache);
+
+// The pause at `index`, or NULL past the last. It is valid until the list is freed.
+const herdgate_pause_info *herdgate_pauses_get(const herdgate_pauses *pauses, size_t index);
+
+// Frees the list and its items.
+void herdgate_pauses_free(herdgate_pauses *pauses);
 
 // Stores a value. `confirmed` is false if Redis has not confirmed it: the old value is then gone
 // from this process, and from the others once Redis is back.
@@ -718,6 +846,12 @@ herdgate_error *herdgate_error_clone(const herdgate_error *error);
 
 // Frees an error.
 void herdgate_error_free(herdgate_error *error);
+
+// The variant at `index`, or NULL past the last. It is valid as long as the inspection.
+const herdgate_variant *herdgate_inspection_get(const herdgate_inspection *inspection, size_t index);
+
+// Frees what `herdgate_inspect` gave.
+void herdgate_inspection_free(herdgate_inspection *inspection);
 
 // A slice of a NUL-terminated string. NULL gives a slice that every function refuses.
 herdgate_slice herdgate_str(const char *text);

@@ -7,7 +7,7 @@
 static struct {
     const char *name;
     void (*run)(void);
-} cases[64];
+} cases[128];
 static size_t case_count;
 static const char *running;
 

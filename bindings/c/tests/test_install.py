@@ -12,3 +12,5 @@ def test_install_stages_the_prefix_under_destdir(tmp_path):
     subprocess.run(["make", "install", *places, profile], cwd=ROOT, check=True)
     for name in ["include/herdgate.hpp", "lib/libherdgate.so", "lib/pkgconfig/herdgate.pc"]:
         assert (tmp_path / "opt/herdgate" / name).is_file()
+    command = [tmp_path / "opt/herdgate/bin/herdgate", "--version"]
+    assert subprocess.check_output(command, text=True).startswith("herdgate ")

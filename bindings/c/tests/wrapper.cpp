@@ -274,3 +274,42 @@ CASE(a_static_cache_is_destroyed_at_exit_with_a_fetcher_running) {
     loop.get_or_fetch(
         cache, "key", [] { return ""; }, [](auto &outcome) { CHECK(outcome.status() == HERDGATE_CANCELLED); });
 }
+
+CASE(an_operator_inspects_counts_and_pauses) {
+    Cache cache(on_redis());
+    auto prices = cache.with(Options().name("prices").ttl(10min).tags({"products"}));
+    auto read = [&](const char *current) { return prices.get_or_fetch("price", [=] { return current; }).str(); };
+    CHECK(read("old") == "old" && cache.inspect("absent").empty());
+    auto variant = cache.inspect("price").at(0);
+    CHECK(variant.name == "prices" && variant.state == "fresh" && variant.reason.empty() && variant.size == 3);
+    CHECK(variant.age < 5min && variant.ttl > 5min && variant.tags == std::vector<std::string>{"products"});
+    CHECK(variant.in_memory && variant.in_redis && !variant.leased);
+
+    cache.pause("prices", 5min);
+    auto paused = cache.pauses().at(0);
+    CHECK(paused.name == "prices" && paused.remaining <= 5min && read("new") == "new");
+    cache.pause();
+    cache.resume("prices");
+    CHECK(cache.health().pause_count == 1 && !cache.pauses().at(0).name);
+    cache.resume();
+    CHECK(cache.pauses().empty() && read("new") == "old");
+    CHECK(thrown_by<Error>([&] { cache.pause("prices", 0s); }).status() == HERDGATE_INVALID_OPTION);
+
+    auto figures = cache.stats_by_name().at("prices");
+    CHECK(figures.stats.at("paused_bypasses") == 1 && figures.fetch_times.count == 2 && figures.wait_times.count == 0);
+    CHECK(figures.fetch_times.buckets.back().first == 30s && figures.fetch_times.buckets.back().second == 2);
+}
+
+CASE(an_operator_inspects_and_pauses_on_a_loop) {
+    Cache cache(on_redis());
+    Loop loop;
+    cache.set("key", "value");
+    std::vector<Variant> variants;
+    loop.inspect(cache, "key", [&](auto &outcome) { variants = outcome.get(); });
+    loop.pause(cache, "prices", 5min, [](auto &outcome) { outcome.get(); });
+    drain(loop);
+    CHECK(variants.at(0).size == 5 && cache.pauses().at(0).name == "prices");
+    loop.resume(cache, "prices", [](auto &outcome) { outcome.get(); });
+    drain(loop);
+    CHECK(cache.pauses().empty());
+}

@@ -2,9 +2,8 @@
 #ifndef HERDGATE_CACHE_HPP
 #define HERDGATE_CACHE_HPP
 
-#include <map>
-
 #include "options.hpp"
+#include "reports.hpp"
 
 namespace herdgate {
 
@@ -99,12 +98,29 @@ public:
     void flush() const { call<void>(herdgate_flush); }
     void close() const { call<void>(herdgate_close); }
 
-    std::map<std::string_view, uint64_t> stats() const {
+    /// Sends the read-through calls with this name, or all for `nullptr`, to the origin in the whole fleet.
+    void pause(const Text &name = nullptr, Duration duration = std::chrono::hours(1)) const {
+        call<void>(herdgate_pause, name.c_str(), duration.count());
+    }
+    /// Ends the pause of one name, or else every pause.
+    void resume(const Text &name = nullptr) const { call<void>(herdgate_resume, name.c_str()); }
+    std::vector<Pause> pauses() const {
+        return detail::pauses(detail::owning<herdgate_pauses_free>(herdgate_cache_pauses(handle())).get());
+    }
+
+    /// Describes each of the key's variants, and changes nothing.
+    std::vector<Variant> inspect(std::string_view key) const {
+        auto found = call<herdgate_inspection *>(herdgate_inspect, detail::slice(key));
+        return detail::variants(detail::owning<herdgate_inspection_free>(found).get());
+    }
+
+    Stats stats() const {
         std::vector<herdgate_stat> all(herdgate_cache_stats(handle(), nullptr, 0));
         herdgate_cache_stats(handle(), all.data(), all.size());
-        std::map<std::string_view, uint64_t> named;
-        for (auto stat : all) named.emplace(std::string_view(stat.name.data, stat.name.len), stat.value);
-        return named;
+        return detail::stats(all.data(), all.size());
+    }
+    std::map<std::string, NameStats> stats_by_name() const {
+        return detail::figures(detail::owning<herdgate_figures_free>(herdgate_cache_stats_by_name(handle())).get());
     }
     herdgate_health health() const noexcept {
         herdgate_health now{};

@@ -25,6 +25,8 @@ public:
             return outcome_.count;
         } else if constexpr (std::is_same_v<T, Entry>) {
             return entry(0);
+        } else if constexpr (std::is_same_v<T, std::vector<Variant>>) {
+            return detail::variants(outcome_.inspection);
         } else if constexpr (!std::is_void_v<T>) {
             T entries(outcome_.entry_count);
             for (size_t index = 0; index < entries.size(); index++) entries[index] = entry(index);
@@ -119,6 +121,15 @@ public:
     }
     template <class Done> herdgate_call clear(const Cache &cache, Done done) {
         return begin<bool>(herdgate_clear_async, cache, done);
+    }
+    template <class Done> herdgate_call inspect(const Cache &cache, std::string_view key, Done done) {
+        return begin<std::vector<Variant>>(herdgate_inspect_async, cache, done, detail::slice(key));
+    }
+    template <class Done> herdgate_call pause(const Cache &cache, const Text &name, Duration duration, Done done) {
+        return begin<void>(herdgate_pause_async, cache, done, name.c_str(), duration.count());
+    }
+    template <class Done> herdgate_call resume(const Cache &cache, const Text &name, Done done) {
+        return begin<void>(herdgate_resume_async, cache, done, name.c_str());
     }
     template <class Done> herdgate_call flush(const Cache &cache, Done done) {
         return begin<void>(herdgate_flush_async, cache, done);

@@ -74,10 +74,12 @@ public:
     Options &background(bool allowed = true) { return assign(&Fields::background, allowed); }
     /// False frees an entry from the keys and lives of what its fetcher reads.
     Options &inherit(bool on) { return set("inherit", on ? "true" : "false"); }
-    Options &codec(Text name) { return set("codec", std::move(name)); }
-    Options &version(Text name) { return set("version", std::move(name)); }
+    Options &codec(Text label) { return set("codec", std::move(label)); }
+    Options &version(Text label) { return set("version", std::move(label)); }
     /// Which limit of `fleet_max_fetches` a fetch counts against.
-    Options &origin(Text name) { return set("origin", std::move(name)); }
+    Options &origin(Text label) { return set("origin", std::move(label)); }
+    /// The label under which calls are counted and can be paused.
+    Options &name(Text label) { return set("name", std::move(label)); }
     Options &parent(const Fetch &fetch) { return assign(&Fields::parent, fetch.handle()); }
     Options &tags(const std::vector<std::string> &added) {
         tags_.insert(tags_.end(), added.begin(), added.end());

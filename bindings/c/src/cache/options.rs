@@ -58,6 +58,8 @@ pub struct herdgate_options {
     setting_count: usize,
     /// Which of the config's `origin_limits` a fetch counts against. NULL keeps the default.
     origin: *const c_char,
+    /// The label under which calls are counted and can be paused. NULL keeps the default.
+    name: *const c_char,
 }
 
 impl versioned::Versioned for herdgate_options {
@@ -87,6 +89,7 @@ pub unsafe extern "C" fn herdgate_options_init(options: *mut herdgate_options, s
         settings: ptr::null(),
         setting_count: 0,
         origin: ptr::null(),
+        name: ptr::null(),
     };
     // SAFETY: the header's contract.
     unsafe { versioned::write(options, size, unset) }
@@ -137,6 +140,9 @@ impl Settings {
             all.text("version", options.version)?;
             if !options.origin.is_null() {
                 all.text("origin", options.origin)?;
+            }
+            if !options.name.is_null() {
+                all.text("name", options.name)?;
             }
             if options.tag_count > 0 {
                 let tags = texts(options.tags, options.tag_count, "tags")?;

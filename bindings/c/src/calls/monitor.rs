@@ -3,6 +3,8 @@
 use std::ffi::c_char;
 use std::time::Duration;
 
+use herdgate::Stats;
+
 use crate::cache::handle::{core_of, herdgate_cache};
 use crate::types::error::{contain, herdgate_status, or_default};
 use crate::types::slice::herdgate_slice;
@@ -10,6 +12,7 @@ use crate::types::versioned;
 
 /// A counter or a gauge.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct herdgate_stat {
     /// In snake case, and valid for ever.
     name: herdgate_slice,
@@ -30,6 +33,8 @@ pub struct herdgate_health {
     redis: [c_char; 16],
     /// Why Redis is down or refuses, or "". It holds no secret.
     error: [c_char; 512],
+    /// How many pauses are in force; `herdgate_cache_pauses` lists them. They do not count against `ok`.
+    pause_count: usize,
 }
 
 /// Writes up to `capacity` stats, and returns how many there are. Call it with 0 to size the array.
@@ -39,17 +44,15 @@ pub unsafe extern "C" fn herdgate_cache_stats(
     stats: *mut herdgate_stat,
     capacity: usize,
 ) -> usize {
-    let Ok(all) = contain(|| Ok(core_of(cache)?.stats())) else {
+    let Ok(all) = contain(|| Ok(herdgate_stat::all(&core_of(cache)?.stats()))) else {
         return 0;
     };
-    let fields = all.fields();
     let room = if stats.is_null() { 0 } else { capacity };
-    for (at, &(name, value)) in fields.iter().take(room).enumerate() {
-        let name = herdgate_slice::of(name.as_bytes());
+    for (at, &stat) in all.iter().take(room).enumerate() {
         // SAFETY: the header's contract, and `at` is below `capacity`.
-        unsafe { stats.add(at).write(herdgate_stat { name, value }) };
+        unsafe { stats.add(at).write(stat) };
     }
-    fields.len()
+    all.len()
 }
 
 /// Fills `health` without asking Redis: `herdgate_cache_health(cache, &health, sizeof health)`.
@@ -70,6 +73,7 @@ pub unsafe extern "C" fn herdgate_cache_health(
         queued_invalidations: now.queued_invalidations,
         redis: terminated(now.redis.name()),
         error: terminated(now.error.as_deref().unwrap_or_default()),
+        pause_count: now.pauses.len(),
     };
     // SAFETY: the header's contract.
     unsafe { versioned::write(health, size, now) }
@@ -99,4 +103,13 @@ fn terminated<const N: usize>(text: &str) -> [c_char; N] {
     chars
 }
 
-impl versioned::Versioned for herdgate_health {}
+impl herdgate_stat {
+    pub(crate) fn all(stats: &Stats) -> Vec<Self> {
+        let stat = |(name, value): (&'static str, u64)| Self { name: herdgate_slice::of(name.as_bytes()), value };
+        stats.fields().into_iter().map(stat).collect()
+    }
+}
+
+impl versioned::Versioned for herdgate_health {
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, pause_count);
+}

@@ -2,6 +2,7 @@
 
 pub(crate) mod entry;
 pub(crate) mod error;
+pub(crate) mod inspection;
 pub(crate) mod outcome;
 pub(crate) mod setting;
 pub(crate) mod slice;

@@ -7,6 +7,7 @@ use herdgate::{Deleted, Entry};
 
 use crate::types::entry::herdgate_entry;
 use crate::types::error::{Result, herdgate_error, herdgate_error_status, herdgate_status};
+use crate::types::inspection::herdgate_inspection;
 use crate::types::user_data::{herdgate_destroy, owns_user_data};
 
 /// How a non-blocking call ended: the outputs of its blocking twin. It is lent to the completion,
@@ -23,6 +24,8 @@ pub struct herdgate_outcome {
     flag: bool,
     /// The counter after `herdgate_incr_async`.
     count: i64,
+    /// What `herdgate_inspect_async` found, or else NULL. Do not free it.
+    inspection: *const herdgate_inspection,
 }
 
 /// Receives the outcome of a non-blocking call, exactly once. `complete` may be NULL.
@@ -41,6 +44,7 @@ pub(crate) struct Answer {
     entries: Vec<herdgate_entry>,
     flag: bool,
     count: i64,
+    inspection: Option<herdgate_inspection>,
 }
 
 impl herdgate_completion {
@@ -59,6 +63,7 @@ impl herdgate_completion {
             entry_count: answer.entries.len(),
             flag: answer.flag,
             count: answer.count,
+            inspection: answer.inspection.as_ref().map_or(ptr::null(), ptr::from_ref),
         };
         complete(self.user_data, &outcome);
     }
@@ -85,6 +90,12 @@ impl From<Deleted> for Answer {
 impl From<i64> for Answer {
     fn from(count: i64) -> Self {
         Self { count, ..Self::default() }
+    }
+}
+
+impl From<herdgate_inspection> for Answer {
+    fn from(inspection: herdgate_inspection) -> Self {
+        Self { inspection: Some(inspection), ..Self::default() }
     }
 }
 

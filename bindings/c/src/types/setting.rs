@@ -18,12 +18,12 @@ pub(crate) unsafe fn named_setting(name: *const c_char, value: *const c_char) ->
 }
 
 pub(crate) fn text_setting(name: &str, text: Option<&CStr>) -> Result<Setting> {
-    match text.map(CStr::to_str) {
-        None => Ok(Setting::Null),
-        Some(Ok(text)) => Ok(Setting::Text(text.to_owned())),
-        Some(Err(_)) => {
-            let message = format!("the option `{name}` is not UTF-8: write binary data as hex");
-            Err(Error::new(ErrorKind::InvalidOption, message).into())
-        }
-    }
+    Ok(option_text(name, text)?.map_or(Setting::Null, |text| Setting::Text(text.to_owned())))
+}
+
+pub(crate) fn option_text<'a>(name: &str, text: Option<&'a CStr>) -> Result<Option<&'a str>> {
+    text.map(CStr::to_str).transpose().map_err(|_| {
+        let message = format!("the option `{name}` is not UTF-8: write binary data as hex");
+        Error::new(ErrorKind::InvalidOption, message).into()
+    })
 }

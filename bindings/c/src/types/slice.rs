@@ -39,6 +39,10 @@ impl herdgate_slice {
         Self { data: bytes.as_ptr().cast(), len: bytes.len() }
     }
 
+    pub(crate) fn of_optional(text: Option<&str>) -> Self {
+        Self::of(text.unwrap_or_default().as_bytes())
+    }
+
     pub(crate) fn null(len: usize) -> Self {
         Self { data: ptr::null(), len }
     }
