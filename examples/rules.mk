@@ -10,7 +10,7 @@ LINTS += examples-lint
 TESTS += examples-test
 
 CACHE_ASIDE_NEST := examples/service/cache_aside/nestjs
-EXAMPLE_PY = PYTHONPATH=tests:examples C_STAGE=$(C_STAGE) $(PY)
+EXAMPLE_PY = PYTHONPATH=tests:examples C_STAGE=$(C_STAGE) CARGO_OUT=$(CARGO_OUT) $(PY)
 DEMO_SERVICES = $(if $(filter all,$(SERVICE)),$(COMPARED),$(filter $(COMPARED),$(SERVICE)))
 
 postgresql:
@@ -40,6 +40,7 @@ examples-lint: $(VENV)/.python-tools $(VENV)/.example-tools
 
 examples-test: example-tools python-build node-build $(EXAMPLES:%=example-%-build) \
 		$(addprefix cache-aside-,$(filter $(COMPARED),$(EXAMPLES)))
+	cargo build --locked -p herdgate-cli $(CARGO_PROFILE)
 	EXAMPLES="$(EXAMPLES)" $(EXAMPLE_PY) -m pytest -n 4 --dist loadgroup -p no:cacheprovider examples/tests $(PYTEST_FLAGS)
 
 demo-service:

@@ -25,13 +25,14 @@ def query(sql, *parameters):
         return [{"id": id, "name": name, "price": price} for id, name, price in cursor]
 
 
-@cache.cached(ttl=settings.TTL)
+@cache.cached(key="product:{id}", name="product", ttl=settings.TTL)
 def find_product(id):
     return next(iter(query(ONE, id)), None)
 
 
+# The request that finds the list due for a refresh gets the old one, so nobody waits.
 @require_safe
-@cache_page(settings.TTL, public=True)
+@cache_page(settings.TTL, public=True, stale="1m", background=True)
 def products(request):
     return JsonResponse(query(ALL), safe=False)
 

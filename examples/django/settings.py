@@ -14,6 +14,7 @@ CACHES = {
         "BACKEND": "herdgate.django.HerdgateCache",
         "LOCATION": os.environ["REDIS_URL"],
         "OPTIONS": {
+            "namespace": "catalogue",
             # A write to this app's tables ends whatever was read from its rows.
             "watch": ["store"],
             # However many workers there are, they send PostgreSQL at most 20 of the cached queries at once.

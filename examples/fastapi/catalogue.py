@@ -55,7 +55,7 @@ class Product(BaseModel):
     price: int
 
 
-@cache.cached(ignore=["db"])
+@cache.cached(key="product:{id}", name="product", ignore=["db"])
 async def find_product(id: int, db: AsyncSession) -> Product | None:
     # The limit counts fetchers, so each gives its connection back before it returns.
     async with db.begin():
@@ -63,8 +63,9 @@ async def find_product(id: int, db: AsyncSession) -> Product | None:
     return None if row is None else Product(**row._mapping)
 
 
+# The request that finds the list due for a refresh gets the old one, so nobody waits.
 @app.get("/products")
-@cached_route(cache, public=True, ignore=["db"])
+@cached_route(cache, public=True, ignore=["db"], stale="1m", background=True)
 async def list_products(db: Database) -> list[Product]:
     async with db.begin():
         rows = await db.execute(ALL)

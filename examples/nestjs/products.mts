@@ -31,7 +31,7 @@ export class Products {
     return this.database.query(ALL)
   }
 
-  @Cached()
+  @Cached({ key: 'product:{0}', name: 'product' })
   async find(id: number): Promise<Product | undefined> {
     return (await this.database.query(ONE, [id]))[0]
   }
@@ -45,8 +45,9 @@ export class Products {
 export class ProductsController {
   constructor(private readonly products: Products) {}
 
+  // The request that finds the list due for a refresh gets the old one, so nobody waits.
   @Get()
-  @CacheResponse({ public: true })
+  @CacheResponse({ public: true, stale: '1m', background: true })
   list() {
     return this.products.list()
   }

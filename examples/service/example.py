@@ -14,6 +14,7 @@ The {name} catalogue is running. Ctrl-C stops it, with its PostgreSQL and Redis.
   Update:         curl -X PUT -H 'Content-Type: application/json' -d '{{"price": 35}}' {url}/products/1
   Stampede:       seq 200 | xargs -P 200 -I _ curl -so /dev/null '{url}/products?cold'
   Count queries:  psql {database} -c 'TABLE slow_products_calls'
+  Watch it:       herdgate --redis {redis} --namespace catalogue top
 """
 
 
@@ -27,7 +28,11 @@ def main() -> None:
         signal.signal(stop, signal.default_int_handler)
     try:
         with running(EXAMPLES / arguments.name / "serve", {}, port=arguments.port) as service:
-            places = {"url": f"http://{HOST}:{service.port}", "database": service.database.url}
+            places = {
+                "url": f"http://{HOST}:{service.port}",
+                "database": service.database.url,
+                "redis": service.redis.url,
+            }
             print(INVITATION.format(name=arguments.name, **places), flush=True)
             sys.exit(service.process.wait())
     except KeyboardInterrupt:

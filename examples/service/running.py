@@ -36,6 +36,7 @@ class Service:
     port: int
     process: subprocess.Popen[bytes]
     database: Postgres
+    redis: Server
 
     def request(self, method: str, path: str, body: object = None) -> Response:
         """Ask on a new connection, which any worker may accept."""
@@ -80,7 +81,7 @@ def running(
         process = subprocess.Popen(
             serve, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
-        service = Service(port, process, database)
+        service = Service(port, process, database, redis)
         stack.callback(process.kill)
         stack.callback(service.stop)
         _wait_for_workers(service, int(environment["WORKERS"]))

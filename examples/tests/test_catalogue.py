@@ -4,51 +4,20 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from threading import Barrier
 from urllib.request import urlopen
 
 import pytest
-from service.running import EXAMPLES, WORKERS, running
+from service.running import EXAMPLES, running
+from workers import SETTINGS, burst, from_every_worker, reached_every_worker
 
 from harness import PATIENCE, eventually
-
-BURST = 50
-# Nothing expires, so only an invalidation can explain a new value or a second query.
-SETTINGS = {"TTL": "1h", "WORKERS": str(WORKERS)}
 
 
 @pytest.fixture(scope="module")
 def service(name):
     with running(EXAMPLES / name / "serve", SETTINGS) as service:
         yield service
-
-
-def burst(service, path):
-    start = Barrier(BURST)
-
-    def ask(_):
-        start.wait(PATIENCE)
-        return service.request("GET", path)
-
-    with ThreadPoolExecutor(BURST) as threads:
-        return list(threads.map(ask, range(BURST)))
-
-
-def reached_every_worker(responses):
-    return len({response.worker for response in responses}) == WORKERS
-
-
-def from_every_worker(service, path):
-    responses = []
-
-    def ask_more():
-        responses.extend(burst(service, path))
-        return reached_every_worker(responses)
-
-    eventually(ask_more)
-    return responses
 
 
 def test_a_burst_on_a_cold_url_causes_one_query(service):
@@ -92,6 +61,17 @@ def test_an_update_is_visible_from_every_worker(service):
     assert service.database.run("SELECT price FROM products WHERE id = 2") == "35"
     # The other workers learn of it over the bus.
     eventually(lambda: prices() == {35})
+
+
+def test_an_update_leaves_other_products_cached(service):
+    def price(id):
+        return {each.json()["price"] for each in from_every_worker(service, f"/products/{id}")}
+
+    assert (price(4), price(5)) == ({60}, {70})
+    service.request("PUT", "/products/4", {"price": 65})
+    eventually(lambda: price(4) == {65})
+    before = service.database.calls("slow_product")
+    assert (price(5), service.database.calls("slow_product")) == ({70}, before)
 
 
 @pytest.mark.parametrize("body", [{}, {"price": "dear"}])
