@@ -1,64 +1,52 @@
 .PHONY: bench bench-mixed bench-fleet bench-large-fleet bench-report bench-all bench-quick bench-lint bench-tools \
-	bench-hosts bench-programs bench-run-all bench-run-calls bench-run-mixed bench-run-fleet bench-run-large-fleet \
-	bench-run-report
+	bench-hosts bench-programs bench-agents bench-shop-tools bench-run-all bench-run-calls bench-run-mixed \
+	bench-run-fleet bench-run-large-fleet bench-run-report
 
 LINTS += bench-lint
 
 BENCH_RESULTS := $(BUILD)/bench-$(PROFILE)
 BENCH_MODULES := benches/node/node_modules
-BENCH_DOCS ?= docs
-bench_run = PYTHONPATH=benches:tests BENCH_RESULTS=$(BENCH_RESULTS) BENCH_C=$(C_STAGE)/bench_ \
-	BENCH_RUST=$(CARGO_OUT)/herdgate-bench $(PY) -m runner.$1
-BENCH_SCALE = $(if $(QUICK),--quick)
-BENCH_FLAGS = $(if $(ONLY),--only "$(ONLY)") $(BENCH_SCALE)
+# The folder whose docs/benchmarks.md, docs/images and README.md the report writes.
+BENCH_ROOT ?= .
+BENCH_PY = PYTHONPATH=benches:tests BENCH_RESULTS=$(BENCH_RESULTS) BENCH_C=$(C_STAGE)/bench_ \
+	BENCH_RUST=$(CARGO_OUT)/herdgate-bench CARGO_OUT=$(CARGO_TARGET_DIR)/debug $(PY)
+bench_run = $(BENCH_PY) -m runner $1 $(if $(ONLY),--only "$(ONLY)") $(if $(QUICK),--quick)
+BENCH_REPORT = $(BENCH_PY) -m runner.report $(BENCH_ROOT)
 
 bench:
 	@$(MAKE) --no-print-directory PROFILE=release bench-run-calls
 
-bench-mixed:
-	@$(MAKE) --no-print-directory PROFILE=release bench-run-mixed
-
-# Its options are the stampede's, so with any of them it leaves the large fleet out.
-bench-fleet:
-	@$(MAKE) --no-print-directory PROFILE=release bench-run-fleet $(if $(ONLY)$(PROCESSES)$(DELAY),,bench-run-large-fleet)
-
-bench-large-fleet:
-	@$(MAKE) --no-print-directory PROFILE=release bench-run-large-fleet
-
-bench-report:
-	@$(MAKE) --no-print-directory PROFILE=release bench-run-report
-
-bench-all:
-	@$(MAKE) --no-print-directory PROFILE=release bench-run-all
+bench-mixed bench-fleet bench-large-fleet bench-report bench-all: bench-%:
+	@$(MAKE) --no-print-directory PROFILE=release bench-run-$*
 
 bench-quick:
-	@$(MAKE) --no-print-directory PROFILE=debug QUICK=1 BENCH_DOCS=$(BUILD)/bench-debug bench-run-all
+	@$(MAKE) --no-print-directory PROFILE=debug QUICK=1 BENCH_ROOT=$(BUILD)/bench-debug bench-run-all
 
-# With a delay, the peer that fetches once with the least lag still sets the lag's target.
-bench-run-all: bench-programs
-	@rm -f $(BENCH_RESULTS)/*.json
-	@$(call bench_run,bench) $(BENCH_SCALE)
-	@$(call bench_run,fleet) $(BENCH_SCALE)
-	@$(call bench_run,fleet) $(BENCH_SCALE) --only "herdgate cashews" --delay 1
-	@$(call bench_run,fleet) $(BENCH_SCALE) --only herdgate --processes 16
-	@$(call bench_run,fleet) $(BENCH_SCALE) --only herdgate --processes 64
-	@$(call bench_run,large_fleet) $(BENCH_SCALE)
-	@$(call bench_run,report) $(BENCH_RESULTS) $(BENCH_DOCS)
+# The page is written even if a study fails.
+bench-run-all: bench-programs bench-agents bench-shop-tools
+	@$(call bench_run,page); status=$$?; $(BENCH_REPORT) && exit $$status
 
-bench-run-calls: bench-programs
-	@$(call bench_run,bench) $(BENCH_FLAGS)
+bench-run-calls: bench-programs bench-agents
+	@$(call bench_run,calls)
 
 bench-run-mixed: bench-hosts
-	@$(call bench_run,bench) --only "mixed load $(ONLY)" $(BENCH_SCALE)
+	@$(call bench_run,mixed)
 
 bench-run-fleet: bench-hosts
-	@$(call bench_run,fleet) $(BENCH_FLAGS) $(if $(PROCESSES),--processes $(PROCESSES)) $(if $(DELAY),--delay $(DELAY))
+	@$(call bench_run,fleet) $(if $(PROCESSES),--processes $(PROCESSES)) $(if $(DELAY),--delay $(DELAY)) \
+		$(if $(STRATEGIES),--strategies $(STRATEGIES))
 
 bench-run-large-fleet: bench-tools redis-server python-build
-	@$(call bench_run,large_fleet) $(BENCH_FLAGS)
+	@$(call bench_run,large-fleet)
 
 bench-run-report: bench-tools
-	@$(call bench_run,report) $(BENCH_RESULTS) $(BENCH_DOCS)
+	@$(BENCH_REPORT)
+
+# Only Redis is timed with these, so they are the tests' own builds.
+bench-agents:
+	@$(MAKE) --no-print-directory PROFILE=debug rust-agent released-agent
+
+bench-shop-tools: postgresql django-tools
 
 bench-programs: bench-hosts $(C_STAGE)/bench_c $(C_STAGE)/bench_c++
 	cargo build --locked -p herdgate-bench $(CARGO_PROFILE)
@@ -69,7 +57,7 @@ bench-hosts: bench-tools redis-server python-build $(BENCH_MODULES)/.package-loc
 	@mkdir $(BENCH_MODULES)/herdgate
 	@cp -R --parents package.json bindings/node/dist $(BENCH_MODULES)/herdgate
 
-bench-tools: test-tools $(VENV)/.bench-tools
+bench-tools: test-tools $(VENV)/.bench-tools $(VENV)/.bench-watching
 
 $(VENV)/.bench-tools: benches/requirements.txt | $(PY)
 	@echo "Installing the peers into $(VENV)"

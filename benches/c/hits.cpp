@@ -14,14 +14,33 @@ herdgate::Entry hit(herdgate_slice key) {
 
 } // namespace
 
-const char *open_cache() {
-    cache.emplace(herdgate::Config(), herdgate::Options().ttl(std::chrono::hours(1)));
+const char *open_cache(const char *redis) {
+    herdgate::Config config;
+    if (*redis) config.redis(redis).namespace_("bench");
+    cache.emplace(config, herdgate::Options().ttl(std::chrono::hours(1)));
     return "`Cache::get_or_fetch`, on the shared library";
 }
 
-void store(herdgate_slice key, herdgate_slice value) {
-    cache->set(text(key), text(value));
+bool is_connected() {
+    cache->get("a first call");
+    return cache->health().ok;
+}
+
+void store(herdgate_slice key, herdgate_slice value, bool is_tagged) {
+    herdgate::Options options;
+    if (is_tagged) options.tags({std::string(text(key))});
+    cache->with(options).set(text(key), text(value));
     auto entry = hit(key);
+    require(entry.view() == text(value), "a wrong value");
+}
+
+void fill(herdgate_slice key, herdgate_slice value) {
+    unsigned fetches = 0;
+    auto entry = cache->get_or_fetch(text(key), [&] {
+        fetches++;
+        return std::string(text(value));
+    });
+    require(fetches == 1, "a fill did not fetch once");
     require(entry.view() == text(value), "a wrong value");
 }
 

@@ -1,7 +1,7 @@
 // herdgate, its peers and the floors, each on its best documented settings. A library is imported only by the
 // process that times it.
 
-import { bounds } from './bounds.mjs'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { load, loadMany, Product, revived } from './origin.mjs'
 
 const TTL = 3_600_000
@@ -18,6 +18,8 @@ export const subjects = {
       ...(job.store !== 'memory' && { redis: job.redis, namespace: 'bench' }),
       ...(job.value === 'class' && { types: [Product] }),
     })
+    await cache.get('a first call, which connects')
+    while (!cache.health().ok) await sleep(10)
     return {
       settings: 'defaults, but for `ttl` and what the case names; `maxMemory: 0` for Redis cases',
       read: job.tagged
@@ -108,8 +110,6 @@ export const subjects = {
       read: (key) => (last.key === key ? last : (last = { key, promise: load(key) })).promise,
     }
   },
-
-  ...bounds,
 }
 
 async function connect(job) {

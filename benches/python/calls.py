@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count, cycle, islice
 from types import SimpleNamespace
 
-import bounds  # noqa: F401
 import frameworks  # noqa: F401
 import origin
 from subjects import subject_for

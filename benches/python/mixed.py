@@ -69,15 +69,17 @@ class Worker:
     async def prepare(self):
         """Read every key once, and describe the subject."""
         keys = iter(_rotated(list(range(self.job.keys)), self.number / self.job.workers))
+        warm = self.subject.warm or self.subject.read
 
         async def fill():
             for key in keys:
-                self._check(key, await self.subject.read(key), monotonic())
+                self._check(key, await warm(key), monotonic())
 
         await asyncio.gather(*(fill() for _ in range(self.job.tasks)))
         self.origin.seconds = self.job.origin
-        field = list(self.job.fields)[-1]
+        field, fetches = list(self.job.fields)[-1], self.origin.fetches
         first, second = [(await self.subject.read(0))[field][0] for _ in range(2)]
+        assert self.origin.fetches == fetches, "the cache was not filled"
         return {"settings": self.subject.settings, "copies": first is not second}
 
     async def run(self, seconds):

@@ -20,6 +20,8 @@ class Subject:
     #: Gives a dict by key.
     read_many: Callable
     invalidate: Callable
+    #: A quicker way than `read` to fill the cache before the load begins.
+    warm: Callable | None = None
 
 
 def _herdgate(job, origin):
@@ -94,25 +96,31 @@ def _cashews(job, origin, lock):
 
     cache = Cache()
     memory = Memory(size=job.keys * 10, check_interval=TTL)
-    cache.setup(job.redis, client_side=True, local_cache=memory, max_connections=CONNECTIONS)
+    # After its default of a second on busy cores, it would go on without its client-side cache.
+    options = {"socket_timeout": 30, "max_connections": CONNECTIONS}
+    cache.setup(job.redis, client_side=True, local_cache=memory, **options)
     by_tag = job.by == "tag"
-    cached = partial(cache, ttl=TTL, lock=lock, tags=["product:{key}"] if by_tag else ())
 
-    @cached(key="product:{key}")
-    async def product(key):
-        return await origin.load(key)
+    def reader(lock):
+        cached = partial(cache, ttl=TTL, lock=lock, tags=["product:{key}"] if by_tag else ())
 
-    @cached(key="page:{key}")
-    async def page(key):
-        return await product(key)
+        @cached(key="product:{key}")
+        async def product(key):
+            return await origin.load(key)
+
+        @cached(key="page:{key}")
+        async def page(key):
+            return await product(key)
+
+        return page if job.nested else product
+
+    read = reader(lock)
 
     async def read_many(keys):
         stored = await cache.get_many(*(f"product:{key}" for key in keys))
         values = {key: one for key, one in zip(keys, stored, strict=True) if one}
         missing = [key for key in keys if key not in values]
-        return values | dict(
-            zip(missing, await asyncio.gather(*map(product, missing)), strict=True)
-        )
+        return values | dict(zip(missing, await asyncio.gather(*map(read, missing)), strict=True))
 
     def invalidate(key):
         if by_tag:
@@ -120,7 +128,7 @@ def _cashews(job, origin, lock):
         return cache.delete_many(*_entries(job, key))
 
     settings = f"the decorator with `lock={lock}`, on `client_side=True` with hiredis and room for every key; `get_many` first for a batch"
-    return Subject(settings, page if job.nested else product, read_many, invalidate)
+    return Subject(settings, read, read_many, invalidate, warm=reader(lock=False))
 
 
 def _entries(job, key):

@@ -6,6 +6,7 @@ batch, `key` is a list. Each library is imported only by the process that times 
 """
 
 import pickle
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -58,6 +59,9 @@ def _herdgate(job, load):
 
         options["types"] = [Product if job.value == "class" else Order]
     cache = Cache(ttl=TTL, **options)
+    cache.get("a first call, which connects")
+    while not cache.health().ok:
+        time.sleep(0.01)
     method = "await cache.a" if job.awaited else "cache."
     tags = ", tags=[key]" if job.tagged else ""
     read = f"{method}get_or_fetch(key, lambda: load(key){tags})"

@@ -32,31 +32,17 @@ class Work:
 
 
 class Case:
-    """herdgate against `peers`, which do the same job; it should be `times` as fast as the fastest.
+    """herdgate against the fastest of `peers`, which do the same job.
 
-    `against` names the peer that the target is about instead. Being within 20% of `floor` meets
-    the target too. Subjects in `beside` promise less, and are only shown. So is `bound`, which does
-    only a part of the work that herdgate's promises need. Other keywords are those of `Work`.
+    `floor` is the bare round trips or framework. Subjects in `beside` promise less, and are only
+    shown. Other keywords are those of `Work`.
     """
 
-    def __init__(
-        self,
-        language,
-        name,
-        peers,
-        *,
-        times=2,
-        against=None,
-        floor=None,
-        bound=None,
-        beside=(),
-        **work,
-    ):
+    def __init__(self, language, name, peers, *, floor=None, beside=(), **work):
         self.language, self.name = language, name
-        self.peers, self.floor, self.bound, self.beside = peers, floor, bound, beside
-        self.times, self.against = times, against
+        self.peers, self.floor, self.beside = peers, floor, beside
         self.work = Work(**work)
 
     @property
     def others(self):
-        return [*self.peers, *filter(None, [self.floor, self.bound]), *self.beside]
+        return [*self.peers, *filter(None, [self.floor]), *self.beside]

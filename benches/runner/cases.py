@@ -1,4 +1,4 @@
-"""Every timed case, by section.
+"""Every timed case, by section. `make bench` runs them all, as a check for regressions.
 
 A case is one line here. A new library or interface is also a function in python/subjects.py or
 node/subjects.mjs, under the name that the case gives.
@@ -20,65 +20,57 @@ nest = partial(node, peers=["@nestjs/cache-manager"])
 
 
 def hits():
-    yield python_shared("decorator, shared", times=4, beside=["cachetools", "functools"])
-    yield python_shared("decorator, shared, awaited", times=3, awaited=True, beside=["cashews"])
-    yield python("own copy", ["django"], times=4, beside=["cachebox"])
-    yield python_shared("decorator, shared, 2 threads", times=4, callers=2)
-    yield python("own copy, 2 threads", ["django"], times=4, callers=2)
-    yield node_shared("shared", times=1, bound="Map and clock")
-    yield node_copy("own copy", times=5, against="bentocache", beside=["lru-cache"])
+    yield python_shared("decorator, shared", beside=["cachetools", "functools"])
+    yield python_shared("decorator, shared, awaited", awaited=True, beside=["cashews"])
+    yield python("own copy", ["django"], beside=["cachebox"])
+    yield python_shared("decorator, shared, 2 threads", callers=2)
+    yield python("own copy, 2 threads", ["django"], callers=2)
+    yield node_shared("shared")
+    yield node_copy("own copy", beside=["lru-cache"])
     for language in "rust", "c", "c++":
-        yield Case(language, "1 thread", ["moka"], times=3)
-        yield Case(language, "2 threads", ["moka"], times=3, callers=2)
+        yield Case(language, "1 thread", ["moka"])
+        yield Case(language, "2 threads", ["moka"], callers=2)
     yield python_redis("Redis, blocking", beside=["redis-py"])
-    yield python_redis_awaited("Redis, 64 tasks", times=3, callers=64)
-    yield node_redis("Redis, 64 at once", against="bentocache", callers=64)
-    yield python_redis_awaited("Redis, awaited one at a time", times=1)
-    yield node_copy(
-        "Redis, awaited one at a time",
-        times=1,
-        against="bentocache",
-        beside=["ioredis"],
-        store="redis",
-    )
+    yield python_redis_awaited("Redis, 64 tasks", callers=64)
+    yield node_redis("Redis, 64 at once", callers=64)
+    yield python_redis_awaited("Redis, awaited one at a time")
+    yield node_redis("Redis, awaited one at a time")
 
 
 def interfaces():
-    yield python_shared("decorator, several arguments", times=4, call="several")
-    yield python_shared("decorator, keywords", times=4, call="keywords")
-    yield python_shared("decorator, a model as argument", times=4, call="model")
-    yield python_shared("decorator, memory before Redis", times=4, store="both")
-    yield python("decorator, own copy", ["django"], times=4, call="one")
+    yield python_shared("decorator, several arguments", call="several")
+    yield python_shared("decorator, keywords", call="keywords")
+    yield python_shared("decorator, a model as argument", call="model")
+    yield python_shared("decorator, memory before Redis", store="both")
+    yield python("decorator, own copy", ["django"], call="one")
     yield python_shared("method, shared", call="method", beside=["cachebox method"])
-    yield python("method, own copy, awaited", ["django"], times=4, awaited=True)
-    yield python("Django backend, memory", ["django"], times=4, call="backend")
+    yield python("method, own copy, awaited", ["django"], awaited=True)
+    yield python("Django backend, memory", ["django"], call="backend")
     yield python_redis("Django backend, Redis", call="backend")
     yield python("Django cache_page", ["django"], floor="bare Django", call="cache_page")
     yield python("FastAPI route", ["cashews"], floor="bare FastAPI", call="route", awaited=True)
-    yield node_shared("memory before Redis", times=1, bound="Map and clock", store="both")
-    yield nest("Nest decorator", times=5, call="decorator")
-    yield nest("Nest drop-in", times=5, call="drop-in")
+    yield node_shared("memory before Redis", store="both")
+    yield nest("Nest decorator", call="decorator")
+    yield nest("Nest drop-in", call="drop-in")
     yield nest("Nest interceptor", floor="bare Nest", call="interceptor")
-    yield python_redis_awaited("Redis, 2,000 tasks", times=3, callers=2000)
-    yield node_redis("Redis, 2,000 at once", against="bentocache", callers=2000)
+    yield python_redis_awaited("Redis, 2,000 tasks", callers=2000)
+    yield node_redis("Redis, 2,000 at once", callers=2000)
 
 
 def operations():
-    yield python_shared("fill, memory", operation="fill", bound="pickle")
+    yield python_shared("fill, memory", operation="fill")
     yield python("fill, memory, own copy", ["django"], operation="fill")
-    yield node_shared("fill, memory", operation="fill", bound="JSON")
+    yield node_shared("fill, memory", operation="fill")
     yield python_redis("fill, Redis", peers=["dogpile"], beside=["django"], operation="fill")
-    yield node_redis("fill, Redis", operation="fill", bound="least script")
+    yield node_redis("fill, Redis", operation="fill")
     waiting = {"operation": "wait", "callers": 100, "awaited": True, "floor": "one future"}
-    yield python_shared("coalesced wait, 100 callers", bound="a future each", **waiting)
-    yield node_shared("coalesced wait, 100 callers", bound="a promise each", **waiting)
+    yield python_shared("coalesced wait, 100 callers", **waiting)
+    yield node_shared("coalesced wait, 100 callers", **waiting)
     for operation in "set", "delete":
-        bound = "pickle" if operation == "set" else None
-        yield python(f"{operation}, memory", ["django"], operation=operation, bound=bound)
-        bound = "JSON.stringify" if operation == "set" else None
-        yield node_copy(f"{operation}, memory", operation=operation, bound=bound)
-        yield python_redis(f"{operation}, Redis", operation=operation, bound="least script")
-        yield node_redis(f"{operation}, Redis", operation=operation, bound="least script")
+        yield python(f"{operation}, memory", ["django"], operation=operation)
+        yield node_copy(f"{operation}, memory", operation=operation)
+        yield python_redis(f"{operation}, Redis", operation=operation)
+        yield node_redis(f"{operation}, Redis", operation=operation)
 
 
 def tags():
@@ -102,31 +94,29 @@ def batches():
 def values():
     for value, keys in ("integer", 1000), ("class", 1000), ("100 KB", 20), ("5 MB", 2):
         sized = {"value": value, "keys": keys, "max_memory": "1GiB"}
-        bound = "shallow copies" if value == "100 KB" else None
-        yield python(f"{value}, own copy", ["django"], times=4, bound=bound, **sized)
-        yield node(f"{value}, own copy", ["bentocache"], times=5, **sized)
+        yield python(f"{value}, own copy", ["django"], **sized)
+        yield node(f"{value}, own copy", ["bentocache"], **sized)
         yield python_redis(f"{value}, Redis", **sized)
         yield node_redis(f"{value}, Redis", peers=["bentocache"], **sized)
     for value in "rows", "dictionary":
         sized = {"value": value, "keys": 100}
-        yield python(f"{value}, own copy", ["django"], times=4, **sized)
-        yield node(f"{value}, own copy", ["bentocache"], times=5, **sized)
+        yield python(f"{value}, own copy", ["django"], **sized)
+        yield node(f"{value}, own copy", ["bentocache"], **sized)
         yield python_redis(f"{value}, Redis", **sized)
         yield node_redis(f"{value}, Redis", peers=["bentocache"], **sized)
         sized["operation"] = "set"
-        yield python(f"{value}, set, memory", ["django"], bound="pickle", **sized)
-        yield node(f"{value}, set, memory", ["bentocache"], bound="JSON.stringify", **sized)
+        yield python(f"{value}, set, memory", ["django"], **sized)
+        yield node(f"{value}, set, memory", ["bentocache"], **sized)
     model = {"value": "Django model", "call": "backend"}
-    yield python("Django model, own copy", ["django"], times=4, **model)
+    yield python("Django model, own copy", ["django"], **model)
     yield python_redis("Django model, Redis", **model)
 
 
 def key_counts():
     for keys, traffic in (100, "uniform"), (100_000, "uniform"), (1_000_000, "Zipf"):
         held = {"keys": keys, "traffic": traffic, "value": "integer", "max_memory": "2GiB"}
-        bound = "list" if keys > 100 else None
-        yield python_shared(f"{keys:,} keys, {traffic}", times=4, bound=bound, **held)
-        yield node_shared(f"{keys:,} keys, {traffic}", times=1, bound="Map and clock", **held)
+        yield python_shared(f"{keys:,} keys, {traffic}", **held)
+        yield node_shared(f"{keys:,} keys, {traffic}", **held)
 
 
 def evictions():

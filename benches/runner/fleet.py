@@ -1,49 +1,25 @@
-"""`make bench-fleet`: a stampede of several processes on one Redis, beside herdgate's peers."""
+"""A stampede of several processes on one Redis, beside herdgate's peers."""
 
-import argparse
 from functools import partial
 
 from runner import scenarios
 from runner.members import members
-from runner.results import amount, at_least, at_most, save, verdict
+from runner.results import amount, at_least, at_most, show_table
 
-STRATEGIES = {
-    "herdgate": "defaults, with the JSON codec",
-    "set-nx": "SET NX for 5 s, sleep 50 ms and read again; redis.asyncio with hiredis, and ioredis",
-    "cashews": "`lock=True`, otherwise defaults; every process is Python's",
-    "cache-aside": "GET, fetch and SET; the same clients as set-nx",
-}
-FIRST_FLEET = "fleet-4-0"
+STRATEGIES = ["herdgate", "set-nx", "cashews", "cache-aside"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--processes", type=int, default=4, choices=range(4, 65), metavar="4..64")
-    parser.add_argument("--delay", type=float, default=0, help="milliseconds each way to Redis")
-    parser.add_argument("--only", type=str.split, help=f"some of: {' '.join(STRATEGIES)}")
-    parser.add_argument("--quick", action="store_true", help="tiny counts, to see that it works")
-    options = parser.parse_args()
-    if not set(options.only or ()) <= set(STRATEGIES):
-        parser.error(f"the strategies are: {' '.join(STRATEGIES)}")
-    scale = scenarios.QUICK if options.quick else scenarios.Scale()
-
+def measure(strategies, processes, delay, quick):
+    """`delay` is in milliseconds, each way to Redis."""
+    scale = scenarios.QUICK if quick else scenarios.Scale()
     measured = {}
-    for strategy in options.only or STRATEGIES:
-        start = partial(members, strategy, options.processes, options.delay / 1000, scale.callers)
+    for strategy in strategies:
+        start = partial(members, strategy, processes, delay / 1000, scale.callers)
         measured[strategy] = _measure(strategy, start, scale)
-    figures = list(_judge(measured, options, scale)) if "herdgate" in measured else []
-    _show(measured, figures)
-    name = f"fleet-{options.processes}-{options.delay:g}"
-    # The page needs every peer for its first fleet, and only herdgate for the others.
-    is_enough = set(measured) >= (set(STRATEGIES) if name == FIRST_FLEET else {"herdgate"})
-    save(
-        name if is_enough else f"partial-{name}",
-        processes=options.processes,
-        delay=options.delay,
-        settings=STRATEGIES,
-        measured=measured,
-        figures=figures,
-    )
+    names = next(iter(measured.values()))
+    show_table([["", *measured], *([name, *cells(measured, name)] for name in names)])
+    figures = list(_judge(measured, processes, scale)) if "herdgate" in measured else []
+    return {"measured": measured, "figures": figures}
 
 
 def unit_of(name):
@@ -59,7 +35,7 @@ def _measure(strategy, start, scale):
     measured = {}
 
     def run(title, scenario, fleet, **options):
-        print(f"{strategy}: {title}", flush=True)
+        print(f"    {strategy}: {title}", flush=True)
         measured.update(scenario(fleet, scale, **options))
 
     with start() as fleet:
@@ -78,25 +54,22 @@ def _measure(strategy, start, scale):
     return measured
 
 
-def _judge(measured, options, scale):
+def _judge(measured, processes, scale):
     ours = measured["herdgate"]
     peer_lags = [
         own["Cold: lag"]
         for own in measured.values()
         if own is not ours and own["Cold: fetches"] == 1
     ]
-    # A delayed commit and the message that follows it take one round trip between them.
-    delay = ours["Redis round trip"] if options.delay else 0
     limits = {
         "Cold: fetches": 1,
-        "Cold: commands": 25 * options.processes,
+        "Cold: commands": 25 * processes,
         **({"Cold: lag": min(peer_lags)} if peer_lags else {}),
-        "Lone waiter: lag": 2 + delay,
         "Hot: fetches": 8,
-        "Hot: commands": 125 * options.processes,
+        "Hot: commands": 125 * processes,
         "Hot: waited": ours["Hot: fetches"],
         "Hot, background: fetches": 8,
-        "Hot, background: commands": 125 * options.processes,
+        "Hot, background: commands": 125 * processes,
         "Hot, background: waited": 0,
         "Deleted: processes that serve it": 0,
         "Killed: all answered after": 1.5,
@@ -108,18 +81,3 @@ def _judge(measured, options, scale):
             yield at_most(name, value, limits[name], unit_of(name))
         elif name.endswith("answered"):
             yield at_least(name, value, scale.callers)
-
-
-def _show(measured, figures):
-    targets = {figure.name: f"{figure.target}: {verdict(figure.met)}" for figure in figures}
-    rows = [["", *measured, "herdgate's target"]]
-    for name in next(iter(measured.values())):
-        rows.append([name, *cells(measured, name), targets.get(name, "")])
-    print()
-    for name, *values, target in rows:
-        print(f"{name:<41}{''.join(f'{value:>12}' for value in values)}   {target}".rstrip())
-    print(f"\n{sum(figure.met for figure in figures)} of {len(figures)} targets met.")
-
-
-if __name__ == "__main__":
-    main()

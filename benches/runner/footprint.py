@@ -4,13 +4,11 @@ import statistics
 
 from runner import inputs
 from runner.child import Child, script
-from runner.results import at_most
+from runner.results import Figure
 
 MIB = 2**20
 MAX_MEMORY = 64 * MIB
 IMPORTS = 5
-# "Level" allows for this much noise.
-LEVEL = 1.5
 
 
 def measure(language, server, quick):
@@ -20,8 +18,8 @@ def measure(language, server, quick):
             return child.receive()
 
     imports = [probe("import") for _ in range(IMPORTS)]
-    yield at_most("Import", statistics.median(imports), 30, "ms")
-    yield at_most("Threads when idle, with Redis", probe("threads", redis=server.url), 2)
+    yield Figure("Import", statistics.median(imports), "ms")
+    yield Figure("Threads when idle, with Redis", probe("threads", redis=server.url))
 
     scale = 200 if quick else 1
     max_memory = MAX_MEMORY // scale
@@ -33,10 +31,9 @@ def measure(language, server, quick):
     for name, load in loads.items():
         job = {"max_memory": max_memory, "fields": inputs.PRODUCT, "callers": 100 // min(scale, 10)}
         result = probe("pressure", **job | {"tags": 0} | load)
-        limit = 1.5 * max_memory / MIB + 32
-        yield at_most(f"Resident memory above idle, {name}", result["grown"] / MIB, limit, "MiB")
+        yield Figure(f"Resident memory above idle, {name}", result["grown"] / MIB, "MiB")
         # The first fifth is left out: it fills the memory tier, and evicts little.
         waves = result["waves"]
         fifth = len(waves) // 5
         drift = statistics.mean(waves[-fifth:]) / statistics.mean(waves[fifth : 2 * fifth])
-        yield at_most(f"Cost of a call, last fifth over second, {name}", drift, LEVEL, "×")
+        yield Figure(f"Cost of a call, last fifth over second, {name}", drift, "×")

@@ -11,9 +11,9 @@ from dataclasses import asdict, dataclass, replace
 from harness import Proxy, Server
 from runner import inputs
 from runner.child import Child, script
-from runner.results import amount, at_least, at_most
+from runner.results import amount, at_least, at_most, show_table
 
-ROUNDS, ROUND_SECONDS = 5, 1
+ROUNDS, OTHER_SHAPES_ROUNDS, ROUND_SECONDS = 5, 3, 1
 QUICK_KEYS, QUICK_SECONDS = 200, 0.2
 #: How many times the best peer's reads herdgate should reach under the headline's shape.
 TARGETS = {"python": 7, "node": 3}
@@ -41,7 +41,6 @@ class Shape:
     max_memory: str = "64MiB"
 
 
-TITLE = "Mixed load"
 HEADLINE = "headline"
 SHAPES = {
     HEADLINE: Shape(),
@@ -68,18 +67,21 @@ class Subject:
 
 
 OURS = [Subject("herdgate", "key", "ours"), Subject("herdgate", "tag", "ours")]
-PEERS = {
-    "python": [
-        Subject("cache-aside"),
+PEERS = {"python": [Subject("cache-aside")], "node": [Subject("bentocache")]}
+#: Further subjects, by language and shape. A peer's tags only add to its work. cashews locks in Redis
+#: at every read, so it can be the best peer only where it skips that lock or saves a large copy.
+EXTRAS = {
+    ("python", HEADLINE): [
         Subject("cashews"),
+        Subject("cashews", "tag"),
         Subject("cashews, no lock", role="beside"),
     ],
-    "node": [Subject("bentocache")],
-}
-# A peer's tags only add to its work, so these are run under the headline's shape alone.
-HEADLINE_EXTRAS = {
-    "python": [Subject("cashews", "tag")],
-    "node": [Subject("bentocache", "tag"), Subject("herdgate, no Redis", role="beside")],
+    ("python", "batches of 10"): [Subject("cashews")],
+    ("python", "100 KB values"): [Subject("cashews")],
+    ("node", HEADLINE): [
+        Subject("bentocache", "tag"),
+        Subject("herdgate, no Redis", role="beside"),
+    ],
 }
 COLUMNS = {
     "reads_a_second": ("Reads a second", ""),
@@ -145,10 +147,11 @@ def take_turns(contenders, rounds, seconds):
 
 def measure(language, name, quick):
     """Return each subject's figures under one shape."""
-    shape, rounds, seconds = SHAPES[name], ROUNDS, ROUND_SECONDS
+    shape, seconds = SHAPES[name], ROUND_SECONDS
+    rounds = ROUNDS if name == HEADLINE else OTHER_SHAPES_ROUNDS
     if quick:
         shape, rounds, seconds = replace(shape, keys=QUICK_KEYS), 1, QUICK_SECONDS
-    subjects = [*OURS, *PEERS[language], *(HEADLINE_EXTRAS[language] if name == HEADLINE else [])]
+    subjects = [*OURS, *PEERS[language], *EXTRAS.get((language, name), [])]
     contenders, measured = [], {}
     with ExitStack() as stack:
         for subject in subjects:
@@ -161,7 +164,8 @@ def measure(language, name, quick):
         own |= contender.summary()
     for own in measured.values():
         own["ratio"] = own["reads_a_second"] / best_peer(measured)["reads_a_second"]
-    return {"language": language, "name": name, "subjects": measured}
+    show_table(rows(measured))
+    return {"subjects": measured, "figures": list(_judge(language, name, measured))}
 
 
 def best_peer(measured):
@@ -169,25 +173,18 @@ def best_peer(measured):
     return max(peers, key=lambda own: own["reads_a_second"])
 
 
-def rows(result):
+def rows(measured):
     """A header, and a row of text for each subject."""
     yield ["", *(title for title, _ in COLUMNS.values()), "Against the best peer"]
-    for name, own in result["subjects"].items():
+    for name, own in measured.items():
         figures = (amount(own[column], unit) for column, (_, unit) in COLUMNS.items())
         yield [name, *figures, amount(own["ratio"], "×")]
 
 
-def show(result):
-    table = list(rows(result))
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    for name, *cells in table:
-        print(f"    {name:<{first}}", *map(str.rjust, cells, widths), sep="  ", flush=True)
-
-
-def judge(result):
+def _judge(language, name, measured):
     for subject in OURS:
-        own = result["subjects"][str(subject)]
-        if result["name"] == HEADLINE:
+        own = measured[str(subject)]
+        if name == HEADLINE:
             title = f"Reads by {subject.by}, against the best peer"
-            yield at_least(title, own["ratio"], TARGETS[result["language"]], "×")
+            yield at_least(title, own["ratio"], TARGETS[language], "×")
         yield at_most(f"Stale reads by {subject.by}", own["stale"], 0)

@@ -1,4 +1,4 @@
-"""Figures beside their targets, and the files that keep them."""
+"""Figures, their targets, and the files that keep each study's results."""
 
 import json
 import os
@@ -54,13 +54,38 @@ def duration(nanoseconds):
     return amount(nanoseconds, "ns")
 
 
-def save(name, **results):
-    """Write results where the Makefile says, with what they were measured on."""
-    path = Path(os.environ["BENCH_RESULTS"]) / f"{name}.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    results |= {"hardware": _hardware(), "versions": _versions()}
-    path.write_text(json.dumps(results, default=asdict, indent=1, ensure_ascii=False))
-    print(f"Wrote {os.path.relpath(path)}")
+def show_table(rows):
+    rows = list(rows)
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        print(f"    {name:<{first}}", *map(str.rjust, cells, widths), sep="  ", flush=True)
+
+
+def machine():
+    """What results are measured on."""
+    return {"hardware": _hardware(), "versions": _versions()}
+
+
+def save(title, result):
+    _path(title).parent.mkdir(parents=True, exist_ok=True)
+    _path(title).write_text(json.dumps(result, default=asdict, indent=1, ensure_ascii=False))
+
+
+def load(title):
+    """A study's last result, or None."""
+    if not _path(title).exists():
+        return None
+    result = json.loads(_path(title).read_text())
+    return result | {"figures": [Figure(**fields) for fields in result["figures"]]}
+
+
+def discard(title):
+    _path(title).unlink(missing_ok=True)
+
+
+def _path(title):
+    name = re.sub(r"[^\w.+]+", "-", title.lower())
+    return Path(os.environ["BENCH_RESULTS"]) / f"{name}.json"
 
 
 def _hardware():
@@ -72,6 +97,7 @@ def _hardware():
 
 def _versions():
     python_peers = re.findall(r"(.+)==", (BENCHES / "requirements.txt").read_text())
+    python_peers += re.findall(r"(.+)==", (BENCHES / "watching" / "requirements.txt").read_text())
     python_peers.remove("matplotlib")
     node_peers = json.loads((BENCHES / "node" / "package.json").read_text())["dependencies"]
     moka = re.search(r'"moka"\nversion = "(.*)"', (BENCHES.parent / "Cargo.lock").read_text())

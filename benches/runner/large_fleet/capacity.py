@@ -7,7 +7,7 @@ from functools import partial
 
 from runner.large_fleet.meters import Origin, Usage, open_load, p99
 from runner.large_fleet.processes import Processes, connected_member
-from runner.results import Figure, amount, duration
+from runner.results import Figure, amount, duration, show_table
 
 HOSTS = 2
 VALUE = bytes(1000)
@@ -62,7 +62,7 @@ def entries(server, scale):
 
 
 def writes(server, scale):
-    """Returns a row for each size of fleet and rate of writes, with each kind of write's cost."""
+    """Prints a row for each size of fleet and rate of writes, with each kind of write's cost."""
     rows = []
     for size, rate in scale.write_streams:
         with _listeners(server, size) as processes, connected_member(server) as writer:
@@ -75,10 +75,11 @@ def writes(server, scale):
             processes.resume()
             kept_up = all(processes.reports())
         rows.append({"members": size, "rate": rate, "costs": costs, "kept up": kept_up})
-    return rows
+    show_table(_write_table(rows))
+    return []
 
 
-def write_table(rows):
+def _write_table(rows):
     """The header and the rows, as text."""
 
     def time_of(cost):

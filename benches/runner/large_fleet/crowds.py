@@ -4,7 +4,6 @@ import asyncio
 import os
 import time
 
-from runner.footprint import LEVEL
 from runner.large_fleet.meters import Bystander, Origin, Usage
 from runner.large_fleet.processes import Processes, connected_member, new_member
 from runner.large_fleet.scale import MIB
@@ -12,6 +11,8 @@ from runner.results import Figure, at_most
 
 HOSTS = 2
 TAGS_A_CALL = 1000
+# "Level" allows for this much noise.
+LEVEL = 1.5
 
 
 def waiters(server, scale):

@@ -1,4 +1,6 @@
-//! Times memory hits, as runner/timing.py asks. Usage: `herdgate-bench herdgate|moka THREADS KEYS VALUE`.
+//! Times memory hits, as runner/timing.py asks.
+//!
+//! Usage: `herdgate-bench herdgate|moka THREADS KEYS VALUE tagged|untagged REDIS`, where `REDIS` may be empty.
 
 use std::hint::black_box;
 use std::sync::{Arc, Barrier};
@@ -10,8 +12,8 @@ use herdgate::{Cache, Config, Options};
 const TTL: Duration = Duration::from_secs(3600);
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [subject, threads, keys, value] = &env::args().skip(1).collect::<Vec<_>>()[..] else {
-        return Err("usage: herdgate-bench herdgate|moka THREADS KEYS VALUE".into());
+    let [subject, threads, keys, value, tags, redis] = &env::args().skip(1).collect::<Vec<_>>()[..] else {
+        return Err("usage: herdgate-bench herdgate|moka THREADS KEYS VALUE tagged|untagged REDIS".into());
     };
     let keys: Vec<String> = (0..keys.parse()?).map(|number: u32| format!("product:{number}")).collect();
     let value_of = |key: &str| format!("{key}{value}").into_bytes();
@@ -27,12 +29,18 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let hit = |key: &str| cache.get(key).expect("every key is filled").len();
         serve("`sync::Cache::get`, with a capacity, a life and foldhash", threads.parse()?, &keys, hit)
     } else {
-        let cache = Cache::new(Config::new().defaults(Options::new().ttl(TTL)))?;
+        let config = if redis.is_empty() { Config::new() } else { Config::new().redis(redis).namespace("bench") };
+        let cache = Cache::new(config.defaults(Options::new().ttl(TTL)))?;
+        cache.get("a first call, which connects", None).wait()?;
+        while !cache.health().is_ok() {
+            thread::sleep(Duration::from_millis(10));
+        }
         let hit = |key: &str| {
             cache.get_or_fetch(key, |_| Err::<Vec<u8>, _>("a hit fetched".into())).expect("every key is filled")
         };
         for key in &keys {
-            cache.set(key, value_of(key)).wait()?;
+            let options = Options::new().tags((tags == "tagged").then_some(key));
+            cache.with(&options)?.set(key, value_of(key)).wait()?;
             assert_eq!(hit(key).bytes(), value_of(key));
         }
         serve("`get_or_fetch`; defaults, but for `ttl`", threads.parse()?, &keys, |key| hit(key).bytes().len())
