@@ -20,6 +20,8 @@ REGRESSION = 0.8
 
 def main():
     options = _options()
+    # A study inherits this, and so cleans up when it is ended.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     suite = {
         "page": studies.page,
         "calls": studies.calls_and_memory,
@@ -87,7 +89,7 @@ def _run_apart(title, study, quick, machine):
         with suppress(ProcessLookupError):
             if process.is_alive():
                 # It prints where it was, and ends its servers.
-                os.kill(process.pid, signal.SIGINT)
+                process.terminate()
                 process.join(CLEAN_UP_SECONDS)
             os.killpg(process.pid, signal.SIGKILL)
 

@@ -12,7 +12,7 @@ def mixed(loads, path):
     figure = Figure(figsize=(10, 2.4), layout="constrained")
     panels = figure.subplots(1, len(loads), squeeze=False).flat
     for axes, (language, subjects) in zip(panels, loads.items(), strict=True):
-        shown = {name: own for name, own in subjects.items() if own["role"] != "beside"}
+        shown = {name: own for name, own in subjects.items() if "no Redis" not in name}
         reads = [own["reads_a_second"] for own in shown.values()]
         colours = [OURS if own["role"] == "ours" else THEIRS for own in shown.values()]
         bars = axes.barh(list(shown), reads, color=colours)

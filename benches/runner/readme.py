@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from runner import fleet, mixed, studies, tables
+from runner import calls, fleet, mixed, studies, tables
 from runner.results import amount
 
 BEGIN, END = "<!-- `make bench-report` writes from here -->", "<!-- to here -->"
@@ -74,15 +74,13 @@ def _calls(saved):
 
 
 def _slower(saved):
-    timed = tables.timed_cases(saved)
-    slower = sorted(
-        (key for key in timed if timed[key]["ratio"] < 1), key=lambda k: timed[k]["ratio"]
-    )
-    text = f"herdgate is slower than the best peer at {len(slower)} of the {len(timed)} kinds of call that are compared."
+    def gap(key):
+        language, times = key[0].title(), amount(1 / ratios[key], "×")
+        return f"{language}'s {calls.SHOWN[key]} ({times} as long)"
+
+    ratios = {key: result["ratio"] for key, result in tables.timed_cases(saved).items()}
+    slower = sorted((key for key in ratios if ratios[key] < 1), key=ratios.get)
+    text = f"herdgate is slower than the best peer at {len(slower)} of {len(ratios)} kinds of call."
     if slower:
-        worst = (
-            f"{tables.case_name(key)} ({amount(1 / timed[key]['ratio'], '×')} as long)"
-            for key in slower[:3]
-        )
-        text += f" The widest gaps are {'; '.join(worst)}."
+        text += f" The widest gaps are at {'; '.join(map(gap, slower[:3]))}."
     return textwrap.fill(text, 120)

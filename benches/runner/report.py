@@ -53,7 +53,9 @@ def _page(saved, hardware, versions):
         slower=tables.costs(saved, slower=True),
         unrelated=tables.unrelated(saved),
         threads=Amounts(saved.get(studies.THREADS)),
-        versions=textwrap.fill(", ".join(map(" ".join, versions.items())), 120),
+        versions=textwrap.fill(
+            ", ".join(map(" ".join, versions.items())), 120, break_on_hyphens=False
+        ),
     )
 
 
