@@ -22,7 +22,7 @@ def test_every_operation_has_a_documented_twin():
     names = {name for name in vars(Cache) if not name.startswith("_")}
     awaited = {name for name in names if inspect.iscoroutinefunction(getattr(Cache, name))}
     assert {name[1:] for name in awaited} == names - awaited - {
-        *("cached", "configure", "health", "stats")
+        *("cached", "configure", "health", "stats", "stats_by_name")
     }
     assert all(getattr(Cache, name).__doc__ for name in names)
     assert all(getattr(herdgate, name).__doc__ for name in herdgate.__all__)
