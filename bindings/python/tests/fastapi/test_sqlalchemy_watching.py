@@ -169,6 +169,33 @@ def test_async_sessions(engine, cache):
     assert [kept(cache, "hero 1"), kept(cache, "hero 3")] == ["a", "ended"]
 
 
+def test_a_commit_of_any_size_is_one_command(engine, connect, server):
+    watch(engine, cache := connect(), SQLModel.metadata)
+    cache.get_or_fetch("k", lambda: name_of(engine))
+    with server.client.monitor() as monitor:
+        with Session(engine) as session, session.begin():
+            for key in range(1, 1100):
+                session.exec(sa.update(Hero).where(Hero.id == key).values(name="new"))
+            session.add(Team(name="blue"))
+        server.run("ECHO", "end")
+        commands = list(iter(lambda: monitor.next_command()["command"], "ECHO end"))
+    published = [command.split()[2] for command in commands if command.startswith("PUBLISH")]
+    # The others are heartbeats.
+    assert len([kind for kind in published if kind != "b"]) == 1
+    assert kept(cache, "k") == "ended"
+
+
+def test_watching_survives_a_reconnect(engine, cache):
+    engine.dispose()
+    cache.get_or_fetch("k", lambda: name_of(engine))
+    with engine.connect() as connection:
+        connection.invalidate()
+        connection.rollback()
+        connection.execute(sa.update(Hero).where(Hero.id == 1).values(name="new"))
+        connection.commit()
+    assert kept(cache, "k") == "ended"
+
+
 def test_a_write_succeeds_without_redis(engine, server, namespace):
     with (
         Proxy(server) as proxy,
