@@ -54,7 +54,7 @@ $(CROSS_RUST):
 cross_check = PATH="$(CROSS_RUST)/bin:$$PATH" RUSTFLAGS="-Dwarnings $2" \
 	PYO3_NO_PYTHON=1 PYO3_BUILD_EXTENSION_MODULE=1 \
 	cargo check --locked --keep-going --target-dir $(CROSS_RUST)/target \
-	$(addprefix -p ,herdgate herdgate-c herdgate-node herdgate-python) \
+	$(addprefix -p ,herdgate herdgate-c herdgate-cli herdgate-node herdgate-python) \
 	$(foreach target,$1,--target $(target) --config 'target.$(target).$(RING).rustc-link-lib=[]')
 
 # Type-checks what we ship for other systems, with the oldest Rust that we claim.

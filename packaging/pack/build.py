@@ -20,27 +20,11 @@ class Build:
 
     def library(self, crate: str, rustflags: str | None = None) -> Path:
         """Compile a crate, and return the folder that holds its libraries."""
-        wanted = ["--locked", "--package", crate]
-        if not self.is_release:
-            run("cargo", "build", *wanted)
-            return TARGET / "debug"
+        return self._compile(crate, ["--lib"], rustflags)
 
-        target, folder = self.platform.rust_target, TARGET / "dist" / "libraries"
-        # zig links against an old glibc, or against musl, whatever this machine has.
-        cargo = "cargo-zigbuild" if self.platform.libc else "cargo"
-        oldest = f"{target}.{GLIBC}" if self.platform.libc == "glibc" else target
-        options = ["--release", "--target", oldest, "--target-dir", str(folder)]
-        environment = os.environ | {"RUSTFLAGS": rustflags} if rustflags else None
-        run(
-            cargo,
-            "rustc",
-            "--lib",
-            *wanted,
-            *options,
-            *self._link_options(),
-            environment=environment,
-        )
-        return folder / target / "release"
+    def command(self) -> Path:
+        """Compile the `herdgate` command, into the same folder as the libraries."""
+        return self._compile("herdgate-cli", ["--bin", "herdgate"], None)
 
     def maturin_options(self) -> list[str]:
         if not self.is_release:
@@ -53,6 +37,21 @@ class Build:
             tag = {"glibc": f"manylinux_{GLIBC.replace('.', '_')}", "musl": "musllinux_1_2"}
             options += ["--zig", "--compatibility", tag[self.platform.libc]]
         return [*options, *self._link_options()]
+
+    def _compile(self, crate: str, product: list[str], rustflags: str | None) -> Path:
+        wanted = [*product, "--locked", "--package", crate]
+        if not self.is_release:
+            run("cargo", "build", *wanted)
+            return TARGET / "debug"
+
+        target, folder = self.platform.rust_target, TARGET / "dist" / "libraries"
+        # zig links against an old glibc, or against musl, whatever this machine has.
+        cargo = "cargo-zigbuild" if self.platform.libc else "cargo"
+        oldest = f"{target}.{GLIBC}" if self.platform.libc == "glibc" else target
+        options = ["--release", "--target", oldest, "--target-dir", str(folder)]
+        environment = os.environ | {"RUSTFLAGS": rustflags} if rustflags else None
+        run(cargo, "rustc", *wanted, *options, *self._link_options(), environment=environment)
+        return folder / target / "release"
 
     def _link_options(self) -> list[str]:
         if self.platform.libc != "glibc":

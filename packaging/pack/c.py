@@ -11,11 +11,12 @@ from project import run, version
 
 def pack_c(build: Build) -> None:
     name = f"herdgate-c-{version()}-{build.platform.name}"
-    libraries = build.library("herdgate-c")
+    build.command()
+    built = build.library("herdgate-c")
     with TemporaryDirectory() as folder:
         prefix = Path(folder) / name
-        run("sh", "bindings/c/packaging/install.sh", libraries.as_posix(), prefix.as_posix())
-        write_notices("herdgate-c", build.platform, prefix / "share/doc/herdgate")
+        run("sh", "bindings/c/packaging/install.sh", built.as_posix(), prefix.as_posix())
+        write_notices(["herdgate-c", "herdgate-cli"], build.platform, prefix / "share/doc/herdgate")
         level = 9 if build.is_release else 0
         with tarfile.open(build.out / f"{name}.tar.gz", "w:gz", compresslevel=level) as archive:
             archive.add(prefix, name, filter=_without_owner)

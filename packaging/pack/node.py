@@ -54,7 +54,7 @@ def pack_addon(build: Build) -> None:
         shutil.copy(
             build.library("herdgate-node", rustflags) / LIBRARY[platform.os], folder / ADDON
         )
-        write_notices("herdgate-node", platform, folder)
+        write_notices(["herdgate-node"], platform, folder)
         (folder / "README.md").write_text(f"{manifest['description']}\n")
 
 

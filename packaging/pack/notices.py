@@ -12,9 +12,10 @@ NOTICES = "LICENSE-THIRD-PARTY"
 LICENCE_FILE = re.compile(r"(licen[cs]e|copying|copyright|notice)(?!.*\.rs$)", re.IGNORECASE)
 
 
-def write_notices(crate: str, platform: Platform, folder: Path) -> None:
+def write_notices(crates: list[str], platform: Platform, folder: Path) -> None:
     target = platform.rust_target
-    tree = ["tree", "--locked", "--package", crate, "--target", target, "--prefix", "none"]
+    packages = [f"--package={crate}" for crate in crates]
+    tree = ["tree", "--locked", *packages, "--target", target, "--prefix", "none"]
     lines = run("cargo", *tree, "--edges", "normal,no-proc-macro").splitlines()
     linked = {" ".join(line.split()[:2]) for line in lines}
     metadata = ["metadata", "--locked", "--format-version", "1", "--filter-platform", target]

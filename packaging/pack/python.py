@@ -7,7 +7,7 @@ from project import ROOT, run
 
 def pack_wheel(build: Build) -> None:
     # maturin takes licences only from beside pyproject.toml.
-    write_notices("herdgate-python", build.platform, ROOT)
+    write_notices(["herdgate-python"], build.platform, ROOT)
     try:
         run("maturin", "build", "--locked", "--out", build.out, *build.maturin_options())
     finally:

@@ -1,10 +1,11 @@
+import json
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from packages import run
+from packages import VERSION, attempt, run
 
 
 def pytest_addoption(parser):
@@ -32,6 +33,27 @@ def check_job(request):
 
 def _check_first_run(*command, **options):
     assert run(*command, **options) == "served 8, fetched 1\n"
+
+
+@pytest.fixture
+def check_command(request):
+    """Runs a package's `herdgate` command, for its output and its exit codes."""
+
+    def check(command, **options):
+        assert run(command, "--version", **options) == f"herdgate {VERSION}\n"
+        assert attempt(command, "no-such-command", **options).returncode == 2
+        if request.config.getoption("--without-redis"):
+            return
+
+        from harness import Server
+
+        with Server() as server:
+            options |= {"HERDGATE_REDIS": server.url, "HERDGATE_NAMESPACE": "shop"}
+            [pause] = json.loads(run(command, "pause", "café", "--json", **options))
+            assert pause["name"] == "café"
+            assert attempt(command, "inspect", "absent", **options).returncode == 1
+
+    return check
 
 
 @pytest.fixture(scope="session")

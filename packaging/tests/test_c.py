@@ -61,9 +61,15 @@ def test_pkg_config(prefix, tmp_path, name, link):
     check_link(program)
 
 
+def test_the_command_runs(prefix, check_command):
+    check_command(shutil.which("herdgate", path=prefix / "bin"))
+    assert "\nclap v" in (prefix / "share/doc/herdgate/LICENSE-THIRD-PARTY").read_text("utf-8")
+
+
 @on_linux
-def test_the_archive_holds_headers_libraries_and_licences():
+def test_the_archive_holds_the_command_headers_libraries_and_licences():
     assert files_in(package(ARCHIVE)) == {
+        "bin/herdgate",
         *(f"include/{name}" for name in sources("bindings/c/include")),
         *("lib/libherdgate.a", "lib/libherdgate.so"),
         *(f"lib/{SONAME}", f"lib/libherdgate.so.{VERSION}"),
@@ -85,3 +91,8 @@ def test_the_shared_library_exports_exactly_what_the_header_declares(prefix):
 def test_the_shared_library_runs_on_old_glibc_and_stays_loaded(prefix):
     check_suits_old_glibc(prefix / "lib/libherdgate.so")
     check_is_never_unloaded(prefix / "lib/libherdgate.so")
+
+
+@pytest.mark.release
+def test_the_command_runs_on_old_glibc(prefix):
+    check_suits_old_glibc(prefix / "bin/herdgate")

@@ -61,6 +61,10 @@ def install(folder, *wanted, **variables):
     return folder
 
 
+def command_in(project):
+    return shutil.which("herdgate", path=project / "node_modules/.bin")
+
+
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, registry, without_rust):
     """Only the main package is asked for. npm must pick the binary."""
@@ -70,6 +74,10 @@ def project(tmp_path_factory, registry, without_rust):
 
 def test_the_tarballs_need_no_rust(project, without_rust, check_job):
     check_job("node", "job.mjs", cwd=project, PATH=without_rust)
+
+
+def test_the_main_package_has_the_command(project, without_rust, check_command):
+    check_command(command_in(project), PATH=without_rust)
 
 
 def test_both_tarballs_install_before_anything_is_published(tmp_path, registry, check_job):
@@ -128,6 +136,8 @@ def test_the_main_package_holds_the_compiled_code_and_runs_no_script():
 def test_the_platform_package_holds_the_binary_and_its_licences():
     expected = {"LICENSE-THIRD-PARTY", "README.md", "herdgate.node", "package.json", *LICENCES}
     assert files_in(package(ADDON)) == expected
+    with tarfile.open(package(ADDON)) as archive:
+        assert b"\nclap v" in archive.extractfile("package/LICENSE-THIRD-PARTY").read()
 
 
 @pytest.mark.release
@@ -138,5 +148,7 @@ def test_the_addon_runs_on_old_glibc_and_stays_loaded(tmp_path):
 
 
 @pytest.mark.release
-def test_the_git_url_builds(tmp_path, target, check_job):
-    check_job("node", "job.mjs", cwd=install(tmp_path, GIT_URL, CARGO_TARGET_DIR=target))
+def test_the_git_url_builds(tmp_path, target, check_job, check_command):
+    project = install(tmp_path, GIT_URL, CARGO_TARGET_DIR=target)
+    check_job("node", "job.mjs", cwd=project)
+    check_command(command_in(project))

@@ -1,9 +1,11 @@
 """The wheel, the sdist and the git URL, each installed into an empty environment."""
 
+import shutil
 import sys
 import textwrap
 import venv
 from email import message_from_bytes
+from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
@@ -37,6 +39,10 @@ def install(folder, *wanted, **variables):
     return str(folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python"))
 
 
+def command_beside(python):
+    return shutil.which("herdgate", path=Path(python).parent)
+
+
 @pytest.fixture(scope="module")
 def python(tmp_path_factory, without_rust):
     folder = tmp_path_factory.mktemp("wheel")
@@ -46,6 +52,10 @@ def python(tmp_path_factory, without_rust):
 def test_the_wheel_needs_no_rust(python, without_rust, check_job):
     check_job(python, JOBS / "job.py", PATH=without_rust)
     assert run(python, "-c", "import herdgate; print(herdgate.__version__)") == f"{VERSION}\n"
+
+
+def test_the_wheel_has_the_command(python, without_rust, check_command):
+    check_command(command_beside(python), PATH=without_rust)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there is no fork to take away")
@@ -89,12 +99,14 @@ def test_the_wheel_holds_the_package_and_its_licences():
     assert metadata["License-Expression"] == "MIT OR Apache-2.0"
     assert metadata.get_payload().startswith("# herdgate")
     assert "\npyo3 v" in notices and "\nring v" in notices and "\nnapi v" not in notices
+    assert "\nclap v" in notices
 
 
 def test_the_sdist_holds_only_what_its_build_needs():
     assert files_in(package(SDIST)) == {
         *("Cargo.lock", "Cargo.toml", "PKG-INFO", "README.md", "pyproject.toml", *LICENCES),
         *(f"core/{name}" for name in {*sources("core"), "rust.md"}),
+        *(f"cli/{name}" for name in sources("cli")),
         *(f"bindings/python/src/{name}" for name in sources("bindings/python/src")),
         *(f"bindings/python/{name}" for name in {*MODULES, "Cargo.toml"}),
     }
@@ -108,8 +120,10 @@ def test_the_wheel_is_manylinux2014(tmp_path):
 
 
 @pytest.mark.release
-def test_the_sdist_builds(tmp_path, target, check_job):
-    check_job(install(tmp_path, package(SDIST), CARGO_TARGET_DIR=target), JOBS / "job.py")
+def test_the_sdist_builds(tmp_path, target, check_job, check_command):
+    python = install(tmp_path, package(SDIST), CARGO_TARGET_DIR=target)
+    check_job(python, JOBS / "job.py")
+    check_command(command_beside(python))
 
 
 @pytest.mark.release

@@ -56,7 +56,7 @@ test-python-freethreading@%: export PYTHONWARNINGS := \
 test-nodejs@%: $(HOSTS)/nodejs@%/conda-meta redis-server node-build $(JEST)/$(NODE_MODULES)
 	$(WITH_JEST) $(<D)/bin/node --test --test-reporter=spec bindings/node/test/*.test.*js
 
-SHIPPED_CRATES := core bindings/python bindings/node bindings/c
+SHIPPED_CRATES := core cli bindings/python bindings/node bindings/c
 CARGO_DENY := $(HOSTS)/cargo-deny@0.19
 cargo_deny = set -e; for crate in $(SHIPPED_CRATES); do \
 	$(CARGO_DENY)/bin/cargo-deny --locked --exclude-dev --manifest-path $$crate/Cargo.toml \
