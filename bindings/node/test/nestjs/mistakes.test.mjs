@@ -32,7 +32,7 @@ test("CacheModule's options, and options in the wrong place, are refused", async
 test("an unknown option is answered with the decorator's own options, and with no other", async (t) => {
   const lives = { ttl: 9, stale: 9, staleIfError: 9, negativeTtl: 9, timeout: 9, wait: 9 }
   const refreshing = { jitter: 0, beta: 0, background: true }
-  const common = { tags: ['a'], ...lives, ...refreshing, version: 2, inherit: true, origin: 'a', finalErrors: [] }
+  const common = { name: 'products', tags: ['a'], ...lives, ...refreshing, version: 2, inherit: true, origin: 'a', finalErrors: [] }
   const ofRoutes = {
     public: true,
     user: undefined,
