@@ -9,7 +9,7 @@ const nestjs = () => import('./nestjs.mjs')
 
 export const subjects = {
   async herdgate(job) {
-    if (job.call !== 'method') return (await nestjs()).herdgate(job, TTL)
+    if (!['method', 'loader'].includes(job.call)) return (await nestjs()).herdgate(job, TTL)
     const { Cache } = await import('herdgate')
     const cache = new Cache({
       ttl: TTL,
@@ -20,8 +20,13 @@ export const subjects = {
     })
     await cache.get('a first call, which connects')
     while (!cache.health().ok) await sleep(10)
+    const settings = 'defaults, but for `ttl` and what the case names; `maxMemory: 0` for Redis cases'
+    if (job.call === 'loader') {
+      const loader = cache.loader(loadMany)
+      return { settings, read: (key) => loader.load(key) }
+    }
     return {
-      settings: 'defaults, but for `ttl` and what the case names; `maxMemory: 0` for Redis cases',
+      settings,
       read: job.tagged
         ? (key) => cache.getOrFetch(key, () => load(key), { tags: [key] })
         : (key) => cache.getOrFetch(key, () => load(key)),

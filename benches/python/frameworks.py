@@ -1,13 +1,18 @@
-"""Django's cache API, and whole requests to Django and FastAPI with no socket or middleware."""
+"""Django's cache API, and whole requests to Django and FastAPI with no socket."""
 
 import json
-from functools import cache
+from functools import cache, wraps
 from io import BytesIO
 
 from subjects import TTL, Subject, subject
 
 #: Django's URL configuration.
 urlpatterns = []
+#: Only a guest's page has middleware.
+LOGIN_MIDDLEWARE = [
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+]
 
 
 @subject("herdgate", call="backend")
@@ -37,6 +42,28 @@ def _djangos_cache_page(job, load):
 
     _configure(job, "django.core.cache.backends.locmem.LocMemCache")
     return _django("`cache_page` on `LocMemCache`", cache_page(TTL), _renderer(load))
+
+
+@subject("herdgate", call="guest page")
+def _guest_page(job, load):
+    _configure(job, "herdgate.django.HerdgateCache", LOGIN_MIDDLEWARE)
+    from herdgate.django import cache_page
+
+    decorate = cache_page(TTL, guests=True)
+    return _django("`guests=True`", lambda view: decorate(_reading_user(view)), _renderer(load))
+
+
+@subject("django", call="guest page")
+def _djangos_guest_page(job, load):
+    from django.views.decorators.cache import cache_page
+    from django.views.decorators.vary import vary_on_cookie
+
+    _configure(job, "django.core.cache.backends.locmem.LocMemCache", LOGIN_MIDDLEWARE)
+    return _django(
+        "`cache_page` above `vary_on_cookie`, on `LocMemCache`",
+        lambda view: cache_page(TTL)(vary_on_cookie(_reading_user(view))),
+        _renderer(load),
+    )
 
 
 @subject("bare Django")
@@ -80,7 +107,7 @@ def _bare_fastapi(_job, load):
     return _fastapi("a floor: a route whose body is ready", lambda route: route, render)
 
 
-def _configure(job, backend):
+def _configure(job, backend, middleware=()):
     import django
     from django.conf import settings
 
@@ -92,11 +119,13 @@ def _configure(job, backend):
     }
     if job.store == "redis":
         default |= {"LOCATION": job.redis, "OPTIONS": {"max_memory": 0}}
+    apps = ["shop", "django.contrib.auth", "django.contrib.contenttypes"]
     settings.configure(
         SECRET_KEY="a key that only this benchmark uses, long enough to sign with",
         ALLOWED_HOSTS=["shop"],
         ROOT_URLCONF=__name__,
-        INSTALLED_APPS=["shop", "herdgate.django"] if ours else ["shop"],
+        INSTALLED_APPS=[*apps, "herdgate.django"] if ours else apps,
+        MIDDLEWARE=middleware,
         CACHES={"default": default},
     )
     django.setup()
@@ -104,6 +133,15 @@ def _configure(job, backend):
 
 def _renderer(load):
     return lambda key: json.dumps(load(key)).encode()
+
+
+def _reading_user(view):
+    @wraps(view)
+    def for_guests(request, key):
+        assert request.user.is_anonymous
+        return view(request, key)
+
+    return for_guests
 
 
 def _django(settings, decorate, render):

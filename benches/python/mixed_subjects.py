@@ -24,10 +24,11 @@ class Subject:
     warm: Callable | None = None
 
 
-def _herdgate(job, origin):
+def _herdgate(job, origin, has_redis):
     from herdgate import Cache
 
-    cache = Cache(redis=job.redis, namespace="mixed", ttl=TTL, max_memory=job.max_memory)
+    place = {"redis": job.redis, "namespace": "mixed"} if has_redis else {}
+    cache = Cache(**place, ttl=TTL, max_memory=job.max_memory)
     by_tag = job.by == "tag"
     remove = cache.ainvalidate_tags if by_tag else cache.adelete
     templates = {"key": "product:{id}", "tags": ["product:{id}"] if by_tag else []}
@@ -136,7 +137,8 @@ def _entries(job, key):
 
 
 SUBJECTS = {
-    "herdgate": _herdgate,
+    "herdgate": partial(_herdgate, has_redis=True),
+    "herdgate, no Redis": partial(_herdgate, has_redis=False),
     "cache-aside": _cache_aside,
     "cashews": partial(_cashews, lock=True),
     "cashews, no lock": partial(_cashews, lock=False),

@@ -54,6 +54,8 @@ def _herdgate(job, load):
     options = {"share": job.share, "max_memory": 0 if job.store == "redis" else job.max_memory}
     if job.store != "memory":
         options |= {"redis": job.redis, "namespace": "bench"}
+    if job.fleet_max_fetches:
+        options["fleet_max_fetches"] = job.fleet_max_fetches
     if job.value in ("class", "rows"):
         from models import Order, Product
 

@@ -12,8 +12,8 @@ class Work:
     #: memory, redis (with no memory tier) or both.
     store: str = "memory"
     #: A method; in Python, a decorated function of one, several, keywords or model; in Node,
-    #: Nest's decorator, drop-in or interceptor.
-    #: Also Django's backend or cache_page, or FastAPI's route.
+    #: the loader, or Nest's decorator, drop-in or interceptor.
+    #: Also Django's backend, cache_page or guest page, or FastAPI's route.
     call: str = "method"
     awaited: bool = False
     share: bool = False
@@ -29,6 +29,8 @@ class Work:
     batch: int = 1
     #: herdgate's memory tier. A peer gets room for `keys`, or under traffic for as many entries.
     max_memory: str = "64MiB"
+    #: herdgate's `fleet_max_fetches`, in Python. Peers have no such limit.
+    fleet_max_fetches: int | None = None
 
 
 class Case:

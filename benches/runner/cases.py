@@ -48,11 +48,14 @@ def interfaces():
     yield python("Django backend, memory", ["django"], call="backend")
     yield python_redis("Django backend, Redis", call="backend")
     yield python("Django cache_page", ["django"], floor="bare Django", call="cache_page")
+    yield python("Django guest page", ["django"], call="guest page")
     yield python("FastAPI route", ["cashews"], floor="bare FastAPI", call="route", awaited=True)
     yield node_shared("memory before Redis", store="both")
     yield nest("Nest decorator", call="decorator")
     yield nest("Nest drop-in", call="drop-in")
     yield nest("Nest interceptor", floor="bare Nest", call="interceptor")
+    yield node_copy("loader, 64 at once", call="loader", callers=64)
+    yield node_redis("loader, Redis, 64 at once", call="loader", callers=64)
     yield python_redis_awaited("Redis, 2,000 tasks", callers=2000)
     yield node_redis("Redis, 2,000 at once", callers=2000)
 
@@ -62,6 +65,8 @@ def operations():
     yield python("fill, memory, own copy", ["django"], operation="fill")
     yield node_shared("fill, memory", operation="fill")
     yield python_redis("fill, Redis", peers=["dogpile"], beside=["django"], operation="fill")
+    limited = {"operation": "fill", "fleet_max_fetches": 20}
+    yield python_redis("fill, Redis, under the fleet's limit", peers=["dogpile"], **limited)
     yield node_redis("fill, Redis", operation="fill")
     waiting = {"operation": "wait", "callers": 100, "awaited": True, "floor": "one future"}
     yield python_shared("coalesced wait, 100 callers", **waiting)

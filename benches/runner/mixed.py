@@ -37,8 +37,8 @@ class Shape:
     delay: float = 0
     #: A read is stale if it misses an invalidation that returned this long before it began.
     grace: float = 0.1
-    #: herdgate's memory tier. Peers get room for every key.
-    max_memory: str = "64MiB"
+    #: herdgate's memory tier, with room for every key as peers have.
+    max_memory: str = "512MiB"
 
 
 HEADLINE = "headline"
@@ -46,10 +46,11 @@ SHAPES = {
     HEADLINE: Shape(),
     "0.1% writes": Shape(writes=0.001),
     "20% writes": Shape(writes=0.2),
-    "nested entries": Shape(nested=True, max_memory="128MiB"),
+    "nested entries": Shape(nested=True),
     "batches of 10": Shape(batch=10),
     "100 KB values": Shape(value="100 KB", keys=1000, max_memory="1GiB"),
     "1 ms each way": Shape(delay=0.001),
+    "herdgate alone short of memory": Shape(max_memory="64MiB"),
 }
 
 
@@ -75,6 +76,7 @@ EXTRAS = {
         Subject("cashews"),
         Subject("cashews", "tag"),
         Subject("cashews, no lock", role="beside"),
+        Subject("herdgate, no Redis", role="beside"),
     ],
     ("python", "batches of 10"): [Subject("cashews")],
     ("python", "100 KB values"): [Subject("cashews")],
