@@ -68,6 +68,12 @@ impl Tiers {
         }
     }
 
+    /// Returns the id of the key's entry in memory, if a tag has ended it. Redis still has such an entry.
+    pub fn ended_entry(&self, key: &str, variant: u64) -> Option<u64> {
+        let Entry(entry) = self.memory.get(key, variant)?.entry;
+        self.ledger.has_ended(&entry.tags, entry.stamp).then_some(entry.id)
+    }
+
     /// Returns false if this process knows of a clear, or an invalidation of a tag or part, that ended the entry.
     pub fn is_valid(&self, entry: &Entry) -> bool {
         self.is_record_valid(&entry.0)

@@ -145,3 +145,20 @@ def test_large_values_are_compressed(fleet, cache, peer, servers):
     value = ["a row that repeats"] * 20_000
     assert cache.fetch("k", value) == peer.get("k") == value
     assert servers.run("MEMORY", "USAGE", fleet.redis_key("k"), "SAMPLES", 0) < 40_000
+
+
+@standalone
+def test_an_entry_that_a_tag_has_ended_is_not_read_from_redis_again(fleet, kinds, own_server):
+    agents = [fleet.connect(kind, own_server.url) for kind in kinds]
+    for agent in agents:
+        key = f"key of {agent.kind}"
+        agent.fetch(key, "old", tags=[key])
+        agent.invalidate_tags(key)
+        with own_server.client.monitor() as monitor:
+            assert agent.fetch(key, "new", tags=[key]) == "new"
+            own_server.run("ECHO", "end")
+            reads = 0
+            while (command := monitor.next_command()["command"]) != "ECHO end":
+                reads += command.startswith("HMGET") and key in command
+        # The lease and the commit each read the control field.
+        assert reads == 2

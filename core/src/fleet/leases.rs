@@ -30,6 +30,8 @@ pub(crate) struct LeaseRequest {
     pub token: u64,
     /// The id of an entry that is of no use to the callers.
     pub skip: Option<u64>,
+    /// The id of an entry that is known to have ended. Reading it would cost a round trip.
+    pub ended: Option<u64>,
     pub readiness: Readiness,
     pub tags: Tags,
     /// A time on Redis's clock by which all the callers had begun. They wait for a fetch that was voided later.
@@ -117,7 +119,7 @@ impl Fleet {
     pub async fn acquire(self: &Arc<Self>, key: &str, variant: u64, request: &LeaseRequest) -> RedisResult<LeaseReply> {
         const FOUND: u64 = 1;
         const FOUND_LARGE: u64 = 5;
-        let mut skip = request.skip;
+        let mut skip = request.skip.or(request.ended);
         let reads_first = match request.expected {
             Expected::Unknown => skip.is_none() && self.hits_in_a_row.load(Relaxed) >= PLAIN_READS_AFTER,
             Expected::Entry => true,

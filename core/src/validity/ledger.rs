@@ -99,6 +99,12 @@ impl Ledger {
         self.check(tags, stamp) == Validity::Valid
     }
 
+    /// Returns true if an invalidation that Redis has confirmed ends the entry.
+    pub fn has_ended(&self, tags: &Tags, stamp: Stamp) -> bool {
+        let mirror = &self.read().mirror;
+        stamp.epoch == mirror.epoch && mirror.check(tags, stamp.count) == Validity::Ended
+    }
+
     /// Checks an entry against the confirmed invalidations that this process knew of at `version`.
     pub fn was_valid_at(&self, tags: &Tags, stamp: Stamp, version: u64) -> bool {
         let mirror = &self.read().mirror;

@@ -89,6 +89,7 @@ impl Driver {
         LeaseRequest {
             token: flight.token,
             skip: flight.skip,
+            ended: self.variant.and_then(|variant| self.engine.tiers.ended_entry(&self.id.key, variant)),
             readiness: self.readiness(leader),
             tags: leader.map(|leader| leader.tags.clone()).unwrap_or_default(),
             asked_at: newest.and_then(|((_, waiter), remote)| remote.asked_at(waiter)),
