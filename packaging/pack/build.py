@@ -20,11 +20,11 @@ class Build:
 
     def library(self, crate: str, rustflags: str | None = None) -> Path:
         """Compile a crate, and return the folder that holds its libraries."""
-        return self._compile(crate, ["--lib"], rustflags)
+        return self._compile(crate, ["--lib"], rustflags, self._link_options())
 
     def command(self) -> Path:
         """Compile the `herdgate` command, into the same folder as the libraries."""
-        return self._compile("herdgate-cli", ["--bin", "herdgate"], None)
+        return self._compile("herdgate-cli", ["--bin", "herdgate"], None, [])
 
     def maturin_options(self) -> list[str]:
         if not self.is_release:
@@ -38,7 +38,9 @@ class Build:
             options += ["--zig", "--compatibility", tag[self.platform.libc]]
         return [*options, *self._link_options()]
 
-    def _compile(self, crate: str, product: list[str], rustflags: str | None) -> Path:
+    def _compile(
+        self, crate: str, product: list[str], rustflags: str | None, link_options: list[str]
+    ) -> Path:
         wanted = [*product, "--locked", "--package", crate]
         if not self.is_release:
             run("cargo", "build", *wanted)
@@ -50,10 +52,11 @@ class Build:
         oldest = f"{target}.{GLIBC}" if self.platform.libc == "glibc" else target
         options = ["--release", "--target", oldest, "--target-dir", str(folder)]
         environment = os.environ | {"RUSTFLAGS": rustflags} if rustflags else None
-        run(cargo, "rustc", *wanted, *options, *self._link_options(), environment=environment)
+        run(cargo, "rustc", *wanted, *options, *link_options, environment=environment)
         return folder / target / "release"
 
     def _link_options(self) -> list[str]:
+        """These are for libraries, which run on their host's threads."""
         if self.platform.libc != "glibc":
             return []
         # glibc ends a thread by unwinding it with libgcc, as Python does to daemon threads at exit.

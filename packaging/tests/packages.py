@@ -58,7 +58,11 @@ def run(*command, **options):
 
 def check_suits_old_glibc(library):
     assert re.search(r" U _Unwind_GetIPInfo@GCC", run("nm", "--dynamic", library)), "own unwinder"
-    needed = re.findall(r"Name: GLIBC_([\d.]+)", run("readelf", "--version-info", library))
+    check_needs_only_old_glibc(library)
+
+
+def check_needs_only_old_glibc(binary):
+    needed = re.findall(r"Name: GLIBC_([\d.]+)", run("readelf", "--version-info", binary))
     assert max(_numbers(version) for version in needed) <= _numbers(GLIBC)
 
 

@@ -13,6 +13,7 @@ from packages import (
     LICENCES,
     VERSION,
     check_is_never_unloaded,
+    check_needs_only_old_glibc,
     check_suits_old_glibc,
     files_in,
     package,
@@ -95,4 +96,4 @@ def test_the_shared_library_runs_on_old_glibc_and_stays_loaded(prefix):
 
 @pytest.mark.release
 def test_the_command_runs_on_old_glibc(prefix):
-    check_suits_old_glibc(prefix / "bin/herdgate")
+    check_needs_only_old_glibc(prefix / "bin/herdgate")
