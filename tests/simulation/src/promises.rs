@@ -77,11 +77,22 @@ impl Checker<'_> {
         let is_slow = |fetch: &Making| fetch.ended.is_some_and(|end| end.0 - fetch.began.0 >= SLOW_FAILURE);
         // A short life can end before the waiter has read the entry.
         let lasts = self.plan.ttl.mul_f64(1.0 - JITTER) > slack;
-        let succeeded = fetches().filter(waited_through).find(|fetch| fetch.how == Made::Fetched && lasts);
+        let is_readable = |fetch: &Making| lasts && !self.is_ended_before_waiters_read(fetch);
+        let succeeded = fetches().filter(waited_through).find(|fetch| fetch.how == Made::Fetched && is_readable(fetch));
         let failures =
             fetches().filter(waited_through).filter(|fetch| fetch.how == Made::Failed && is_slow(fetch)).count();
         ensure(is_fetching_itself || (succeeded.is_none() && failures < 3), || {
             format!("nobody starves: {read:?} waited through {failures} slow failures and {succeeded:?}")
+        })
+    }
+
+    /// Whether an invalidation may have landed within the four messages from the fetch's commit to a waiter's entry.
+    fn is_ended_before_waiters_read(&self, fetch: &Making) -> bool {
+        let Some(ended) = fetch.ended else { return false };
+        self.history.invalidations.iter().any(|invalidation| {
+            invalidation.reach.covers(fetch.key)
+                && invalidation.began.0 <= ended.0 + 4 * self.delay
+                && invalidation.returned.is_none_or(|returned| returned > ended)
         })
     }
 
