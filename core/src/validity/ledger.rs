@@ -92,7 +92,7 @@ impl Ledger {
         if stamp.epoch != state.mirror.epoch {
             return Validity::Ended;
         }
-        state.mirror.check(tags, stamp.count).min(state.local.check(tags, stamp.version))
+        state.mirror.check(tags, stamp.count).and(state.local.check(tags, stamp.version))
     }
 
     pub fn is_valid(&self, tags: &Tags, stamp: Stamp) -> bool {
@@ -102,7 +102,7 @@ impl Ledger {
     /// Returns true if an invalidation that Redis has confirmed ends the entry.
     pub fn has_ended(&self, tags: &Tags, stamp: Stamp) -> bool {
         let mirror = &self.read().mirror;
-        stamp.epoch == mirror.epoch && mirror.check(tags, stamp.count) == Validity::Ended
+        stamp.epoch == mirror.epoch && mirror.records.check(tags, stamp.count) == Validity::Ended
     }
 
     /// Checks an entry against the confirmed invalidations that this process knew of at `version`.

@@ -74,7 +74,7 @@ impl Mirror {
         match tags {
             _ if stamp >= self.complete_since => validity,
             Tags::Any => Validity::Ended,
-            _ => tags.hashes().iter().map(by_tag).fold(validity, Ord::min),
+            _ => tags.hashes().iter().map(by_tag).fold(validity, Validity::and),
         }
     }
 
@@ -135,5 +135,24 @@ impl Mirror {
         {
             self.recent_since = self.recent_since.max(oldest.highest);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_soft_invalidation_counts_for_an_entry_whose_tags_are_yet_to_be_looked_up() {
+        let (mut mirror, tags, stamp) = (Mirror::new(1), Tags::from_hashes(vec![7]), 5);
+        mirror.skip_to(10);
+        assert_eq!(mirror.check(&tags, stamp), Validity::Unknown);
+
+        let update = Update { epoch: 1, since: 10, count: 11, cleared: 0, records: vec![(7, 11)], is_soft: true };
+        mirror.merge(&update, 1, Time(100));
+        assert_eq!(mirror.check(&tags, stamp), Validity::Ended);
+
+        mirror.note_looked_up([(7, LookedUp { last: 0, expiries: None })].into_iter());
+        assert_eq!(mirror.check(&tags, stamp), Validity::Expired(Time(100)));
     }
 }

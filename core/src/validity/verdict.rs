@@ -7,7 +7,7 @@ use crate::time::Time;
 /// A tag remembers this many soft invalidations apart.
 const MOST_EXPIRIES: usize = 8;
 
-/// The variants are ordered from worst to best, so `min` combines two.
+/// The variants are ordered from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Validity {
     Ended,
@@ -16,6 +16,17 @@ pub(crate) enum Validity {
     /// A soft invalidation made it stale at this time, or when it was stored if that is later.
     Expired(Time),
     Valid,
+}
+
+impl Validity {
+    /// Combines two verdicts on one entry. An `Unknown` one is served while Redis cannot be asked, so it must
+    /// not hide a soft invalidation, which then counts as hard.
+    pub fn and(self, other: Self) -> Self {
+        match (self.min(other), self.max(other)) {
+            (Self::Unknown, Self::Expired(_)) => Self::Ended,
+            (worse, _) => worse,
+        }
+    }
 }
 
 /// The soft invalidations of a tag since its last hard one.
