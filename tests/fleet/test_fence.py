@@ -150,3 +150,20 @@ def test_tags_and_clear_never_walk_the_keys(fleet, kinds, own_server):
     cache.clear()
     calls = own_server.calls()
     assert sum(calls.values()) < 200 and not {"keys", "scan", "flushdb", "flushall"} & set(calls)
+
+
+@standalone
+def test_a_fetch_whose_beginning_a_failover_lost_is_not_stored(fleet, servers, cache, peer):
+    call = cache.start_fetch("k")
+    fetcher = call.fetcher()
+    # A promoted replica may still have the lease as it was handed over, or as it queued for a slot.
+    as_not_begun = """
+        local text, count = redis.call('HGET', KEYS[1], '~'):gsub('^(L %d+ %d+ %d+) %d+', '%1 9000000000000000')
+        redis.call('HSET', KEYS[1], '~', text)
+        return count"""
+    name = f"herdgate:{fleet.namespace}:k"
+    assert servers.primary_of(name).client.eval(as_not_begun, 1, name) == 1
+    peer.delete("k")
+    waiter = peer.start_waiting("k", origin=answering("new"))
+    fetcher.finish("old")
+    assert (call.value(), waiter.value(), peer.get("k")) == ("old", "new", "new")

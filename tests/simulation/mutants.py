@@ -15,8 +15,8 @@ MUTANTS = [
     (
         "the fence",
         "fleet/scripts/leases/commit.lua",
-        "if not lease or lease.valid == '0' then",
-        "if not lease then",
+        " or lease.valid == '0' or ",
+        " or ",
     ),
     (
         "the heartbeat",

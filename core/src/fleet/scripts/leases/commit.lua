@@ -9,7 +9,8 @@ local function run(key, request, header, value, labels)
   local variant, token = entry.variant, entry.id
   local lines = parse(key, fields(key)[1])
   local lease = find(lines, 'L', 'id', token)
-  if not lease or lease.valid == '0' then return {0, offer(lines, variant, token)} end
+  -- No invalidation voids a lease that has not begun, and a promoted replica may have missed that it has.
+  if not lease or lease.valid == '0' or lease.stamp == NOT_BEGUN then return {0, offer(lines, variant, token)} end
   forget(lines, token)
   local waiters, variants = waiters_of(lines, variant), 1
   for i = #lines, 1, -1 do

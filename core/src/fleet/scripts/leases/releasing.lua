@@ -15,7 +15,9 @@ end
 -- result, and this returns the time up to which the key was not invalidated. Otherwise it ends the lease.
 local function offer(lines, variant, token)
   local lease = find(lines, 'L', 'id', token)
-  if lease and waiters_of(lines, variant)[1] then return lease.valid == '1' and now or lease.since + 0 end
+  if lease and lease.stamp ~= NOT_BEGUN and waiters_of(lines, variant)[1] then
+    return lease.valid == '1' and now or lease.since + 0
+  end
   if forget(lines, token) then hand_over(lines, variant) end
   return 0
 end
