@@ -86,13 +86,13 @@ impl Checker<'_> {
         })
     }
 
-    /// Whether an invalidation may have landed within the four messages from the fetch's commit to a waiter's entry.
+    /// Whether an invalidation may have landed too late for the fetch to hear of it, but before a waiter had its entry.
     fn is_ended_before_waiters_read(&self, fetch: &Making) -> bool {
         let Some(ended) = fetch.ended else { return false };
         self.history.invalidations.iter().any(|invalidation| {
             invalidation.reach.covers(fetch.key)
                 && invalidation.began.0 <= ended.0 + 4 * self.delay
-                && invalidation.returned.is_none_or(|returned| returned > ended)
+                && invalidation.returned.is_none_or(|returned| returned.0 + self.delay >= ended.0)
         })
     }
 
@@ -219,19 +219,28 @@ impl Checker<'_> {
             let is_young = other.how == Made::Fetched
                 && (levels == 1 || !(has_stale_windows || is_deaf))
                 && other.ended.is_some_and(|ended| ended < fetch.began && start + slack < ended.0 + first_half);
+            let since = self.first_awaited_fetch(other);
             let intervenes = |invalidation: &Invalidation| {
                 // A batch's entries have each other's tags.
                 let may_cover =
                     reaches_parts(invalidation.reach, fetch.key) || matches!(invalidation.reach, Reach::Tag(_));
                 may_cover
                     && invalidation.began.0 <= start
-                    && invalidation.returned.is_none_or(|returned| returned.0 + slack >= other.began.0)
+                    && invalidation.returned.is_none_or(|returned| returned.0 + slack >= since)
             };
             let is_needless = (is_running || is_young) && !self.history.invalidations.iter().any(intervenes);
             ensure(!is_needless, || format!("one fetch: {fetch:?} began despite {other:?}"))?;
             running += usize::from(is_running);
         }
         ensure(running < 2, || format!("one fetch: {fetch:?} began while two others ran"))
+    }
+
+    /// Returns when the fetch began, or an earlier fetch of a part that it waited for. If an invalidation has
+    /// overtaken that one, neither is stored.
+    fn first_awaited_fetch(&self, fetch: &Making) -> Duration {
+        let parts = fetch.built_from.iter().map(|part| &self.history.values[*part]);
+        let awaited = parts.filter(|part| part.ended.is_none_or(|ended| ended.0 + 4 * self.delay >= fetch.began.0));
+        awaited.map(|part| self.first_awaited_fetch(part)).fold(fetch.began.0, Duration::min)
     }
 
     fn is_troubled(&self, fault: Fault, process: Option<usize>, from: Duration, until: Duration) -> bool {

@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use crate::host::lock;
 use crate::time::Time;
@@ -17,7 +17,9 @@ const NO_HEARTBEAT: Time = Time(i64::MIN);
 /// Whether the bus would have told us of every invalidation, so that memory may be served unchecked.
 pub(crate) struct BusHealth {
     /// This changes whenever messages may have been missed. Entries from another generation are suspect.
-    generation: watch::Sender<u64>,
+    generation: AtomicU64,
+    /// Unlike a `watch`, this wakes its waiters in order, so that a simulated history replays.
+    on_gap: Notify,
     /// The lock also guards changes to `generation`.
     alive_until: Mutex<Time>,
     /// The last moment before the current generation began.
@@ -28,7 +30,8 @@ pub(crate) struct BusHealth {
 impl BusHealth {
     pub fn new(revisions: Arc<Revisions>) -> Self {
         Self {
-            generation: watch::Sender::new(0),
+            generation: AtomicU64::new(0),
+            on_gap: Notify::new(),
             alive_until: Mutex::new(NO_HEARTBEAT),
             last_gap: AtomicU64::new(0),
             revisions,
@@ -36,7 +39,7 @@ impl BusHealth {
     }
 
     pub fn generation(&self) -> u64 {
-        *self.generation.borrow()
+        self.generation.load(SeqCst)
     }
 
     /// Returns the time until which an entry of this generation needs no check. It may have passed.
@@ -58,7 +61,8 @@ impl BusHealth {
         let mut until = lock(&self.alive_until);
         *until = NO_HEARTBEAT;
         self.last_gap.store(last_moment(), SeqCst);
-        self.generation.send_modify(|generation| *generation += 1);
+        self.generation.fetch_add(1, SeqCst);
+        self.on_gap.notify_waiters();
         self.revisions.bump_global();
         self.generation()
     }
@@ -71,6 +75,9 @@ impl BusHealth {
     }
 
     pub async fn end_of(&self, generation: u64) {
-        let _ = self.generation.subscribe().wait_for(|current| *current != generation).await;
+        let gap = self.on_gap.notified();
+        if self.generation() == generation {
+            gap.await;
+        }
     }
 }
