@@ -216,7 +216,10 @@ impl Checker<'_> {
             let first_half = self.plan.ttl.mul_f64((1.0 - JITTER).powi(levels) / 2.0);
             // An entry with a stale part lives a second, and one whose parts the bus cannot vouch for is not stored.
             let has_stale_windows = !(self.plan.stale + self.plan.stale_if_error).is_zero();
+            // The lease passes on at the deadline, even while the result is on its way to Redis.
+            let was_timely = other.ended.is_some_and(|ended| ended.0 + slack < other.began.0 + TIMEOUT);
             let is_young = other.how == Made::Fetched
+                && was_timely
                 && (levels == 1 || !(has_stale_windows || is_deaf))
                 && other.ended.is_some_and(|ended| ended < fetch.began && start + slack < ended.0 + first_half);
             let since = self.first_awaited_fetch(other);
