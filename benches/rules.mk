@@ -11,7 +11,7 @@ BENCH_ROOT ?= .
 BENCH_PY = PYTHONPATH=benches:tests BENCH_RESULTS=$(BENCH_RESULTS) BENCH_C=$(C_STAGE)/bench_ \
 	BENCH_RUST=$(CARGO_OUT)/herdgate-bench CARGO_OUT=$(CARGO_TARGET_DIR)/debug $(PY)
 bench_run = $(BENCH_PY) -m runner $1 $(if $(ONLY),--only "$(ONLY)") $(if $(QUICK),--quick)
-BENCH_REPORT = $(BENCH_PY) -m runner.report $(BENCH_ROOT)
+BENCH_REPORT = $(BENCH_PY) -m runner.page $(BENCH_ROOT)
 
 bench:
 	@$(MAKE) --no-print-directory PROFILE=release bench-run-calls

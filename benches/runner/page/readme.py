@@ -3,7 +3,8 @@
 import re
 import textwrap
 
-from runner import calls, fleet, mixed, studies, tables
+from runner import calls, fleet, mixed, studies
+from runner.page import tables
 from runner.results import amount
 
 BEGIN, END = "<!-- `make bench-report` writes from here -->", "<!-- to here -->"

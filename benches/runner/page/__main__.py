@@ -5,10 +5,11 @@ import sys
 import textwrap
 from pathlib import Path
 
-from runner import mixed, plots, readme, results, studies, tables, timing
+from runner import mixed, results, studies, timing
 from runner.child import BENCHES
 from runner.large_fleet.suite import SCENARIOS
-from runner.tables import Amounts
+from runner.page import plots, readme, tables
+from runner.page.tables import Amounts
 
 
 def main():
@@ -36,7 +37,7 @@ def main():
 
 def _page(saved, hardware, versions):
     missing = "; ".join(title for title in studies.page() if title not in saved)
-    template = Path(__file__).with_name("page.md.in").read_text()
+    template = Path(__file__).with_name("template.md.in").read_text()
     return template.format(
         hardware=hardware,
         missing=f"\n**Not measured in this run:** {missing}.\n" if missing else "",

@@ -1,0 +1,1 @@
+"""Writes the benchmarks page and the README's figures."""
