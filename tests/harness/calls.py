@@ -2,6 +2,8 @@
 
 from harness.lines import dump, option_fields, pair_fields
 
+_REPLIES_IN_A_WAIT = 100
+
 
 class AgentError(Exception):
     """A call ended in an error. It reads `Kind: message`."""
@@ -25,11 +27,13 @@ class Call:
     def wait(self, count=None):
         """Wait for `count` replies, or for all, and return those that have come."""
         count = count or self._expected
-        self._process.wait_until(
-            lambda: len(self.replies) >= count,
-            lambda: f"reply {len(self.replies) + 1} of {count}; fetchers: {self.fetchers[:5]}",
-            count,
-        )
+        # A call is hung when its replies stop, not when a busy machine makes them slow.
+        while len(self.replies) < count:
+            goal = min(count, len(self.replies) + _REPLIES_IN_A_WAIT)
+            self._process.wait_until(
+                lambda goal=goal: len(self.replies) >= goal,
+                lambda: f"reply {len(self.replies) + 1} of {count}; fetchers: {self.fetchers[:5]}",
+            )
         return list(self.replies)
 
     def fetcher(self, index=0):

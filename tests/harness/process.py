@@ -16,8 +16,6 @@ from harness.waiting import PATIENCE
 
 ROOT = Path(__file__).resolve().parents[2]
 _BUILT = Path(os.environ.get("CARGO_OUT", ROOT / "target" / "debug"))
-# A wait for many replies gets this many more seconds for each.
-_PATIENCE_A_REPLY = 0.005
 _COMMANDS = {
     "rust": [_BUILT / "rust_agent"],
     "released": [_BUILT / "released_agent"],
@@ -63,11 +61,10 @@ class Process:
         self.tell(verb, {"id": call.id, **fields})
         return call
 
-    def wait_until(self, predicate, describe, replies=1):
+    def wait_until(self, predicate, describe):
         """Wait for lines that make `predicate` true. Other lines do not put the deadline off."""
-        within = self.patience + replies * _PATIENCE_A_REPLY
         with self._changed:
-            self._changed.wait_for(lambda: predicate() or self._ended, within)
+            self._changed.wait_for(lambda: predicate() or self._ended, self.patience)
             ending = "ended" if self._ended else "hung"
             assert predicate(), f"{self.kind} {ending} before {describe()}\n{self.stderr()}"
 
