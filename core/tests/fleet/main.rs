@@ -263,8 +263,16 @@ fn a_batch_never_queues_for_a_slot_that_one_of_its_own_keys_holds() {
     let first_in_line = begin(&cache, "a");
     let batch = cache.lookup_many(&[Request::new("a"), Request::new("b")], Caller::default()).unwrap();
     drop((first_in_line, holder));
-    let leader = permit(batch);
-    assert_eq!((leader.wanted(), cache.stats().overloads), (&[0, 1][..], 0));
+    // The key "a" passes to the batch on the runtime's thread, so it may come in a fetch of its own.
+    let (mut step, mut fetched) = (batch, Vec::new());
+    while fetched.len() < 2 {
+        let leader = permit(step);
+        let values = leader.wanted().iter().map(|_| "value".into()).collect();
+        fetched.extend_from_slice(leader.wanted());
+        step = leader.complete_many(values).unwrap();
+    }
+    fetched.sort_unstable();
+    assert_eq!((fetched, cache.stats().overloads), (vec![0, 1], 0));
 }
 
 #[test]
